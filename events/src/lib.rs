@@ -1,0 +1,1 @@
+//! Fleetwake's log format, and what a service sees and decides.

@@ -1,0 +1,3 @@
+//! Measures Fleetwake, or Karmada, from the outside.
+
+fn main() {}

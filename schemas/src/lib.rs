@@ -1,0 +1,1 @@
+//! Karmada's API as Rust types, and the CRDs generated from them.

@@ -1,0 +1,1 @@
+//! Adds up the status of Works on bindings and templates.

@@ -1,0 +1,1 @@
+//! Applies Works to member clusters and reports on them.

@@ -1,0 +1,1 @@
+//! Runs Fleetwake's decisions on objects in memory.

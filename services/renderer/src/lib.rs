@@ -1,0 +1,1 @@
+//! Renders one Work for each cluster of a binding.

@@ -1,0 +1,1 @@
+//! Runs Fleetwake's services against NATS and Kubernetes.

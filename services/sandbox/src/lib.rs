@@ -1,0 +1,1 @@
+//! Finds and starts NATS, etcd and Kubernetes API servers on loopback.

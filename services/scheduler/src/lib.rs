@@ -1,0 +1,1 @@
+//! Places bindings on clusters.

@@ -1,0 +1,1 @@
+//! Publishes the changes of the hub and its members to the log.
