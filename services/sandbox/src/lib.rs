@@ -1,1 +1,60 @@
-//! Finds and starts NATS, etcd and Kubernetes API servers on loopback.
+//! Finds and starts NATS, etcd and Kubernetes API servers on loopback, for `fleetwake dev`, the tests and the load test.
+//!
+//! ```text
+//! Tool ── PATH, cache, apt, conda-forge, the makers' releases
+//!   ├─ Nats     one node or three
+//!   └─ Fleet    etcd ─┬─ hub (with garbage collection) ── Api
+//!                     └─ members ── Api, StandIn, TcpProxy, HttpProxy
+//! Workdir ── Process  a private directory and what runs in it; neither outlives this process
+//! ```
+//!
+//! Dropping a value ends what it started. Nothing is tied to the Tokio runtime that made it, so tests may share a
+//! fleet through a static.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `FLEETWAKE_CACHE` | Where fetched programs are kept. Default: `fleetwake` in the XDG cache directory. |
+//! | `FLEETWAKE_RELEASE_MIRROR` | A URL that serves the makers' releases as `<mirror>/<host>/<path>`. |
+//! | `FLEETWAKE_KEEP_LOGS` | When set, work directories stay, and their paths are printed. |
+//!
+//! Linux and macOS are supported, on x86-64 and Arm. On macOS peak memory is not measured, and the Kubernetes servers
+//! must come from `PATH` or conda-forge, because their makers release them for Linux only.
+
+mod api;
+mod authority;
+mod background;
+mod cluster;
+mod error;
+mod etcd;
+mod fleet;
+mod nats;
+mod port;
+mod process;
+mod proxy;
+mod request_counts;
+mod server;
+mod stand_in;
+mod tools;
+mod wait;
+mod workdir;
+
+pub use api::{Api, ApiError, Change, WatchEvent, has_condition, object};
+pub use authority::{Authority, Identity};
+pub use cluster::{Cluster, Endpoint};
+pub use error::{Error, Result};
+pub use fleet::{Fleet, FleetBuilder, HubSnapshot};
+pub use nats::{Nats, NatsBuilder, NatsNode};
+pub use port::Port;
+pub use process::{Launch, Process, Signal};
+pub use proxy::{Fault, HttpProxy, Mode, SeenRequest, TcpProxy};
+pub use request_counts::{RequestCounts, RequestKind};
+pub use stand_in::{Capacity, StandIn};
+pub use tools::{Tool, ToolError};
+pub use wait::{Outcome, eventually};
+pub use workdir::Workdir;
+
+/// Selects ring for every TLS client in this process, unless a provider is selected already.
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but it is the one provider that is built in")]
+fn select_tls_provider() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

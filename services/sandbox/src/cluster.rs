@@ -1,0 +1,225 @@
+//! One Kubernetes API server, and the ways to reach it.
+
+use std::{
+    fs::File,
+    io::Read,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::{
+    Api, ApiError, Authority, Identity, Launch, Port, Process, Result, Tool, Workdir, error::Doing, etcd::Etcd,
+    server::Server,
+};
+
+/// The client name that API servers accept identity headers from.
+const FRONT_PROXY: &str = "front-proxy";
+
+/// An address with the credentials for it. Change a field to go through a proxy, or to act as someone else.
+#[derive(Clone)]
+pub struct Endpoint {
+    /// The server's URL.
+    pub url: String,
+    /// A bearer token.
+    pub token: String,
+    ca_pem: String,
+    ca_der: Vec<u8>,
+}
+
+impl Endpoint {
+    /// The same credentials for another URL.
+    pub fn via(&self, url: impl Into<String>) -> Self {
+        Self { url: url.into(), ..self.clone() }
+    }
+
+    /// The same server with another token.
+    pub fn with_token(&self, token: impl Into<String>) -> Self {
+        Self { token: token.into(), ..self.clone() }
+    }
+
+    /// A client. An empty token makes it anonymous.
+    pub fn api(&self) -> Result<Api> {
+        let mut config =
+            kube::Config::new(self.url.parse().map_err(|error| ApiError::Request(http::Error::from(error)))?);
+        config.root_cert = Some(vec![self.ca_der.clone()]);
+        config.auth_info.token = (!self.token.is_empty()).then(|| self.token.clone().into());
+        config.default_retry = false;
+        config.disable_compression = true;
+        Ok(Api::new(config))
+    }
+
+    /// The text of a kubeconfig with one context, called `name`.
+    pub fn kubeconfig(&self, name: &str) -> String {
+        let cluster = json!({"server": self.url, "certificate-authority-data": STANDARD.encode(&self.ca_pem)});
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": name,
+            "clusters": [{"name": name, "cluster": cluster}],
+            "users": [{"name": name, "user": {"token": self.token}}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        });
+        format!("{config:#}\n")
+    }
+
+    /// The `data` of the Secret that a Cluster refers to.
+    pub(crate) fn secret_data(&self) -> Value {
+        json!({"token": STANDARD.encode(&self.token), "caBundle": STANDARD.encode(&self.ca_pem)})
+    }
+}
+
+/// The certificates that all of a fleet's API servers share.
+pub(crate) struct Certificates {
+    pub(crate) authority: Authority,
+    pub(crate) serving: Identity,
+    pub(crate) front_proxy: Identity,
+}
+
+impl Certificates {
+    pub(crate) fn new(workdir: &Workdir) -> Result<Self> {
+        let authority = Authority::new(workdir)?;
+        Ok(Self {
+            serving: authority.issue("serving", &[])?,
+            front_proxy: authority.issue(FRONT_PROXY, &[])?,
+            authority,
+        })
+    }
+}
+
+/// The hub or a member: a kube-apiserver with RBAC, and an administrator's token of its own.
+pub struct Cluster {
+    name: String,
+    server: Server,
+    endpoint: Endpoint,
+    api: Api,
+    kubeconfig: PathBuf,
+    port: Port,
+    pub(crate) etcd: Arc<Etcd>,
+}
+
+impl Cluster {
+    pub(crate) async fn spawn(
+        workdir: &Workdir,
+        name: &str,
+        etcd: Arc<Etcd>,
+        certificates: &Certificates,
+        more_flags: &[String],
+    ) -> Result<Self> {
+        let Certificates { authority, serving, front_proxy } = certificates;
+        let (port, token) = (Port::claim()?, random_token()?);
+        let tokens = workdir.write(&format!("{name}.tokens"), format!("{token},admin,admin,system:masters\n"))?;
+        let launch = Launch::new(Tool::KubeApiserver.locate().await?)
+            .flag("etcd-servers", &etcd.url)
+            .flag("etcd-prefix", format!("/{name}"))
+            .flag("secure-port", port.number().to_string())
+            .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
+            .flag("tls-cert-file", &serving.cert)
+            .flag("tls-private-key-file", &serving.key)
+            .flag("client-ca-file", authority.path())
+            .flag("token-auth-file", tokens)
+            .args(["--authorization-mode=RBAC", "--service-cluster-ip-range=10.96.0.0/16"])
+            .flag("service-account-key-file", &serving.cert)
+            .flag("service-account-signing-key-file", &serving.key)
+            .flag("service-account-issuer", format!("https://{name}.localhost"))
+            // Both wait for controllers that do not run here.
+            .arg("--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection")
+            .flag("proxy-client-cert-file", &front_proxy.cert)
+            .flag("proxy-client-key-file", &front_proxy.key)
+            .flag("requestheader-client-ca-file", authority.path())
+            .flag("requestheader-allowed-names", FRONT_PROXY)
+            .args(["--requestheader-username-headers=X-Remote-User", "--requestheader-group-headers=X-Remote-Group"])
+            .arg("--requestheader-extra-headers-prefix=X-Remote-Extra-")
+            .args(["--enable-priority-and-fairness=false", "--profiling=false"])
+            .args(more_flags);
+        let endpoint = Endpoint {
+            url: format!("https://{}", port.address()),
+            token,
+            ca_pem: authority.pem().to_owned(),
+            ca_der: authority.der().to_vec(),
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            kubeconfig: workdir.write(&format!("{name}.kubeconfig"), endpoint.kubeconfig(name))?,
+            api: endpoint.api()?,
+            server: Server::spawn(workdir, name, launch)?,
+            endpoint,
+            port,
+            etcd,
+        })
+    }
+
+    pub(crate) async fn ready(&self) -> Result<()> {
+        let probe = || async {
+            self.api.raw(Method::GET, "/readyz", None).await?;
+            self.api.raw(Method::GET, "/api/v1/namespaces/default", None).await.map(drop)
+        };
+        self.server.ready(probe).await
+    }
+
+    /// `hub`, or the member's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A client with an administrator's rights.
+    pub fn api(&self) -> &Api {
+        &self.api
+    }
+
+    /// The URL and the administrator's credentials.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// Where the API server listens.
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
+    /// The administrator's kubeconfig file.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// The URL of the etcd that stores this cluster, under the prefix `/<name>`.
+    pub fn etcd_url(&self) -> &str {
+        &self.etcd.url
+    }
+
+    /// The API server's latest process, to signal or measure.
+    pub fn process(&self) -> Arc<Process> {
+        self.server.process()
+    }
+
+    /// Kills the API server. Its objects and its port stay.
+    pub fn stop(&self) {
+        self.server.kill();
+    }
+
+    /// Starts a stopped API server, and waits until it is ready.
+    pub async fn start(&self) -> Result<()> {
+        self.server.revive()?;
+        self.ready().await
+    }
+
+    /// Kills the API server and starts it again.
+    pub async fn restart(&self) -> Result<()> {
+        self.stop();
+        self.start().await
+    }
+
+    /// Compacts the history of this cluster's etcd, and so of every cluster that shares it. An API server still
+    /// serves recent history from memory: restart it as well to make a resumed watch fail with `410 Gone`.
+    pub async fn compact_history(&self) -> Result<()> {
+        self.etcd.compact().await
+    }
+}
+
+fn random_token() -> Result<String> {
+    let mut bytes = [0; 16];
+    File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut bytes)).doing("read /dev/urandom")?;
+    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
+}

@@ -1,0 +1,61 @@
+//! Free loopback ports.
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
+    ops::Range,
+};
+
+use crate::{Error, Result, error::Doing};
+
+/// Below the ports that Linux and macOS give to outgoing connections, so none of those takes a stopped server's port.
+const RANGE: Range<u16> = 15000..30000;
+
+/// A free TCP port on loopback. No sandbox, in any process, picks it again until this is dropped.
+#[derive(Debug)]
+pub struct Port {
+    address: SocketAddr,
+    /// Holding the UDP port of the same number is the claim: it leaves TCP free, and ends with this process.
+    _claim: UdpSocket,
+}
+
+impl Port {
+    /// Claims a port.
+    pub fn claim() -> Result<Self> {
+        let attempt = || -> io::Result<Self> {
+            let address = SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(RANGE)));
+            let claim = UdpSocket::bind(address)?;
+            TcpListener::bind(address)?;
+            Ok(Self { address, _claim: claim })
+        };
+        (0..200).fold(attempt(), |outcome, _| outcome.or_else(|_| attempt())).doing("find a free port on loopback")
+    }
+
+    /// The port's number.
+    pub fn number(&self) -> u16 {
+        self.address.port()
+    }
+
+    /// `127.0.0.1` and the number.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// A listener that any runtime can adopt.
+    pub(crate) fn listen(&self) -> Result<TcpListener> {
+        let listening =
+            TcpListener::bind(self.address).and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
+        listening.doing(format_args!("listen on {}", self.address))
+    }
+}
+
+/// Repeats a start, which claims new ports each time, when another program took one of them first.
+pub(crate) async fn retry_lost_port<T, F: Future<Output = Result<T>>>(start: impl Fn() -> F) -> Result<T> {
+    for _ in 0..3 {
+        match start().await {
+            Err(Error::Exited { log, .. }) if log.contains("address already in use") => {}
+            outcome => return outcome,
+        }
+    }
+    start().await
+}

@@ -1,0 +1,110 @@
+//! A process that can be stopped and started again with the same arguments.
+
+use std::{io, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+
+use crate::{Error, Launch, Outcome, Process, Result, Workdir, error::Doing, eventually};
+
+/// Generous, because a start that fails is noticed at once, and a busy two-core machine is slow.
+pub(crate) const START_LIMIT: Duration = Duration::from_secs(180);
+const LOG_LINES: usize = 15;
+
+pub(crate) struct Server {
+    name: String,
+    launch: Launch,
+    workdir: Workdir,
+    process: Mutex<Arc<Process>>,
+}
+
+impl Server {
+    pub(crate) fn spawn(workdir: &Workdir, name: &str, launch: Launch) -> Result<Self> {
+        let process = Mutex::new(Arc::new(workdir.spawn(name, &launch)?));
+        Ok(Self { name: name.to_owned(), launch, workdir: workdir.clone(), process })
+    }
+
+    pub(crate) fn process(&self) -> Arc<Process> {
+        self.process.lock().clone()
+    }
+
+    pub(crate) fn kill(&self) {
+        self.process().kill();
+    }
+
+    /// Starts it again, unless it runs.
+    pub(crate) fn revive(&self) -> Result<()> {
+        let mut process = self.process.lock();
+        if process.exit_status().is_some() {
+            *process = Arc::new(self.workdir.spawn(&self.name, &self.launch)?);
+        }
+        Ok(())
+    }
+
+    /// Waits for `probe` to succeed. Either way of failing shows the end of the log.
+    pub(crate) async fn ready<O: Outcome, F: Future<Output = O>>(&self, probe: impl FnMut() -> F) -> Result<()> {
+        let (process, what) = (self.process(), format!("{} is ready", self.name));
+        tokio::select! {
+            Ok(status) = process.wait(START_LIMIT) => {
+                Err(Error::Exited { name: self.name.clone(), status, log: process.log_tail(LOG_LINES) })
+            }
+            ready = eventually(&what, START_LIMIT, probe) => match ready {
+                Err(Error::Timeout { what, timeout, last }) => {
+                    let last = format!("{last}; its log ends:\n{}", process.log_tail(LOG_LINES));
+                    Err(Error::Timeout { what, timeout, last })
+                }
+                other => other.map(drop),
+            },
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Someone may still hold the process to measure it.
+        self.kill();
+    }
+}
+
+/// Sends one plain HTTP request to a server on loopback (a POST when there is a body), and returns its JSON answer.
+pub(crate) async fn ask(url: String, body: Option<serde_json::Value>) -> Result<serde_json::Value> {
+    crate::select_tls_provider();
+    let exchange = async {
+        let client =
+            reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(10)).build()?;
+        let request = body.map_or_else(|| client.get(&url), |body| client.post(&url).body(body.to_string()));
+        let response = request.send().await?;
+        Ok::<_, reqwest::Error>((response.status(), response.text().await?))
+    };
+    match exchange.await {
+        Ok((status, text)) if status.is_success() => serde_json::from_str(&text).map_err(io::Error::other),
+        Ok((status, text)) => Err(io::Error::other(format!("{status}: {text}"))),
+        Err(error) => Err(io::Error::other(error)),
+    }
+    .doing(format_args!("use {url}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+    use crate::port::retry_lost_port;
+
+    async fn starts_of(script: &str) -> (usize, String) {
+        let (workdir, starts) = (Workdir::new().unwrap(), AtomicUsize::new(0));
+        let outcome = retry_lost_port(|| async {
+            starts.fetch_add(1, Ordering::Relaxed);
+            let server = Server::spawn(&workdir, "server", Launch::new("sh").args(["-c", script]))?;
+            server.ready(|| async { false }).await
+        });
+        let message = outcome.await.unwrap_err().to_string();
+        (starts.into_inner(), message)
+    }
+
+    #[tokio::test]
+    async fn a_failed_start_shows_its_log_and_is_repeated_only_for_a_lost_port() {
+        let (starts, message) = starts_of("echo unknown flag; exit 2").await;
+        assert_eq!((starts, &*message), (1, "server did not start (exit status: 2); its log ends:\nunknown flag"));
+        assert_eq!(starts_of("echo bind: address already in use; exit 1").await.0, 4);
+    }
+}

@@ -1,0 +1,213 @@
+//! A stand-in for the kubelets and workload controllers that sandbox members lack. No Pod is made or run.
+
+mod status;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use self::status::Workload;
+use crate::{Api, ApiError, Change, Cluster, Error, Result, WatchEvent, background::Task, object};
+
+const WRITES_IN_FLIGHT: usize = 8;
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+
+/// The room on a member's one node, as Kubernetes quantities.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    /// Such as `8` or `500m`.
+    pub cpu: String,
+    /// Such as `32Gi`.
+    pub memory: String,
+    /// How many Pods fit.
+    pub pods: u64,
+}
+
+impl Capacity {
+    /// A node of this size.
+    pub fn new(cpu: &str, memory: &str, pods: u64) -> Self {
+        Self { cpu: cpu.to_owned(), memory: memory.to_owned(), pods }
+    }
+}
+
+impl Default for Capacity {
+    /// More than any test or load fills.
+    fn default() -> Self {
+        Self::new("10000", "40000Gi", 1_000_000)
+    }
+}
+
+/// Gives each member a node, and reports its Deployments, StatefulSets and DaemonSets ready, in one status write for
+/// each generation. It carries on after a member's outage, and ends when dropped.
+pub struct StandIn {
+    members: BTreeMap<String, Member>,
+}
+
+struct Member {
+    api: Api,
+    held: watch::Sender<BTreeSet<String>>,
+    _reporters: Vec<Task>,
+}
+
+impl StandIn {
+    /// Starts on these members. Their nodes exist on return.
+    pub async fn start(members: &[Cluster], capacity: &Capacity) -> Result<Self> {
+        let mut stand_in = Self { members: BTreeMap::new() };
+        for cluster in members {
+            let (api, held) = (cluster.api().clone(), watch::Sender::default());
+            let reporters = Workload::ALL.map(|kind| Task::spawn(report_forever(api.clone(), kind, held.subscribe())));
+            let member = Member { api, held, _reporters: reporters.into_iter().collect::<Result<_>>()? };
+            stand_in.members.insert(cluster.name().to_owned(), member);
+            stand_in.resize(cluster.name(), capacity).await?;
+        }
+        Ok(stand_in)
+    }
+
+    /// Sets the room on a member's node.
+    pub async fn resize(&self, member: &str, capacity: &Capacity) -> Result<()> {
+        let (api, node) = (&self.member(member)?.api, object("v1", "Node", "", "stand-in"));
+        if api.get(&node).await?.is_none() {
+            api.create(&node).await?;
+            // Admission taints a new node as not ready, and the controller that would undo that does not run.
+            api.patch(&node, &json!({"spec": {"taints": null}})).await?;
+        }
+        api.patch_subresource(&node, "status", &json!({"status": status::node(capacity, Timestamp::now())})).await?;
+        Ok(())
+    }
+
+    /// Stops reporting on a member's namespace, so that its new and changed workloads stay unready.
+    pub fn hold(&self, member: &str, namespace: &str) -> Result<()> {
+        self.member(member)?.held.send_if_modified(|held| held.insert(namespace.to_owned()));
+        Ok(())
+    }
+
+    /// Reports what was held, and all that follows.
+    pub fn release(&self, member: &str, namespace: &str) -> Result<()> {
+        self.member(member)?.held.send_if_modified(|held| held.remove(namespace));
+        Ok(())
+    }
+
+    fn member(&self, name: &str) -> Result<&Member> {
+        self.members.get(name).ok_or_else(|| Error::Usage(format!("the stand-in has no member {name:?}")))
+    }
+}
+
+async fn report_forever(api: Api, kind: Workload, mut held: watch::Receiver<BTreeSet<String>>) {
+    loop {
+        if let Err(error) = report(&api, kind, &mut held).await {
+            tracing::debug!(%error, "the stand-in will watch again");
+        }
+        tokio::time::sleep(RECONNECT_PAUSE).await;
+    }
+}
+
+/// Follows one watch. The next one starts with every object, so nothing needs to be remembered after a failure.
+async fn report(api: &Api, kind: Workload, held: &mut watch::Receiver<BTreeSet<String>>) -> Result<(), ApiError> {
+    let mut events = api.watch("apps/v1", kind.name(), "").await?;
+    let (mut backlog, mut writes) = (Backlog::default(), FuturesUnordered::new());
+    loop {
+        while writes.len() < WRITES_IN_FLIGHT {
+            let Some(workload) = backlog.take(&held.borrow()) else { break };
+            writes.push(mark_ready(api, kind, workload));
+        }
+        tokio::select! {
+            event = events.next() => match event {
+                Some(event) => backlog.note(event?),
+                None => return Ok(()),
+            },
+            Some(written) = writes.next() => backlog.finish(&written?),
+            Ok(()) = held.changed() => {}
+        }
+    }
+}
+
+async fn mark_ready(api: &Api, kind: Workload, workload: Value) -> Result<Value, ApiError> {
+    // The UID keeps this from reaching a successor of the same name.
+    let patch = json!({"metadata": {"uid": uid(&workload)}, "status": kind.ready(&workload, Timestamp::now())});
+    match api.patch_subresource(&workload, "status", &patch).await {
+        Err(error) if !matches!(error.code(), Some(404 | 409 | 422)) => Err(error),
+        _ => Ok(workload),
+    }
+}
+
+fn uid(workload: &Value) -> &str {
+    workload["metadata"]["uid"].as_str().unwrap_or_default()
+}
+
+fn generation(workload: &Value) -> Option<i64> {
+    workload["metadata"]["generation"].as_i64()
+}
+
+/// The workloads that await a report, by UID.
+#[derive(Default)]
+struct Backlog {
+    /// In order of arrival.
+    waiting: Vec<Value>,
+    /// Reports for one workload go one at a time, so that an older one cannot land last.
+    writing: BTreeSet<String>,
+    /// The generation last queued, because an event from before the report may still arrive after it.
+    queued: HashMap<String, Option<i64>>,
+}
+
+impl Backlog {
+    fn note(&mut self, WatchEvent { change, object }: WatchEvent) {
+        let id = uid(&object).to_owned();
+        let is_due =
+            change != Change::Deleted && object["status"]["observedGeneration"].as_i64() != generation(&object);
+        if is_due && self.queued.get(&id) == Some(&generation(&object)) {
+            return;
+        }
+        if self.queued.remove(&id).is_some() {
+            self.waiting.retain(|workload| uid(workload) != id);
+        }
+        if is_due {
+            self.queued.insert(id, generation(&object));
+            self.waiting.push(object);
+        }
+    }
+
+    fn take(&mut self, held: &BTreeSet<String>) -> Option<Value> {
+        let position = self.waiting.iter().position(|workload| {
+            let namespace = workload["metadata"]["namespace"].as_str().unwrap_or_default();
+            !held.contains(namespace) && !self.writing.contains(uid(workload))
+        })?;
+        let workload = self.waiting.remove(position);
+        self.writing.insert(uid(&workload).to_owned());
+        Some(workload)
+    }
+
+    fn finish(&mut self, workload: &Value) {
+        self.writing.remove(uid(workload));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn unready(generation: i64) -> WatchEvent {
+        let object = json!({"metadata": {"uid": "u", "namespace": "shop", "generation": generation}});
+        WatchEvent { change: Change::Modified, object }
+    }
+
+    #[test]
+    fn each_generation_is_reported_once_and_in_order() {
+        let (mut backlog, none) = (Backlog::default(), BTreeSet::new());
+        backlog.note(unready(1));
+        let first = backlog.take(&none).unwrap();
+        [1, 2, 3].into_iter().for_each(|generation| backlog.note(unready(generation)));
+        assert_eq!(backlog.take(&none), None);
+        backlog.finish(&first);
+        let newest = backlog.take(&none).unwrap();
+        assert_eq!(generation(&newest), Some(3));
+        backlog.finish(&newest);
+        backlog.note(unready(3));
+        assert_eq!(backlog.take(&none), None);
+    }
+}

@@ -1,0 +1,81 @@
+//! The status that real controllers write once all is well.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::Capacity;
+
+#[derive(Clone, Copy)]
+pub(super) enum Workload {
+    Deployment,
+    StatefulSet,
+    DaemonSet,
+}
+
+impl Workload {
+    pub(super) const ALL: [Self; 3] = [Self::Deployment, Self::StatefulSet, Self::DaemonSet];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Deployment => "Deployment",
+            Self::StatefulSet => "StatefulSet",
+            Self::DaemonSet => "DaemonSet",
+        }
+    }
+
+    /// The status of `workload` when it is fully rolled out.
+    pub(super) fn ready(self, workload: &Value, now: Timestamp) -> Value {
+        let (generation, replicas) = (&workload["metadata"]["generation"], &workload["spec"]["replicas"]);
+        let template_hash = Sha256::digest(workload["spec"]["template"].to_string());
+        let revision = format!("{}-{template_hash:.10x}", workload["metadata"]["name"].as_str().unwrap_or_default());
+        match self {
+            Self::Deployment => json!({
+                "observedGeneration": generation,
+                "replicas": replicas, "updatedReplicas": replicas, "readyReplicas": replicas,
+                "availableReplicas": replicas, "unavailableReplicas": null,
+                "conditions": [
+                    condition(workload, now, "Available", "MinimumReplicasAvailable",
+                        "Deployment has minimum availability."),
+                    condition(workload, now, "Progressing", "NewReplicaSetAvailable",
+                        &format!("ReplicaSet \"{revision}\" has successfully progressed.")),
+                ],
+            }),
+            Self::StatefulSet => json!({
+                "observedGeneration": generation,
+                "replicas": replicas, "currentReplicas": replicas, "updatedReplicas": replicas,
+                "readyReplicas": replicas, "availableReplicas": replicas,
+                "currentRevision": revision, "updateRevision": revision, "collisionCount": 0,
+            }),
+            Self::DaemonSet => json!({
+                "observedGeneration": generation,
+                "desiredNumberScheduled": 1, "currentNumberScheduled": 1, "updatedNumberScheduled": 1,
+                "numberReady": 1, "numberAvailable": 1, "numberMisscheduled": 0, "numberUnavailable": null,
+            }),
+        }
+    }
+}
+
+/// A true condition, whose times move only when it does.
+fn condition(workload: &Value, now: Timestamp, name: &str, reason: &str, message: &str) -> Value {
+    let now = Value::from(whole_seconds(now));
+    let mut conditions = workload["status"]["conditions"].as_array().into_iter().flatten();
+    let before = conditions.find(|old| old["type"] == name && old["status"] == "True");
+    let updated = before.filter(|old| old["message"] == message).map_or(&now, |old| &old["lastUpdateTime"]);
+    json!({
+        "type": name, "status": "True", "reason": reason, "message": message,
+        "lastUpdateTime": updated, "lastTransitionTime": before.map_or(&now, |old| &old["lastTransitionTime"]),
+    })
+}
+
+pub(super) fn node(capacity: &Capacity, now: Timestamp) -> Value {
+    let Capacity { cpu, memory, pods } = capacity;
+    let room = json!({"cpu": cpu, "memory": memory, "pods": pods.to_string(), "ephemeral-storage": "100Ti"});
+    let ready =
+        json!({"type": "Ready", "status": "True", "reason": "StandIn", "lastHeartbeatTime": whole_seconds(now)});
+    json!({"capacity": room, "allocatable": room, "conditions": [ready]})
+}
+
+fn whole_seconds(time: Timestamp) -> String {
+    format!("{time:.0}")
+}
