@@ -1,1 +1,38 @@
 //! Karmada's API as Rust types, and the CRDs generated from them.
+//!
+//! A kind and its cluster-scoped twin share one type: the twin is the one without a namespace.
+//! Every type keeps the fields that it does not model, so a write never drops one.
+
+#[macro_use]
+mod model;
+
+pub mod binding;
+pub mod cluster;
+pub mod condition;
+pub mod crd;
+pub mod customization;
+pub mod json;
+pub mod keys;
+pub mod kind;
+pub mod meta;
+pub mod names;
+pub mod overrides;
+pub mod placement;
+pub mod policy;
+pub mod quantity;
+pub mod rebalancer;
+pub mod reference;
+pub mod selector;
+pub mod taint;
+pub mod work;
+
+pub use binding::Binding;
+pub use cluster::Cluster;
+pub use condition::Condition;
+pub use kind::Kind;
+pub use meta::{Meta, Object, Time};
+pub use overrides::OverridePolicy;
+pub use policy::PropagationPolicy;
+pub use quantity::{Quantity, Resources};
+pub use reference::{RefHash, Reference};
+pub use work::Work;

@@ -1,0 +1,89 @@
+//! What a service wants done for one key, and why.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Live, Target, View, Write, promise::Promise};
+
+/// The next step for one key.
+///
+/// Its reads and writes are sent together. Their results enter the view, and the service decides again until it wants
+/// nothing. A write that depends on another therefore belongs in the next step.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Decision {
+    /// At most one for each target.
+    pub writes: Vec<Write>,
+    /// Objects to read from their API server.
+    pub reads: Vec<Target>,
+    pub reasons: Vec<Reason>,
+    /// Kubernetes Events, raised once the writes have gone through. Only failures and evictions get one.
+    pub alerts: Vec<Alert>,
+    /// When to decide again even if nothing changes.
+    pub wake_at: Option<Timestamp>,
+    /// Whether to decide again on [`Wake::Waiting`](crate::Wake::Waiting), and when a watcher's marker changes.
+    pub waiting: bool,
+    /// Room to reserve before the writes are sent. If another key got it first, the service decides again instead.
+    pub promise: Option<Promise>,
+    /// What history keeps so that the decision can be made again later.
+    pub inputs: Option<Value>,
+}
+
+/// One step of a service's reasoning, in the user's terms.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reason {
+    /// One word in CamelCase, by which the troubleshooting page lists it.
+    pub code: String,
+    /// The cluster that it is about, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    pub message: String,
+}
+
+/// A warning for `kubectl describe`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Alert {
+    /// An object on the hub.
+    pub about: Target,
+    pub uid: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Decision {
+    /// A decision to do nothing, with its reason.
+    pub fn because(code: &str, message: impl Into<String>) -> Self {
+        let mut decision = Self::default();
+        decision.note(code, message);
+        decision
+    }
+
+    /// Adds a reason.
+    pub fn note(&mut self, code: &str, message: impl Into<String>) {
+        self.reasons.push(Reason { code: code.to_owned(), cluster: None, message: message.into() });
+    }
+
+    /// Adds a reason about one cluster.
+    pub fn note_on(&mut self, cluster: &str, code: &str, message: impl Into<String>) {
+        self.reasons.push(Reason { code: code.to_owned(), cluster: Some(cluster.to_owned()), message: message.into() });
+    }
+
+    /// Adds a write, if there is one.
+    pub fn write(&mut self, write: impl Into<Option<Write>>) {
+        self.writes.extend(write.into());
+    }
+
+    /// What a live read of `target` found. If there has been none, this asks for one, and the next step has the answer.
+    pub fn read<'a>(&mut self, view: &'a View, target: Target) -> Live<'a> {
+        let found = view.live(&target);
+        if found == Live::Unread && !self.reads.contains(&target) {
+            self.reads.push(target);
+        }
+        found
+    }
+
+    /// Asks to decide again no later than this.
+    pub fn wake_by(&mut self, moment: Timestamp) {
+        self.wake_at = Some(self.wake_at.map_or(moment, |earlier| earlier.min(moment)));
+    }
+}

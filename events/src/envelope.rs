@@ -1,0 +1,192 @@
+//! The versioned MessagePack envelope. `docs/log-format.md` describes it, and golden bytes pin it.
+
+use bytes::Bytes;
+use fleetwake_schemas::{
+    Kind, RefHash, Reference,
+    json::{self, Untyped},
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{redaction, semantic};
+
+/// The format that this release writes, and the newest that it reads.
+pub const VERSION: u32 = 1;
+
+/// How much of its object an event carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Body {
+    /// All of it.
+    Whole,
+    /// All but what may hold a Secret's bytes.
+    Redacted,
+    /// Metadata only, because the rest is over NATS's payload limit.
+    Oversize,
+    /// Nothing: the object is gone.
+    Tombstone,
+}
+
+/// All of an event but its object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Header {
+    pub v: u32,
+    /// When the watcher saw it, in milliseconds since 1970.
+    pub at: i64,
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    /// Changes with all but the status, so that a reader can pass over status changes without decoding them.
+    pub content: RefHash,
+    pub body: Body,
+}
+
+/// The latest state of one object. It stays encoded until someone needs it, which keeps views small.
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub header: Header,
+    payload: Bytes,
+}
+
+/// An event that this release cannot read.
+#[derive(Debug, thiserror::Error)]
+pub enum Undecodable {
+    /// The decoder's own message may quote the payload, so only its kind is told.
+    #[error("the payload is not a Fleetwake event")]
+    Malformed,
+    #[error("the event has format version {0}, and this release reads up to {VERSION}")]
+    TooNew(u32),
+    #[error("the object does not fit its type: {0}")]
+    Mistyped(String),
+}
+
+#[derive(Serialize)]
+struct Wire<'a, T> {
+    #[serde(flatten)]
+    header: &'a Header,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    object: Option<&'a T>,
+}
+
+impl Event {
+    /// The event to publish for an object: without Secrets, and within `max_bytes`.
+    pub fn published(object: &Value, now: Timestamp, max_bytes: usize) -> Self {
+        let event = match redaction::without_secrets(object) {
+            Some(stub) => Self::carrying(&stub, Body::Redacted, now),
+            None => Self::carrying(object, Body::Whole, now),
+        };
+        if event.payload.len() <= max_bytes {
+            return event;
+        }
+        let mut stub = redaction::outline(object);
+        // Bookkeeping annotations can be large too, and a reader fetches the whole object anyway.
+        json::remove(&mut stub, &["metadata", "annotations"]);
+        Self::carrying(&stub, Body::Oversize, now)
+    }
+
+    /// An event with the whole object, Secrets too. It is for memory, never for the log.
+    pub fn in_memory(object: &Value, now: Timestamp) -> Self {
+        Self::carrying(object, Body::Whole, now)
+    }
+
+    /// An event that carries one of Fleetwake's own records rather than an API object.
+    pub fn record(record: &impl Serialize, now: Timestamp) -> Self {
+        Self::carrying(&json::to_json(record), Body::Whole, now)
+    }
+
+    /// The event that says that the object of `last` is gone.
+    pub fn tombstone(last: &Header, now: Timestamp) -> Self {
+        Self::encode(Header { v: VERSION, at: now.as_millisecond(), body: Body::Tombstone, ..last.clone() }, None)
+    }
+
+    fn carrying(object: &Value, body: Body, now: Timestamp) -> Self {
+        // What is left out may have changed with any version. A hash of it would let a reader test guesses.
+        let content = if body == Body::Whole { semantic::content_digest(object) } else { semantic::digest(object) };
+        let header = Header {
+            v: VERSION,
+            at: now.as_millisecond(),
+            api_version: object.api_version().to_owned(),
+            kind: object.kind().to_owned(),
+            namespace: object.meta("namespace").to_owned(),
+            name: object.meta("name").to_owned(),
+            uid: object.meta("uid").to_owned(),
+            resource_version: object.meta("resourceVersion").to_owned(),
+            content,
+            body,
+        };
+        Self::encode(header, Some(object))
+    }
+
+    fn encode(header: Header, object: Option<&Value>) -> Self {
+        // Writing JSON values to memory cannot fail.
+        let payload = rmp_serde::to_vec_named(&Wire { header: &header, object }).unwrap_or_default();
+        Self { header, payload: payload.into_boxed_slice().into() }
+    }
+
+    /// Reads a payload from the log. It is copied, so that it does not pin the buffer that it arrived in.
+    pub fn decode(payload: &[u8]) -> Result<Self, Undecodable> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            v: u32,
+        }
+        match read::<Header>(payload) {
+            Ok(header) if header.v <= VERSION => Ok(Self { header, payload: Bytes::copy_from_slice(payload) }),
+            _ => Err(match read::<Versioned>(payload) {
+                Ok(Versioned { v }) if v > VERSION => Undecodable::TooNew(v),
+                _ => Undecodable::Malformed,
+            }),
+        }
+    }
+
+    /// The bytes for the log.
+    pub fn payload(&self) -> &Bytes {
+        &self.payload
+    }
+
+    /// Decodes the object or record.
+    pub fn object<T: DeserializeOwned>(&self) -> Result<T, Undecodable> {
+        #[derive(Deserialize)]
+        struct Carried<T> {
+            object: T,
+        }
+        read::<Carried<T>>(&self.payload)
+            .map(|carried| carried.object)
+            .map_err(|error| Undecodable::Mistyped(error.to_string()))
+    }
+
+    /// Whether the object is gone.
+    pub fn is_tombstone(&self) -> bool {
+        self.header.body == Body::Tombstone
+    }
+}
+
+/// As deep as the JSON parser lets an object be, and far from the end of a thread's stack.
+const MAX_DEPTH: usize = 132;
+
+pub(crate) fn read<T: DeserializeOwned>(payload: &[u8]) -> Result<T, rmp_serde::decode::Error> {
+    let mut decoder = rmp_serde::Deserializer::from_read_ref(payload);
+    decoder.set_max_depth(MAX_DEPTH);
+    T::deserialize(&mut decoder)
+}
+
+impl Header {
+    /// The object's kind.
+    pub fn object_kind(&self) -> Kind {
+        Kind::new(&self.api_version, &self.kind)
+    }
+
+    /// The object's own identity, which for a binding, Work or copy need not be its key.
+    pub fn identity(&self) -> Reference {
+        Reference::new(&self.api_version, &self.kind, &self.namespace, &self.name)
+    }
+
+    /// The `resourceVersion` as a number. Those of one kind in one cluster grow with time.
+    pub fn version(&self) -> u64 {
+        self.resource_version.parse().unwrap_or_default()
+    }
+}

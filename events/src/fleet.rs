@@ -1,0 +1,138 @@
+//! The inputs that any key's decision may read.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use fleetwake_schemas::{
+    Cluster, OverridePolicy, PropagationPolicy, Reference, customization::Customization, rebalancer::Rebalancer,
+    taint::TaintPolicy,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{
+    Selecting,
+    link::{Link, Links},
+    promise::Promises,
+};
+
+/// Policies, Clusters and the other fleet-wide inputs.
+#[derive(Clone, Debug, Default)]
+pub struct Fleet {
+    pub clusters: BTreeMap<String, Arc<Cluster>>,
+    /// With their defaults filled in.
+    pub policies: Selecting<PropagationPolicy>,
+    pub overrides: Selecting<OverridePolicy>,
+    pub customizations: BTreeMap<String, Arc<Customization>>,
+    pub taint_policies: BTreeMap<String, Arc<TaintPolicy>>,
+    pub rebalancers: BTreeMap<String, Arc<Rebalancer>>,
+    /// The value of each PriorityClass.
+    pub priority_classes: BTreeMap<String, i32>,
+    /// Inputs whose newest version does not fit its type, and why. Their last readable version stays in force.
+    pub unreadable: BTreeMap<Reference, String>,
+    pub links: Links,
+    pub promises: Promises,
+}
+
+/// An input before and after a change. `None` means absent.
+#[derive(Clone, Debug)]
+pub struct Edit<T> {
+    pub old: Option<Arc<T>>,
+    pub new: Option<Arc<T>>,
+}
+
+impl<T> Edit<T> {
+    /// The versions that exist.
+    pub fn sides(&self) -> impl Iterator<Item = &T> {
+        self.old.iter().chain(&self.new).map(AsRef::as_ref)
+    }
+
+    /// Whether the input came, went, or differs in this part.
+    pub fn changes<'a, P: PartialEq>(&'a self, part: impl Fn(&'a T) -> P) -> bool {
+        self.old.as_deref().map(&part) != self.new.as_deref().map(&part)
+    }
+}
+
+/// A change of the [`Fleet`], from which each service works out whom it concerns.
+#[derive(Clone, Debug)]
+pub enum Change {
+    Cluster(Edit<Cluster>),
+    Policy(Edit<PropagationPolicy>),
+    Override(Edit<OverridePolicy>),
+    Customization(Edit<Customization>),
+    TaintPolicy(Edit<TaintPolicy>),
+    Rebalancer(Edit<Rebalancer>),
+    PriorityClass,
+    Link(Edit<Link>),
+    /// Promised room has become free.
+    PromiseExpired,
+}
+
+impl Fleet {
+    /// Records an input, or with `None` its deletion. Objects of other kinds are passed over.
+    pub fn set(&mut self, input: &Reference, object: Option<&Value>) -> Option<Change> {
+        self.unreadable.remove(input);
+        self.store(input, object).unwrap_or_else(|error| {
+            self.unreadable.insert(input.clone(), error.to_string());
+            None
+        })
+    }
+
+    /// Records the link of a key, or with `None` that it has none.
+    pub fn set_link(&mut self, key: &Reference, link: Option<Link>) -> Option<Change> {
+        let new = link.map(Arc::new);
+        let old = self.links.set(key, new.clone());
+        (old != new).then_some(Change::Link(Edit { old, new }))
+    }
+
+    fn store(&mut self, input: &Reference, object: Option<&Value>) -> Result<Option<Change>, serde_json::Error> {
+        let (namespace, name) = (input.namespace.as_str(), input.name.as_str());
+        Ok(Some(match (input.group.as_str(), input.kind.as_str()) {
+            ("cluster.karmada.io", "Cluster") => Change::Cluster(replace(&mut self.clusters, name, object)?),
+            ("policy.karmada.io", "PropagationPolicy" | "ClusterPropagationPolicy") => {
+                let new = parse::<PropagationPolicy>(object)?;
+                let new = new.map(|policy| Arc::new(PropagationPolicy { spec: policy.spec.with_defaults(), ..policy }));
+                let old = self.policies.set(namespace, name, new.clone(), |policy| &policy.spec.resource_selectors);
+                Change::Policy(Edit { old, new })
+            }
+            ("policy.karmada.io", "OverridePolicy" | "ClusterOverridePolicy") => {
+                let new = parse::<OverridePolicy>(object)?.map(Arc::new);
+                let old = self.overrides.set(namespace, name, new.clone(), |policy| &policy.spec.resource_selectors);
+                Change::Override(Edit { old, new })
+            }
+            ("policy.karmada.io", "ClusterTaintPolicy") => {
+                Change::TaintPolicy(replace(&mut self.taint_policies, name, object)?)
+            }
+            ("config.karmada.io", "ResourceInterpreterCustomization") => {
+                Change::Customization(replace(&mut self.customizations, name, object)?)
+            }
+            ("apps.karmada.io", "WorkloadRebalancer") => {
+                Change::Rebalancer(replace(&mut self.rebalancers, name, object)?)
+            }
+            ("scheduling.k8s.io", "PriorityClass") => {
+                match parse::<i32>(object.map(|class| &class["value"]).filter(|value| !value.is_null()))? {
+                    None if object.is_none() => self.priority_classes.remove(name),
+                    value => self.priority_classes.insert(name.to_owned(), value.unwrap_or_default()),
+                };
+                Change::PriorityClass
+            }
+            _ => return Ok(None),
+        }))
+    }
+}
+
+fn parse<T: DeserializeOwned>(object: Option<&Value>) -> Result<Option<T>, serde_json::Error> {
+    object.map(T::deserialize).transpose()
+}
+
+fn replace<T: DeserializeOwned>(
+    all: &mut BTreeMap<String, Arc<T>>,
+    name: &str,
+    object: Option<&Value>,
+) -> Result<Edit<T>, serde_json::Error> {
+    let new = parse(object)?.map(Arc::new);
+    let old = match &new {
+        Some(new) => all.insert(name.to_owned(), Arc::clone(new)),
+        None => all.remove(name),
+    };
+    Ok(Edit { old, new })
+}

@@ -1,0 +1,133 @@
+//! The slim, fleet-wide view of bindings that matter to other keys: those with dependencies or affinity groups.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use fleetwake_schemas::{
+    Binding, Reference,
+    binding::{AffinityGroups, Dependency, TargetCluster},
+    json::Untyped,
+    policy::ConflictResolution,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// What other keys need to know of one binding.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Link {
+    /// The key of the binding, whose namespace it shares.
+    pub key: Reference,
+    pub binding_name: String,
+    pub binding_id: String,
+    pub clusters: Vec<TargetCluster>,
+    /// Clusters that keep their copy until it is replaced, and so still need its dependencies.
+    pub draining: Vec<String>,
+    pub dependencies: Vec<Dependency>,
+    pub conflict_resolution: ConflictResolution,
+    pub preserve_resources_on_deletion: bool,
+    pub groups: AffinityGroups,
+}
+
+impl Link {
+    /// The link of a binding, if it matters to other keys. A binding that is being deleted counts until it is gone.
+    pub fn of(binding: &Binding) -> Option<Self> {
+        let spec = &binding.spec;
+        let dependencies = if spec.propagate_deps { binding.dependencies() } else { Vec::new() };
+        let is_alone = dependencies.is_empty() && spec.workload_affinity_groups == AffinityGroups::default();
+        (!is_alone && !binding.metadata.namespace.is_empty()).then(|| Self {
+            key: binding.reference(),
+            binding_name: binding.metadata.name.clone(),
+            binding_id: binding.metadata.label(binding.scope().id_label).unwrap_or_default().to_owned(),
+            clusters: spec.clusters.clone(),
+            draining: spec.draining().map(|task| task.from_cluster.clone()).collect(),
+            dependencies,
+            conflict_resolution: spec.conflict_resolution,
+            preserve_resources_on_deletion: spec.preserve_resources_on_deletion,
+            groups: spec.workload_affinity_groups.clone(),
+        })
+    }
+
+    /// Whether the binding depends on this object. Dependencies never leave the binding's namespace.
+    pub fn needs(&self, object: &Value) -> bool {
+        self.dependencies.iter().any(|dependency| {
+            let chosen = match &dependency.label_selector {
+                Some(labels) if dependency.name.is_empty() => labels.matches(|key| object.label(key)),
+                _ => dependency.name == object.meta("name"),
+            };
+            let is_local = dependency.namespace.is_empty() || dependency.namespace == self.key.namespace;
+            let same_kind = dependency.kind == object.kind() && dependency.api_version == object.api_version();
+            chosen && is_local && same_kind && object.meta("namespace") == self.key.namespace
+        })
+    }
+
+    fn topics(&self) -> impl Iterator<Item = Topic> {
+        let namespace = &self.key.namespace;
+        let objects = self
+            .dependencies
+            .iter()
+            .map(|d| Topic::Object(Reference::new(&d.api_version, &d.kind, namespace, &d.name)));
+        let groups = [&self.groups.affinity_group, &self.groups.anti_affinity_group]
+            .into_iter()
+            .filter(|group| !group.is_empty());
+        objects.chain(groups.map(|group| Topic::Group(namespace.clone(), group.clone())))
+    }
+}
+
+/// What links are looked up by. A dependency by label is an object without a name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Topic {
+    Object(Reference),
+    Group(String, String),
+}
+
+/// All links, indexed so that no decision scans them.
+#[derive(Clone, Debug, Default)]
+pub struct Links {
+    by_key: BTreeMap<Reference, Arc<Link>>,
+    by_topic: BTreeMap<Topic, BTreeSet<Reference>>,
+}
+
+impl Links {
+    /// The link of one key.
+    pub fn get(&self, key: &Reference) -> Option<&Arc<Link>> {
+        self.by_key.get(key)
+    }
+
+    /// The bindings that depend on this object, in order of key.
+    pub fn needing(&self, object: &Value) -> Vec<&Link> {
+        let named = Reference::of(object);
+        let by_label = Reference { name: String::new(), ..named.clone() };
+        let keys: BTreeSet<_> =
+            [named, by_label].into_iter().filter_map(|r| self.by_topic.get(&Topic::Object(r))).flatten().collect();
+        keys.into_iter()
+            .filter_map(|key| self.by_key.get(key))
+            .map(AsRef::as_ref)
+            .filter(|link| link.needs(object))
+            .collect()
+    }
+
+    /// The bindings of a namespace that have this affinity or anti-affinity group.
+    pub fn in_group(&self, namespace: &str, group: &str) -> impl Iterator<Item = &Link> {
+        let keys = self.by_topic.get(&Topic::Group(namespace.to_owned(), group.to_owned()));
+        keys.into_iter().flatten().filter_map(|key| self.by_key.get(key)).map(AsRef::as_ref)
+    }
+
+    pub(crate) fn set(&mut self, key: &Reference, link: Option<Arc<Link>>) -> Option<Arc<Link>> {
+        let old = self.by_key.remove(key);
+        for topic in old.iter().flat_map(|old| old.topics()) {
+            if self.by_topic.get_mut(&topic).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.by_topic.remove(&topic);
+            }
+        }
+        if let Some(link) = link {
+            for topic in link.topics() {
+                self.by_topic.entry(topic).or_default().insert(key.clone());
+            }
+            self.by_key.insert(key.clone(), link);
+        }
+        old
+    }
+}

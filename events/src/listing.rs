@@ -1,0 +1,87 @@
+//! The watchers' markers, which say where absence from the log starts to mean something.
+
+use std::collections::BTreeMap;
+
+use fleetwake_schemas::{Kind, kind};
+use serde::{Deserialize, Serialize};
+
+use crate::{Subject, address::INPUT_KINDS};
+
+/// The source name of the hub.
+pub const HUB: &str = "";
+
+/// The kinds that the hub's watcher always follows. No service writes before all of them are listed.
+pub fn core_kinds() -> impl Iterator<Item = Kind> {
+    INPUT_KINDS.into_iter().chain([kind::RESOURCE_BINDING, kind::CLUSTER_RESOURCE_BINDING, kind::WORK, kind::NAMESPACE])
+}
+
+/// How far a watcher has come with one kind of one source.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    /// A member's name, or [`HUB`].
+    pub source: String,
+    pub of: Kind,
+    pub progress: Progress,
+    /// Whether members may hold copies of this kind, so that their watchers follow it too.
+    pub propagated: bool,
+}
+
+/// Whether the log holds every object of a kind.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", content = "problem", rename_all = "lowercase")]
+pub enum Progress {
+    Pending,
+    Listed,
+    Failed(String),
+}
+
+/// The markers that a reader has seen, in the order of its own events.
+#[derive(Clone, Debug, Default)]
+pub struct Listings {
+    markers: BTreeMap<Subject, Listing>,
+    assumed: bool,
+}
+
+impl Listings {
+    /// For objects held in memory, where nothing is missing.
+    pub fn complete() -> Self {
+        Self { assumed: true, ..Self::default() }
+    }
+
+    /// Records a marker, or with `None` its removal.
+    pub fn set(&mut self, subject: Subject, listing: Option<Listing>) {
+        match listing {
+            Some(listing) => self.markers.insert(subject, listing),
+            None => self.markers.remove(&subject),
+        };
+    }
+
+    /// Every marker.
+    pub fn iter(&self) -> impl Iterator<Item = &Listing> {
+        self.markers.values()
+    }
+
+    /// Whether the log holds every object of this kind, in any version.
+    pub fn is_listed(&self, source: &str, kind: &Kind) -> bool {
+        self.assumed || self.progress(source, kind) == Some(&Progress::Listed)
+    }
+
+    /// Whether there is no use in waiting: the kind is listed, or listing it has failed.
+    pub fn is_settled(&self, source: &str, kind: &Kind) -> bool {
+        self.assumed || self.progress(source, kind).is_some_and(|progress| *progress != Progress::Pending)
+    }
+
+    /// Why nothing may be written yet, if so.
+    pub fn missing_core(&self) -> Option<String> {
+        let kind = core_kinds().find(|kind| !self.is_listed(HUB, kind))?;
+        Some(match self.progress(HUB, &kind) {
+            Some(Progress::Failed(problem)) => format!("the watcher cannot list {} on the hub: {problem}", kind.kind),
+            Some(_) => format!("the watcher is still listing {} on the hub", kind.kind),
+            None => format!("no watcher has listed {} on the hub yet", kind.kind),
+        })
+    }
+
+    fn progress(&self, source: &str, kind: &Kind) -> Option<&Progress> {
+        self.markers.get(&Subject::listing(source, kind)).map(|listing| &listing.progress)
+    }
+}

@@ -1,0 +1,135 @@
+//! Room that the scheduler has given away but that no Cluster's summary shows yet.
+//!
+//! A scheduler publishes its promise before it writes the placement. Every replica folds promises in the order of the
+//! log and admits the same ones, so two that raced for the same room agree on who got it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fleetwake_schemas::{Reference, Resources, binding::AffinityGroups, quantity::add_resources};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// What one key is about to use.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Promise {
+    pub key: Reference,
+    /// By cluster, what its new replicas ask for, `pods` included. Every cluster of the placement has an entry.
+    pub taken: BTreeMap<String, Resources>,
+    /// By cluster, what all promises together must stay within. Empty when the placement ignores capacity.
+    pub room: BTreeMap<String, Resources>,
+    /// Its affinity groups, since a binding's link follows its placement only after a delay.
+    pub groups: AffinityGroups,
+    pub expires: Timestamp,
+}
+
+/// The promises in force.
+#[derive(Clone, Debug, Default)]
+pub struct Promises {
+    by_key: BTreeMap<Reference, Promise>,
+    totals: BTreeMap<String, Resources>,
+    grouped: BTreeSet<Reference>,
+}
+
+impl Promises {
+    /// The promise to one key.
+    pub fn get(&self, key: &Reference) -> Option<&Promise> {
+        self.by_key.get(key)
+    }
+
+    /// All that is promised in one cluster.
+    pub fn taken_in(&self, cluster: &str) -> Option<&Resources> {
+        self.totals.get(cluster)
+    }
+
+    /// The promises to workloads of this namespace that are in an affinity or anti-affinity group.
+    pub fn grouped_in(&self, namespace: &str) -> impl Iterator<Item = &Promise> {
+        self.grouped.iter().filter(move |key| key.namespace == namespace).filter_map(|key| self.by_key.get(key))
+    }
+
+    /// Replaces a key's promise, unless an earlier one of another key stands in its way.
+    pub fn offer(&mut self, promise: Promise) -> bool {
+        let previous = self.withdraw(&promise.key);
+        let admitted =
+            self.fits(&promise) && !self.grouped_in(&promise.key.namespace).any(|other| promise.clashes_with(other));
+        if let Some(kept) = if admitted { Some(promise) } else { previous } {
+            self.count(&kept, 1);
+            if kept.groups != AffinityGroups::default() {
+                self.grouped.insert(kept.key.clone());
+            }
+            self.by_key.insert(kept.key.clone(), kept);
+        }
+        admitted
+    }
+
+    /// Drops the promises whose time is up, and says whether there were any.
+    pub fn expire(&mut self, now: Timestamp) -> bool {
+        let expired: Vec<_> =
+            self.by_key.values().filter(|promise| promise.expires <= now).map(|promise| promise.key.clone()).collect();
+        for key in &expired {
+            self.withdraw(key);
+        }
+        !expired.is_empty()
+    }
+
+    fn withdraw(&mut self, key: &Reference) -> Option<Promise> {
+        let promise = self.by_key.remove(key)?;
+        self.grouped.remove(key);
+        self.count(&promise, -1);
+        Some(promise)
+    }
+
+    fn count(&mut self, promise: &Promise, sign: i64) {
+        for (cluster, resources) in &promise.taken {
+            add_resources(self.totals.entry(cluster.clone()).or_default(), resources, sign);
+        }
+    }
+
+    fn fits(&self, promise: &Promise) -> bool {
+        let amount = |of: Option<&Resources>, name: &str| of.and_then(|all| all.get(name)).copied().unwrap_or_default();
+        promise.room.iter().all(|(cluster, room)| {
+            room.iter().all(|(name, limit)| {
+                let wanted = amount(promise.taken.get(cluster), name);
+                !wanted.is_positive() || amount(self.taken_in(cluster), name) + wanted <= *limit
+            })
+        })
+    }
+}
+
+impl Promise {
+    fn clashes_with(&self, other: &Self) -> bool {
+        let shared = |mine: &String, theirs: &String| !mine.is_empty() && mine == theirs;
+        let is_theirs = |cluster: &String| other.taken.contains_key(cluster);
+        let (mine, theirs) = (&self.groups, &other.groups);
+        (shared(&mine.anti_affinity_group, &theirs.anti_affinity_group) && self.taken.keys().any(is_theirs))
+            || (shared(&mine.affinity_group, &theirs.affinity_group) && !self.taken.keys().all(is_theirs))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fleetwake_schemas::Quantity;
+
+    use super::*;
+
+    fn promise(name: &str, cpus: i64) -> Promise {
+        let in_one =
+            |cpus| BTreeMap::from([("one".to_owned(), Resources::from([("cpu".to_owned(), Quantity::units(cpus))]))]);
+        Promise {
+            key: Reference::new("v1", "Pod", "ns", name),
+            taken: in_one(cpus),
+            room: in_one(10),
+            ..Promise::default()
+        }
+    }
+
+    #[test]
+    fn of_two_that_race_for_the_same_room_the_first_in_the_log_wins() {
+        let mut promises = Promises::default();
+        assert!(promises.offer(promise("a", 6)));
+        assert!(!promises.offer(promise("b", 6)));
+        assert!(promises.offer(promise("a", 7)), "a key does not compete with itself");
+        assert!(promises.expire(Timestamp::MAX));
+        assert!(promises.offer(promise("b", 6)));
+    }
+}

@@ -1,0 +1,102 @@
+//! Keeping Secrets out of the log.
+
+use fleetwake_schemas::{
+    json::{self, Untyped},
+    keys::{self, annotation},
+    kind,
+};
+use serde_json::{Value, json};
+
+/// The object without anything that may hold a Secret's bytes, if it has any such part.
+///
+/// That is a Secret, a Work that carries one, and an override policy that selects Secrets.
+pub fn without_secrets(object: &Value) -> Option<Value> {
+    let spec = &object["spec"];
+    if object.is_secret() {
+        let mut stub = outline(object);
+        json::set(&mut stub, &["type"], object["type"].clone());
+        Some(stub)
+    } else if kind::WORK.describes(object) && spec["workload"]["manifests"].items().iter().any(Untyped::is_secret) {
+        let manifests = spec["workload"]["manifests"].items().iter();
+        let manifests: Vec<_> =
+            manifests.map(|manifest| without_secrets(manifest).unwrap_or_else(|| manifest.clone())).collect();
+        let mut stub = outline(object);
+        json::set(&mut stub, &["spec"], spec.clone());
+        json::set(&mut stub, &["spec", "workload", "manifests"], manifests);
+        json::set(&mut stub, &["status"], object["status"].clone());
+        Some(stub)
+    } else if is_override(object) && spec["resourceSelectors"].items().iter().any(Untyped::is_secret) {
+        let mut stub = outline(object);
+        json::set(&mut stub, &["spec", "resourceSelectors"], spec["resourceSelectors"].clone());
+        Some(stub)
+    } else {
+        None
+    }
+}
+
+/// Identity, labels and bookkeeping. Users' annotations go, since `kubectl apply` copies the whole object into one.
+pub fn outline(object: &Value) -> Value {
+    let mut stub = json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": object["metadata"]});
+    json::remove(&mut stub, &["metadata", "managedFields"]);
+    if let Some(Value::Object(annotations)) = stub.pointer_mut("/metadata/annotations") {
+        // These three are made from the content.
+        let telling = [annotation::APPLIED, annotation::APPLIED_OVERRIDES, annotation::APPLIED_CLUSTER_OVERRIDES];
+        annotations.retain(|key, _| keys::is_bookkeeping(key) && !telling.contains(&key.as_str()));
+    }
+    stub
+}
+
+/// Takes out of a server's message whatever it quotes from a request that held a Secret.
+pub fn scrub(message: &str, request: &Value) -> String {
+    let manifests = request["spec"]["workload"]["manifests"].items();
+    let secrets = std::iter::once(request).chain(manifests).filter(|object| object.is_secret());
+    let fields =
+        secrets.flat_map(|secret| [&secret["data"], &secret["stringData"], &secret["metadata"]["annotations"]]);
+    let entries = fields.filter_map(Value::as_object).flatten().filter(|(key, _)| !keys::is_bookkeeping(key));
+    let mut values: Vec<String> =
+        entries.map(|(_, value)| value.as_str().map_or_else(|| value.to_string(), str::to_owned)).collect();
+    // Longest first, so that no value survives in pieces. Replacing shorter ones would only garble the message.
+    values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+    values.iter().filter(|value| value.len() >= 4).fold(message.to_owned(), |text, value| {
+        let quoted = Value::from(value.as_str()).to_string();
+        text.replace(&quoted, "[redacted]").replace(value, "[redacted]")
+    })
+}
+
+fn is_override(object: &Value) -> bool {
+    kind::OVERRIDE_POLICY.describes(object) || kind::CLUSTER_OVERRIDE_POLICY.describes(object)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn secret() -> Value {
+        json!({
+            "apiVersion": "v1", "kind": "Secret", "data": {"key": "hunter2"},
+            "metadata": {"name": "s", "annotations": {"kubectl.kubernetes.io/last-applied-configuration": "{hunter2}"}},
+        })
+    }
+
+    #[test]
+    fn no_form_of_a_secret_keeps_its_bytes() {
+        let work = json!({
+            "apiVersion": "work.karmada.io/v1alpha1", "kind": "Work", "spec": {"workload": {"manifests": [secret()]}},
+            "metadata": {"name": "w", "annotations": {annotation::APPLIED_OVERRIDES: "hunter2"}},
+        });
+        let policy = json!({
+            "apiVersion": "policy.karmada.io/v1alpha1", "kind": "OverridePolicy", "metadata": {"name": "o"},
+            "spec": {"resourceSelectors": [{"apiVersion": "v1", "kind": "Secret"}], "overriders": {"plaintext": [{"value": "hunter2"}]}},
+        });
+        for object in [secret(), work, policy] {
+            let stub = without_secrets(&object).unwrap();
+            assert!(!stub.to_string().contains("hunter2"), "{stub}");
+            assert_eq!(stub.meta("name"), object.meta("name"));
+        }
+    }
+
+    #[test]
+    fn refusal_does_not_quote_a_secret() {
+        assert_eq!(scrub("data.key: \"hunter2\" is weak", &secret()), "data.key: [redacted] is weak");
+    }
+}

@@ -1,0 +1,73 @@
+//! Policies, indexed by the templates that they can select.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use fleetwake_schemas::{json::Untyped, selector::ResourceSelector};
+use serde_json::Value;
+
+/// A policy's namespace, then the kind and name in a selector. An empty kind or name stands for any.
+type Slot = (String, String, String);
+
+/// Policies of one type in both scopes. A cluster-wide one has the empty namespace.
+#[derive(Clone, Debug)]
+pub struct Selecting<T> {
+    by_name: BTreeMap<(String, String), (Arc<T>, Vec<Slot>)>,
+    by_slot: BTreeMap<Slot, BTreeSet<String>>,
+}
+
+impl<T> Default for Selecting<T> {
+    fn default() -> Self {
+        Self { by_name: BTreeMap::new(), by_slot: BTreeMap::new() }
+    }
+}
+
+impl<T> Selecting<T> {
+    /// One policy.
+    pub fn get(&self, namespace: &str, name: &str) -> Option<&Arc<T>> {
+        self.by_name.get(&(namespace.to_owned(), name.to_owned())).map(|(policy, _)| policy)
+    }
+
+    /// All policies, by namespace and name.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.by_name.values().map(|(policy, _)| policy)
+    }
+
+    /// The policies of `namespace` that may match the object, by name. Those that cannot are passed over unseen.
+    pub fn candidates(&self, namespace: &str, object: &Value) -> Vec<&Arc<T>> {
+        let slots = [(object.kind(), object.meta("name")), (object.kind(), ""), ("", "")];
+        let slots = slots.map(|(kind, name)| (namespace.to_owned(), kind.to_owned(), name.to_owned()));
+        let names: BTreeSet<_> = slots.iter().filter_map(|slot| self.by_slot.get(slot)).flatten().collect();
+        names.into_iter().filter_map(|name| self.get(namespace, name)).collect()
+    }
+
+    pub(crate) fn set(
+        &mut self,
+        namespace: &str,
+        name: &str,
+        new: Option<Arc<T>>,
+        selectors: fn(&T) -> &[ResourceSelector],
+    ) -> Option<Arc<T>> {
+        let id = (namespace.to_owned(), name.to_owned());
+        let old = self.by_name.remove(&id);
+        for slot in old.iter().flat_map(|(_, slots)| slots) {
+            if self.by_slot.get_mut(slot).is_some_and(|names| names.remove(name) && names.is_empty()) {
+                self.by_slot.remove(slot);
+            }
+        }
+        if let Some(policy) = new {
+            let mut slots: Vec<Slot> =
+                selectors(&policy).iter().map(|s| (namespace.to_owned(), s.kind.clone(), s.name.clone())).collect();
+            if slots.is_empty() {
+                slots.push((namespace.to_owned(), String::new(), String::new()));
+            }
+            for slot in &slots {
+                self.by_slot.entry(slot.clone()).or_default().insert(name.to_owned());
+            }
+            self.by_name.insert(id, (policy, slots));
+        }
+        old.map(|(policy, _)| policy)
+    }
+}

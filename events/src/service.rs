@@ -1,0 +1,118 @@
+//! A service is a pure function, and a statement of what it reads.
+
+use fleetwake_schemas::{Kind, Reference, selector::ResourceSelector};
+use jiff::Timestamp;
+
+use crate::{Change, Decision, Fleet, Role, Settings, View, listing::Listings};
+
+/// Everything that a decision may read besides its view.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub fleet: &'a Fleet,
+    pub listings: &'a Listings,
+    pub settings: &'a Settings,
+    pub now: Timestamp,
+    /// Whether a person is asking. The reasons then tell the whole story, also when there is nothing to do.
+    /// The writes must not depend on it.
+    pub explain: bool,
+}
+
+/// Which changes of an object wake its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    /// Every change.
+    Everything,
+    /// Every change outside the status.
+    Content,
+    /// None, and the view has the object only while the key has no binding.
+    WhileUnbound,
+}
+
+/// The keys that a change of the fleet concerns.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wake {
+    Key(Reference),
+    /// The keys of one kind in one namespace, or with an empty namespace in all.
+    Kind {
+        kind: Kind,
+        namespace: String,
+    },
+    /// The keys of one namespace, or with an empty namespace all keys.
+    Namespace(String),
+    /// For a service that decides each cluster apart: this cluster's keys.
+    Cluster(String),
+    /// The keys whose last decision was [`waiting`](Decision::waiting).
+    Waiting,
+    /// Every input that the service tends.
+    Tended,
+}
+
+impl Wake {
+    /// Every key.
+    pub const ALL: Self = Self::Namespace(String::new());
+
+    /// The keys that the selectors of a policy in `namespace` can match. No selectors match everything.
+    pub fn selected_by(selectors: &[ResourceSelector], namespace: &str) -> Vec<Self> {
+        if selectors.is_empty() {
+            return vec![Self::Namespace(namespace.to_owned())];
+        }
+        let wake = |selector: &ResourceSelector| {
+            let namespace = if namespace.is_empty() { &selector.namespace } else { namespace };
+            // A name without a namespace can be that of an object in any namespace.
+            if selector.name.is_empty() || namespace.is_empty() {
+                Self::Kind { kind: selector.target_kind(), namespace: namespace.to_owned() }
+            } else {
+                Self::Key(Reference::new(&selector.api_version, &selector.kind, namespace, &selector.name))
+            }
+        };
+        selectors.iter().map(wake).collect()
+    }
+
+    /// Whether this names the key by its identity.
+    pub fn covers(&self, key: &Reference) -> bool {
+        let within = |namespace: &String| namespace.is_empty() || *namespace == key.namespace;
+        match self {
+            Self::Key(named) => named == key,
+            Self::Kind { kind, namespace } => kind.kind == key.kind && kind.group() == key.group && within(namespace),
+            Self::Namespace(namespace) => within(namespace),
+            Self::Cluster(_) | Self::Waiting | Self::Tended => false,
+        }
+    }
+}
+
+/// Decides the next step for one key.
+pub type Decide = fn(&View, &Context) -> Decision;
+
+/// One consumer of the log.
+#[derive(Clone, Copy, Debug)]
+pub struct Service {
+    pub name: &'static str,
+    /// The roles that its views hold.
+    pub reads: &'static [(Role, Interest)],
+    /// Whether its views hold Secrets whole, fetched from the API servers. Otherwise they may hold only their outline.
+    pub reads_secrets: bool,
+    /// Whether it reads the fleet's links and promises.
+    pub reads_across_keys: bool,
+    /// Whether it decides each cluster of a key apart, with workers of that cluster's own.
+    pub per_cluster: bool,
+    pub decide: Decide,
+    /// Fleet-wide inputs that it looks after. Each is decided on its own changes, with an empty view of its identity.
+    pub tends: &'static [(Kind, Decide)],
+    /// The keys to decide again after a change of the fleet.
+    pub wake: fn(&Change, &Fleet) -> Vec<Wake>,
+}
+
+impl Service {
+    /// How it reads a role, if at all.
+    pub fn interest(&self, role: Role) -> Option<Interest> {
+        self.reads.iter().find(|(read, _)| *read == role).map(|(_, interest)| *interest)
+    }
+
+    /// The function that looks after this input, if the service has one.
+    pub fn tender(&self, input: &Reference) -> Option<Decide> {
+        self.tends
+            .iter()
+            .find(|(kind, _)| kind.kind == input.kind && kind.group() == input.group)
+            .map(|(_, tend)| *tend)
+    }
+}

@@ -1,0 +1,102 @@
+//! What an operator can set that changes a decision.
+
+use std::str::FromStr;
+
+use fleetwake_schemas::{Kind, keys, names, policy::DEFAULT_SCHEDULER};
+use regex_lite::Regex;
+use serde_json::Value;
+
+use fleetwake_schemas::json::Untyped;
+
+/// The namespaces that are skipped unless the operator names others.
+pub const DEFAULT_SKIPPED_NAMESPACES: &str = "kube-.*";
+
+/// Settings that all services of one fleet must share.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Bindings that name another scheduler are left to it.
+    pub scheduler_name: String,
+    pub skipped_namespaces: Vec<NamespacePattern>,
+    pub skipped_apis: Vec<ApiPattern>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let skipped_namespaces = DEFAULT_SKIPPED_NAMESPACES.parse().into_iter().collect();
+        Self { scheduler_name: DEFAULT_SCHEDULER.to_owned(), skipped_namespaces, skipped_apis: Vec::new() }
+    }
+}
+
+impl Settings {
+    /// Whether neither this namespace nor anything in it is propagated.
+    pub fn skips_namespace(&self, namespace: &str) -> bool {
+        ["karmada-system", keys::CLUSTER_NAMESPACE].contains(&namespace)
+            || names::cluster_of_namespace(namespace).is_some()
+            || (!namespace.is_empty() && self.skipped_namespaces.iter().any(|pattern| pattern.0.is_match(namespace)))
+    }
+
+    /// Whether objects of this kind are never propagated.
+    pub fn skips_kind(&self, kind: &Kind) -> bool {
+        const KARMADA_GROUPS: [&str; 8] =
+            ["cluster", "policy", "work", "config", "networking", "autoscaling", "remedy", "apps"];
+        let group = kind.group();
+        group.strip_suffix(".karmada.io").is_some_and(|short| KARMADA_GROUPS.contains(&short))
+            || ["events.k8s.io", "coordination.k8s.io"].contains(&group)
+            || (group.is_empty() && kind.kind == "Event")
+            || self.skipped_apis.iter().any(|pattern| pattern.covers(kind))
+    }
+
+    /// Whether no policy may claim this object.
+    pub fn skips(&self, object: &Value) -> bool {
+        let namespace = object.meta("namespace");
+        let is_hubs_trust = namespace == "kube-system" && object.meta("name") == "extension-apiserver-authentication";
+        is_hubs_trust || self.skips_namespace(namespace) || self.skips_kind(&Kind::of(object))
+    }
+}
+
+/// A regular expression that must match a whole namespace name.
+#[derive(Clone, Debug)]
+pub struct NamespacePattern(Regex);
+
+impl FromStr for NamespacePattern {
+    type Err = regex_lite::Error;
+
+    fn from_str(pattern: &str) -> Result<Self, Self::Err> {
+        Regex::new(&format!("^(?:{pattern})$")).map(Self)
+    }
+}
+
+/// `group`, `group/version`, `group/version/Kind,Kind` or `v1/Kind,Kind`.
+#[derive(Clone, Debug)]
+pub enum ApiPattern {
+    Group(String),
+    /// No kinds means all.
+    Version(String, Vec<String>),
+}
+
+impl ApiPattern {
+    fn covers(&self, kind: &Kind) -> bool {
+        match self {
+            Self::Group(group) => kind.group() == group,
+            Self::Version(api_version, kinds) => {
+                *api_version == kind.api_version && (kinds.is_empty() || kinds.iter().any(|k| *k == kind.kind))
+            }
+        }
+    }
+}
+
+impl FromStr for ApiPattern {
+    type Err = &'static str;
+
+    fn from_str(pattern: &str) -> Result<Self, Self::Err> {
+        let kinds = |list: &str| list.split(',').map(|kind| kind.trim().to_owned()).collect();
+        match pattern.trim().split('/').collect::<Vec<_>>()[..] {
+            ["v1"] => Ok(Self::Version("v1".into(), Vec::new())),
+            ["v1", list] => Ok(Self::Version("v1".into(), kinds(list))),
+            [group] if !group.is_empty() => Ok(Self::Group(group.into())),
+            [group, version] => Ok(Self::Version(format!("{group}/{version}"), Vec::new())),
+            [group, version, list] => Ok(Self::Version(format!("{group}/{version}"), kinds(list))),
+            _ => Err("expected GROUP, GROUP/VERSION, GROUP/VERSION/Kind,Kind or v1/Kind,Kind"),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What a service knows of one key.
+
+use std::collections::BTreeMap;
+
+use fleetwake_schemas::{Binding, Kind, Reference, Work};
+use serde_json::Value;
+
+use crate::Target;
+
+/// One key's objects, in the roles that the service reads. It may lag: absence from a view proves nothing.
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    pub key: Reference,
+    /// For a service that decides each cluster apart: the cluster. Works and copies of others are left out.
+    pub cluster: Option<String>,
+    pub template: Option<Value>,
+    /// By name. There is one, except for a moment after a race for a name.
+    pub bindings: Vec<Binding>,
+    /// By cluster, then name.
+    pub works: Vec<Work>,
+    /// By cluster.
+    pub copies: Vec<MemberCopy>,
+    /// What live reads have found since the key was woken; `None` where the object does not exist.
+    pub live: BTreeMap<Target, Option<Value>>,
+    /// The writes that a server has refused since the key was woken. The runtime retries the key later.
+    pub refusals: BTreeMap<Target, Refusal>,
+}
+
+/// An object on a member. It keeps its `managedFields`, apart from those of its status.
+#[derive(Clone, Debug)]
+pub struct MemberCopy {
+    pub cluster: String,
+    pub object: Value,
+}
+
+/// What is known of an object from a live read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Live<'a> {
+    Unread,
+    Absent,
+    Present(&'a Value),
+}
+
+/// An API server's "no" to a write, for a reason that sending it again at once would not cure.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    /// The HTTP status.
+    pub code: u16,
+    /// The server's words, without any Secret's bytes.
+    pub message: String,
+}
+
+impl View {
+    /// The key's binding: the first that is not being deleted, or else the first.
+    pub fn binding(&self) -> Option<&Binding> {
+        self.bindings.iter().find(|binding| !binding.metadata.is_terminating()).or(self.bindings.first())
+    }
+
+    /// The key's Work in a cluster: the first that is not being deleted, or else the first.
+    pub fn work_in(&self, cluster: &str) -> Option<&Work> {
+        self.works.iter().filter(|work| work.cluster() == cluster).min_by_key(|work| work.metadata.is_terminating())
+    }
+
+    /// What a live read found. A create that meets an object of the same name counts as a read of that object.
+    pub fn live(&self, target: &Target) -> Live<'_> {
+        match self.live.get(target) {
+            None => Live::Unread,
+            Some(None) => Live::Absent,
+            Some(Some(object)) => Live::Present(object),
+        }
+    }
+
+    /// The key's template on the hub, in this API version.
+    pub fn template_target(&self, api_version: &str) -> Target {
+        Target::hub(Kind::new(api_version, &self.key.kind), &self.key.namespace, &self.key.name)
+    }
+}

@@ -1,0 +1,226 @@
+//! Writes as values. An update exists only if it changes a meaning, and it always has a precondition.
+
+use std::fmt;
+
+use fleetwake_schemas::{
+    Kind, Reference,
+    json::{self, Untyped, to_json},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::semantic::merge_patch;
+
+/// One object on the hub or on a member.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Target {
+    /// The member; `None` for the hub.
+    pub cluster: Option<String>,
+    pub kind: Kind,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Target {
+    /// An object on the hub.
+    pub fn hub(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self { cluster: None, kind, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    /// This object, on the hub.
+    pub fn of(object: &Value) -> Self {
+        Self::hub(Kind::of(object), object.meta("namespace"), object.meta("name"))
+    }
+
+    /// The same object on a member.
+    pub fn on(self, cluster: &str) -> Self {
+        Self { cluster: Some(cluster.to_owned()), ..self }
+    }
+
+    /// The object's own identity.
+    pub fn identity(&self) -> Reference {
+        Reference::new(&self.kind.api_version, &self.kind.kind, &self.namespace, &self.name)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{} {}{slash}{}", self.kind.kind, self.namespace, self.name)?;
+        self.cluster.iter().try_for_each(|cluster| write!(f, " on {cluster}"))
+    }
+}
+
+/// What must still be true of the object for an update or a delete to go through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guard {
+    /// It is the same object. For fields that have one writer, so that services do not conflict with each other.
+    Uid,
+    /// Nobody has changed it. For shared lists, and for choices that a later decision would not undo.
+    Version,
+}
+
+/// How soon a write must be sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    Now,
+    /// It may wait a moment, because more news is likely and one write can then carry both.
+    Soon,
+    /// It moves work off a cluster, so it waits its turn under the eviction rate limit.
+    Eviction,
+}
+
+/// A request, with its body.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Create(Value),
+    /// A JSON merge patch, with its precondition inside.
+    Patch(Value),
+    /// The same, on the status subresource.
+    PatchStatus(Value),
+    /// A forced server-side apply.
+    Apply(Value),
+    /// The preconditions of a background deletion.
+    Delete(Value),
+}
+
+impl Action {
+    /// Its name in metrics and history.
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Create(_) => "create",
+            Self::Patch(_) => "patch",
+            Self::PatchStatus(_) => "status",
+            Self::Apply(_) => "apply",
+            Self::Delete(_) => "delete",
+        }
+    }
+
+    /// What it sends.
+    pub fn body(&self) -> &Value {
+        let (Self::Create(body) | Self::Patch(body) | Self::PatchStatus(body) | Self::Apply(body) | Self::Delete(body)) =
+            self;
+        body
+    }
+}
+
+/// One write that a service wants.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub target: Target,
+    pub action: Action,
+    pub pace: Pace,
+    /// For people. It goes to logs and history, so it never quotes an object's content.
+    pub why: String,
+}
+
+impl Write {
+    /// Creates an object on the hub.
+    pub fn create(object: &impl Serialize, why: impl Into<String>) -> Self {
+        let object = to_json(object);
+        Self::new(Target::of(&object), Action::Create(object), why)
+    }
+
+    /// Changes whatever differs outside the status, if anything does. Fields that are equal in both are not sent.
+    pub fn update<T: Serialize>(before: &T, after: &T, guard: Guard, why: impl Into<String>) -> Option<Self> {
+        let (mut before, mut after) = (to_json(before), to_json(after));
+        json::remove(&mut before, &["status"]);
+        json::remove(&mut after, &["status"]);
+        let mut patch = merge_patch(&before, &after)?;
+        // A merge patch replaces a list whole, and anyone may add a finalizer.
+        let guard = if patch["metadata"].get("finalizers").is_some() { Guard::Version } else { guard };
+        keep_unseen_keys(&mut patch, &before);
+        guard.add_to(&mut patch, &["metadata"], &before);
+        Some(Self::new(Target::of(&before), Action::Patch(patch), why))
+    }
+
+    /// Changes whatever differs in the status, if anything does.
+    pub fn update_status<T: Serialize>(before: &T, after: &T, guard: Guard, why: impl Into<String>) -> Option<Self> {
+        let (before, after, empty) = (to_json(before), to_json(after), json!({}));
+        let [old, new] =
+            [&before, &after].map(|object| object.get("status").filter(|status| !status.is_null()).unwrap_or(&empty));
+        let mut patch = json!({"status": merge_patch(old, new)?});
+        guard.add_to(&mut patch, &["metadata"], &before);
+        Some(Self::new(Target::of(&before), Action::PatchStatus(patch), why))
+    }
+
+    /// Applies a manifest to a member.
+    pub fn apply(cluster: &str, manifest: Value, why: impl Into<String>) -> Self {
+        Self::new(Target::of(&manifest).on(cluster), Action::Apply(manifest), why)
+    }
+
+    /// Deletes an object. A live read must have confirmed the reason: see [`Decision::read`](crate::Decision::read).
+    pub fn delete(object: &impl Serialize, guard: Guard, why: impl Into<String>) -> Self {
+        let (object, mut preconditions) = (to_json(object), json!({}));
+        guard.add_to(&mut preconditions, &[], &object);
+        Self::new(Target::of(&object), Action::Delete(preconditions), why)
+    }
+
+    /// The same write, sent to a member instead of the hub.
+    pub fn on(self, cluster: &str) -> Self {
+        Self { target: self.target.on(cluster), ..self }
+    }
+
+    /// The same write, at another pace.
+    pub fn paced(self, pace: Pace) -> Self {
+        Self { pace, ..self }
+    }
+
+    fn new(target: Target, action: Action, why: impl Into<String>) -> Self {
+        Self { target, action, pace: Pace::Now, why: why.into() }
+    }
+}
+
+/// Removes labels and annotations one by one. Dropping the whole map would also drop keys that the view lacks.
+fn keep_unseen_keys(patch: &mut Value, before: &Value) {
+    for section in ["labels", "annotations"] {
+        if patch["metadata"].get(section) == Some(&Value::Null) {
+            let removals = merge_patch(&before["metadata"][section], &json!({}));
+            json::set(patch, &["metadata", section], removals.unwrap_or_else(|| json!({})));
+        }
+    }
+}
+
+impl Guard {
+    fn add_to(self, body: &mut Value, path: &[&str], object: &Value) {
+        let fields: &[&str] = if self == Self::Uid { &["uid"] } else { &["uid", "resourceVersion"] };
+        for field in fields.iter().filter(|field| !object.meta(field).is_empty()) {
+            json::set(body, &[path, &[field]].concat(), object.meta(field));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object(metadata: Value, status: Value) -> Value {
+        let mut object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "status": status});
+        json::set(&mut object, &["metadata", "uid"], "u");
+        json::set(&mut object, &["metadata", "resourceVersion"], "7");
+        object
+    }
+
+    #[test]
+    fn update_sends_only_the_difference_with_a_precondition() {
+        let before = object(json!({"annotations": {"a": "1"}}), json!({"n": 1}));
+        assert_eq!(
+            Write::update(&before, &object(json!({"annotations": {"a": "1"}}), json!({"n": 2})), Guard::Uid, ""),
+            None
+        );
+        assert_eq!(Write::update_status(&before, &object(json!({}), json!({"n": 1.0})), Guard::Uid, ""), None);
+        let write = Write::update(&before, &object(json!({}), json!(null)), Guard::Uid, "").unwrap();
+        assert_eq!(write.action, Action::Patch(json!({"metadata": {"uid": "u", "annotations": {"a": null}}})));
+    }
+
+    #[test]
+    fn finalizers_change_only_on_the_version_that_was_read() {
+        let write = Write::update(
+            &object(json!({"finalizers": ["f"]}), json!({})),
+            &object(json!({}), json!({})),
+            Guard::Uid,
+            "",
+        );
+        assert_eq!(write.unwrap().action.body()["metadata"]["resourceVersion"], "7");
+    }
+}

@@ -1,0 +1,94 @@
+//! Status conditions.
+
+use jiff::Timestamp;
+
+use crate::Time;
+
+/// On a binding: the scheduler has placed it.
+pub const SCHEDULED: &str = "Scheduled";
+/// On a binding: every cluster has accepted its Work.
+pub const FULLY_APPLIED: &str = "FullyApplied";
+/// On a binding, present only after a failure: its Works follow the template.
+pub const RENDERED: &str = "Rendered";
+/// On a Work: the member has accepted it.
+pub const APPLIED: &str = "Applied";
+/// On a Work: it is not suspended.
+pub const DISPATCHING: &str = "Dispatching";
+/// On a Cluster: its API server answers.
+pub const READY: &str = "Ready";
+
+/// Keeps a message from a member or a script well inside the API's limit.
+const MAX_MESSAGE_BYTES: usize = 4096;
+
+api_enum! {
+    /// Whether a condition holds.
+    Truth { Unknown, True, False }
+}
+
+api_struct! {
+    /// One observation about an object.
+    Condition {
+        required {
+            r#type: String,
+            status: Truth,
+        }
+        optional {
+            reason: String,
+            message: String,
+            observed_generation: Option<i64>,
+            last_transition_time: Option<Time>,
+        }
+    }
+
+    /// The status of an object that reports nothing but problems.
+    Verdict {
+        optional {
+            conditions: Vec<Condition>,
+        }
+    }
+}
+
+impl Condition {
+    /// A condition that has no transition time yet; [`set`] gives it one. The API needs a `message`.
+    pub fn new(r#type: &str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
+        let mut message: String = message.into();
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        let status = if holds { Truth::True } else { Truth::False };
+        Self { r#type: r#type.to_owned(), status, reason: reason.to_owned(), message, ..Self::default() }
+    }
+
+    /// The same condition, tied to the generation that it speaks of.
+    pub fn at_generation(self, generation: i64) -> Self {
+        Self { observed_generation: Some(generation), ..self }
+    }
+}
+
+/// The condition of this type.
+pub fn find<'a>(conditions: &'a [Condition], r#type: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.r#type == r#type)
+}
+
+/// Whether the condition of this type is there and true.
+pub fn is_true(conditions: &[Condition], r#type: &str) -> bool {
+    find(conditions, r#type).is_some_and(|condition| condition.status == Truth::True)
+}
+
+/// Adds or replaces a condition. Its transition time moves only when its status does.
+pub fn set(conditions: &mut Vec<Condition>, mut new: Condition, now: Timestamp) {
+    new.last_transition_time = Some(now.into());
+    match conditions.iter_mut().find(|old| old.r#type == new.r#type) {
+        Some(old) => {
+            if old.status == new.status && old.last_transition_time.is_some() {
+                new.last_transition_time = old.last_transition_time;
+            }
+            new.unknown = std::mem::take(&mut old.unknown);
+            *old = new;
+        }
+        None => conditions.push(new),
+    }
+}
+
+/// Removes the condition of this type.
+pub fn clear(conditions: &mut Vec<Condition>, r#type: &str) {
+    conditions.retain(|condition| condition.r#type != r#type);
+}

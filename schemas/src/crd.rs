@@ -1,0 +1,183 @@
+//! CustomResourceDefinitions, generated from the types.
+
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde_json::{Value, json};
+
+use crate::{
+    Kind,
+    binding::{BindingSpec, BindingStatus},
+    cluster::{self, ClusterSpec, ClusterStatus},
+    condition::Verdict,
+    customization::CustomizationSpec,
+    kind,
+    overrides::OverrideSpec,
+    policy::PolicySpec,
+    rebalancer::{RebalancerSpec, RebalancerStatus},
+    taint::TaintPolicySpec,
+    work::{WorkSpec, WorkStatus},
+};
+
+/// Every CRD that Fleetwake serves.
+pub fn all() -> Vec<Value> {
+    let accepted = || condition_column("Accepted", "Accepted");
+    let policy = [
+        column("Conflict-Resolution", "string", ".spec.conflictResolution"),
+        column("Priority", "integer", ".spec.priority"),
+        accepted(),
+    ];
+    let binding = [
+        condition_column("Scheduled", "Scheduled"),
+        condition_column("FullyApplied", "FullyApplied"),
+        column("Reason", "string", ".status.conditions[?(@.status==\"False\")].reason"),
+    ];
+    let work =
+        [column("Workload-Kind", "string", ".spec.workload.manifests[*].kind"), condition_column("Applied", "Applied")];
+    let member = [
+        column("Version", "string", ".status.kubernetesVersion"),
+        column("Mode", "string", ".spec.syncMode"),
+        condition_column("Ready", "Ready"),
+    ];
+    let target = [
+        column("Target-API-Version", "string", ".spec.target.apiVersion"),
+        column("Target-Kind", "string", ".spec.target.kind"),
+        accepted(),
+    ];
+    let finished = [column("Finished", "date", ".status.finishTime")];
+
+    let mut clusters = define::<ClusterSpec, ClusterStatus>(&kind::CLUSTER, "Cluster", &[], &member);
+    clusters["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["metadata"]["properties"] = json!({"name": {"type": "string", "maxLength": cluster::MAX_NAME, "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"}});
+    vec![
+        define::<PolicySpec, Verdict>(&kind::PROPAGATION_POLICY, "Namespaced", &["pp"], &policy),
+        define::<PolicySpec, Verdict>(&kind::CLUSTER_PROPAGATION_POLICY, "Cluster", &["cpp"], &policy),
+        define::<OverrideSpec, Verdict>(&kind::OVERRIDE_POLICY, "Namespaced", &["op"], &[accepted()]),
+        define::<OverrideSpec, Verdict>(&kind::CLUSTER_OVERRIDE_POLICY, "Cluster", &["cop"], &[accepted()]),
+        define::<TaintPolicySpec, Verdict>(&kind::CLUSTER_TAINT_POLICY, "Cluster", &[], &[]),
+        define::<BindingSpec, BindingStatus>(&kind::RESOURCE_BINDING, "Namespaced", &["rb"], &binding),
+        define::<BindingSpec, BindingStatus>(&kind::CLUSTER_RESOURCE_BINDING, "Cluster", &["crb"], &binding),
+        define::<WorkSpec, WorkStatus>(&kind::WORK, "Namespaced", &["wk"], &work),
+        define::<CustomizationSpec, Verdict>(&kind::CUSTOMIZATION, "Cluster", &["ric"], &target),
+        define::<RebalancerSpec, RebalancerStatus>(&kind::REBALANCER, "Cluster", &[], &finished),
+        clusters,
+    ]
+}
+
+fn define<Spec: JsonSchema, Status: JsonSchema>(
+    kind: &Kind,
+    scope: &str,
+    short_names: &[&str],
+    columns: &[Value],
+) -> Value {
+    let singular = kind.kind.to_lowercase();
+    let plural = singular.strip_suffix('y').map_or_else(|| format!("{singular}s"), |stem| format!("{stem}ies"));
+    let columns = [columns, &[column("Age", "date", ".metadata.creationTimestamp")]].concat();
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{}", kind.group()), "labels": {"app.kubernetes.io/managed-by": "fleetwake"}},
+        "spec": {
+            "group": kind.group(),
+            "scope": scope,
+            "names": {"kind": kind.kind, "plural": plural, "singular": singular, "shortNames": short_names, "categories": ["karmada-io"]},
+            "versions": [{
+                "name": kind.version(),
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "additionalPrinterColumns": columns,
+                "schema": {"openAPIV3Schema": {
+                    "type": "object",
+                    "required": ["spec"],
+                    "properties": {
+                        "apiVersion": {"type": "string"},
+                        "kind": {"type": "string"},
+                        "metadata": {"type": "object"},
+                        "spec": schema_of::<Spec>(),
+                        "status": schema_of::<Status>(),
+                    },
+                }},
+            }],
+        },
+    })
+}
+
+fn column(name: &str, r#type: &str, path: &str) -> Value {
+    json!({"name": name, "type": r#type, "jsonPath": path})
+}
+
+fn condition_column(name: &str, condition: &str) -> Value {
+    column(name, "string", &format!(".status.conditions[?(@.type==\"{condition}\")].status"))
+}
+
+fn schema_of<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+    make_structural(&mut schema);
+    schema
+}
+
+/// Kubernetes wants one type for each node, and a mark where any JSON may stand. It drops nulls by itself.
+fn make_structural(schema: &mut Value) {
+    if !schema.is_object() {
+        *schema = json!({});
+    }
+    let Some(node) = schema.as_object_mut() else { return };
+    node.remove("title");
+    if let Some(Value::Array(mut choices)) = node.remove("anyOf")
+        && let Value::Object(present) = choices.swap_remove(0)
+    {
+        node.extend(present);
+    }
+    if let Some(Value::Array(types)) = node.get("type") {
+        node.insert("type".into(), types[0].clone());
+    }
+    if let Some(Value::Array(values)) = node.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
+    if !node.contains_key("type") && !node.contains_key("x-kubernetes-int-or-string") {
+        node.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
+    }
+    for (keyword, child) in node {
+        match (keyword.as_str(), child) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(make_structural),
+            ("items" | "additionalProperties", child) => make_structural(child),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Binding, json::to_json};
+
+    /// Run with `UPDATE_GENERATED=1` after changing a type.
+    #[test]
+    fn checked_in_crds_match_the_types() {
+        for crd in all() {
+            let name = crd["metadata"]["name"].as_str().unwrap();
+            let path = format!("{}/crds/{name}.json", env!("CARGO_MANIFEST_DIR"));
+            let text = format!("{crd:#}\n");
+            if std::env::var_os("UPDATE_GENERATED").is_some() {
+                std::fs::write(&path, &text).unwrap();
+            }
+            assert!(std::fs::read_to_string(&path).unwrap() == text, "{path} is stale: test with UPDATE_GENERATED=1");
+        }
+    }
+
+    #[test]
+    fn fields_of_a_newer_api_survive_a_round_trip() {
+        let stored = json!({
+            "apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding", "metadata": {"name": "a", "novel": 1},
+            "spec": {
+                "resource": {"apiVersion": "v1", "kind": "Pod", "name": "a"},
+                "clusters": [{"name": "one", "novel": [2]}],
+                "placement": {"clusterAffinities": [{"affinityName": "x", "clusterNames": ["one"], "novel": 3}]},
+                "novel": {"deep": true},
+            },
+        });
+        assert_eq!(to_json(&serde_json::from_value::<Binding>(stored.clone()).unwrap()), stored);
+    }
+}

@@ -1,0 +1,82 @@
+//! Reading objects whose kind is known only at run time.
+
+use serde::Serialize;
+use serde_json::Value;
+
+/// Accessors for an untyped Kubernetes object. Whatever is absent reads as empty.
+pub trait Untyped {
+    /// `apiVersion`.
+    fn api_version(&self) -> &str;
+    /// `kind`.
+    fn kind(&self) -> &str;
+    /// A string field of `metadata`, such as `name` or `resourceVersion`.
+    fn meta(&self, field: &str) -> &str;
+    /// `metadata.generation`.
+    fn generation(&self) -> i64;
+    /// A label's value.
+    fn label(&self, key: &str) -> Option<&str>;
+    /// An annotation's value.
+    fn annotation(&self, key: &str) -> Option<&str>;
+    /// The items of a list.
+    fn items(&self) -> &[Value];
+    /// Whether the object has been deleted and waits for finalizers.
+    fn is_terminating(&self) -> bool {
+        !self.meta("deletionTimestamp").is_empty()
+    }
+    /// Whether this is a core Secret.
+    fn is_secret(&self) -> bool {
+        self.kind() == "Secret" && self.api_version() == "v1"
+    }
+}
+
+impl Untyped for Value {
+    fn api_version(&self) -> &str {
+        self["apiVersion"].as_str().unwrap_or_default()
+    }
+
+    fn kind(&self) -> &str {
+        self["kind"].as_str().unwrap_or_default()
+    }
+
+    fn meta(&self, field: &str) -> &str {
+        self["metadata"][field].as_str().unwrap_or_default()
+    }
+
+    fn generation(&self) -> i64 {
+        self["metadata"]["generation"].as_i64().unwrap_or_default()
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self["metadata"]["labels"][key].as_str()
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self["metadata"]["annotations"][key].as_str()
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+}
+
+/// The JSON form of an API type. These have only string keys, so the conversion cannot fail.
+pub fn to_json(typed: &impl Serialize) -> Value {
+    serde_json::to_value(typed).unwrap_or_default()
+}
+
+/// Sets a nested field, making the maps on the way. Unlike indexing, it cannot panic on an odd object.
+pub fn set(object: &mut Value, path: &[&str], value: impl Into<Value>) {
+    let field = path.iter().fold(object, |node, step| {
+        if !node.is_object() {
+            *node = Value::Object(serde_json::Map::new());
+        }
+        &mut node[*step]
+    });
+    *field = value.into();
+}
+
+/// Removes a nested field and returns it.
+pub fn remove(object: &mut Value, path: &[&str]) -> Option<Value> {
+    let (last, parents) = path.split_last()?;
+    parents.iter().try_fold(object, |node, step| node.get_mut(*step))?.as_object_mut()?.remove(*last)
+}

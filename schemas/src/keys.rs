@@ -1,0 +1,74 @@
+//! Label, annotation and finalizer keys. Karmada's are kept, so that a fleet can move either way.
+
+/// Labels.
+pub mod label {
+    /// The reference hash, on bindings, Works and member copies.
+    pub const REFERENCE: &str = "fleetwake.io/ref";
+    pub const POLICY_ID: &str = "propagationpolicy.karmada.io/permanent-id";
+    pub const CLUSTER_POLICY_ID: &str = "clusterpropagationpolicy.karmada.io/permanent-id";
+    pub const BINDING_ID: &str = "resourcebinding.karmada.io/permanent-id";
+    pub const CLUSTER_BINDING_ID: &str = "clusterresourcebinding.karmada.io/permanent-id";
+    pub const WORK_ID: &str = "work.karmada.io/permanent-id";
+    pub const DEPENDED_BY_PREFIX: &str = "resourcebinding.karmada.io/depended-by-";
+    pub const BINDING_MANAGED_BY: &str = "binding.karmada.io/managed-by";
+    pub const MANAGED: &str = "karmada.io/managed";
+    pub const SYSTEM: &str = "karmada.io/system";
+    pub const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
+    pub const CLAIMED_BY: &str = "resourcetemplate.karmada.io/claimed-by";
+    pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
+}
+
+/// Annotations.
+pub mod annotation {
+    pub const POLICY_NAMESPACE: &str = "propagationpolicy.karmada.io/namespace";
+    pub const POLICY_NAME: &str = "propagationpolicy.karmada.io/name";
+    pub const CLUSTER_POLICY_NAME: &str = "clusterpropagationpolicy.karmada.io/name";
+    pub const BINDING_NAMESPACE: &str = "resourcebinding.karmada.io/namespace";
+    pub const BINDING_NAME: &str = "resourcebinding.karmada.io/name";
+    pub const CLUSTER_BINDING_NAME: &str = "clusterresourcebinding.karmada.io/name";
+    pub const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
+    pub const DEPENDENCIES: &str = "resourcebinding.karmada.io/dependencies";
+    pub const APPLIED_OVERRIDES: &str = "policy.karmada.io/applied-overrides";
+    pub const APPLIED_CLUSTER_OVERRIDES: &str = "policy.karmada.io/applied-cluster-overrides";
+    pub const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
+    pub const WORK_NAMESPACE: &str = "work.karmada.io/namespace";
+    pub const WORK_NAME: &str = "work.karmada.io/name";
+    pub const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";
+    pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
+    pub const MANAGED_LABELS: &str = "resourcetemplate.karmada.io/managed-labels";
+    pub const MANAGED_ANNOTATIONS: &str = "resourcetemplate.karmada.io/managed-annotations";
+    /// The reference in words, on bindings, Works and member copies.
+    pub const OWNER: &str = "fleetwake.io/owner";
+    /// On a binding: the content of the template that it was last refreshed from.
+    pub const TEMPLATE_DIGEST: &str = "fleetwake.io/template-digest";
+    /// On a Work: the binding that last rendered it, which tells a restored binding from the original.
+    pub const BINDING_UID: &str = "fleetwake.io/binding-uid";
+    /// On a member copy: the manifest that was last applied.
+    pub const APPLIED: &str = "fleetwake.io/applied";
+    /// On a Cluster, as `true`: its copies stay on the member when the Cluster is deleted.
+    pub const KEEP_WORKLOADS: &str = "fleetwake.io/keep-workloads";
+}
+
+/// Finalizers.
+pub mod finalizer {
+    pub const POLICY: &str = "karmada.io/propagation-policy-controller";
+    pub const CLUSTER_POLICY: &str = "karmada.io/cluster-propagation-policy-controller";
+    pub const BINDING: &str = "karmada.io/binding-controller";
+    pub const CLUSTER_BINDING: &str = "karmada.io/cluster-resource-binding-controller";
+    pub const DEPENDENCIES: &str = "karmada.io/binding-dependencies-distributor";
+    pub const WORK: &str = "karmada.io/execution-controller";
+    pub const CLUSTER: &str = "karmada.io/cluster-controller";
+}
+
+/// The name under which Fleetwake's writes appear in `managedFields`.
+pub const FIELD_MANAGER: &str = "fleetwake";
+
+/// The hub namespace that holds members' credentials, and the member namespace that holds their ServiceAccount.
+pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
+
+/// Whether a label or annotation belongs to the control plane rather than to the user.
+pub fn is_bookkeeping(key: &str) -> bool {
+    let Some((domain, _)) = key.split_once('/') else { return false };
+    let is_ours = domain == "fleetwake.io" || domain == "karmada.io" || domain.ends_with(".karmada.io");
+    is_ours && key != label::SKIP_AUTO_PROPAGATION
+}

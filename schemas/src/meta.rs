@@ -1,0 +1,137 @@
+//! What every Kubernetes object has.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use jiff::Timestamp;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Labels or annotations.
+pub type Strings = BTreeMap<String, String>;
+
+api_struct! {
+    /// Object metadata.
+    Meta {
+        optional {
+            name: String,
+            namespace: String,
+            uid: String,
+            resource_version: String,
+            generation: i64,
+            creation_timestamp: Option<Time>,
+            deletion_timestamp: Option<Time>,
+            labels: Strings,
+            annotations: Strings,
+            finalizers: Vec<String>,
+            owner_references: Vec<OwnerReference>,
+        }
+    }
+
+    /// The object whose deletion takes this one along.
+    OwnerReference {
+        required {
+            api_version: String,
+            kind: String,
+            name: String,
+        }
+        optional {
+            uid: String,
+            controller: bool,
+            block_owner_deletion: bool,
+        }
+    }
+}
+
+impl Meta {
+    /// Reads the metadata of an untyped object. Metadata that is not valid reads as empty.
+    pub fn of(object: &Value) -> Self {
+        Self::deserialize(&object["metadata"]).unwrap_or_default()
+    }
+
+    /// Metadata with only a name. `namespace` is empty for a cluster-scoped object.
+    pub fn named(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned(), ..Self::default() }
+    }
+
+    /// A label's value.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    /// An annotation's value.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    /// Whether the object has been deleted and waits for finalizers.
+    pub fn is_terminating(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+
+    /// Whether the object carries this finalizer.
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers.iter().any(|held| held == finalizer)
+    }
+
+    /// Adds or removes one finalizer.
+    pub fn set_finalizer(&mut self, finalizer: &str, wanted: bool) {
+        if !wanted {
+            self.finalizers.retain(|held| held != finalizer);
+        } else if !self.has_finalizer(finalizer) {
+            self.finalizers.push(finalizer.to_owned());
+        }
+    }
+}
+
+/// An API object with a typed spec and status.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[serde(bound(
+    serialize = "Spec: Serialize, Status: Serialize + Default + PartialEq",
+    deserialize = "Spec: Deserialize<'de>, Status: Deserialize<'de> + Default"
+))]
+pub struct Object<Spec, Status> {
+    pub api_version: String,
+    pub kind: String,
+    pub metadata: Meta,
+    pub spec: Spec,
+    #[serde(default, skip_serializing_if = "crate::model::is_empty", deserialize_with = "crate::model::null_as_empty")]
+    pub status: Status,
+}
+
+impl<Spec, Status: Default> Object<Spec, Status> {
+    /// An object without status.
+    pub fn new(kind: &crate::Kind, metadata: Meta, spec: Spec) -> Self {
+        let (api_version, kind) = (kind.api_version.to_string(), kind.kind.to_string());
+        Self { api_version, kind, metadata, spec, status: Status::default() }
+    }
+}
+
+/// A moment as Kubernetes stores it: in whole seconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Time(pub Timestamp);
+
+impl From<Timestamp> for Time {
+    fn from(moment: Timestamp) -> Self {
+        Self(Timestamp::from_second(moment.as_second()).unwrap_or(moment))
+    }
+}
+
+impl Time {
+    /// The moment `seconds` later, or the end of time.
+    pub fn plus_seconds(self, seconds: i64) -> Timestamp {
+        let end = if seconds < 0 { Timestamp::MIN } else { Timestamp::MAX };
+        Timestamp::from_second(self.0.as_second().saturating_add(seconds)).unwrap_or(end)
+    }
+}
+
+impl JsonSchema for Time {
+    fn schema_name() -> Cow<'static, str> {
+        "Time".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "format": "date-time"})
+    }
+}

@@ -1,0 +1,78 @@
+//! Work: what one cluster is to run.
+
+use serde_json::Value;
+
+use crate::{Condition, Object, binding::Health, condition, names};
+
+/// A Work.
+pub type Work = Object<WorkSpec, WorkStatus>;
+
+api_struct! {
+    /// The objects that one member should hold.
+    WorkSpec {
+        optional {
+            workload: Workload,
+            suspend_dispatching: bool,
+            preserve_resources_on_deletion: bool,
+        }
+    }
+
+    /// The objects.
+    Workload {
+        optional {
+            manifests: Vec<Value>,
+        }
+    }
+
+    /// What the member made of them.
+    WorkStatus {
+        optional {
+            conditions: Vec<Condition>,
+            manifest_statuses: Vec<ManifestStatus>,
+        }
+    }
+
+    /// The state of one object on the member.
+    ManifestStatus {
+        required {
+            identifier: ManifestIdentifier,
+        }
+        optional {
+            status: Option<Value>,
+            health: Option<Health>,
+        }
+    }
+
+    /// Which manifest a status belongs to.
+    ManifestIdentifier {
+        required {
+            ordinal: i64,
+            version: String,
+            kind: String,
+            resource: String,
+            name: String,
+        }
+        optional {
+            group: String,
+            namespace: String,
+        }
+    }
+}
+
+impl Work {
+    /// The cluster that it is for; empty outside an execution namespace.
+    pub fn cluster(&self) -> &str {
+        names::cluster_of_namespace(&self.metadata.namespace).unwrap_or_default()
+    }
+
+    /// The first manifest, which is the only one in a binding's Work.
+    pub fn manifest(&self) -> Option<&Value> {
+        self.spec.workload.manifests.first()
+    }
+
+    /// Whether the status speaks of the current spec. Karmada records no generation, so its reports count as current.
+    pub fn is_reported(&self) -> bool {
+        condition::find(&self.status.conditions, condition::APPLIED)
+            .is_some_and(|applied| applied.observed_generation.is_none_or(|seen| seen >= self.metadata.generation))
+    }
+}
