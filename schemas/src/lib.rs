@@ -24,6 +24,7 @@ pub mod rebalancer;
 pub mod reference;
 pub mod selector;
 pub mod taint;
+pub mod validation;
 pub mod work;
 
 pub use binding::Binding;
