@@ -35,6 +35,14 @@ impl Settings {
             || (!namespace.is_empty() && self.skipped_namespaces.iter().any(|pattern| pattern.0.is_match(namespace)))
     }
 
+    /// Whether this Namespace goes to every cluster without a policy.
+    pub fn propagates_namespace(&self, namespace: &Value) -> bool {
+        let name = namespace.meta("name");
+        let opts_out =
+            namespace.label(keys::label::SKIP_AUTO_PROPAGATION).is_some_and(|v| v.eq_ignore_ascii_case("true"));
+        name != "default" && !opts_out && !namespace.is_terminating() && !self.skips_namespace(name)
+    }
+
     /// Whether objects of this kind are never propagated.
     pub fn skips_kind(&self, kind: &Kind) -> bool {
         const KARMADA_GROUPS: [&str; 8] =
