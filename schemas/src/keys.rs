@@ -43,6 +43,10 @@ pub mod annotation {
     pub const TEMPLATE_DIGEST: &str = "fleetwake.io/template-digest";
     /// On a Work: the binding that last rendered it, which tells a restored binding from the original.
     pub const BINDING_UID: &str = "fleetwake.io/binding-uid";
+    /// On a workload's Work: the replicas that the scheduler gave its cluster, before any override.
+    pub const SHARE: &str = "fleetwake.io/share";
+    /// On a Namespace's Work: its own UID, which tells the original from a restored one.
+    pub const WORK_UID: &str = "fleetwake.io/work-uid";
     /// On a member copy: the manifest that was last applied.
     pub const APPLIED: &str = "fleetwake.io/applied";
     /// On a Cluster, as `true`: its copies stay on the member when the Cluster is deleted.
