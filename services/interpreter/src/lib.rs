@@ -1,1 +1,149 @@
-//! What each Kubernetes kind means to Fleetwake.
+//! What each Kubernetes kind means to Fleetwake: its replicas, status, health and dependencies.
+//!
+//! For each operation a ResourceInterpreterCustomization's script wins, then the built-in rule, then a neutral default.
+
+mod aggregation;
+mod bundled;
+mod error;
+mod lua;
+mod native;
+mod operation;
+
+use fleetwake_events::Fleet;
+use fleetwake_schemas::{
+    Kind,
+    binding::{ClusterReport, Component, Dependency, Health, ReplicaRequirements},
+    customization::Customization,
+    json::{Untyped, to_json},
+};
+use jiff::Timestamp;
+use serde_json::Value;
+
+pub use aggregation::{Contribution, Rollup};
+pub use bundled::needs_bundled_script;
+pub use error::Error;
+use lua::Hook;
+pub use lua::check_scripts;
+use native::Native;
+pub use native::prune::prune;
+use operation::Operation;
+
+/// How many replicas a template asks for, and what each one needs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Replicas {
+    pub count: i32,
+    pub requirements: Option<ReplicaRequirements>,
+}
+
+/// Answers questions about objects of any kind, with the fleet's customizations.
+#[derive(Clone, Copy)]
+pub struct Interpreter<'a> {
+    fleet: &'a Fleet,
+}
+
+impl<'a> Interpreter<'a> {
+    /// Costs nothing to make.
+    pub fn new(fleet: &'a Fleet) -> Self {
+        Self { fleet }
+    }
+
+    /// The object's replicas; `None` if its kind has none.
+    pub fn replicas(&self, object: &Value) -> Result<Option<Replicas>, Error> {
+        match self.hook(object, Operation::Replicas) {
+            Some(hook) => hook.replicas(object).map(Some),
+            None => native::replicas::of(object),
+        }
+    }
+
+    /// The pod templates of a workload that has several. Only scripts know any.
+    pub fn components(&self, object: &Value) -> Result<Vec<Component>, Error> {
+        self.hook(object, Operation::Components).map_or(Ok(Vec::new()), |hook| hook.components(object))
+    }
+
+    /// The object with one cluster's share of replicas; unchanged if its kind has no way to say so.
+    pub fn revise_replicas(&self, object: Value, share: i32) -> Result<Value, Error> {
+        match self.hook(&object, Operation::Revision) {
+            Some(hook) => hook.edit(&object, &share.into()),
+            None => Ok(native::replicas::revise(object, share)),
+        }
+    }
+
+    /// The manifest to apply over `observed`, so that it leaves the member's own fields alone.
+    pub fn retain(&self, desired: Value, observed: &Value) -> Result<Value, Error> {
+        match self.hook(&desired, Operation::Retention) {
+            Some(hook) => hook.edit(&desired, observed),
+            None => Ok(native::retention::retain(desired, observed)),
+        }
+    }
+
+    /// The part of a copy's status that its Work reports.
+    pub fn reflect_status(&self, observed: &Value) -> Result<Option<Value>, Error> {
+        match self.hook(observed, Operation::Reflection) {
+            Some(hook) => hook.reflect(observed).map(Some),
+            None => Ok(native::reflection::reflect(observed)),
+        }
+    }
+
+    /// Whether a copy works. A kind that has no rule is healthy.
+    pub fn health(&self, observed: &Value) -> Result<Health, Error> {
+        let healthy = match self.hook(observed, Operation::Health) {
+            Some(hook) => hook.is_healthy(observed)?,
+            None => Native::of(observed).and_then(native::health::rule).is_none_or(|rule| rule(observed)),
+        };
+        Ok(if healthy { Health::Healthy } else { Health::Unhealthy })
+    }
+
+    /// Whether a copy of this kind can be unhealthy.
+    pub fn has_health(&self, kind: &Kind) -> bool {
+        self.hooks(&kind.api_version, &kind.kind, Operation::Health).next().is_some()
+            || Native::named(&kind.api_version, &kind.kind).and_then(native::health::rule).is_some()
+    }
+
+    /// The template's new whole `status`, taking the reports at face value; `None` to leave it as it is.
+    pub fn aggregate_status(
+        &self,
+        template: &Value,
+        reports: &[ClusterReport],
+        now: Timestamp,
+    ) -> Result<Option<Value>, Error> {
+        let copies = reports.iter().cloned().map(Contribution::from).collect();
+        self.aggregate(Rollup { template, copies, is_placed: true, now })
+    }
+
+    /// The same, for a caller that knows more about the copies than their reports say.
+    pub fn aggregate(&self, rollup: Rollup) -> Result<Option<Value>, Error> {
+        let rollup = rollup.discounted();
+        let Some(hook) = self.hook(rollup.template, Operation::Aggregation) else {
+            return Ok(aggregation::built_in(&rollup));
+        };
+        let reports: Vec<_> = rollup.copies.iter().map(|copy| &copy.report).collect();
+        let items = if reports.is_empty() { Value::Null } else { to_json(&reports) };
+        Ok(Some(rollup.held_back(hook.aggregate(rollup.template, &items)?)))
+    }
+
+    /// What the object refers to, sorted and without repeats. All dependency scripts of its kind run.
+    pub fn dependencies(&self, object: &Value) -> Result<Vec<Dependency>, Error> {
+        let hooks = self.hooks(object.api_version(), object.kind(), Operation::Dependencies);
+        let scripted = hooks.map(|hook| hook.dependencies(object)).collect::<Result<Vec<_>, _>>()?;
+        let found = if scripted.is_empty() { native::dependencies::of(object) } else { scripted.concat() };
+        Ok(native::dependencies::in_order(found))
+    }
+
+    /// Whether any customization targets this kind.
+    pub fn is_customized(&self, kind: &Kind) -> bool {
+        self.customizations(&kind.api_version, &kind.kind).next().is_some()
+    }
+
+    fn customizations(&self, api_version: &str, kind: &str) -> impl Iterator<Item = &'a Customization> {
+        let all = self.fleet.customizations.values().map(AsRef::as_ref);
+        all.filter(move |it: &&Customization| it.spec.target.kind == kind && it.spec.target.api_version == api_version)
+    }
+
+    fn hooks(&self, api_version: &str, kind: &str, operation: Operation) -> impl Iterator<Item = Hook<'a>> {
+        self.customizations(api_version, kind).filter_map(move |customization| Hook::of(customization, operation))
+    }
+
+    fn hook(&self, object: &Value, operation: Operation) -> Option<Hook<'a>> {
+        self.hooks(object.api_version(), object.kind(), operation).next()
+    }
+}

@@ -1,0 +1,70 @@
+//! A Deployment's `Available` and `Progressing` conditions, for the fleet as a whole.
+
+use serde_json::Value;
+
+use super::{Contribution, Rollup, conditions::Statement};
+use crate::native::{
+    number,
+    reflection::{STALLED, stall},
+    text,
+};
+
+/// What the API server fills in for `maxSurge` and `maxUnavailable`.
+const DEFAULT_PERCENT: i64 = 25;
+const TOUCHED: &str = "lastUpdateTime";
+
+pub(super) fn add_conditions(status: &mut Value, rollup: &Rollup, is_finished: bool, stalled: Option<&Contribution>) {
+    let holds = is_available(rollup);
+    let (reason, message) = if holds {
+        ("MinimumReplicasAvailable", "Deployment has minimum availability.")
+    } else {
+        ("MinimumReplicasUnavailable", "Deployment does not have minimum availability in every cluster.")
+    };
+    Statement { r#type: "Available", holds, reason, message }.record(status, TOUCHED, rollup.now);
+
+    let complaint =
+        stalled.and_then(|copy| Some(format!("{}: {}", copy.cluster(), text(&stall(copy.status())?["message"]))));
+    let (reason, message) = match &complaint {
+        Some(complaint) => (STALLED, complaint.as_str()),
+        None if is_finished => ("NewReplicaSetAvailable", "Every cluster has rolled out."),
+        None => ("ReplicaSetUpdated", "Waiting for every cluster to roll out."),
+    };
+    Statement { r#type: "Progressing", holds: complaint.is_none(), reason, message }
+        .record(status, TOUCHED, rollup.now);
+}
+
+/// Every cluster has its minimum, or the copies that are being replaced still make up for what is missing.
+fn is_available(rollup: &Rollup) -> bool {
+    let spec = &rollup.template["spec"];
+    let total = number(&spec["replicas"]);
+    let lack = |copy: &Contribution| {
+        let available = copy.count("availableReplicas");
+        let reported = copy.report.status.as_ref().map(|_| available + copy.count("unavailableReplicas"));
+        let wanted = copy.replicas.map(i64::from).or(reported).unwrap_or(total);
+        // A member that scales the copy itself is the judge of how many it needs.
+        if copy.is_current && copy.is_healthy() { 0 } else { (minimum(wanted, spec) - available).max(0) }
+    };
+    let leaving = rollup.copies.iter().filter(|copy| copy.is_leaving);
+    let cover: i64 = leaving.map(|copy| copy.count("availableReplicas")).sum();
+    let is_whole = rollup.is_placed && rollup.staying().next().is_some();
+    rollup.staying().map(lack).sum::<i64>() <= cover
+        && (is_whole || rollup.sum("availableReplicas") >= minimum(total, spec))
+}
+
+/// How many of `wanted` pods must be available. Never none of some: a fleet that serves nothing is not available.
+fn minimum(wanted: i64, spec: &Value) -> i64 {
+    let wanted = wanted.clamp(0, i32::MAX.into());
+    if spec["strategy"]["type"] == "Recreate" {
+        return wanted;
+    }
+    let percent = |percent: i64| wanted.saturating_mul(percent) / 100;
+    let limit = |field: &str| match &spec["strategy"]["rollingUpdate"][field] {
+        Value::String(share) => percent(share.trim_end_matches('%').parse().unwrap_or_default()),
+        Value::Null => percent(DEFAULT_PERCENT),
+        pods => number(pods),
+    };
+    // Without room to surge, a rollout always may take one pod down.
+    let surge = &spec["strategy"]["rollingUpdate"]["maxSurge"];
+    let spare = limit("maxUnavailable").max(i64::from(*surge == 0 || *surge == "0%"));
+    (wanted - spare).max(wanted.min(1))
+}

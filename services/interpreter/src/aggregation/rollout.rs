@@ -1,0 +1,101 @@
+//! The status of the four `apps` workloads, such that `kubectl rollout status` ends when the last member's would.
+
+use fleetwake_schemas::{binding::Health, json::Untyped};
+use serde_json::Value;
+
+use super::{Contribution, Rollup, deployment};
+use crate::native::{
+    Native,
+    counts::{Counts, set_optional},
+    number,
+    reflection::{TEMPLATE_GENERATION, stall},
+};
+
+pub(super) fn status(rollup: &Rollup, kind: Native) -> Value {
+    let template = rollup.template;
+    let mut status = rollup.stored();
+    Counts::of(kind).fill(&mut status, |field| bounded_sum(rollup, field));
+
+    let is_observed = rollup.all_staying(|copy| has_observed(copy, template));
+    let is_finished = is_observed && rollup.all_staying(|copy| has_finished(copy, kind, &template["spec"]));
+    let mut stalled = rollup.staying().filter(|copy| has_observed(copy, template) && stall(copy.status()).is_some());
+    let stalled = stalled.next();
+    if is_finished && let Some(revision) = status.get("updateRevision").cloned() {
+        set_optional(&mut status, "currentRevision", revision);
+    }
+    // One member's pods can hide another's lack of them in a sum. Only the generation can keep kubectl waiting then.
+    let would_mislead = !is_finished && stalled.is_none() && looks_finished(&status, kind, &template["spec"]);
+    if is_observed && !would_mislead {
+        set_optional(&mut status, "observedGeneration", template.generation());
+    }
+    if kind == Native::Deployment {
+        deployment::add_conditions(&mut status, rollup, is_finished, stalled);
+    }
+    status
+}
+
+/// A sum, within the bounds that the API server checks.
+fn bounded_sum(rollup: &Rollup, field: &str) -> i64 {
+    let bound = match field {
+        "availableReplicas" => bounded_sum(rollup, "readyReplicas"),
+        "readyReplicas" | "updatedReplicas" | "currentReplicas" => rollup.sum("replicas"),
+        _ => i64::MAX,
+    };
+    rollup.sum(field).min(bound)
+}
+
+/// Whether the member's controller has seen the template as it is now.
+fn has_observed(copy: &Contribution, template: &Value) -> bool {
+    let status = copy.status();
+    // Karmada leaves `observedGeneration` out of a StatefulSet's report, but calls it healthy only once it is current.
+    let is_seen = status["observedGeneration"]
+        .as_i64()
+        .map_or_else(|| copy.is_healthy(), |seen| seen >= number(&status["generation"]));
+    copy.is_current && status.is_object() && is_seen && number(&status[TEMPLATE_GENERATION]) >= template.generation()
+}
+
+/// Whether the rollout is over on this member.
+fn has_finished(copy: &Contribution, kind: Native, spec: &Value) -> bool {
+    let is_sound = !copy.is_lost && copy.report.health != Some(Health::Unhealthy);
+    let pods = copy.count("replicas");
+    match kind {
+        Native::Deployment => is_sound && pods <= copy.count("updatedReplicas").min(copy.count("availableReplicas")),
+        Native::StatefulSet => match pods_left_alone(spec) {
+            0 => is_sound && pods <= copy.count("updatedReplicas").min(copy.count("readyReplicas")),
+            // The health rule wants every pod updated, which this rollout never does.
+            spared => {
+                let pods = copy.replicas.map_or(pods, i64::from);
+                copy.count("readyReplicas") >= pods && copy.count("updatedReplicas") >= pods.saturating_sub(spared)
+            }
+        },
+        _ => is_sound,
+    }
+}
+
+/// How many of a StatefulSet's pods a rollout does not replace.
+fn pods_left_alone(spec: &Value) -> i64 {
+    let strategy = &spec["updateStrategy"];
+    if strategy["type"] == "OnDelete" { i64::MAX } else { number(&strategy["rollingUpdate"]["partition"]) }
+}
+
+/// Whether kubectl would take these counts for a finished rollout.
+fn looks_finished(status: &Value, kind: Native, spec: &Value) -> bool {
+    let (count, wanted) = (|field| number(&status[field]), number(&spec["replicas"]));
+    match kind {
+        Native::Deployment => {
+            count("updatedReplicas") >= wanted.max(count("replicas"))
+                && count("availableReplicas") >= count("updatedReplicas")
+        }
+        Native::StatefulSet => {
+            let is_updated = match spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64() {
+                Some(partition) => count("updatedReplicas") >= wanted.saturating_sub(partition),
+                None => status["updateRevision"] == status["currentRevision"],
+            };
+            is_updated && count("readyReplicas") >= wanted
+        }
+        Native::DaemonSet => {
+            count("updatedNumberScheduled").min(count("numberAvailable")) >= count("desiredNumberScheduled")
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,65 @@
+//! The status fields that are counted on each member and added up on the hub.
+
+use fleetwake_schemas::json;
+use serde_json::Value;
+
+use super::Native;
+
+/// A kind's counts, by how the API server stores a zero. A status that differs in this would be written for ever.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counts {
+    zero_stored: &'static [&'static str],
+    zero_omitted: &'static [&'static str],
+}
+
+impl Counts {
+    pub(crate) fn of(kind: Native) -> Self {
+        let (zero_stored, zero_omitted): (&[&str], &[&str]) = match kind {
+            Native::Deployment => {
+                (&[], &["replicas", "updatedReplicas", "readyReplicas", "availableReplicas", "unavailableReplicas"])
+            }
+            Native::StatefulSet => {
+                (&["replicas", "availableReplicas"], &["readyReplicas", "currentReplicas", "updatedReplicas"])
+            }
+            Native::ReplicaSet => (&["replicas"], &["readyReplicas", "availableReplicas"]),
+            Native::DaemonSet => (
+                &["currentNumberScheduled", "desiredNumberScheduled", "numberMisscheduled", "numberReady"],
+                &["updatedNumberScheduled", "numberAvailable", "numberUnavailable"],
+            ),
+            Native::Job => (&[], &["active", "succeeded", "failed"]),
+            Native::DisruptionBudget => {
+                (&["currentHealthy", "desiredHealthy", "expectedPods", "disruptionsAllowed"], &[])
+            }
+            Native::Autoscaler => (&["desiredReplicas"], &["currentReplicas"]),
+            _ => (&[], &[]),
+        };
+        Self { zero_stored, zero_omitted }
+    }
+
+    /// Sets every count in `status` as the API server would store it.
+    pub(crate) fn fill(self, status: &mut Value, count: impl Fn(&str) -> i64) {
+        for field in self.zero_stored.iter().chain(self.zero_omitted) {
+            let count = count(field).clamp(0, i32::MAX.into());
+            if count == 0 && self.zero_omitted.contains(field) {
+                json::remove(status, &[field]);
+            } else {
+                json::set(status, &[field], count);
+            }
+        }
+    }
+}
+
+/// Sets a field, or leaves it out if it is zero or empty, as the API server does with optional fields.
+pub(crate) fn set_optional(status: &mut Value, field: &str, value: impl Into<Value>) {
+    let value = value.into();
+    let is_empty = match &value {
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        scalar => scalar.is_null() || *scalar == 0 || *scalar == "",
+    };
+    if is_empty {
+        json::remove(status, &[field]);
+    } else {
+        json::set(status, &[field], value);
+    }
+}

@@ -1,0 +1,96 @@
+//! How many pods a workload runs, and what one of them needs.
+
+use fleetwake_schemas::{
+    Quantity, Resources,
+    binding::{NodeClaim, ReplicaRequirements},
+    json::{self, Untyped},
+    quantity::add_resources,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Native;
+use crate::{Error, Replicas};
+
+/// What the API server fills in for `replicas` and `parallelism`.
+const DEFAULT_COUNT: i32 = 1;
+
+pub(crate) fn of(object: &Value) -> Result<Option<Replicas>, Error> {
+    let Some(kind) = Native::of(object) else { return Ok(None) };
+    let count = match (kind, scaled_field(kind)) {
+        (Native::Pod, _) => 1,
+        (Native::Job, Some(field)) => count(object, field, DEFAULT_COUNT)?.min(count(object, "completions", i32::MAX)?),
+        (_, Some(field)) => count(object, field, DEFAULT_COUNT)?,
+        (_, None) => return Ok(None),
+    };
+    let requirements = kind.pod_spec(object).map_or(Ok(None), requirements)?;
+    Ok(Some(Replicas { count, requirements }))
+}
+
+pub(crate) fn revise(mut object: Value, share: i32) -> Value {
+    if let Some(field) = Native::of(&object).and_then(scaled_field) {
+        json::set(&mut object, &["spec", field], share);
+    }
+    object
+}
+
+/// What a pod with this spec needs; `None` if any node would do.
+pub(crate) fn requirements(pod: &Value) -> Result<Option<ReplicaRequirements>, Error> {
+    let mut total = Resources::new();
+    for container in pod["containers"].items() {
+        add_resources(&mut total, &requests(container)?, 1);
+    }
+    for container in pod["initContainers"].items() {
+        for (name, amount) in requests(container)? {
+            let most: &mut Quantity = total.entry(name).or_default();
+            *most = amount.max(*most);
+        }
+    }
+    add_resources(&mut total, &field(pod, "overhead")?, 1);
+    total.retain(|_, amount| amount.is_positive());
+
+    let affinity = &pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    let claim = NodeClaim {
+        hard_node_affinity: affinity.is_object().then(|| affinity.clone()),
+        node_selector: field(pod, "nodeSelector")?,
+        tolerations: field(pod, "tolerations")?,
+        ..NodeClaim::default()
+    };
+    let node_claim = (claim != NodeClaim::default()).then_some(claim);
+    let needs = ReplicaRequirements { resource_request: total, node_claim, ..ReplicaRequirements::default() };
+    Ok((needs != ReplicaRequirements::default()).then_some(needs))
+}
+
+fn scaled_field(kind: Native) -> Option<&'static str> {
+    match kind {
+        Native::Deployment | Native::StatefulSet | Native::ReplicaSet => Some("replicas"),
+        Native::Job => Some("parallelism"),
+        _ => None,
+    }
+}
+
+fn count(object: &Value, field: &str, default: i32) -> Result<i32, Error> {
+    let value = &object["spec"][field];
+    if value.is_null() {
+        return Ok(default);
+    }
+    whole(value).ok_or_else(|| Error::malformed(&format!("spec.{field}"), "must be a whole number, 0 or more"))
+}
+
+/// A count of replicas, however the number is spelt.
+fn whole(value: &Value) -> Option<i32> {
+    let number = value.as_f64()?;
+    (number.fract() == 0.0 && (0.0..=f64::from(i32::MAX)).contains(&number)).then_some(number as i32)
+}
+
+/// A container's requests, where a missing one takes the limit.
+fn requests(container: &Value) -> Result<Resources, Error> {
+    let mut amounts: Resources = field(&container["resources"], "limits")?;
+    amounts.extend(field::<Resources>(&container["resources"], "requests")?);
+    Ok(amounts)
+}
+
+fn field<T: DeserializeOwned + Default>(parent: &Value, name: &str) -> Result<T, Error> {
+    let read: Result<Option<T>, _> = serde::Deserialize::deserialize(&parent[name]);
+    read.map(Option::unwrap_or_default).map_err(|error| Error::malformed(&format!("the pod's {name}"), error))
+}
