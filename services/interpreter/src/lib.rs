@@ -25,7 +25,7 @@ pub use error::Error;
 use lua::Hook;
 pub use lua::check_scripts;
 use native::Native;
-pub use native::prune::prune;
+pub use native::{prune::prune, reflection::has_failed};
 use operation::Operation;
 
 /// How many replicas a template asks for, and what each one needs.

@@ -1,0 +1,50 @@
+//! The aggregator's part of a binding's status: `aggregatedStatus` and `FullyApplied`.
+
+use fleetwake_events::{Guard, Write};
+use fleetwake_schemas::{
+    Condition,
+    binding::ClusterReport,
+    condition::{self, FULLY_APPLIED},
+};
+use jiff::Timestamp;
+
+use crate::picture::Picture;
+
+// Karmada's wording, so that a binding that it aggregated needs no write.
+const ALL_APPLIED: &str = "All works have been successfully applied";
+const NOT_ALL_APPLIED: &str = "Failed to apply all works, see status.aggregatedStatus for details";
+
+pub(crate) fn update(picture: &Picture, now: Timestamp) -> Option<Write> {
+    let before = picture.binding;
+    let mut after = before.clone();
+    let with_work = picture.copies.iter().filter(|copy| copy.work.is_some());
+    after.status.aggregated_status = with_work.map(|copy| copy.report.clone()).collect();
+    let mut verdict = fully_applied(picture, &after.status.aggregated_status);
+    // The scheduler ends an eviction on this: it says that the health in the list is about the new shares.
+    if !before.spec.graceful_eviction_tasks.is_empty() && has_rendered_shares(picture) {
+        verdict = verdict.at_generation(before.metadata.generation);
+    }
+    condition::set(&mut after.status.conditions, verdict, now);
+    // A patch replaces the list whole, and other services own entries of it.
+    let guard = if after.status.conditions == before.status.conditions { Guard::Uid } else { Guard::Version };
+    Write::update_status(before, &after, guard, "report the state of its copies")
+}
+
+fn fully_applied(picture: &Picture, reports: &[ClusterReport]) -> Condition {
+    if !picture.copies.is_empty() && picture.copies.iter().all(|copy| copy.report.applied) {
+        return Condition::new(FULLY_APPLIED, true, "FullyAppliedSuccess", ALL_APPLIED);
+    }
+    let stored = &picture.binding.status;
+    let is_inherited = stored.aggregated_status == reports
+        && condition::find(&stored.conditions, FULLY_APPLIED).is_some_and(|old| old.message == NOT_ALL_APPLIED);
+    let refused = reports.iter().filter(|report| !report.applied_message.is_empty());
+    let refusals: Vec<_> = refused.map(|it| format!("{}: {}", it.cluster_name, it.applied_message)).collect();
+    let message = if refusals.is_empty() || is_inherited { NOT_ALL_APPLIED.to_owned() } else { refusals.join("; ") };
+    Condition::new(FULLY_APPLIED, false, "FullyAppliedFailed", message)
+}
+
+fn has_rendered_shares(picture: &Picture) -> bool {
+    let scheduled = &picture.binding.spec.clusters;
+    let mut behind = picture.staying().filter(|copy| !copy.has_share);
+    !behind.any(|copy| scheduled.iter().any(|target| target.name == copy.report.cluster_name))
+}
