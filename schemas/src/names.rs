@@ -67,7 +67,8 @@ fn plain(name: &str) -> String {
     name.to_lowercase().replace(':', ".")
 }
 
-fn is_object_name(name: &str) -> bool {
+/// Whether this is an RFC 1123 subdomain, as the names of most kinds must be.
+pub fn is_object_name(name: &str) -> bool {
     name.len() <= MAX_NAME && name.split('.').all(is_segment)
 }
 

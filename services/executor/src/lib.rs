@@ -1,1 +1,79 @@
 //! Applies Works to member clusters and reports on them.
+//!
+//! ```text
+//! live Work ────────▶ apply (each manifest against its copy: drift, fields) ──▶ report (one status write)
+//! terminating Work ─▶ demand (is the copy still wanted?) ──▶ removal (delete, let go or keep; then the finalizer)
+//! ```
+//!
+//! Nothing is remembered between decisions. A copy's annotation says which manifest it was given, and its
+//! `managedFields` say whether anyone has changed that since.
+
+mod apply;
+mod demand;
+mod drift;
+mod fields;
+mod manifest;
+mod outcome;
+mod removal;
+mod report;
+mod step;
+
+use fleetwake_events::{Change, Context, Decision, Fleet, Interest, Role, Service, View, Wake};
+use fleetwake_schemas::{Kind, Reference, kind};
+
+use crate::step::Step;
+
+/// The executor.
+pub const SERVICE: Service = Service {
+    name: "executor",
+    reads: &[(Role::Work, Interest::Everything), (Role::Member, Interest::Everything)],
+    reads_secrets: true,
+    reads_across_keys: false,
+    per_cluster: true,
+    decide,
+    tends: &[],
+    wake,
+};
+
+fn decide(view: &View, ctx: &Context) -> Decision {
+    let Some(cluster) = view.cluster.as_deref() else { return Decision::default() };
+    let mut step = Step { view, ctx, cluster, decision: Decision::default() };
+    if step.known_cluster().is_some_and(|known| !known.is_push()) {
+        step.explain("PullMode", || "the cluster's own agent applies its Works".into());
+        return step.decision;
+    }
+    for work in &view.works {
+        if work.metadata.is_terminating() {
+            removal::decide(&mut step, work);
+        } else {
+            apply::decide(&mut step, work);
+        }
+    }
+    if ctx.explain {
+        for identity in view.copies.iter().map(|copy| Reference::of(&copy.object)) {
+            if !view.works.iter().any(|work| manifest::is_in(work, &identity)) {
+                step.note("NoWork", format!("no Work holds {identity}; a copy without a Work is never deleted"));
+            }
+        }
+    }
+    step.decision
+}
+
+fn wake(change: &Change, _: &Fleet) -> Vec<Wake> {
+    match change {
+        Change::Cluster(edit)
+            if edit.changes(|cluster| {
+                let life = (&cluster.metadata.uid, cluster.metadata.is_terminating());
+                (life, &cluster.spec, cluster.is_ready(), cluster.is_lost(), &cluster.status.api_enablements)
+            }) =>
+        {
+            edit.sides().take(1).map(|cluster| Wake::Cluster(cluster.metadata.name.clone())).collect()
+        }
+        Change::Customization(edit) if edit.changes(|customization| &customization.spec) => {
+            let targets = edit.sides().map(|side| Kind::new(&side.spec.target.api_version, &side.spec.target.kind));
+            // The key of another controller's Work does not tell which kinds it holds.
+            targets.chain([kind::WORK]).map(|kind| Wake::Kind { kind, namespace: String::new() }).collect()
+        }
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,256 @@
+//! Bringing a member in line with a live Work.
+
+use std::{
+    collections::BTreeSet,
+    task::{Poll, ready},
+};
+
+use fleetwake_events::{Guard, Refusal, Target, Write};
+use fleetwake_interpreter::{Interpreter, needs_bundled_script};
+use fleetwake_schemas::{
+    Kind, Reference, Work,
+    condition::{self, Truth},
+    json::Untyped,
+    keys::{annotation, finalizer},
+};
+use serde_json::Value;
+
+use crate::{
+    drift, fields,
+    manifest::{self, Stamp},
+    outcome::{Failure, Gap, Outcome},
+    report,
+    step::Step,
+};
+
+/// How often to read an object whose changes do not reach this key through the log.
+const UNWATCHED_SECONDS: i64 = 30;
+/// The same, for one that is about to go.
+const TERMINATING_SECONDS: i64 = 2;
+
+/// Deleting one of these takes other objects or data along.
+const NEVER_RECREATED: [&str; 4] =
+    ["Namespace", "CustomResourceDefinition", "PersistentVolumeClaim", "PersistentVolume"];
+
+/// How Kubernetes' own validation says that a field cannot be updated.
+const IMMUTABLE: [&str; 5] =
+    ["immutable", "may not change", "cannot change", "may not be changed", "updates to statefulset spec"];
+
+/// Decides the next step for a Work that is not being deleted.
+pub fn decide<'a>(step: &mut Step<'a>, work: &'a Work) {
+    if let Some((code, message)) = obstacle(step, work) {
+        step.decision.waiting = true;
+        return step.note(code, message);
+    }
+    if !work.metadata.has_finalizer(finalizer::WORK) && !is_dormant(work) {
+        return step.set_finalizer(work, true, "hold the Work until its copies are dealt with");
+    }
+    let interpreter = Interpreter::new(step.ctx.fleet);
+    let mut seen = BTreeSet::new();
+    let mut outcomes = Vec::new();
+    for (ordinal, manifest) in work.spec.workload.manifests.iter().enumerate() {
+        let invalid = |problem: &str| {
+            Poll::Ready(Outcome::Failed(Failure::lasting("InvalidManifest", format!("manifest {ordinal} {problem}"))))
+        };
+        let outcome = if !manifest::has_identity(manifest) {
+            invalid("needs an apiVersion, a kind and a metadata.name")
+        } else if !seen.insert(Reference::of(manifest)) {
+            invalid("names the same object as an earlier one")
+        } else {
+            let (target, stamp) = (step.target_of(manifest), Stamp::new(work, manifest));
+            Delivery { work, manifest, target, stamp, interpreter: &interpreter }.advance(step)
+        };
+        if let Poll::Ready(outcome) = outcome {
+            outcomes.push(outcome);
+        }
+    }
+    if outcomes.len() == work.spec.workload.manifests.len() {
+        report::decide(step, work, &outcomes, &interpreter);
+    }
+}
+
+/// What has to happen before anything is read or written.
+fn obstacle(step: &Step, work: &Work) -> Option<(&'static str, String)> {
+    if step.known_cluster().is_none() {
+        return Some(("UnknownCluster", format!("waiting for a Cluster named {}", step.cluster)));
+    }
+    if !condition::is_true(&work.status.conditions, condition::APPLIED) {
+        return None;
+    }
+    // Until the listing is in the log, every copy would look absent and cost a read.
+    let mut kinds = work.spec.workload.manifests.iter().filter(|m| manifest::has_identity(m)).map(Kind::of);
+    let unlisted = kinds.find(|kind| !step.ctx.listings.is_settled(step.cluster, kind))?;
+    Some(("Listing", format!("waiting for the watcher to list {unlisted} on the member")))
+}
+
+/// Some controllers keep data in Works that are suspended from the start. Those need nothing from the member.
+fn is_dormant(work: &Work) -> bool {
+    work.spec.suspend_dispatching && condition::find(&work.status.conditions, condition::APPLIED).is_none()
+}
+
+/// One manifest on its way to the member.
+struct Delivery<'a, 'i> {
+    work: &'a Work,
+    manifest: &'a Value,
+    target: Target,
+    stamp: Stamp,
+    interpreter: &'i Interpreter<'i>,
+}
+
+impl<'a> Delivery<'a, '_> {
+    /// The outcome, or `Pending` while there is no news for the Work's status.
+    fn advance(&self, step: &mut Step<'a>) -> Poll<Outcome<'a>> {
+        let is_watched = step.watched_copy(self.manifest).is_some();
+        if is_dormant(self.work) && !is_watched {
+            return Poll::Ready(Outcome::Held(None, Gap::Missing));
+        }
+        let desired = manifest::prepare(&step.view.key, self.work, self.manifest);
+        let Some(copy) = ready!(step.copy(self.manifest)) else {
+            return self.close(step, Gap::Missing, desired, None);
+        };
+        if !is_watched {
+            step.look_again_in(if copy.is_terminating() { TERMINATING_SECONDS } else { UNWATCHED_SECONDS });
+        }
+        if let Some(failure) = ready!(self.barrier(step, copy)) {
+            return Poll::Ready(Outcome::Failed(failure));
+        }
+        let kind = &self.target.kind;
+        if self.is_inherited(copy) && needs_bundled_script(kind) && !self.interpreter.is_customized(kind) {
+            let advice = "it is left as Karmada wrote it until a ResourceInterpreterCustomization covers";
+            step.note("NotInterpretable", format!("{}: {advice} {kind}", self.target));
+            return Poll::Pending;
+        }
+        // Retaining only brings a manifest closer to its copy, and may run a script.
+        if self.gap(&desired, copy).is_none() {
+            return Poll::Ready(Outcome::InSync(copy));
+        }
+        let desired = match self.retain(desired, copy) {
+            Ok(retained) => retained,
+            Err(problem) => {
+                let message = format!("cannot tell which fields of {} to keep: {problem}", self.target);
+                return Poll::Ready(Outcome::Failed(Failure::lasting("RetainFailed", message)));
+            }
+        };
+        match self.gap(&desired, copy) {
+            None => Poll::Ready(Outcome::InSync(copy)),
+            Some(gap) => self.close(step, gap, desired, Some(copy)),
+        }
+    }
+
+    /// Why the object that is there must not be written.
+    fn barrier(&self, step: &mut Step<'a>, copy: &'a Value) -> Poll<Option<Failure>> {
+        let target = &self.target;
+        if copy.is_terminating() {
+            let message = format!("{target} is being deleted; it is created again once it has gone");
+            return Poll::Ready(Some(Failure { code: "Terminating", message, is_lasting: false }));
+        }
+        if !manifest::is_managed(copy) {
+            return Poll::Ready((!manifest::overwrites(self.work, self.manifest)).then(|| {
+                let advice = "delete it there, or set conflictResolution: Overwrite in the policy to adopt it";
+                Failure::lasting(Failure::CONFLICT, format!("{target} already exists and is not managed; {advice}"))
+            }));
+        }
+        let Some(rival) = ready!(step.rival(self.work, copy)) else { return Poll::Ready(None) };
+        step.look_again_in(UNWATCHED_SECONDS);
+        let message = format!("{target} belongs to Work {rival}; remove it from one of the two Works");
+        Poll::Ready(Some(Failure::lasting("OwnedByAnotherWork", message)))
+    }
+
+    fn retain(&self, desired: Value, copy: &Value) -> Result<Value, String> {
+        let retained = self.interpreter.retain(desired, copy).map_err(|error| error.to_string())?;
+        let is_marked = retained.annotation(annotation::WORK_NAME) == Some(self.work.metadata.name.as_str());
+        if Target::of(&retained) == Target::of(self.manifest) && manifest::is_managed(&retained) && is_marked {
+            Ok(retained)
+        } else {
+            Err("Retain must keep the object's identity, its managed label and its Work annotations".into())
+        }
+    }
+
+    /// Whether Karmada was the last to deliver to this copy. After a hand-back it may still carry an old stamp.
+    fn is_inherited(&self, copy: &Value) -> bool {
+        manifest::is_managed(copy)
+            && match Stamp::on(copy) {
+                Some(stamp) => stamp.digest != self.stamp.digest && fields::has_karmadas(copy),
+                None => fields::ours(copy).is_none() || fields::has_karmadas(copy),
+            }
+    }
+
+    fn gap(&self, desired: &Value, copy: &Value) -> Option<Gap> {
+        if !manifest::is_managed(copy) {
+            return Some(Gap::Unmanaged);
+        }
+        if self.is_inherited(copy) {
+            // An edit that only removes a field leaves the manifest contained in the copy. Our last report tells.
+            let is_edited = condition::find(&self.work.status.conditions, condition::APPLIED).is_some_and(|applied| {
+                applied
+                    .observed_generation
+                    .is_some_and(|seen| seen != self.work.metadata.generation || applied.status != Truth::True)
+            });
+            return (is_edited || drift::missing_field(desired, copy).is_some()).then_some(Gap::Outdated);
+        }
+        let is_current = Stamp::on(copy).is_some_and(|stamp| stamp.digest == self.stamp.digest)
+            && copy.annotation(annotation::WORK_NAME) == Some(self.work.metadata.name.as_str());
+        if is_current { drift::changed_field(desired, copy).map(Gap::Drifted) } else { Some(Gap::Outdated) }
+    }
+
+    /// Takes the next step towards closing a gap.
+    fn close(&self, step: &mut Step<'a>, gap: Gap, desired: Value, copy: Option<&'a Value>) -> Poll<Outcome<'a>> {
+        if self.work.spec.suspend_dispatching {
+            return Poll::Ready(Outcome::Held(copy.filter(|copy| manifest::is_managed(copy)), gap));
+        }
+        if let Some(refusal) = step.view.refusals.get(&self.target) {
+            return self.refused(step, refusal, copy);
+        }
+        let may_be_stale = match copy {
+            Some(copy) => Stamp::on(copy)
+                .is_some_and(|stamp| stamp.generation > self.stamp.generation && stamp.digest != self.stamp.digest),
+            // The copy may be gone because its Work is.
+            None => condition::is_true(&self.work.status.conditions, condition::APPLIED),
+        };
+        if may_be_stale {
+            ready!(step.confirm(self.work));
+        }
+        let adopting = matches!(gap, Gap::Unmanaged);
+        if let Some(copy) = copy.filter(|copy| fields::hand_over(copy, adopting).is_some()) {
+            // The log leaves out the entries of the status, and the patch replaces the whole list.
+            let live = ready!(step.read(self.target.clone()));
+            let copy = live.filter(|live| live.meta("resourceVersion") == copy.meta("resourceVersion")).unwrap_or(copy);
+            let why = "take over the fields of the earlier writer, so that those the manifest lacks are removed";
+            let patch =
+                fields::hand_over(copy, adopting).and_then(|after| Write::update(copy, &after, Guard::Version, why));
+            step.note("TakingOver", format!("{}: {why}", self.target));
+            step.write(patch.map(|patch| Write { target: self.target.clone(), ..patch }));
+            return Poll::Pending;
+        }
+        let (code, why) = gap.describe(&self.target);
+        step.write(Write::apply(step.cluster, manifest::request(desired, self.stamp, copy), &why));
+        step.note(code, why);
+        Poll::Pending
+    }
+
+    fn refused(&self, step: &mut Step<'a>, refusal: &Refusal, copy: Option<&'a Value>) -> Poll<Outcome<'a>> {
+        let is_immutable = refusal.code == 422
+            && !refusal.message.contains("metadata.uid")
+            && IMMUTABLE.iter().any(|words| refusal.message.contains(words));
+        match copy {
+            Some(copy) if is_immutable && self.may_recreate(copy) => {
+                ready!(step.confirm(self.work));
+                let why = "its template was re-created, and the member cannot make the change in place";
+                step.note("Recreating", format!("{}: {why}", self.target));
+                step.write(Write::delete(copy, Guard::Uid, why).on(step.cluster));
+                Poll::Pending
+            }
+            // The refusal was about the copy that has now been deleted. The retry creates the new one.
+            None if is_immutable => Poll::Pending,
+            _ => Poll::Ready(Outcome::Failed(Failure::refused(&self.target, refusal))),
+        }
+    }
+
+    fn may_recreate(&self, copy: &Value) -> bool {
+        let uids = copy.annotation(annotation::TEMPLATE_UID).zip(self.manifest.annotation(annotation::TEMPLATE_UID));
+        uids.is_some_and(|(old, new)| old != new)
+            && manifest::is_managed(copy)
+            && !self.work.spec.preserve_resources_on_deletion
+            && !NEVER_RECREATED.contains(&copy.kind())
+    }
+}

@@ -1,0 +1,82 @@
+//! Whether the hub still wants the copy of a terminating Work, by live reads alone.
+
+use std::task::{Poll, ready};
+
+use fleetwake_events::{Target, address::is_foreign_work};
+use fleetwake_schemas::{
+    Binding, Work,
+    binding::Scope,
+    condition,
+    json::Untyped,
+    keys::{annotation, label},
+    names,
+};
+use serde::Deserialize;
+
+use crate::step::Step;
+
+/// How long a deletion waits for a new binding's placement. Keeping the copy at once could strand it.
+const SCHEDULING_SECONDS: i64 = 5;
+
+/// The verdict on a copy, and the reason for it.
+pub enum Demand {
+    Wanted(&'static str),
+    Unwanted(&'static str),
+}
+
+/// Asks the template and its binding.
+pub fn of(step: &mut Step, work: &Work) -> Poll<Demand> {
+    let key = &step.view.key;
+    let Some(manifest) = work.manifest().filter(|_| !is_foreign_work(key)) else {
+        return Poll::Ready(Demand::Unwanted("its Work was deleted"));
+    };
+    let template = ready!(step.read(step.view.template_target(manifest.api_version())));
+    let Some(template) = template.filter(|template| !template.is_terminating()) else {
+        return Poll::Ready(Demand::Unwanted("its template was deleted"));
+    };
+    if key.is_namespace() && step.ctx.settings.propagates_namespace(template) {
+        return Poll::Ready(Demand::Wanted("its Namespace goes to every cluster"));
+    }
+    let is_claimed = [label::POLICY_ID, label::CLUSTER_POLICY_ID].iter().any(|id| template.label(id).is_some());
+    Poll::Ready(match ready!(binding(step, work)) {
+        Some(binding) if binding.spec.wants(step.cluster) => Demand::Wanted("its binding still names this cluster"),
+        Some(binding) if is_scheduled(&binding) => Demand::Unwanted("its binding no longer names this cluster"),
+        Some(_) => {
+            let since = work.metadata.deletion_timestamp.unwrap_or_default();
+            if step.ctx.now < since.plus_seconds(SCHEDULING_SECONDS) {
+                step.note("AwaitingPlacement", "waiting for the new binding to say whether the copy stays");
+                step.look_again_in(1);
+                return Poll::Pending;
+            }
+            Demand::Wanted("its binding has not been scheduled yet")
+        }
+        None if is_claimed => Demand::Wanted("a policy still claims its template"),
+        None => Demand::Unwanted("nothing propagates its template any more"),
+    })
+}
+
+/// The key's binding, unless it is absent or being deleted. After a restore it may have another of its names.
+fn binding(step: &mut Step, work: &Work) -> Poll<Option<Binding>> {
+    let key = &step.view.key;
+    let scope = Scope::of(&key.namespace);
+    let recorded = work.metadata.annotation(scope.name_annotation).filter(|name| names::is_object_name(name));
+    for name in recorded.map(str::to_owned).into_iter().chain(names::binding_names(key)) {
+        let found = ready!(step.read(Target::hub(scope.kind.clone(), &key.namespace, &name)));
+        let found = found.and_then(|binding| Binding::deserialize(binding).ok());
+        if let Some(binding) = found.filter(|binding| binding.reference() == *key && !binding.metadata.is_terminating())
+        {
+            return Poll::Ready(Some(binding));
+        }
+    }
+    Poll::Ready(None)
+}
+
+/// Whether the binding's clusters are a result. A dependency's binding has no placement to schedule.
+fn is_scheduled(binding: &Binding) -> bool {
+    let spec = &binding.spec;
+    spec.placement.is_none()
+        || !spec.clusters.is_empty()
+        || !spec.graceful_eviction_tasks.is_empty()
+        || binding.metadata.annotation(annotation::APPLIED_PLACEMENT).is_some()
+        || condition::is_true(&binding.status.conditions, condition::SCHEDULED)
+}

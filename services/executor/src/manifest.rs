@@ -1,0 +1,129 @@
+//! A Work's manifest as it is sent, and the record of it that a copy carries.
+
+use std::fmt;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use fleetwake_events::{address::is_foreign_work, semantic};
+use fleetwake_schemas::{
+    RefHash, Reference, Work,
+    json::{self, Untyped},
+    keys::{annotation, label},
+};
+use serde_json::Value;
+
+/// Metadata that each API server assigns for itself. Other controllers may leave it in their manifests.
+const ASSIGNED: [&str; 8] = [
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "generation",
+    "managedFields",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
+/// Which manifest a copy was last given: the value of [`annotation::APPLIED`].
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    pub digest: RefHash,
+    /// The Work's generation at the time.
+    pub generation: i64,
+}
+
+impl Stamp {
+    /// The stamp that applying this manifest leaves.
+    pub fn new(work: &Work, manifest: &Value) -> Self {
+        Self { digest: semantic::digest(manifest), generation: work.metadata.generation }
+    }
+
+    /// The stamp on a copy.
+    pub fn on(copy: &Value) -> Option<Self> {
+        let (digest, generation) = copy.annotation(annotation::APPLIED)?.split_once('/')?;
+        Some(Self { digest: digest.parse().ok()?, generation: generation.parse().ok()? })
+    }
+}
+
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.digest, self.generation)
+    }
+}
+
+/// Whether a manifest says which object it is.
+pub fn has_identity(manifest: &Value) -> bool {
+    ![manifest.api_version(), manifest.kind(), manifest.meta("name")].contains(&"")
+}
+
+/// Whether a Work has a manifest for this object.
+pub fn is_in(work: &Work, identity: &Reference) -> bool {
+    work.spec.workload.manifests.iter().any(|manifest| Reference::of(manifest) == *identity)
+}
+
+/// Whether a member object is the control plane's to change.
+pub fn is_managed(copy: &Value) -> bool {
+    copy.label(label::MANAGED) == Some("true")
+}
+
+/// Whether a manifest may take the place of an object that is not managed.
+pub fn overwrites(work: &Work, manifest: &Value) -> bool {
+    let key = annotation::CONFLICT_RESOLUTION;
+    manifest.annotation(key).or(work.metadata.annotation(key)).is_some_and(|way| way.eq_ignore_ascii_case("overwrite"))
+}
+
+/// What the copy should hold: the manifest, marked so that the watcher sees the copy and files it under `key`.
+pub fn prepare(key: &Reference, work: &Work, manifest: &Value) -> Value {
+    let mut desired = manifest.clone();
+    if let Some(fields) = desired.as_object_mut() {
+        // An applied null would claim the field, such as the rules of an aggregated ClusterRole.
+        fields.retain(|name, value| name != "status" && !value.is_null());
+    }
+    for field in ASSIGNED {
+        json::remove(&mut desired, &["metadata", field]);
+    }
+    json::set(&mut desired, &["metadata", "labels", label::MANAGED], "true");
+    annotate(&mut desired, annotation::WORK_NAMESPACE, &work.metadata.namespace);
+    annotate(&mut desired, annotation::WORK_NAME, &work.metadata.name);
+    json::remove(&mut desired, &["metadata", "annotations", annotation::APPLIED]);
+    for name in [annotation::BINDING_NAME, annotation::CLUSTER_BINDING_NAME] {
+        if is_foreign_work(key) {
+            json::remove(&mut desired, &["metadata", "annotations", name]);
+        } else if let Some(binding) = work.metadata.annotation(name) {
+            annotate(&mut desired, name, binding);
+        }
+    }
+    if desired.is_secret() {
+        encode_string_data(&mut desired);
+    }
+    desired
+}
+
+/// The body of the apply. The copy's UID keeps it from landing on another object of the same name.
+pub fn request(mut desired: Value, stamp: Stamp, copy: Option<&Value>) -> Value {
+    // A retention script may have copied these from the member.
+    for field in ASSIGNED {
+        json::remove(&mut desired, &["metadata", field]);
+    }
+    annotate(&mut desired, annotation::APPLIED, &stamp.to_string());
+    if let Some(uid) = copy.map(|copy| copy.meta("uid")).filter(|uid| !uid.is_empty()) {
+        json::set(&mut desired, &["metadata", "uid"], uid);
+    }
+    desired
+}
+
+fn annotate(object: &mut Value, key: &str, value: &str) {
+    json::set(object, &["metadata", "annotations", key], value);
+}
+
+/// The server stores `stringData` as `data`, where an apply could neither own it nor remove it again.
+fn encode_string_data(secret: &mut Value) {
+    let Some(entries) = secret["stringData"].as_object() else { return };
+    let encoded: Option<Vec<_>> =
+        entries.iter().map(|(key, text)| Some((key.clone(), STANDARD.encode(text.as_str()?)))).collect();
+    // Anything but text is left for the member to refuse.
+    let Some(encoded) = encoded else { return };
+    json::remove(secret, &["stringData"]);
+    for (key, value) in encoded {
+        json::set(secret, &["data", &key], value);
+    }
+}

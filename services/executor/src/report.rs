@@ -1,0 +1,162 @@
+//! A Work's status, in one write.
+
+use fleetwake_events::{Alert, Guard, Pace, Write, address::is_foreign_work, semantic::same};
+use fleetwake_interpreter::Interpreter;
+use fleetwake_schemas::{
+    Condition, Kind, Work,
+    binding::Health,
+    condition::{self, APPLIED, DISPATCHING, Truth},
+    json::{Untyped, to_json},
+    work::{ManifestIdentifier, ManifestStatus, WorkStatus},
+};
+use serde_json::Value;
+
+use crate::{
+    outcome::{Failure, Gap, Outcome},
+    step::{Step, work_target},
+};
+
+const FAILED: &str = "AppliedFailed";
+const SUSPENDED: &str = "SuspendDispatching";
+
+/// Brings the status in line with the outcomes, of which there is one for each manifest.
+pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &Interpreter) {
+    let (old, now) = (condition::find(&work.status.conditions, APPLIED), step.ctx.now);
+    let failures: Vec<_> = outcomes
+        .iter()
+        .filter_map(|outcome| if let Outcome::Failed(failure) = outcome { Some(failure) } else { None })
+        .collect();
+    let mut status = work.status.clone();
+    let manifests = work.spec.workload.manifests.iter().zip(outcomes).enumerate();
+    status.manifest_statuses = manifests
+        .map(|(ordinal, (manifest, outcome))| manifest_status(step, work, ordinal, manifest, outcome, interpreter))
+        .collect();
+    condition::set(&mut status.conditions, dispatching(work), now);
+    let applied = applied(step, work, outcomes, &failures);
+    let says_nothing =
+        outcomes.iter().all(|outcome| !matches!(outcome, Outcome::InSync(_) | Outcome::Held(Some(_), _)));
+    if says_nothing && work.status.manifest_statuses.is_empty() {
+        status.manifest_statuses.clear();
+    }
+    if let Some(applied) = applied.clone() {
+        condition::set(&mut status.conditions, applied, now);
+    }
+    // Karmada records no generation. Adding it is no news, except that in another controller's Work nothing else
+    // would show a later edit that only removes a field.
+    let is_implied = !is_foreign_work(&step.view.key) && old.is_some_and(|old| old.observed_generation.is_none());
+    let mut news = status.clone();
+    for condition in news.conditions.iter_mut().filter(|condition| is_implied && condition.r#type == APPLIED) {
+        condition.observed_generation.take_if(|seen| *seen == work.metadata.generation);
+    }
+    if same(&to_json(&work.status), &to_json(&news)) {
+        return;
+    }
+
+    let is_lasting = failures.iter().any(|failure| failure.is_lasting);
+    let is_healthy = status.manifest_statuses.iter().all(|entry| entry.health == Some(Health::Healthy));
+    let is_final = is_lasting || (failures.is_empty() && (is_healthy || work.spec.suspend_dispatching));
+    let was_reported = old.is_some_and(|old| old.status == Truth::False && old.reason == FAILED) && work.is_reported();
+    if let Some(applied) = applied.filter(|_| is_lasting && !was_reported) {
+        let (about, uid) = (work_target(work), work.metadata.uid.clone());
+        step.decision.alerts.push(Alert { about, uid, reason: FAILED.into(), message: applied.message });
+    }
+    // Only identity and status go into the patch, so the manifests need not be copied.
+    let outline = |status: WorkStatus| Work {
+        status,
+        ..Work::new(&fleetwake_schemas::kind::WORK, work.metadata.clone(), Default::default())
+    };
+    let write =
+        Write::update_status(&outline(work.status.clone()), &outline(status), Guard::Uid, "report on the copies");
+    step.write(write.map(|write| write.paced(if is_final { Pace::Now } else { Pace::Soon })));
+}
+
+fn dispatching(work: &Work) -> Condition {
+    if work.spec.suspend_dispatching {
+        restate(work, Condition::new(DISPATCHING, false, SUSPENDED, "Changes are held back from the member."))
+    } else {
+        restate(work, Condition::new(DISPATCHING, true, "Dispatching", "Changes go to the member."))
+    }
+}
+
+/// The `Applied` condition, unless a suspended Work has nothing to say yet.
+fn applied(step: &Step, work: &Work, outcomes: &[Outcome], failures: &[&Failure]) -> Option<Condition> {
+    let (old, generation) = (condition::find(&work.status.conditions, APPLIED), work.metadata.generation);
+    if !failures.is_empty() {
+        let is_conflict = failures.iter().all(|failure| failure.code == Failure::CONFLICT);
+        let karmadas = old.filter(|old| old.status == Truth::False && old.observed_generation.is_none());
+        if let Some(old) = karmadas.filter(|old| is_conflict && old.message.contains("already exist")) {
+            return Some(old.clone());
+        }
+        let messages: Vec<_> = failures.iter().map(|failure| failure.message.as_str()).collect();
+        return Some(Condition::new(APPLIED, false, FAILED, messages.join("; ")).at_generation(generation));
+    }
+    let held = work.spec.workload.manifests.iter().zip(outcomes).filter_map(|(manifest, outcome)| match outcome {
+        Outcome::Held(_, gap) => Some((manifest, gap)),
+        _ => None,
+    });
+    let Some((manifest, gap)) = held.min_by_key(|(_, gap)| matches!(gap, Gap::Outdated)) else {
+        let applied = Condition::new(APPLIED, true, "AppliedSuccessful", "The member holds every manifest.");
+        return Some(restate(work, applied).at_generation(generation));
+    };
+    let old = old?;
+    if matches!(gap, Gap::Outdated) && old.status == Truth::True {
+        // An earlier generation was applied, and still runs.
+        let earlier = generation.saturating_sub(1);
+        return Some(old.clone().at_generation(old.observed_generation.map_or(earlier, |seen| seen.min(earlier))));
+    }
+    let message = format!("dispatching is suspended, and {}", gap.describe(&step.target_of(manifest)).1);
+    Some(Condition::new(APPLIED, false, SUSPENDED, message).at_generation(generation))
+}
+
+/// Keeps the wording of a condition that already says the same.
+fn restate(work: &Work, new: Condition) -> Condition {
+    let old = condition::find(&work.status.conditions, &new.r#type);
+    old.filter(|old| old.status == new.status && old.reason == new.reason).cloned().unwrap_or(new)
+}
+
+fn manifest_status(
+    step: &mut Step,
+    work: &Work,
+    ordinal: usize,
+    manifest: &Value,
+    outcome: &Outcome,
+    interpreter: &Interpreter,
+) -> ManifestStatus {
+    let target = step.target_of(manifest);
+    let (reflected, health) = match outcome {
+        Outcome::InSync(copy) => (interpreter.reflect_status(copy), interpreter.health(copy)),
+        Outcome::Held(copy, gap) => {
+            step.explain("Suspended", || format!("dispatching is suspended, and {}", gap.describe(&target).1));
+            (copy.map_or(Ok(None), |copy| interpreter.reflect_status(copy)), Ok(Health::Unknown))
+        }
+        Outcome::Failed(failure) => {
+            step.note(failure.code, &failure.message);
+            (Ok(None), Ok(Health::Unknown))
+        }
+    };
+    if let Some(error) = reflected.as_ref().err().or(health.as_ref().err()) {
+        step.note("InterpretFailed", format!("cannot read the status of {target}: {error}"));
+    }
+    let health = health.unwrap_or(Health::Unknown);
+    if matches!(outcome, Outcome::InSync(_)) {
+        step.explain("InSync", || format!("{target} holds the current manifest; its health is {health:?}"));
+    }
+
+    let kind = Kind::of(manifest);
+    let identifier = ManifestIdentifier {
+        ordinal: ordinal as i64,
+        group: kind.group().into(),
+        version: kind.version().into(),
+        kind: manifest.kind().into(),
+        namespace: target.namespace,
+        name: target.name,
+        ..ManifestIdentifier::default()
+    };
+    let old = work.status.manifest_statuses.iter().find(|old| old.identifier == identifier);
+    let has_content = |status: &Value| status.as_object().is_some_and(|fields| !fields.is_empty());
+    // An empty status and none mean the same, so whichever is there stays.
+    let empty = || old.and_then(|old| old.status.clone()).filter(|status| !has_content(status));
+    let status = reflected.ok().flatten().filter(has_content).or_else(empty);
+    let unknown = old.map(|old| old.unknown.clone()).unwrap_or_default();
+    ManifestStatus { identifier, status, health: Some(health), unknown }
+}

@@ -1,0 +1,124 @@
+//! One decision in the making, and the look-ups that applying and removing share.
+
+use std::task::Poll;
+
+use fleetwake_events::{Context, Decision, Live, Target, View, Write};
+use fleetwake_schemas::{
+    Cluster, Reference, Time, Work,
+    json::Untyped,
+    keys::{annotation, finalizer},
+    kind,
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::manifest;
+
+/// The inputs of a decision for one key on one cluster, and what has been decided so far.
+///
+/// A look-up gives [`Poll::Pending`] once it has asked for the live read that it needs.
+pub struct Step<'a> {
+    pub view: &'a View,
+    pub ctx: &'a Context<'a>,
+    pub cluster: &'a str,
+    pub decision: Decision,
+}
+
+impl<'a> Step<'a> {
+    /// The Cluster, if the log has it.
+    pub fn known_cluster(&self) -> Option<&'a Cluster> {
+        self.ctx.fleet.clusters.get(self.cluster).map(AsRef::as_ref)
+    }
+
+    /// Adds a reason.
+    pub fn note(&mut self, code: &str, message: impl Into<String>) {
+        self.decision.note_on(self.cluster, code, message);
+    }
+
+    /// Adds a reason that only a person who asks needs.
+    pub fn explain(&mut self, code: &str, message: impl FnOnce() -> String) {
+        if self.ctx.explain {
+            self.note(code, message());
+        }
+    }
+
+    /// Decides again after some seconds, for a change that no event would bring.
+    pub fn look_again_in(&mut self, seconds: i64) {
+        self.decision.wake_by(Time(self.ctx.now).plus_seconds(seconds));
+    }
+
+    /// Adds a write. A second one for the same object waits for the next step.
+    pub fn write(&mut self, write: impl Into<Option<Write>>) {
+        let write = write.into().filter(|new| self.decision.writes.iter().all(|other| other.target != new.target));
+        self.decision.write(write);
+    }
+
+    /// Adds or releases the finalizer of a Work.
+    pub fn set_finalizer(&mut self, work: &Work, wanted: bool, why: &str) {
+        let mut after = work.clone();
+        after.metadata.set_finalizer(finalizer::WORK, wanted);
+        self.write(Write::update(work, &after, fleetwake_events::Guard::Version, why));
+    }
+
+    /// An object as its API server has it now.
+    pub fn read(&mut self, target: Target) -> Poll<Option<&'a Value>> {
+        match self.decision.read(self.view, target) {
+            Live::Unread => Poll::Pending,
+            Live::Absent => Poll::Ready(None),
+            Live::Present(object) => Poll::Ready(Some(object)),
+        }
+    }
+
+    /// Where a manifest goes.
+    pub fn target_of(&self, manifest: &Value) -> Target {
+        Target::of(manifest).on(self.cluster)
+    }
+
+    /// A manifest's copy in the log. Only identity counts, since anyone on the member can edit an annotation.
+    pub fn watched_copy(&self, manifest: &Value) -> Option<&'a Value> {
+        let identity = Reference::of(manifest);
+        self.view.copies.iter().map(|copy| &copy.object).find(|copy| Reference::of(copy) == identity)
+    }
+
+    /// The member's object of a manifest's name, managed or not, in the manifest's API version.
+    pub fn copy(&mut self, manifest: &Value) -> Poll<Option<&'a Value>> {
+        match self.watched_copy(manifest) {
+            Some(copy) if copy.api_version() == manifest.api_version() => Poll::Ready(Some(copy)),
+            _ => self.read(self.target_of(manifest)),
+        }
+    }
+
+    /// The name of the other live Work that a copy belongs to, if there is one.
+    pub fn rival(&mut self, work: &Work, copy: &'a Value) -> Poll<Option<&'a str>> {
+        let Some(name) = copy.annotation(annotation::WORK_NAME).filter(|name| *name != work.metadata.name) else {
+            return Poll::Ready(None);
+        };
+        // The annotation is anyone's text, and must not shape a request's path.
+        if !fleetwake_schemas::names::is_object_name(name) {
+            return Poll::Ready(None);
+        }
+        self.read(Target::hub(kind::WORK, &work.metadata.namespace, name)).map(|other| {
+            let other = Work::deserialize(other?).ok()?;
+            (!other.metadata.is_terminating() && manifest::is_in(&other, &Reference::of(copy))).then_some(name)
+        })
+    }
+
+    /// Ready once a live read shows that the view has the Work's current spec. If it has not, the log brings it.
+    pub fn confirm(&mut self, work: &Work) -> Poll<()> {
+        let is_current = |live: &Value| {
+            live.meta("uid") == work.metadata.uid
+                && live.generation() == work.metadata.generation
+                && !live.is_terminating()
+        };
+        if std::task::ready!(self.read(work_target(work))).is_some_and(is_current) {
+            return Poll::Ready(());
+        }
+        self.note("StaleView", "the Work has changed on the hub; waiting for the log to catch up");
+        Poll::Pending
+    }
+}
+
+/// A Work on the hub.
+pub fn work_target(work: &Work) -> Target {
+    Target::hub(kind::WORK, &work.metadata.namespace, &work.metadata.name)
+}
