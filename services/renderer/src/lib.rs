@@ -1,1 +1,65 @@
-//! Renders one Work for each cluster of a binding.
+//! Renders one Work for each cluster of a binding, and removes the Works that nothing wants.
+//!
+//! ```text
+//! template ─▶ share ─▶ overrides ─▶ Karmada's keys ─▶ prune ─▶ Draft ─▶ compare with the Work ─▶ write
+//! ```
+//!
+//! It also sends Namespaces to every cluster, and looks after each Cluster's execution namespace.
+
+mod binding;
+mod cluster;
+mod completions;
+mod draft;
+mod failure;
+mod namespace;
+mod overriders;
+mod overrides;
+mod readiness;
+mod removal;
+mod wake;
+mod work;
+
+use std::collections::BTreeSet;
+
+use fleetwake_events::{Context, Decision, Interest, Role, Service, View, address};
+use fleetwake_schemas::kind;
+
+/// The renderer.
+pub const SERVICE: Service = Service {
+    name: "renderer",
+    reads: &[
+        (Role::Template, Interest::Content),
+        (Role::Binding, Interest::Everything),
+        (Role::Work, Interest::Content),
+    ],
+    reads_secrets: true,
+    reads_across_keys: false,
+    per_cluster: false,
+    decide,
+    tends: TENDS,
+    wake: wake::concerned,
+};
+
+const TENDS: &[(kind::Kind, fleetwake_events::service::Decide)] = &[
+    (kind::CLUSTER, |view, ctx| sendable(cluster::tend(view, ctx), view)),
+    (kind::OVERRIDE_POLICY, |view, ctx| sendable(overrides::tend(view, ctx), view)),
+    (kind::CLUSTER_OVERRIDE_POLICY, |view, ctx| sendable(overrides::tend(view, ctx), view)),
+];
+
+fn decide(view: &View, ctx: &Context) -> Decision {
+    let mut decision = Decision::default();
+    cluster::release_stuck_works(&mut decision, view, ctx);
+    if view.key.is_namespace() {
+        namespace::decide(&mut decision, view, ctx);
+    } else if !address::is_foreign_work(&view.key) {
+        binding::decide(&mut decision, view, ctx);
+    }
+    sendable(decision, view)
+}
+
+/// Keeps the first write for each target, and none that a server has just refused.
+fn sendable(mut decision: Decision, view: &View) -> Decision {
+    let mut seen = BTreeSet::new();
+    decision.writes.retain(|write| !view.refusals.contains_key(&write.target) && seen.insert(write.target.clone()));
+    decision
+}

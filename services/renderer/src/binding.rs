@@ -1,0 +1,175 @@
+//! The Works of a binding.
+
+use fleetwake_events::{Context, Decision, Guard, View, Write, redaction};
+use fleetwake_interpreter::{Interpreter, needs_bundled_script};
+use fleetwake_schemas::{
+    Binding, Kind, Reference, Work,
+    json::{self, Untyped},
+    keys::{annotation, label},
+};
+use serde_json::Value;
+
+use crate::{
+    completions,
+    draft::{self, Draft},
+    failure::{Failure, Failures},
+    overrides::Overrides,
+    readiness::{self, Edits},
+    removal, work,
+};
+
+/// The next step for a key whose Works come from a binding.
+pub fn decide(decision: &mut Decision, view: &View, ctx: &Context) {
+    let binding = match view.binding() {
+        None => return removal::without_binding(decision, view, ctx),
+        Some(binding) if binding.metadata.is_terminating() => {
+            return removal::with_binding(decision, view, ctx, binding);
+        }
+        Some(binding) => binding,
+    };
+    removal::release_bindings(decision, view);
+    if !view.works.is_empty() {
+        decision.write(with_finalizer(binding, true));
+    }
+    let Some(template) = &view.template else {
+        return decision.note("TemplateMissing", "the template is not there, so the Works stay as they are");
+    };
+    let mut failures = Failures::default();
+    if needs_karmadas_script(view, template, ctx) {
+        leave_alone(decision, &mut failures, view, binding, template);
+        return failures.report(decision, view, binding, ctx);
+    }
+    if removal::purge_first(decision, view, ctx, binding) {
+        return;
+    }
+    let edits = readiness::edits(binding, template, ctx);
+    if edits == Edits::Wait {
+        // The policy may be what is late.
+        decision.waiting = true;
+        decision.note("AwaitingDetector", "the binding has yet to catch up with the template");
+    } else if !readiness::is_scheduled(binding, ctx.settings) {
+        decision.note("AwaitingScheduler", "the scheduler has yet to place the binding's current spec");
+    } else {
+        removal::unwanted(decision, view, ctx, binding);
+        render(decision, &mut failures, view, ctx, (binding, template), edits);
+        adopt_the_rest(decision, view, binding);
+        failures.report(decision, view, binding, ctx);
+    }
+}
+
+/// Adds or releases the finalizer that lets the renderer see a binding go.
+pub fn with_finalizer(binding: &Binding, wanted: bool) -> Option<Write> {
+    let finalizer = binding.scope().finalizer;
+    if binding.metadata.has_finalizer(finalizer) == wanted {
+        return None;
+    }
+    let mut changed = binding.clone();
+    changed.metadata.set_finalizer(finalizer, wanted);
+    Write::update(binding, &changed, Guard::Version, if wanted { "it has Works" } else { "its Works are dealt with" })
+}
+
+fn render(
+    decision: &mut Decision,
+    failures: &mut Failures,
+    view: &View,
+    ctx: &Context,
+    (binding, template): (&Binding, &Value),
+    edits: Edits,
+) {
+    let (spec, overrides) = (&binding.spec, Overrides::of(template, ctx.fleet));
+    let interpreter = spec.is_workload().then(|| Interpreter::new(ctx.fleet));
+    let completions = completions::divide(view, spec, template);
+    let script_failed = |error| Failure::new("InterpreterFailed", redaction::scrub(&format!("{error}"), template));
+    for target in spec.targets() {
+        let mut is_held = false;
+        let outcome = work::ensure(decision, view, ctx, &target.name, |cluster, old| {
+            let mut object = template.clone();
+            if let Some(interpreter) = &interpreter {
+                object = interpreter.revise_replicas(object, target.replicas).map_err(script_failed)?;
+            }
+            if let Some(share) = completions.get(target.name.as_str()) {
+                json::set(&mut object, &["spec", "completions"], *share);
+            }
+            if Reference::of(&object) != view.key {
+                return Err(Failure::new("InterpreterFailed", "ReviseReplica changed the object's identity"));
+            }
+            let mut draft = Draft::new(object, &overrides, cluster, old)?;
+            draft.bind(binding, &target.name, template.generation());
+            if spec.is_workload() {
+                draft.annotate_work(annotation::SHARE, &target.replicas.to_string());
+            }
+            if let Some(running) = old.and_then(Work::manifest).filter(|_| edits == Edits::Hold) {
+                is_held = hold_back(&mut draft, running, interpreter.as_ref()).map_err(script_failed)?;
+            }
+            Ok(draft)
+        });
+        let held =
+            is_held.then(|| Failure::new("Unclaimed", "no policy claims the template, so its edits are held back"));
+        if let Some(failure) = outcome.err().or(held) {
+            failures.add(decision, &target.name, failure);
+        }
+    }
+    for task in spec.draining().filter(|_| ctx.explain) {
+        decision.note_on(&task.from_cluster, "Draining", "the Work stays as it is until the eviction ends");
+    }
+}
+
+/// Puts the running manifest, at the new replica count, in place of an edited one. Says whether there was an edit.
+fn hold_back(
+    draft: &mut Draft,
+    running: &Value,
+    interpreter: Option<&Interpreter>,
+) -> Result<bool, fleetwake_interpreter::Error> {
+    let mut kept = running.clone();
+    if let Some(interpreter) = interpreter {
+        let count = |manifest| interpreter.replicas(manifest).map(|replicas| replicas.map(|replicas| replicas.count));
+        if let Some(new) = count(&draft.manifest)?
+            && count(running)? != Some(new)
+        {
+            kept = interpreter.revise_replicas(kept, new)?;
+        }
+    }
+    let no_edit =
+        [annotation::TEMPLATE_GENERATION, annotation::TEMPLATE_UID, annotation::WORK_NAME, annotation::WORK_NAMESPACE];
+    let is_edited = !draft::are_alike(&kept, &draft.manifest, &no_edit);
+    if is_edited {
+        draft.manifest = kept;
+    }
+    Ok(is_edited)
+}
+
+/// Marks the frozen and failing Works of an earlier binding as this one's, so that they go when it goes.
+fn adopt_the_rest(decision: &mut Decision, view: &View, binding: &Binding) {
+    for old in view.works.iter().filter(|old| removal::is_anothers(old, binding) && !old.metadata.is_terminating()) {
+        if binding.spec.wants(old.cluster()) && !decision.writes.iter().any(|write| write.target == work::target(old)) {
+            let mut new = old.clone();
+            new.metadata.annotations.insert(annotation::BINDING_UID.to_owned(), binding.metadata.uid.clone());
+            decision.write(Write::update(old, &new, Guard::Uid, "a new binding adopts the Work"));
+        }
+    }
+}
+
+/// Whether Karmada rendered the Works with a script that is compiled into it, and for which there is no substitute.
+fn needs_karmadas_script(view: &View, template: &Value, ctx: &Context) -> bool {
+    let kind = Kind::of(template);
+    needs_bundled_script(&kind)
+        && view.works.iter().filter_map(Work::manifest).any(|manifest| manifest.label(label::REFERENCE).is_none())
+        && !Interpreter::new(ctx.fleet).is_customized(&kind)
+}
+
+/// Writes nothing to Works that cannot be reproduced. It becomes a failure once they have fallen behind.
+fn leave_alone(decision: &mut Decision, failures: &mut Failures, view: &View, binding: &Binding, template: &Value) {
+    let message = format!(
+        "Karmada rendered {} with a built-in script; the Works stay as they are until a \
+         ResourceInterpreterCustomization takes its place",
+        template.kind()
+    );
+    decision.note("NotInterpretable", &message);
+    let generation = template.generation().to_string();
+    for target in binding.spec.targets() {
+        let manifest = view.work_in(&target.name).and_then(Work::manifest);
+        if manifest.and_then(|manifest| manifest.annotation(annotation::TEMPLATE_GENERATION)) != Some(&generation) {
+            failures.add(decision, &target.name, Failure::new("NotInterpretable", &message));
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! A Cluster's execution namespace, from join to unjoin.
+
+use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write};
+use fleetwake_schemas::{
+    Cluster,
+    json::Untyped,
+    keys::{finalizer, label},
+    kind, names,
+};
+use jiff::SignedDuration;
+use serde_json::json;
+
+/// How often to look at a namespace that is being deleted. Nothing wakes a tender when it is gone.
+const POLL: SignedDuration = SignedDuration::from_secs(1);
+
+/// The next step for a Cluster.
+pub fn tend(view: &View, ctx: &Context) -> Decision {
+    let mut decision = Decision::default();
+    let Some(cluster) = ctx.fleet.clusters.get(&view.key.name) else { return decision };
+    let (name, is_leaving) = (names::execution_namespace(&view.key.name), cluster.metadata.is_terminating());
+    if !is_leaving {
+        decision.write(with_finalizer(cluster, true));
+    }
+    match decision.read(view, Target::hub(kind::NAMESPACE, "", &name)) {
+        Live::Absent if is_leaving => decision.write(with_finalizer(cluster, false)),
+        Live::Absent => {
+            let metadata = json!({"name": name, "labels": {label::SYSTEM: "true"}});
+            let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+            decision.write(Write::create(&namespace, "the cluster needs a place for its Works"));
+        }
+        Live::Present(namespace) if namespace.is_terminating() => {
+            decision.note("NamespaceTerminating", format!("waiting until namespace {name} and its Works are gone"));
+            decision.wake_by(ctx.now.checked_add(POLL).unwrap_or(ctx.now));
+        }
+        Live::Present(namespace) if is_leaving => {
+            decision.wake_by(ctx.now.checked_add(POLL).unwrap_or(ctx.now));
+            let stored = decision.read(view, Target::hub(kind::CLUSTER, "", &view.key.name));
+            if matches!(stored, Live::Present(stored) if stored.is_terminating()) {
+                decision.write(Write::delete(namespace, Guard::Uid, "the Cluster is being deleted"));
+            }
+        }
+        Live::Present(_) | Live::Unread => {}
+    }
+    decision
+}
+
+/// Whether the Cluster is being deleted while its agent, the only one who could release its Works, is away.
+pub fn is_deserted(cluster: &Cluster) -> bool {
+    cluster.metadata.is_terminating() && !cluster.is_push() && !cluster.is_ready()
+}
+
+/// Lets the key's deleted Works in deserted clusters go, whoever wrote them.
+pub fn release_stuck_works(decision: &mut Decision, view: &View, ctx: &Context) {
+    for old in view.works.iter().filter(|work| work.metadata.is_terminating()) {
+        let Some(cluster) = ctx.fleet.clusters.get(old.cluster()).filter(|cluster| !cluster.is_push()) else {
+            continue;
+        };
+        decision.waiting = true;
+        if is_deserted(cluster) {
+            let mut new = old.clone();
+            new.metadata.set_finalizer(finalizer::WORK, false);
+            decision.write(Write::update(
+                old,
+                &new,
+                Guard::Version,
+                "the Cluster is being deleted and its agent is away",
+            ));
+        }
+    }
+}
+
+fn with_finalizer(cluster: &Cluster, wanted: bool) -> Option<Write> {
+    if cluster.metadata.has_finalizer(finalizer::CLUSTER) == wanted {
+        return None;
+    }
+    let mut changed = cluster.clone();
+    changed.metadata.set_finalizer(finalizer::CLUSTER, wanted);
+    let why = if wanted { "its Works must go before it does" } else { "its Works are gone" };
+    Write::update(cluster, &changed, Guard::Version, why)
+}

@@ -1,0 +1,89 @@
+//! JSON patches, on an object or on a document inside one of its strings.
+
+use fleetwake_schemas::overrides::{FieldOverrider, Operator};
+use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
+use serde_json::Value;
+
+use super::Misfit;
+
+/// The language of an embedded document.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Syntax {
+    Json,
+    Yaml,
+}
+
+impl Syntax {
+    /// The language in which an overrider reads its field.
+    pub fn of(change: &FieldOverrider) -> Self {
+        if change.yaml.is_empty() { Self::Json } else { Self::Yaml }
+    }
+
+    /// Reads a document. The parser's complaint is dropped, because it quotes the text.
+    pub fn parse(self, text: &str) -> Option<Value> {
+        match self {
+            Self::Json => serde_json::from_str(text).ok(),
+            // Kubernetes tools read `0644` as octal.
+            Self::Yaml => {
+                serde_saphyr::from_str_with_options(text, serde_saphyr::options! { legacy_octal_numbers: true }).ok()
+            }
+        }
+    }
+
+    fn print(self, document: &Value) -> Option<String> {
+        match self {
+            Self::Json => Some(document.to_string()),
+            Self::Yaml => serde_saphyr::to_string(document).ok(),
+        }
+    }
+}
+
+/// Applies one operation of RFC 6902.
+pub fn at(document: &mut Value, path: &str, operator: Operator, value: &Option<Value>) -> Result<(), Misfit> {
+    let pointer = from_the_front(document, path, operator);
+    let pointer = PointerBuf::parse(pointer).map_err(|_| Misfit::NotAPointer(path.to_owned()))?;
+    let value = value.clone().unwrap_or_default();
+    let operation = match operator {
+        Operator::Add => PatchOperation::Add(AddOperation { path: pointer, value }),
+        Operator::Replace => PatchOperation::Replace(ReplaceOperation { path: pointer, value }),
+        Operator::Remove => PatchOperation::Remove(RemoveOperation { path: pointer }),
+    };
+    json_patch::patch_unsafe(document, &[operation]).map_err(|_| Misfit::NoPlace(path.to_owned()))
+}
+
+/// Patches the document in a string field.
+pub fn embedded(change: &FieldOverrider, object: &mut Value) -> Result<(), Misfit> {
+    let syntax = Syntax::of(change);
+    let unreadable = || Misfit::NotADocument(change.field_path.clone(), syntax);
+    let text = string_at(object, &change.field_path)?;
+    let mut document = syntax.parse(text).ok_or_else(unreadable)?;
+    for operation in change.yaml.iter().chain(&change.json) {
+        at(&mut document, &operation.sub_path, operation.operator, &operation.value)?;
+    }
+    *text = syntax.print(&document).ok_or_else(unreadable)?;
+    Ok(())
+}
+
+/// The string that a pointer names.
+pub fn string_at<'a>(object: &'a mut Value, path: &str) -> Result<&'a mut String, Misfit> {
+    match object.pointer_mut(path) {
+        Some(Value::String(text)) => Ok(text),
+        _ => Err(Misfit::NoString(path.to_owned())),
+    }
+}
+
+/// Rewrites negative list indexes, which Karmada accepts. `-1` is the last item, or for `add` the place after it.
+fn from_the_front(document: &Value, path: &str, operator: Operator) -> String {
+    let mut steps = path.split('/').peekable();
+    let mut pointer = steps.next().unwrap_or_default().to_owned();
+    while let Some(step) = steps.next() {
+        let is_insertion = operator == Operator::Add && steps.peek().is_none();
+        let index = step.strip_prefix('-').and_then(|back| {
+            let places = document.pointer(&pointer)?.as_array()?.len() + usize::from(is_insertion);
+            places.checked_sub(back.parse().ok()?)
+        });
+        pointer.push('/');
+        pointer.push_str(&index.map_or_else(|| step.to_owned(), |index| index.to_string()));
+    }
+    pointer
+}

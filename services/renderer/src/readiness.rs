@@ -1,0 +1,92 @@
+//! Whether the detector and the scheduler have had their say. Rendering sooner would send members a mix of old and new.
+
+use fleetwake_events::{Context, Settings, semantic};
+use fleetwake_interpreter::Interpreter;
+use fleetwake_schemas::{
+    Binding, PropagationPolicy,
+    condition::{self, SCHEDULED, Truth},
+    json::Untyped,
+    keys::{annotation, label},
+    placement::Placement,
+    policy::{self, DEFAULT_SCHEDULER, Failover},
+};
+use serde_json::Value;
+
+/// What to do with the template as it stands.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Edits {
+    Forward,
+    /// The detector is about to change the binding.
+    Wait,
+    /// No policy vouches for it.
+    Hold,
+}
+
+/// Whether the template may be rendered with this binding.
+pub fn edits(binding: &Binding, template: &Value, ctx: &Context) -> Edits {
+    let (meta, spec) = (&binding.metadata, &binding.spec);
+    let digest = meta.annotation(annotation::TEMPLATE_DIGEST);
+    let is_same_template = spec.resource.uid.is_empty() || spec.resource.uid == template.meta("uid");
+    if is_same_template && digest.is_some_and(|seen| seen == semantic::template_digest(template).to_string()) {
+        return Edits::Forward;
+    }
+    let Some((namespace, name)) = policy::claimant(meta) else {
+        let is_vouched_for = !spec.required_by.is_empty() || meta.label(label::BINDING_MANAGED_BY).is_some();
+        return if is_vouched_for { Edits::Forward } else { Edits::Hold };
+    };
+    let policy = ctx.fleet.policies.get(&namespace, &name);
+    let policy_agrees = if digest.is_none() && is_same_template {
+        let in_force = policy.filter(|policy| policy.spec.activation_preference.is_none());
+        in_force.is_none_or(|policy| follows(binding, policy, template))
+    } else {
+        policy.is_some_and(|policy| policy.specificity(template).is_some() && follows(binding, policy, template))
+    };
+    let replicas_agree = || {
+        let replicas = Interpreter::new(ctx.fleet).replicas(template);
+        replicas.is_ok_and(|replicas| replicas.map_or(0, |replicas| replicas.count) == spec.replicas)
+    };
+    if policy_agrees && replicas_agree() { Edits::Forward } else { Edits::Wait }
+}
+
+/// Whether the policy would leave the binding as it is.
+fn follows(binding: &Binding, policy: &PropagationPolicy, template: &Value) -> bool {
+    let mut now = binding.spec.clone();
+    now.placement = now.placement.map(Placement::with_defaults);
+    now.failover = now.failover.map(Failover::with_defaults);
+    now.scheduler_name = scheduler_of(binding).to_owned();
+    let mut then = now.clone();
+    then.follow(&policy.spec, template);
+    if binding.metadata.annotation(annotation::TEMPLATE_DIGEST).is_none() {
+        // Karmada's detector fills these in only behind a feature gate.
+        then.workload_affinity_groups.clone_from(&now.workload_affinity_groups);
+    }
+    now == then
+}
+
+/// Whether the binding's clusters are the last word on its current spec.
+pub fn is_scheduled(binding: &Binding, settings: &Settings) -> bool {
+    let (spec, generation) = (&binding.spec, binding.metadata.generation);
+    let Some(placement) = &spec.placement else { return true };
+    let is_someone_elses = scheduler_of(binding) != settings.scheduler_name && !spec.clusters.is_empty();
+    let has_failed = condition::find(&binding.status.conditions, SCHEDULED).is_some_and(|scheduled| {
+        scheduled.status == Truth::False && scheduled.observed_generation.is_none_or(|seen| seen == generation)
+    });
+    let mut shares = spec.clusters.iter().map(|target| i64::from(target.replicas));
+    let total = i64::from(spec.replicas);
+    let shares_fit = if placement.is_divided() { shares.sum::<i64>() == total } else { shares.all(|n| n == total) };
+    spec.suspension.scheduling
+        || is_someone_elses
+        || has_failed
+        || has_succeeded(binding)
+        || (shares_fit && binding.applied_placement() == Some(placement.clone().with_defaults()))
+}
+
+/// Whether the scheduler says that it has placed this generation.
+pub fn has_succeeded(binding: &Binding) -> bool {
+    binding.status.scheduler_observed_generation == binding.metadata.generation
+        && condition::is_true(&binding.status.conditions, SCHEDULED)
+}
+
+fn scheduler_of(binding: &Binding) -> &str {
+    Some(binding.spec.scheduler_name.as_str()).filter(|name| !name.is_empty()).unwrap_or(DEFAULT_SCHEDULER)
+}

@@ -1,0 +1,196 @@
+//! When Works are deleted. A view can lag, so a live read confirms every reason.
+
+use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write};
+use fleetwake_schemas::{
+    Binding, Meta, Time, Work,
+    binding::Scope,
+    json::Untyped,
+    keys::annotation,
+    names,
+    policy::{self, PurgeMode},
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{binding::with_finalizer, readiness, work};
+
+/// How long a restore may take to bring back the rest of a key's objects.
+const RESTORE_SECONDS: i64 = 600;
+
+/// Deletes the Works in clusters that were evicted `Directly`. Says whether any is left, which holds up all others.
+pub fn purge_first(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding) -> bool {
+    let purged: Vec<_> = view.works.iter().filter(|work| is_purged(binding, work.cluster())).collect();
+    for work in &purged {
+        decision.note_on(work.cluster(), "Purging", "no other Work is written until this evicted one is gone");
+        if !work.metadata.is_terminating() {
+            delete_if_unwanted(decision, view, ctx, binding, work);
+        }
+    }
+    !purged.is_empty()
+}
+
+/// Deletes the Works in clusters that the binding has left.
+pub fn unwanted(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding) {
+    for work in bound_works(view).filter(|work| !binding.spec.wants(work.cluster())) {
+        // The new binding of a dependency learns of its dependents one by one.
+        let is_filling_up = binding.spec.placement.is_none()
+            && is_anothers(work, binding)
+            && !has_waited(decision, binding.metadata.creation_timestamp, ctx);
+        if has_left(binding, work.cluster(), ctx) && !is_filling_up {
+            delete_if_unwanted(decision, view, ctx, binding, work);
+        } else {
+            decision.note_on(work.cluster(), "WorkKept", "the binding's placement is not yet complete");
+        }
+    }
+}
+
+/// Deals with the Works of a binding that is being deleted, and then lets it go.
+pub fn with_binding(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding) {
+    if bound_works(view).next().is_none() {
+        return release_bindings(decision, view);
+    }
+    let (doomed, why): (Vec<_>, _) = match decision.read(view, view.template_target(&binding.spec.resource.api_version))
+    {
+        Live::Unread => return,
+        Live::Present(template) if !template.is_terminating() => {
+            let is_dismissed = is_owned_by(binding, template)
+                && binding.spec.required_by.is_empty()
+                && policy::claimant(&Meta::of(template)).is_none()
+                && !is_selected(template, ctx);
+            (
+                bound_works(view).filter(|_| is_dismissed).collect(),
+                "the binding was deleted and nothing claims the template",
+            )
+        }
+        _ => {
+            let is_ours = |work: &&Work| view.bindings.iter().any(|binding| !is_anothers(work, binding));
+            (bound_works(view).filter(is_ours).collect(), "the template was deleted")
+        }
+    };
+    if doomed.is_empty() {
+        decision.note("WorkKept", "the binding goes, and its Works wait for the next one");
+        release_bindings(decision, view);
+    }
+    for work in doomed {
+        delete(decision, work, why);
+    }
+}
+
+/// Lets the bindings go that are being deleted.
+pub fn release_bindings(decision: &mut Decision, view: &View) {
+    for binding in view.bindings.iter().filter(|binding| binding.metadata.is_terminating()) {
+        decision.write(with_finalizer(binding, false));
+    }
+}
+
+/// Deletes Works whose template is gone, or was replaced by one that nothing claims, once a restore has had its time.
+pub fn without_binding(decision: &mut Decision, view: &View, ctx: &Context) {
+    let Some(known) = view.template.as_ref().or_else(|| bound_works(view).find_map(Work::manifest)) else { return };
+    let due: Vec<_> =
+        bound_works(view).filter(|work| has_waited(decision, work.metadata.creation_timestamp, ctx)).collect();
+    if bound_works(view).next().is_some() {
+        decision.note("Unbound", "the Works have no binding; they go if no template or policy takes them up");
+    }
+    if due.is_empty() {
+        return;
+    }
+    let template = decision.read(view, view.template_target(known.api_version()));
+    if may_have_binding(decision, view) {
+        return;
+    }
+    match template {
+        Live::Unread => {}
+        Live::Present(template) if !template.is_terminating() => {
+            // Nothing may be watching a kind that has neither policy nor binding.
+            decision.wake_by(Time(ctx.now).plus_seconds(RESTORE_SECONDS));
+            let born = Meta::of(template).creation_timestamp;
+            // A Work that names another template but is younger than this one came from a backup.
+            let is_left_over = |work: &&Work| {
+                let rendered_from = work.manifest().and_then(|manifest| manifest.annotation(annotation::TEMPLATE_UID));
+                rendered_from.is_some_and(|uid| uid != template.meta("uid")) && work.metadata.creation_timestamp < born
+            };
+            if !is_selected(template, ctx) && has_waited(decision, born, ctx) {
+                for work in due.into_iter().filter(is_left_over) {
+                    delete(decision, work, "the template was replaced by one that nothing claims");
+                }
+            }
+        }
+        _ => due.into_iter().for_each(|work| delete(decision, work, "neither template nor binding exists")),
+    }
+}
+
+/// Whether the time for a restore has passed since this moment. If not, the key is woken when it has.
+pub fn has_waited(decision: &mut Decision, since: Option<Time>, ctx: &Context) -> bool {
+    let Some(end) = since.map(|since| since.plus_seconds(RESTORE_SECONDS)) else { return false };
+    if ctx.now < end {
+        decision.wake_by(end);
+    }
+    ctx.now >= end
+}
+
+/// Whether another binding, such as the one that this was restored from, last rendered the Work.
+pub fn is_anothers(work: &Work, binding: &Binding) -> bool {
+    work.metadata.annotation(annotation::BINDING_UID).is_some_and(|uid| uid != binding.metadata.uid)
+}
+
+/// Deletes a Work, and says why.
+pub fn delete(decision: &mut Decision, work: &Work, why: &str) {
+    decision.note_on(work.cluster(), "WorkDeleted", why);
+    decision.write(Write::delete(work, Guard::Uid, why));
+}
+
+fn bound_works(view: &View) -> impl Iterator<Item = &Work> {
+    view.works.iter().filter(|work| work::is_bound(work) && !work.metadata.is_terminating())
+}
+
+fn delete_if_unwanted(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding, work: &Work) {
+    let target = Target::hub(binding.scope().kind, &binding.metadata.namespace, &binding.metadata.name);
+    if let Live::Present(stored) = decision.read(view, target)
+        && let Ok(live) = Binding::deserialize(stored)
+        && live.metadata.uid == binding.metadata.uid
+        && has_left(&live, work.cluster(), ctx)
+    {
+        delete(decision, work, "the binding no longer includes the cluster");
+    }
+}
+
+fn is_purged(binding: &Binding, cluster: &str) -> bool {
+    let mut tasks = binding.spec.graceful_eviction_tasks.iter();
+    tasks.any(|task| task.from_cluster == cluster && task.purge_mode == Some(PurgeMode::Directly))
+        && !binding.spec.wants(cluster)
+}
+
+/// Whether the binding leaves the cluster out on purpose. One that was never placed, or found no place, proves nothing.
+fn has_left(binding: &Binding, cluster: &str, ctx: &Context) -> bool {
+    let spec = &binding.spec;
+    let is_placed = spec.placement.is_none() || !spec.clusters.is_empty() || readiness::has_succeeded(binding);
+    is_purged(binding, cluster) || (!spec.wants(cluster) && is_placed && readiness::is_scheduled(binding, ctx.settings))
+}
+
+fn is_owned_by(binding: &Binding, template: &Value) -> bool {
+    match &binding.metadata.owner_references[..] {
+        [] => binding.spec.resource.uid == template.meta("uid"),
+        owners => owners.iter().any(|owner| owner.uid == template.meta("uid")),
+    }
+}
+
+/// Whether a policy matches the template, so that a binding is only a matter of time.
+fn is_selected(template: &Value, ctx: &Context) -> bool {
+    let scopes = ["", template.meta("namespace")].into_iter();
+    let mut candidates = scopes.flat_map(|namespace| ctx.fleet.policies.candidates(namespace, template));
+    candidates.any(|policy| !policy.metadata.is_terminating() && policy.specificity(template).is_some())
+}
+
+/// Whether the hub has a binding for the key, or has yet to be asked.
+fn may_have_binding(decision: &mut Decision, view: &View) -> bool {
+    let namespace = &view.key.namespace;
+    let mut may_have = false;
+    for name in names::binding_names(&view.key) {
+        may_have |= match decision.read(view, Target::hub(Scope::of(namespace).kind, namespace, &name)) {
+            Live::Unread => true,
+            Live::Absent => false,
+            Live::Present(stored) => Binding::deserialize(stored).ok().is_none_or(|live| live.reference() == view.key),
+        };
+    }
+    may_have
+}

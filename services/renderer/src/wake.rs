@@ -1,0 +1,45 @@
+//! The keys that a change of the fleet concerns.
+
+use fleetwake_events::{Change, Fleet, Wake, fleet::Edit};
+use fleetwake_schemas::{Cluster, Kind, OverridePolicy, kind};
+
+use crate::{cluster, overrides};
+
+/// The keys to render again.
+pub fn concerned(change: &Change, fleet: &Fleet) -> Vec<Wake> {
+    match change {
+        Change::Cluster(edit) => after_cluster(edit, fleet),
+        Change::Override(edit) => {
+            let edited = edit.sides().filter(|_| edit.changes(|policy| &policy.spec));
+            edited.flat_map(selected_by).chain([Wake::Waiting]).collect()
+        }
+        Change::Customization(edit) if edit.changes(|customization| &customization.spec) => {
+            let kinds = edit.sides().map(|side| Kind::new(&side.spec.target.api_version, &side.spec.target.kind));
+            kinds.map(|kind| Wake::Kind { kind, namespace: String::new() }).collect()
+        }
+        Change::Policy(edit) if edit.changes(|policy| &policy.spec) => vec![Wake::Waiting],
+        _ => Vec::new(),
+    }
+}
+
+fn after_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Wake> {
+    let Some(new) = &edit.new else { return Vec::new() };
+    let mut wakes = Vec::new();
+    if edit.changes(|cluster| &cluster.metadata.uid) {
+        wakes.extend([Wake::Kind { kind: kind::NAMESPACE, namespace: String::new() }, Wake::Waiting]);
+    } else if edit.changes(cluster::is_deserted) {
+        wakes.push(Wake::Waiting);
+    }
+    if let Some(old) = &edit.old
+        && edit.changes(|cluster| (&cluster.metadata.labels, &cluster.spec))
+    {
+        let turns = |to| overrides::reaches(to, old) != overrides::reaches(to, new);
+        let turned = fleet.overrides.iter().filter(|policy| overrides::rules(policy).any(|(to, _)| turns(to)));
+        wakes.extend(turned.flat_map(|policy| selected_by(policy)));
+    }
+    wakes
+}
+
+fn selected_by(policy: &OverridePolicy) -> Vec<Wake> {
+    Wake::selected_by(&policy.spec.resource_selectors, &policy.metadata.namespace)
+}

@@ -1,0 +1,175 @@
+//! Turning a draft into the least write that makes a cluster's Work match it.
+
+use std::collections::BTreeSet;
+
+use fleetwake_events::{Address, Context, Decision, Guard, Live, Target, View, Write};
+use fleetwake_schemas::{
+    Cluster, Meta, RefHash, Work,
+    json::Untyped,
+    keys::{annotation, finalizer, label},
+    kind, names,
+    work::WorkSpec,
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    draft::{self, Draft, set_annotation},
+    failure::Failure,
+};
+
+/// Keys of a Work that Karmada needs to be right.
+const SHARED_KEYS: [&str; 7] = [
+    label::BINDING_ID,
+    label::CLUSTER_BINDING_ID,
+    label::WORK_ID,
+    annotation::BINDING_NAME,
+    annotation::BINDING_NAMESPACE,
+    annotation::CLUSTER_BINDING_NAME,
+    annotation::CONFLICT_RESOLUTION,
+];
+
+/// The other annotations that a render sets or removes.
+const OWN_ANNOTATIONS: [&str; 5] = [
+    annotation::APPLIED_OVERRIDES,
+    annotation::APPLIED_CLUSTER_OVERRIDES,
+    annotation::BINDING_UID,
+    annotation::SHARE,
+    annotation::WORK_UID,
+];
+
+/// Makes the key's Work in a cluster match what `render` gives for that cluster and its current Work.
+pub fn ensure(
+    decision: &mut Decision,
+    view: &View,
+    ctx: &Context,
+    name: &str,
+    render: impl FnOnce(&Cluster, Option<&Work>) -> Result<Draft, Failure>,
+) -> Result<(), Failure> {
+    let Some(cluster) = ctx.fleet.clusters.get(name).filter(|cluster| !cluster.metadata.is_terminating()) else {
+        decision.waiting = true;
+        decision.note_on(name, "ClusterMissing", "the Cluster does not exist or is being deleted");
+        return Ok(());
+    };
+    let found;
+    let work = match view.work_in(name) {
+        Some(work) => work,
+        None => {
+            found = find_place(view, name)?;
+            &found
+        }
+    };
+    let old = work.manifest().map(|_| work);
+    if work.metadata.is_terminating() {
+        decision.note_on(name, "WorkTerminating", "the old Work is being deleted; a new one follows");
+        return Ok(());
+    }
+    if old.is_none() && view.template.as_ref().is_some_and(Untyped::is_terminating) {
+        return Ok(());
+    }
+    if let Some(refusal) = view.refusals.get(&target(work)) {
+        return Err(Failure::refused(refusal));
+    }
+    let mut draft = render(cluster, old)?;
+    let policies = std::mem::take(&mut draft.policies);
+    let write = write_for(view, work, draft);
+    if write.is_some() || ctx.explain {
+        let overrides = if policies.is_empty() { "no overrides".to_owned() } else { policies.join(", then ") };
+        decision.note_on(name, "Rendered", format!("Work {} with {overrides}", work.metadata.name));
+    }
+    decision.write(write);
+    Ok(())
+}
+
+/// Where a Work is on the hub.
+pub fn target(work: &Work) -> Target {
+    Target::hub(kind::WORK, &work.metadata.namespace, &work.metadata.name)
+}
+
+/// Whether Karmada wrote the Work, and Fleetwake has had no reason to touch it.
+pub fn is_untouched(work: &Work) -> bool {
+    work.metadata.label(label::REFERENCE).is_none()
+}
+
+/// Whether a binding rendered the Work. The others carry Namespaces.
+pub fn is_bound(work: &Work) -> bool {
+    [annotation::BINDING_NAME, annotation::CLUSTER_BINDING_NAME]
+        .iter()
+        .any(|key| work.metadata.annotation(key).is_some())
+}
+
+/// An empty Work under the first name that no other key holds, or this key's Work if the view has yet to show it.
+fn find_place(view: &View, cluster: &str) -> Result<Work, Failure> {
+    let namespace = names::execution_namespace(cluster);
+    let place = names::work_names(&view.key).into_iter().find_map(|name| {
+        let blank = Work::new(&kind::WORK, Meta::named(&namespace, &name), WorkSpec::default());
+        let Live::Present(holder) = view.live(&target(&blank)) else { return Some(blank) };
+        Address::of(None, holder).filter(|address| address.key == view.key).and_then(|_| Work::deserialize(holder).ok())
+    });
+    place.ok_or_else(|| Failure::new("NameTaken", format!("other Works in {namespace} hold all names of this one")))
+}
+
+fn write_for(view: &View, old: &Work, mut draft: Draft) -> Option<Write> {
+    stamp(view, old, &mut draft);
+    let keeps_manifest = old.manifest().is_some_and(|manifest| draft::are_alike(manifest, &draft.manifest, &[]));
+    let (suspends, preserves) = (draft.spec.suspend_dispatching, draft.spec.preserve_resources_on_deletion);
+    let metadata = merged(&old.metadata, draft.meta);
+    if keeps_manifest
+        && (old.spec.suspend_dispatching, old.spec.preserve_resources_on_deletion) == (suspends, preserves)
+        && (metadata == old.metadata || (is_untouched(old) && suits_karmada(&old.metadata, &metadata)))
+    {
+        return None;
+    }
+    let mut new = Work { metadata, ..old.clone() };
+    (new.spec.suspend_dispatching, new.spec.preserve_resources_on_deletion) = (suspends, preserves);
+    if !keeps_manifest {
+        list_managed_keys(&mut draft.manifest);
+        new.spec.workload.manifests = vec![draft.manifest];
+    }
+    match old.manifest() {
+        None => Some(Write::create(&new, "the cluster needs a copy")),
+        Some(_) if keeps_manifest => Write::update(old, &new, Guard::Uid, "the Work's flags or bookkeeping changed"),
+        Some(_) => Write::update(old, &new, Guard::Uid, "the rendered manifest changed"),
+    }
+}
+
+/// Adds the keys that lead from a copy back to its Work and its template.
+fn stamp(view: &View, work: &Work, draft: &mut Draft) {
+    let (meta, hash) = (&work.metadata, view.key.hash().to_string());
+    // A derived ID lets a restore without Works arrive at the same manifest.
+    let derived = || RefHash::of_parts(&["work", &hash, work.cluster()]).as_uuid();
+    draft.label_both(label::WORK_ID, &meta.label(label::WORK_ID).map_or_else(derived, str::to_owned));
+    draft.label_both(label::REFERENCE, &hash);
+    draft.annotate_both(annotation::OWNER, &view.key.to_string());
+    set_annotation(&mut draft.manifest, annotation::WORK_NAMESPACE, &meta.namespace);
+    set_annotation(&mut draft.manifest, annotation::WORK_NAME, &meta.name);
+}
+
+/// The metadata with our keys replaced, and everyone else's as they were.
+fn merged(old: &Meta, wanted: Meta) -> Meta {
+    let mut meta = old.clone();
+    for (entries, wanted) in [(&mut meta.labels, wanted.labels), (&mut meta.annotations, wanted.annotations)] {
+        entries.retain(|key, _| !SHARED_KEYS.contains(&key.as_str()) && !OWN_ANNOTATIONS.contains(&key.as_str()));
+        entries.extend(wanted);
+    }
+    meta.set_finalizer(finalizer::WORK, true);
+    meta
+}
+
+fn suits_karmada(old: &Meta, wanted: &Meta) -> bool {
+    old.finalizers == wanted.finalizers
+        && SHARED_KEYS
+            .iter()
+            .all(|key| old.label(key) == wanted.label(key) && old.annotation(key) == wanted.annotation(key))
+}
+
+/// Writes the two lists exactly as Karmada's webhook would, so that it changes nothing.
+fn list_managed_keys(manifest: &mut Value) {
+    let lists = [annotation::MANAGED_LABELS, annotation::MANAGED_ANNOTATIONS];
+    for (section, list, own) in [("labels", lists[0], &[][..]), ("annotations", lists[1], &lists[..])] {
+        let present = manifest["metadata"][section].as_object().into_iter().flat_map(|entries| entries.keys());
+        let keys: BTreeSet<_> = present.map(String::as_str).chain(own.iter().copied()).collect();
+        let joined = Vec::from_iter(keys).join(",");
+        set_annotation(manifest, list, &joined);
+    }
+}

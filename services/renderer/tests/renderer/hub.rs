@@ -1,0 +1,246 @@
+//! A hub in memory, and the objects that the tests start from.
+
+use std::collections::BTreeMap;
+
+use fleetwake_events::{
+    Action, Address, Context, Decision, Fleet, Refusal, Role, Settings, Target, View, Write, address, semantic,
+};
+use fleetwake_renderer::SERVICE;
+use fleetwake_schemas::{
+    Reference,
+    json::{self, Untyped},
+    keys::{annotation, finalizer},
+    names,
+};
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+#[derive(Default)]
+pub struct Hub {
+    pub objects: BTreeMap<Target, Value>,
+    /// What views show in place of the objects, while the log lags.
+    pub log: Option<BTreeMap<Target, Value>>,
+    /// Namespaces in which every write is refused, with the status.
+    pub closed: BTreeMap<String, u16>,
+    pub now: Timestamp,
+    uids: u32,
+}
+
+impl Hub {
+    /// Clusters `a`, `b` and `c`, and a Deployment of three replicas, with two on `a` and one on `b`.
+    pub fn new() -> Self {
+        let mut hub = Self::default();
+        for name in ["a", "b", "c"] {
+            hub.put(cluster(name));
+        }
+        hub.put(policy());
+        hub.put(deployment());
+        hub.bind(&deployment(), &[("a", 2), ("b", 1)]);
+        hub
+    }
+
+    /// The same, rendered.
+    pub fn running() -> Self {
+        let mut hub = Self::new();
+        assert_eq!(hub.settle(&deployment()).writes.len(), 2);
+        hub
+    }
+
+    /// Stores an object under a new UID.
+    pub fn put(&mut self, mut object: Value) {
+        self.uids += 1;
+        json::set(&mut object, &["metadata", "uid"], format!("uid-{}", self.uids));
+        json::set(&mut object, &["metadata", "creationTimestamp"], self.now.to_string());
+        self.objects.insert(Target::of(&object), object);
+    }
+
+    /// Does what the detector and the scheduler would.
+    pub fn bind(&mut self, template: &Value, shares: &[(&str, i32)]) {
+        let (template, mut binding) = (self.get(template).clone(), binding());
+        let resource = json!({"apiVersion": template["apiVersion"], "kind": template["kind"], "name": template.meta("name"), "uid": template.meta("uid")});
+        let placement = &policy()["spec"]["placement"];
+        let annotations = json!({
+            annotation::TEMPLATE_DIGEST: semantic::template_digest(&template),
+            annotation::APPLIED_PLACEMENT: placement.to_string(),
+            annotation::POLICY_NAMESPACE: "shop", annotation::POLICY_NAME: "place",
+        });
+        let metadata = json!({"generation": 1, "annotations": annotations, "ownerReferences": [resource], "finalizers": [finalizer::BINDING]});
+        let spec = json!({"resource": resource, "placement": placement});
+        json_patch::merge(&mut binding, &json!({"metadata": metadata, "spec": spec}));
+        self.put(binding);
+        self.place(shares);
+    }
+
+    pub fn place(&mut self, shares: &[(&str, i32)]) {
+        let clusters: Value =
+            shares.iter().map(|(name, replicas)| json!({"name": name, "replicas": replicas})).collect();
+        let replicas: i32 = shares.iter().map(|(_, replicas)| replicas).sum();
+        self.edit(&binding(), json!({"spec": {"replicas": replicas, "clusters": clusters}}));
+    }
+
+    pub fn get(&self, like: &Value) -> &Value {
+        &self.objects[&Target::of(like)]
+    }
+
+    pub fn has(&self, like: &Value) -> bool {
+        self.objects.contains_key(&Target::of(like))
+    }
+
+    pub fn edit(&mut self, like: &Value, patch: Value) {
+        let target = Target::of(like);
+        let object = self.objects.get_mut(&target).unwrap();
+        json_patch::merge(object, &patch);
+        if object.is_terminating() && object["metadata"]["finalizers"].items().is_empty() {
+            self.objects.remove(&target);
+        }
+    }
+
+    pub fn delete(&mut self, like: &Value) {
+        self.edit(like, json!({"metadata": {"deletionTimestamp": self.now}}));
+    }
+
+    /// Does what the executor would for deleted Works.
+    pub fn finalize(&mut self) {
+        self.objects.retain(|_, object| object.kind() != "Work" || !object.is_terminating());
+    }
+
+    pub fn wait(&mut self, seconds: i64) {
+        self.now += SignedDuration::from_secs(seconds);
+    }
+
+    fn works(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let works = self.objects.values().filter(|object| object.kind() == "Work" && !object.is_terminating());
+        works.map(|work| (names::cluster_of_namespace(work.meta("namespace")).unwrap(), work))
+    }
+
+    /// The clusters that have a living Work.
+    pub fn clusters(&self) -> Vec<&str> {
+        self.works().map(|(cluster, _)| cluster).collect()
+    }
+
+    pub fn work(&self, cluster: &str) -> Value {
+        self.works().find(|(holder, _)| *holder == cluster).unwrap().1.clone()
+    }
+
+    pub fn manifest(&self, cluster: &str) -> Value {
+        self.work(cluster)["spec"]["workload"]["manifests"][0].clone()
+    }
+
+    /// One field of every manifest.
+    pub fn across(&self, pointer: &str) -> Value {
+        self.clusters().iter().map(|cluster| self.manifest(cluster).pointer(pointer).cloned()).collect()
+    }
+
+    /// The binding's `Rendered` condition; null if it has none.
+    pub fn rendered(&self) -> &Value {
+        let mut conditions = self.get(&binding())["status"]["conditions"].items().iter();
+        conditions.find(|condition| condition["type"] == "Rendered").unwrap_or(&Value::Null)
+    }
+
+    pub fn fleet(&self) -> Fleet {
+        let mut fleet = Fleet::default();
+        for input in self.objects.values().filter(|object| address::is_input(object)) {
+            fleet.set(&Reference::of(input), Some(input));
+        }
+        fleet
+    }
+
+    /// Decides the object's key until nothing is left to do, and returns all steps as one.
+    pub fn settle(&mut self, object: &Value) -> Decision {
+        let (mut view, mut all) = (View { key: Reference::of(object), ..View::default() }, Decision::default());
+        let decide = SERVICE.tender(&view.key).unwrap_or(SERVICE.decide);
+        for _ in 0..10 {
+            self.fill(&mut view);
+            let (fleet, settings, listings) = (&self.fleet(), &Settings::default(), &Default::default());
+            let ctx = Context { fleet, settings, listings, now: self.now, explain: false };
+            let step = decide(&view, &ctx);
+            assert_eq!(decide(&view, &Context { explain: true, ..ctx }).writes, step.writes);
+            let is_last = step.writes.is_empty() && step.reads.is_empty();
+            view.live.extend(step.reads.into_iter().map(|read| (read.clone(), self.objects.get(&read).cloned())));
+            step.writes.iter().for_each(|write| self.send(write, &mut view));
+            all.writes.extend(step.writes);
+            all.alerts.extend(step.alerts);
+            all.reasons.extend(step.reasons);
+            (all.wake_at, all.waiting) = (step.wake_at, step.waiting);
+            if is_last {
+                return all;
+            }
+        }
+        panic!("the key never settles: {:#?}", all.writes.last());
+    }
+
+    fn fill(&self, view: &mut View) {
+        (view.template, view.bindings, view.works) = (None, Vec::new(), Vec::new());
+        for object in self.log.as_ref().unwrap_or(&self.objects).values() {
+            match Address::of(None, object).filter(|address| address.key == view.key).map(|address| address.role) {
+                Some(Role::Template) => view.template = Some(object.clone()),
+                Some(Role::Binding) => view.bindings.push(Deserialize::deserialize(object).unwrap()),
+                Some(Role::Work) => view.works.push(Deserialize::deserialize(object).unwrap()),
+                _ => {}
+            }
+        }
+    }
+
+    fn send(&mut self, write: &Write, view: &mut View) {
+        if let Some(&code) = self.closed.get(&write.target.namespace) {
+            view.refusals.insert(write.target.clone(), Refusal { code, message: "closed".into() });
+            return;
+        }
+        match (&write.action, self.objects.get(&write.target).cloned()) {
+            (Action::Create(object), None) => self.put(object.clone()),
+            (Action::Create(_), Some(_)) => {}
+            (Action::Patch(patch) | Action::PatchStatus(patch), Some(stored)) => self.edit(&stored, patch.clone()),
+            (Action::Delete(_), Some(stored)) => self.delete(&stored),
+            _ => panic!("no server would take {write:?}"),
+        }
+        view.live.insert(write.target.clone(), self.objects.get(&write.target).cloned());
+    }
+}
+
+pub const IMAGE: &str = "/spec/template/spec/containers/0/image";
+pub const REPLICAS: &str = "/spec/replicas";
+
+pub fn cluster(name: &str) -> Value {
+    json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": name}, "spec": {"syncMode": "Push"}})
+}
+
+pub fn deployment() -> Value {
+    let mut object = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "shop", "name": "web", "generation": 1}, "spec": {"replicas": 3}});
+    json_patch::merge(&mut object, &image("app:1"));
+    object
+}
+
+/// A patch that sets the Deployment's image.
+pub fn image(name: &str) -> Value {
+    json!({"spec": {"template": {"spec": {"containers": [{"name": "app", "image": name, "args": ["-v", "-q"]}]}}}})
+}
+
+pub fn policy() -> Value {
+    json!({
+        "apiVersion": "policy.karmada.io/v1alpha1", "kind": "PropagationPolicy", "metadata": {"namespace": "shop", "name": "place"},
+        "spec": {"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}], "placement": {"replicaScheduling": {}}},
+    })
+}
+
+pub fn binding() -> Value {
+    json!({"apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding", "metadata": {"namespace": "shop", "name": "web-deployment"}})
+}
+
+/// A patch that ends a binding's claim.
+pub fn unclaimed() -> Value {
+    json!({"metadata": {"annotations": {annotation::POLICY_NAMESPACE: null, annotation::POLICY_NAME: null}}})
+}
+
+/// An override policy for cluster `a`; without a namespace, a cluster-wide one.
+pub fn override_policy(namespace: &str, name: &str, overriders: Value) -> Value {
+    let kind = if namespace.is_empty() { "ClusterOverridePolicy" } else { "OverridePolicy" };
+    json!({
+        "apiVersion": "policy.karmada.io/v1alpha1", "kind": kind, "metadata": {"namespace": namespace, "name": name},
+        "spec": {"overrideRules": [{"targetCluster": {"clusterNames": ["a"]}, "overriders": overriders}]},
+    })
+}
+
+pub fn has_reason(decision: &Decision, code: &str) -> bool {
+    decision.reasons.iter().any(|reason| reason.code == code)
+}
