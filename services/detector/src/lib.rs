@@ -1,1 +1,64 @@
 //! Turns templates and policies into bindings.
+//!
+//! A key takes up to three steps: the claim is written on the template, the binding is created or refreshed, and what
+//! stands in the way is reported on it. `docs/policies.md` has the rules.
+
+mod binding;
+mod choice;
+mod claim;
+mod creation;
+mod dependents;
+mod detection;
+mod explanation;
+mod following;
+mod lazy;
+mod obstacle;
+mod tending;
+#[cfg(test)]
+mod tests;
+mod waking;
+
+use fleetwake_events::{Context, Decision, Interest, Role, Service, View, service::Decide};
+use fleetwake_schemas::kind;
+
+pub use obstacle::REFRESHED;
+
+/// The detector.
+pub const SERVICE: Service = Service {
+    name: "detector",
+    reads: &[
+        (Role::Template, Interest::Content),
+        (Role::Binding, Interest::Content),
+        (Role::Work, Interest::WhileUnbound),
+        (Role::Member, Interest::WhileUnbound),
+    ],
+    reads_secrets: false,
+    reads_across_keys: true,
+    per_cluster: false,
+    decide: |view, ctx| unless_refused(view, detection::decide(view, ctx)),
+    tends: &[
+        (kind::PROPAGATION_POLICY, TEND_POLICY),
+        (kind::CLUSTER_PROPAGATION_POLICY, TEND_POLICY),
+        (kind::CUSTOMIZATION, |view, ctx| unless_refused(view, tending::customization(view, ctx))),
+    ],
+    wake: waking::wake,
+};
+
+const TEND_POLICY: Decide = |view, ctx| unless_refused(view, tending::policy(view, ctx));
+
+/// Holds back the writes that a server has just refused. The runtime retries the key later.
+fn unless_refused(view: &View, mut decision: Decision) -> Decision {
+    for (target, refusal) in &view.refusals {
+        decision.writes.retain(|write| write.target != *target);
+        decision.note("WriteRefused", format!("the hub refused a write to {target}: {}", refusal.message));
+    }
+    if decision.writes.is_empty() {
+        decision.alerts.clear();
+    }
+    decision
+}
+
+/// Asks to decide again soon, for news that arrives under another key or not at all.
+fn look_again(decision: &mut Decision, ctx: &Context) {
+    decision.wake_by(fleetwake_schemas::Time(ctx.now).plus_seconds(3));
+}

@@ -1,0 +1,179 @@
+//! The binding that a template should have, and the write that gets there.
+
+use fleetwake_events::{Context, Decision, Guard, Pace, View, Write};
+use fleetwake_schemas::{
+    Binding, Meta, Reference,
+    binding::{BindingSpec, Scope},
+    json::Untyped,
+    keys::{annotation, label},
+    meta::OwnerReference,
+};
+
+use crate::{
+    choice::{Choice, Claim},
+    claim::{self, PolicyName},
+    detection::Template,
+    following, lazy,
+    obstacle::Obstacle,
+};
+
+/// How a binding stands to the template as it is now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// It is not being refreshed.
+    Behind,
+    /// It has been refreshed.
+    Current,
+    /// A lazy policy's change waits until the template differs from what it is now.
+    Held,
+}
+
+/// A binding in the making.
+pub struct Draft {
+    pub binding: Binding,
+    pub standing: Standing,
+    pub obstacle: Option<Obstacle>,
+    is_lazy: bool,
+}
+
+impl Draft {
+    /// A binding as it is.
+    pub fn of(binding: Binding) -> Self {
+        Self { binding, standing: Standing::Behind, obstacle: None, is_lazy: false }
+    }
+
+    /// The stored binding, or a blank one, after the chosen policy has had its say.
+    pub fn new(
+        stored: Option<&Binding>,
+        choice: Choice,
+        template: &Template,
+        view: &View,
+        ctx: &Context,
+        decision: &mut Decision,
+    ) -> Self {
+        let namespace = &view.key.namespace;
+        let blank = || Binding::new(&Scope::of(namespace).kind, Meta::named(namespace, ""), BindingSpec::default());
+        let mut draft = Self { obstacle: choice.obstacle, ..Self::of(stored.cloned().unwrap_or_else(blank)) };
+        match choice.claim {
+            Claim::Frozen => {}
+            Claim::Nobody => {
+                claim::record(&mut draft.binding.metadata, None);
+                let digest = draft.binding.metadata.annotation(annotation::TEMPLATE_DIGEST);
+                if draft.binding.spec.placement.is_some() && digest.is_some_and(|digest| digest != template.digest) {
+                    draft.obstacle.get_or_insert(Obstacle::NoPolicy);
+                }
+            }
+            Claim::By(policy) => {
+                draft.is_lazy = lazy::is_lazy(policy);
+                if draft.obstacle.is_none() {
+                    let followed = following::follow(&draft.binding, policy, template.object, ctx.fleet);
+                    let replicas = followed.as_ref().ok().map(|binding| binding.spec.replicas);
+                    let is_same = followed.as_ref() == Ok(&draft.binding);
+                    if !is_same && lazy::holds(policy, template, stored, replicas) {
+                        let name = PolicyName::of(policy);
+                        decision.note("LazyPending", format!("{name} is lazy: it acts when the template next changes"));
+                        draft.standing = Standing::Held;
+                    } else {
+                        match followed {
+                            Ok(binding) => (draft.binding, draft.standing) = (binding, Standing::Current),
+                            Err(obstacle) => draft.obstacle = Some(obstacle),
+                        }
+                    }
+                }
+                if draft.binding.spec.placement.is_some() {
+                    claim::record(&mut draft.binding.metadata, Some(policy));
+                }
+            }
+        }
+        draft.obstacle.iter().for_each(|obstacle| obstacle.note(decision));
+        draft
+    }
+
+    /// Whether a policy places it or another binding needs it.
+    pub fn is_wanted(&self) -> bool {
+        self.binding.spec.placement.is_some() || !self.binding.spec.required_by.is_empty()
+    }
+
+    /// Makes the binding the template's own. It keeps the permanent ID that it, its Works or its copies have.
+    pub fn adopt(&mut self, template: &Template, view: &View) {
+        let (scope, object) = (self.binding.scope(), template.object);
+        let (meta, resource) = (&mut self.binding.metadata, &mut self.binding.spec.resource);
+        resource.api_version = object.api_version().to_owned();
+        resource.kind = object.kind().to_owned();
+        resource.namespace.clone_from(&template.meta.namespace);
+        resource.name.clone_from(&template.meta.name);
+        resource.uid.clone_from(&template.meta.uid);
+
+        let is_owner = |owner: &OwnerReference| is_template(owner, &view.key) && owner.uid == resource.uid;
+        if !meta.owner_references.iter().any(is_owner) {
+            meta.owner_references.retain(|owner| !owner.controller && !is_template(owner, &view.key));
+            meta.owner_references.push(OwnerReference {
+                api_version: resource.api_version.clone(),
+                kind: resource.kind.clone(),
+                name: resource.name.clone(),
+                uid: resource.uid.clone(),
+                controller: true,
+                block_owner_deletion: true,
+                ..OwnerReference::default()
+            });
+        }
+        meta.set_finalizer(scope.finalizer, true);
+        meta.labels.entry(scope.id_label.to_owned()).or_insert_with(|| {
+            let of_works = view.works.iter().filter_map(|work| work.metadata.label(scope.id_label));
+            let of_copies = view.copies.iter().filter_map(|copy| copy.object.label(scope.id_label));
+            of_works.chain(of_copies).find(|id| !id.is_empty()).map_or_else(|| view.key.hash().as_uuid(), str::to_owned)
+        });
+    }
+
+    /// Adds Fleetwake's own marks, and the digest of the template unless the binding is behind it.
+    pub fn mark(&mut self, template: &Template, key: &Reference) {
+        let meta = &mut self.binding.metadata;
+        meta.labels.insert(label::REFERENCE.to_owned(), key.hash().to_string());
+        meta.annotations.insert(annotation::OWNER.to_owned(), key.to_string());
+        if self.standing != Standing::Behind {
+            meta.annotations.insert(annotation::TEMPLATE_DIGEST.to_owned(), template.digest.clone());
+        }
+    }
+}
+
+/// Whether Fleetwake has never refreshed this binding.
+pub fn is_inherited(binding: &Binding) -> bool {
+    binding.metadata.annotation(annotation::TEMPLATE_DIGEST).is_none()
+}
+
+/// Whether an owner reference names the key's template, under any UID.
+pub fn is_template(owner: &OwnerReference, key: &Reference) -> bool {
+    Reference::new(&owner.api_version, &owner.kind, &key.namespace, &owner.name) == *key
+}
+
+/// Brings the stored binding to the draft. Returns whether it is there already.
+pub fn update(stored: &Binding, mut draft: Draft, template: &Template, view: &View, decision: &mut Decision) -> bool {
+    draft.adopt(template, view);
+    let changes_owner = draft.binding.metadata.owner_references != stored.metadata.owner_references;
+    // An orphaning delete also leaves a binding without an owner, and must not be undone.
+    if changes_owner && !template.is_confirmed(view, decision) {
+        return false;
+    }
+    let changes_meaning = draft.binding != *stored;
+    if !changes_meaning && is_inherited(stored) && draft.standing != Standing::Held {
+        return true;
+    }
+    draft.mark(template, &view.key);
+    if draft.binding == *stored {
+        return true;
+    }
+    if draft.standing == Standing::Current {
+        draft.binding.spec.resource.resource_version.clone_from(&template.meta.resource_version);
+    }
+    let (guard, why) = match (changes_owner, changes_meaning) {
+        (true, _) => (Guard::Version, "adopt the binding for the template as it is now"),
+        (false, true) => (Guard::Uid, "refresh the binding from its template, policy and dependents"),
+        (false, false) => (Guard::Uid, "record the template's version"),
+    };
+    // Until the digest is stored, an edit of a lazy policy would pass for part of the template's change.
+    let pace = if changes_meaning || draft.is_lazy { Pace::Now } else { Pace::Soon };
+    let write = Write::update(stored, &draft.binding, guard, why);
+    let is_there = write.is_none();
+    decision.write(write.map(|write| write.paced(pace)));
+    is_there
+}

@@ -1,0 +1,85 @@
+//! Creating a binding, which takes up whatever already runs so that nothing moves.
+
+use std::collections::BTreeMap;
+
+use fleetwake_events::{Address, Context, Decision, Live, Target, View, Write};
+use fleetwake_interpreter::Interpreter;
+use fleetwake_schemas::{Cluster, Kind, binding::TargetCluster, json::Untyped, keys::annotation, names};
+use serde_json::Value;
+
+use crate::{binding::Draft, dependents, detection::Template, look_again};
+
+/// Creates the drafted binding, once it is known what runs where.
+pub fn create(mut draft: Draft, template: &Template, view: &View, ctx: &Context, decision: &mut Decision) {
+    let is_placed = draft.binding.spec.placement.is_some();
+    let kind = Kind::of(template.object);
+    let mut followed = ctx.fleet.clusters.iter().filter(|(_, cluster)| is_placed && is_followed(cluster));
+    if let Some((name, _)) = followed.find(|(name, _)| !ctx.listings.is_settled(name, &kind)) {
+        decision.waiting = true;
+        return decision.note_on(name, "AwaitingListing", format!("it is not yet known which {} run there", kind.kind));
+    }
+    let had_binding = !view.works.is_empty() || !view.copies.is_empty();
+    if had_binding && !template.is_confirmed(view, decision) {
+        return;
+    }
+    let Some(name) = free_name(&draft.binding.scope().kind, view, ctx, decision) else { return };
+    draft.adopt(template, view);
+    draft.mark(template, &view.key);
+    let mut binding = draft.binding;
+    binding.metadata.name = name;
+    binding.spec.resource.resource_version.clone_from(&template.meta.resource_version);
+    if is_placed {
+        binding.spec.clusters = running(view, ctx);
+        for target in &binding.spec.clusters {
+            decision.note_on(&target.name, "Resumed", "the new binding starts from the copy that is there");
+        }
+    } else {
+        dependents::shelter(&mut binding, view);
+    }
+    decision
+        .write(Write::create(&binding, if is_placed { "a policy claims the template" } else { "a workload needs it" }));
+}
+
+/// Whether a watcher can be expected to list the cluster's copies.
+pub fn is_followed(cluster: &Cluster) -> bool {
+    cluster.is_push() && cluster.spec.secret_ref.is_some() && !cluster.is_lost() && !cluster.metadata.is_terminating()
+}
+
+/// The first name that no other reference's binding is known to have.
+fn free_name(kind: &Kind, view: &View, ctx: &Context, decision: &mut Decision) -> Option<String> {
+    let names = names::binding_names(&view.key);
+    for name in &names {
+        let Live::Present(taken) = view.live(&Target::hub(kind.clone(), &view.key.namespace, name)) else {
+            return Some(name.clone());
+        };
+        if Address::of(None, taken).is_some_and(|address| address.key == view.key) {
+            // It is this key's own, and has not reached the log yet.
+            look_again(decision, ctx);
+            return None;
+        }
+    }
+    decision.note("NameTaken", format!("bindings of other objects are named {}", names.join(" and ")));
+    look_again(decision, ctx);
+    None
+}
+
+/// Where the template runs, going by each cluster's Work or else its copy.
+fn running(view: &View, ctx: &Context) -> Vec<TargetCluster> {
+    let count = |object: &Value| Some(Interpreter::new(ctx.fleet).replicas(object).ok()??.count);
+    let mut shares = BTreeMap::new();
+    for copy in view.copies.iter().filter(|copy| !copy.object.is_terminating()) {
+        if view.work_in(&copy.cluster).is_none() {
+            shares.insert(copy.cluster.as_str(), count(&copy.object));
+        }
+    }
+    for work in view.works.iter().filter(|work| !work.metadata.is_terminating()) {
+        let recorded = work.metadata.annotation(annotation::SHARE).and_then(|share| share.parse().ok());
+        shares.insert(work.cluster(), recorded.or_else(|| count(work.manifest()?)));
+    }
+    let target = |(name, share): (&str, Option<i32>)| TargetCluster {
+        name: name.to_owned(),
+        replicas: share.unwrap_or_default().max(0),
+        ..TargetCluster::default()
+    };
+    shares.into_iter().map(target).collect()
+}

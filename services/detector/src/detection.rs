@@ -1,0 +1,171 @@
+//! The next step for one key.
+
+use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write, listing::HUB, semantic::template_digest};
+use fleetwake_interpreter::{Interpreter, needs_bundled_script};
+use fleetwake_schemas::{
+    Binding, Kind, Meta,
+    json::Untyped,
+    keys::{finalizer, label},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    binding::{self, Draft},
+    choice::{self, Choice, Claim},
+    claim::{self, PolicyName},
+    creation, dependents, lazy, look_again, obstacle,
+};
+
+/// A template, with what every step reads from it.
+pub struct Template<'a> {
+    pub object: &'a Value,
+    pub meta: Meta,
+    pub digest: String,
+}
+
+impl Template<'_> {
+    /// Whether a live read finds this very template, and not on its way out. The log can show its binding's fate first.
+    pub fn is_confirmed(&self, view: &View, decision: &mut Decision) -> bool {
+        let live = decision.read(view, Target::of(self.object));
+        matches!(live, Live::Present(live) if live.meta("uid") == self.meta.uid && !live.is_terminating())
+    }
+}
+
+/// Decides one key.
+pub fn decide(view: &View, ctx: &Context) -> Decision {
+    if let Some(add_on) = view.bindings.iter().find_map(|binding| binding.metadata.label(label::BINDING_MANAGED_BY)) {
+        return Decision::because("LeftToAddOn", format!("its binding is managed by {add_on}"));
+    }
+    let mut decision = Decision::default();
+    view.bindings.iter().for_each(|binding| release(binding, &mut decision));
+    match &view.template {
+        None => view.bindings.iter().for_each(|binding| collect(binding, view, ctx, &mut decision)),
+        Some(object) if object.is_terminating() => decision.note("Deleting", "the template is being deleted"),
+        Some(object) if ctx.settings.skips(object) => {
+            decision.note("Skipped", "its kind or namespace is not propagated")
+        }
+        Some(object) => match object.label(label::CLAIMED_BY).filter(|by| !by.is_empty()) {
+            Some(add_on) => decision.note("LeftToAddOn", format!("the template is claimed by {add_on}")),
+            None => {
+                let template = Template { object, meta: Meta::of(object), digest: template_digest(object).to_string() };
+                remove_duplicates(view, &mut decision);
+                propagate(&template, view, ctx, &mut decision);
+            }
+        },
+    }
+    decision
+}
+
+fn propagate(template: &Template, view: &View, ctx: &Context, decision: &mut Decision) {
+    let stored = view.binding().filter(|binding| !binding.metadata.is_terminating());
+    let kind = Kind::of(template.object);
+    if let Some(stored) = stored.filter(|stored| binding::is_inherited(stored) && stored.spec.placement.is_some())
+        && needs_bundled_script(&kind)
+        && !Interpreter::new(ctx.fleet).is_customized(&kind)
+    {
+        let why = format!("Karmada read {kind} with a bundled script; its binding stays until a customization exists");
+        decision.note("NotInterpretable", why);
+        binding::update(stored, Draft::of(stored.clone()), template, view, decision);
+        return;
+    }
+
+    // The binding remembers a claim that `kubectl replace` has wiped from the template.
+    let recorded =
+        PolicyName::recorded_on(&template.meta).or_else(|| PolicyName::recorded_on(&view.binding()?.metadata));
+    let Some(choice) = choice::choose(template.object, recorded.as_ref(), view, ctx, decision) else { return };
+    let claim_write = write_claim(template, &choice, recorded.is_some());
+    let mut draft = Draft::new(stored, choice, template, view, ctx, decision);
+    if let Some(write) = claim_write {
+        decision.write(write);
+        // With no binding to carry a condition, this is the one write that can carry an Event.
+        if let (Some(obstacle), None) = (&draft.obstacle, stored) {
+            obstacle.alert(template.object, decision);
+        }
+        return;
+    }
+
+    if !dependents::attach(&mut draft, template.object, view, ctx, decision) {
+        return;
+    }
+    match stored {
+        Some(stored) => {
+            let obstacle = draft.obstacle.take();
+            if binding::update(stored, draft, template, view, decision) {
+                obstacle::report(stored, obstacle.as_ref(), ctx.now, decision);
+            }
+        }
+        None if !draft.is_wanted() => {}
+        None if view.bindings.is_empty() => creation::create(draft, template, view, ctx, decision),
+        None => decision.note("AwaitingOldBinding", "a new binding is created once the deleted one is gone"),
+    }
+}
+
+fn write_claim(template: &Template, choice: &Choice, was_claimed: bool) -> Option<Write> {
+    let policy = match choice.claim {
+        Claim::By(policy) => Some(policy),
+        Claim::Nobody => None,
+        Claim::Frozen => return None,
+    };
+    let mut meta = template.meta.clone();
+    claim::record(&mut meta, policy);
+    lazy::mark(&mut meta, template, policy, was_claimed);
+    if meta == template.meta {
+        return None;
+    }
+    let why = policy.map_or("end the claim".to_owned(), |policy| format!("claim for {}", PolicyName::of(policy)));
+    let (api_version, kind) = (template.object.api_version(), template.object.kind());
+    let object = |meta: &Meta| json!({"apiVersion": api_version, "kind": kind, "metadata": meta});
+    Write::update(&object(&template.meta), &object(&meta), Guard::Version, why)
+}
+
+/// Lets go of Karmada's finalizer on a parent. Each dependency notices by itself that the parent has gone.
+fn release(binding: &Binding, decision: &mut Decision) {
+    if binding.metadata.is_terminating() {
+        let mut next = binding.clone();
+        next.metadata.set_finalizer(finalizer::DEPENDENCIES, false);
+        decision.write(Write::update(binding, &next, Guard::Version, "release the deleted binding"));
+    }
+}
+
+/// Deletes the binding of a deleted template, as the garbage collector would a little later.
+fn collect(binding: &Binding, view: &View, ctx: &Context, decision: &mut Decision) {
+    if binding.metadata.is_terminating() {
+        return;
+    }
+    if binding.spec.resource.namespace != view.key.namespace {
+        // Karmada attaches such dependencies. The template's absence from this namespace says nothing about them.
+        return decision.note("NoTemplate", "the binding's object is outside its namespace, so it is left as it is");
+    }
+    if !binding.metadata.owner_references.iter().any(|owner| binding::is_template(owner, &view.key)) {
+        return decision.note("NoTemplate", "the binding has no template and no owner, so it is left as it is");
+    }
+    let target = view.template_target(&binding.spec.resource.api_version);
+    if !ctx.listings.is_listed(HUB, &target.kind) {
+        decision.waiting = true;
+        return decision.note("AwaitingListing", format!("{} is not yet listed on the hub", target.kind));
+    }
+    match decision.read(view, target) {
+        Live::Unread => {}
+        Live::Present(_) => look_again(decision, ctx),
+        Live::Absent => {
+            decision.note("NoTemplate", "the template was deleted");
+            decision.write(Write::delete(binding, Guard::Version, "its template was deleted"));
+        }
+    }
+}
+
+/// After a race for a name, keeps the binding that every service reads.
+fn remove_duplicates(view: &View, decision: &mut Decision) {
+    let mut living = view.bindings.iter().filter(|binding| !binding.metadata.is_terminating());
+    let Some(kept) = living.next() else { return };
+    for duplicate in living {
+        let target = Target::hub(kept.scope().kind, &kept.metadata.namespace, &kept.metadata.name);
+        if matches!(decision.read(view, target), Live::Present(live) if !live.is_terminating()) {
+            decision.write(Write::delete(
+                duplicate,
+                Guard::Version,
+                format!("{} binds the template", kept.metadata.name),
+            ));
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The parts of a binding that its policy and its template decide.
+
+use std::collections::BTreeSet;
+
+use fleetwake_events::Fleet;
+use fleetwake_interpreter::Interpreter;
+use fleetwake_schemas::{
+    Binding, PropagationPolicy,
+    binding::{Dependency, ReplicaRequirements, SchedulePriority},
+    json::to_json,
+    keys::annotation,
+    placement::Placement,
+    policy::Failover,
+};
+use serde_json::Value;
+
+use crate::obstacle::Obstacle;
+
+/// The binding as the policy and template want it. Whatever already means the same keeps its stored spelling.
+pub fn follow(
+    stored: &Binding,
+    policy: &PropagationPolicy,
+    template: &Value,
+    fleet: &Fleet,
+) -> Result<Binding, Obstacle> {
+    let (mut next, old) = (stored.clone(), &stored.spec);
+    let is_namespaced = !stored.metadata.namespace.is_empty();
+    let spec = &mut next.spec;
+    spec.follow(&policy.spec, template);
+    if old.placement.clone().map(Placement::with_defaults) == spec.placement {
+        spec.placement.clone_from(&old.placement);
+    }
+    if old.failover.clone().map(Failover::with_defaults) == spec.failover {
+        spec.failover.clone_from(&old.failover);
+    }
+    spec.schedule_priority = if is_namespaced { priority(policy, fleet)? } else { None };
+
+    let interpreter = Interpreter::new(fleet);
+    (spec.replicas, spec.replica_requirements, spec.components) =
+        match interpreter.replicas(template).map_err(failed)? {
+            Some(replicas) => (replicas.count, replicas.requirements, Vec::new()),
+            None => (0, None, interpreter.components(template).map_err(failed)?),
+        };
+    if needs(&old.replica_requirements) == needs(&spec.replica_requirements) {
+        spec.replica_requirements.clone_from(&old.replica_requirements);
+    }
+    if spec.propagate_deps && is_namespaced {
+        record_dependencies(&mut next, &interpreter.dependencies(template).map_err(failed)?);
+    } else if old.propagate_deps {
+        next.metadata.annotations.remove(annotation::DEPENDENCIES);
+    }
+    Ok(next)
+}
+
+fn failed(error: impl ToString) -> Obstacle {
+    Obstacle::Interpreter(error.to_string())
+}
+
+fn priority(policy: &PropagationPolicy, fleet: &Fleet) -> Result<Option<SchedulePriority>, Obstacle> {
+    let Some(class) = &policy.spec.schedule_priority else { return Ok(None) };
+    let name = &class.priority_class_name;
+    let priority = *fleet.priority_classes.get(name).ok_or_else(|| Obstacle::MissingPriorityClass(name.clone()))?;
+    Ok(Some(SchedulePriority { priority, ..SchedulePriority::default() }))
+}
+
+/// Requirements without the two fields that Karmada fills in only under a feature gate.
+fn needs(requirements: &Option<ReplicaRequirements>) -> Option<ReplicaRequirements> {
+    let needs = requirements.clone()?;
+    Some(ReplicaRequirements { namespace: String::new(), priority_class_name: String::new(), ..needs })
+}
+
+/// Karmada lists dependencies in random order, so they compare as a set.
+fn record_dependencies(binding: &mut Binding, wanted: &[Dependency]) {
+    let as_set = |list: &[Dependency]| list.iter().map(|one| to_json(one).to_string()).collect::<BTreeSet<_>>();
+    if as_set(&binding.dependencies()) == as_set(wanted) {
+        return;
+    }
+    if wanted.is_empty() {
+        binding.metadata.annotations.remove(annotation::DEPENDENCIES);
+    } else {
+        binding.metadata.annotations.insert(annotation::DEPENDENCIES.to_owned(), to_json(&wanted).to_string());
+    }
+}

@@ -1,0 +1,79 @@
+//! Looking after propagation policies and customizations themselves.
+
+use fleetwake_events::{Context, Decision, Guard, Live, Pace, Target, View, Write};
+use fleetwake_interpreter::check_scripts;
+use fleetwake_schemas::{
+    Object,
+    condition::Verdict,
+    kind,
+    validation::{self, Problem},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::claim::PolicyName;
+
+/// Gives a policy its permanent ID, says what is wrong with it, and lets it go when it is deleted.
+pub fn policy(view: &View, ctx: &Context) -> Decision {
+    let name = PolicyName { namespace: view.key.namespace.clone(), name: view.key.name.clone() };
+    let mut decision = Decision::default();
+    if let Some(error) = ctx.fleet.unreadable.get(&view.key) {
+        if let Some(policy) = read_untyped(name.target(), view, &mut decision) {
+            let verdict = judge(&policy, &[error], &[], ctx, &mut decision);
+            decision.write(keep_books(&policy, &name).or(verdict));
+        }
+    } else if let Some(policy) = ctx.fleet.policies.get(&name.namespace, &name.name) {
+        let (problems, ignored) = (validation::policy_problems(policy), validation::ignored_policy_fields(policy));
+        let verdict = judge(policy, &problems, &ignored, ctx, &mut decision);
+        decision.write(keep_books(policy, &name).or(verdict));
+    }
+    decision
+}
+
+/// Says which of a customization's scripts cannot be used.
+pub fn customization(view: &View, ctx: &Context) -> Decision {
+    let mut decision = Decision::default();
+    let verdict = match ctx.fleet.unreadable.get(&view.key) {
+        Some(error) => read_untyped(Target::hub(kind::CUSTOMIZATION, "", &view.key.name), view, &mut decision)
+            .and_then(|object| judge(&object, &[error], &[], ctx, &mut decision)),
+        None => (ctx.fleet.customizations.get(&view.key.name))
+            .and_then(|object| judge(object, &check_scripts(object), &[], ctx, &mut decision)),
+    };
+    decision.write(verdict);
+    decision
+}
+
+/// An input whose spec does not fit its type is not in the fleet, so it is read from the hub.
+fn read_untyped(target: Target, view: &View, decision: &mut Decision) -> Option<Object<Value, Verdict>> {
+    let Live::Present(live) = decision.read(view, target) else { return None };
+    Object::deserialize(live).ok()
+}
+
+fn keep_books<Spec: Clone + Serialize>(policy: &Object<Spec, Verdict>, name: &PolicyName) -> Option<Write> {
+    let mut next = policy.clone();
+    if policy.metadata.is_terminating() {
+        next.metadata.set_finalizer(name.finalizer(), false);
+        return Write::update(policy, &next, Guard::Version, "release the deleted policy");
+    }
+    next.metadata.labels.insert(name.id_label().to_owned(), name.id(&policy.metadata));
+    // Claims derive the same ID, so nothing waits for this.
+    Write::update(policy, &next, Guard::Version, "give the policy its permanent ID")
+        .map(|write| write.paced(Pace::Soon))
+}
+
+fn judge<Spec: Clone + Serialize>(
+    object: &Object<Spec, Verdict>,
+    problems: &[impl ToString],
+    ignored: &[Problem],
+    ctx: &Context,
+    decision: &mut Decision,
+) -> Option<Write> {
+    if object.metadata.is_terminating() {
+        return None;
+    }
+    problems.iter().for_each(|problem| decision.note("Invalid", problem.to_string()));
+    ignored.iter().for_each(|field| decision.note("FieldIgnored", field.to_string()));
+    let mut next = object.clone();
+    validation::report(&mut next.status, problems, ignored, object.metadata.generation, ctx.now);
+    Write::update_status(object, &next, Guard::Version, "say whether it is accepted")
+}

@@ -1,0 +1,50 @@
+//! The keys that a change of the fleet concerns.
+
+use fleetwake_events::{Change, Fleet, Wake, fleet::Edit, link::Link};
+use fleetwake_schemas::{Kind, PropagationPolicy, Reference, binding::Dependency};
+
+use crate::{claim::PolicyName, creation::is_followed};
+
+/// The keys to decide again.
+pub fn wake(change: &Change, fleet: &Fleet) -> Vec<Wake> {
+    let mut keys = match change {
+        Change::Policy(edit) if changes_effect(edit) => edit.sides().flat_map(selected).collect(),
+        Change::Override(edit) if edit.old.is_none() => vec![Wake::Waiting],
+        Change::Cluster(edit) if edit.old.is_some() && edit.changes(is_followed) => vec![Wake::Waiting],
+        Change::Customization(edit) if edit.changes(|customization| &customization.spec) => {
+            let kinds = edit.sides().map(|side| Kind::new(&side.spec.target.api_version, &side.spec.target.kind));
+            kinds.map(|kind| Wake::Kind { kind, namespace: String::new() }).collect()
+        }
+        Change::PriorityClass => {
+            let users = fleet.policies.iter().filter(|policy| policy.spec.schedule_priority.is_some());
+            users.flat_map(|policy| selected(policy)).collect()
+        }
+        Change::Link(edit) => {
+            edit.sides().flat_map(|link| link.dependencies.iter().map(move |one| needed(link, one))).collect()
+        }
+        _ => Vec::new(),
+    };
+    keys.dedup();
+    keys
+}
+
+/// The generation counts because a policy that was unreadable may come back with the spec that it last had.
+fn changes_effect(edit: &Edit<PropagationPolicy>) -> bool {
+    edit.changes(|policy| {
+        let meta = &policy.metadata;
+        (&policy.spec, meta.generation, meta.is_terminating(), PolicyName::of(policy).id(meta))
+    })
+}
+
+fn selected(policy: &PropagationPolicy) -> Vec<Wake> {
+    Wake::selected_by(&policy.spec.resource_selectors, &policy.metadata.namespace)
+}
+
+fn needed(link: &Link, dependency: &Dependency) -> Wake {
+    let Dependency { api_version, kind, name, .. } = dependency;
+    if name.is_empty() {
+        Wake::Kind { kind: Kind::new(api_version, kind), namespace: link.key.namespace.clone() }
+    } else {
+        Wake::Key(Reference::new(api_version, kind, &link.key.namespace, name))
+    }
+}
