@@ -1,1 +1,48 @@
-//! Places bindings on clusters.
+//! Places bindings on clusters, and moves them when a cluster or a copy fails.
+//!
+//! ```text
+//! step ─▶ eviction (who must leave) ─▶ placing ─▶ candidate ─▶ shortlist ─▶ division ─▶ spread
+//!   ├──▶ one spec patch, with a reservation and the inputs for history
+//!   └──▶ or, when the spec is right: drain (which old copies may go), then status
+//! ```
+//!
+//! Clusters' taints and WorkloadRebalancers are looked after on the side.
+
+mod candidate;
+mod capacity;
+mod division;
+mod drain;
+mod eviction;
+mod explanation;
+mod inputs;
+mod jsonpath;
+mod memory;
+mod peers;
+mod placing;
+mod rebalancer;
+mod reservation;
+mod shortlist;
+mod spread;
+mod status;
+mod step;
+mod taints;
+mod trigger;
+mod wake;
+mod webster;
+
+use fleetwake_events::{Interest, Role, Service};
+use fleetwake_schemas::kind;
+
+pub use inputs::{Unreplayable, replay};
+
+/// The scheduler.
+pub const SERVICE: Service = Service {
+    name: "scheduler",
+    reads: &[(Role::Binding, Interest::Everything)],
+    reads_secrets: false,
+    reads_across_keys: true,
+    per_cluster: false,
+    decide: step::decide,
+    tends: &[(kind::CLUSTER, taints::tend), (kind::REBALANCER, rebalancer::tend)],
+    wake: wake::concerned,
+};

@@ -1,0 +1,190 @@
+//! Which clusters may take a binding, and why the others may not.
+
+use std::fmt;
+
+use fleetwake_schemas::{
+    Cluster,
+    placement::{AffinityTerm, SpreadConstraint},
+    taint::{NO_EXECUTE, NO_SCHEDULE, Taint},
+};
+
+use crate::{division::Strategy, peers::Peer, placing::Request, spread, taints};
+
+/// A cluster that passed the filters.
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate<'a> {
+    pub cluster: &'a Cluster,
+    /// Whether the binding is placed there.
+    pub is_current: bool,
+    /// The replicas that it has there.
+    pub held: i64,
+    /// How many more fit. Only measured where the placement looks at room.
+    pub free: i64,
+    /// Why it may keep what it has but get no more.
+    pub closed: Option<Objection<'a>>,
+    /// 0 for the group's own clusters, then each overflow group in turn.
+    pub tier: usize,
+    /// Its static weight, and after a division the weight that was used.
+    pub weight: i64,
+    /// The least that it must get.
+    pub floor: i64,
+    /// What the division gave it.
+    pub share: i64,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn name(&self) -> &'a str {
+        &self.cluster.metadata.name
+    }
+
+    /// The most replicas that it has room for, its own included.
+    pub fn available(&self) -> i64 {
+        self.held + self.free
+    }
+}
+
+/// Why a cluster takes nothing, or no more.
+#[derive(Clone, Copy, Debug)]
+pub enum Objection<'a> {
+    Deleted,
+    Affinity(&'static str),
+    NotReady,
+    Taint(&'a Taint),
+    KindNotServed,
+    NoGroup(&'a SpreadConstraint),
+    Evicted,
+    FailedRecently,
+    Peer(&'a Peer),
+}
+
+impl Objection<'_> {
+    /// Its reason code.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Deleted => "ClusterDeleted",
+            Self::Affinity(_) => "AffinityMismatch",
+            Self::NotReady => "ClusterNotReady",
+            Self::Taint(_) => "TaintUntolerated",
+            Self::KindNotServed => "KindNotServed",
+            Self::NoGroup(_) => "NoSpreadGroup",
+            Self::Evicted => "Evicted",
+            Self::FailedRecently => "FailedRecently",
+            Self::Peer(peer) if peer.apart => "WorkloadAntiAffinity",
+            Self::Peer(_) => "WorkloadAffinity",
+        }
+    }
+}
+
+impl fmt::Display for Objection<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deleted => f.write_str("is being deleted"),
+            Self::Affinity(field) => write!(f, "is ruled out by the affinity's {field}"),
+            Self::NotReady => f.write_str("is not ready"),
+            Self::Taint(taint) => write!(f, "has the untolerated taint {}:{}", taint.key, taint.effect),
+            Self::KindNotServed => f.write_str("does not serve this kind"),
+            Self::NoGroup(constraint) => write!(f, "has no {} to spread by", spread::unit(constraint)),
+            Self::Evicted => f.write_str("is being left"),
+            Self::FailedRecently => f.write_str("was left within the last hour because the application failed there"),
+            Self::Peer(peer) if peer.apart => write!(f, "runs {}, which this must stay apart from", peer.name),
+            Self::Peer(peer) => write!(f, "does not run {}, which this must stay with", peer.name),
+        }
+    }
+}
+
+/// Every cluster's verdict, in order of name.
+#[derive(Default)]
+pub struct Survey<'a> {
+    pub candidates: Vec<Candidate<'a>>,
+    pub refused: Vec<(&'a str, Objection<'a>)>,
+}
+
+/// Judges every cluster, under one of `clusterAffinities` if the placement has them.
+pub fn survey<'a>(request: &Request<'a>, term: Option<&AffinityTerm>) -> Survey<'a> {
+    let clusters = &request.ctx.fleet.clusters;
+    let mut survey = Survey { candidates: Vec::with_capacity(clusters.len()), refused: Vec::new() };
+    let mut current: Vec<_> = request.binding.spec.clusters.iter().map(|t| (t.name.as_str(), t.replicas)).collect();
+    current.sort_unstable();
+    let measures = request.ctx.explain || request.looks_at_room();
+    for (name, cluster) in clusters {
+        let held = current.binary_search_by_key(&name.as_str(), |(name, _)| name).ok().map(|at| current[at].1);
+        match judge(request, term, cluster, held) {
+            Ok(mut candidate) => {
+                if measures && candidate.closed.is_none() {
+                    candidate.free = request.gauge.free(cluster);
+                }
+                survey.candidates.push(candidate);
+            }
+            Err(objection) => survey.refused.push((name, objection)),
+        }
+    }
+    if request.strategy == Strategy::Static {
+        weigh(request, &mut survey.candidates);
+    }
+    survey
+}
+
+/// The overflow tier in which a term holds the cluster, or the field that rules it out.
+pub fn tier_in(term: &AffinityTerm, cluster: &Cluster, overflows: bool) -> Result<usize, &'static str> {
+    let Some(field) = term.clusters.objection(cluster) else { return Ok(0) };
+    let overflow = term.overflow_affinities.iter().position(|overflow| overflows && overflow.clusters.matches(cluster));
+    overflow.map(|position| position + 1).ok_or(field)
+}
+
+fn judge<'a>(
+    request: &Request<'a>,
+    term: Option<&AffinityTerm>,
+    cluster: &'a Cluster,
+    held: Option<i32>,
+) -> Result<Candidate<'a>, Objection<'a>> {
+    let (placement, name) = (request.placement, cluster.metadata.name.as_str());
+    let refuse_if = |objection: Option<Objection<'a>>| objection.map_or(Ok(()), Err);
+    refuse_if(cluster.metadata.is_terminating().then_some(Objection::Deleted))?;
+    let tier = match (term, &placement.cluster_affinity) {
+        (Some(term), _) => tier_in(term, cluster, request.strategy != Strategy::Copies),
+        (None, affinity) => affinity.as_ref().and_then(|affinity| affinity.objection(cluster)).map_or(Ok(0), Err),
+    };
+    let tier = tier.map_err(Objection::Affinity)?;
+    let closed = closure(request, cluster);
+    if let Some((_, bar)) = request.barred.iter().find(|(barred, _)| *barred == name) {
+        return Err(closed.unwrap_or(*bar));
+    }
+    let ungrouped = placement.spread_constraints.iter().find(|rule| spread::groups(rule, cluster).is_empty());
+    refuse_if(ungrouped.map(Objection::NoGroup))?;
+    if held.is_none() {
+        refuse_if(closed)?;
+        let resource = &request.binding.spec.resource;
+        refuse_if((!cluster.serves(&resource.api_version, &resource.kind)).then_some(Objection::KindNotServed))?;
+        refuse_if(request.peers.iter().find(|peer| peer.rules_out(name)).map(Objection::Peer))?;
+    }
+    let (is_current, held) = (held.is_some(), held.unwrap_or(0).max(0).into());
+    Ok(Candidate { cluster, is_current, held, free: 0, closed, tier, weight: 0, floor: 0, share: 0 })
+}
+
+/// Readiness counts as its automatic taint, which may not have been written yet.
+fn closure<'a>(request: &Request, cluster: &'a Cluster) -> Option<Objection<'a>> {
+    let repels = |taint: &Taint| {
+        [NO_SCHEDULE, NO_EXECUTE].contains(&taint.effect.as_str())
+            && !request.placement.cluster_tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    };
+    if taints::automatic(cluster).is_some_and(|taint| repels(&taint)) {
+        return Some(Objection::NotReady);
+    }
+    // A toleration that has run out admits nothing, or the workload would come back only to be evicted again.
+    let is_due = |taint: &Taint| {
+        taints::eviction_time(taint, &request.placement.cluster_tolerations).is_some_and(|due| due <= request.ctx.now)
+    };
+    cluster.spec.taints.iter().find(|taint| repels(taint) || is_due(taint)).map(Objection::Taint)
+}
+
+fn weigh(request: &Request, candidates: &mut [Candidate]) {
+    let preference = request.placement.replica_scheduling.as_ref().and_then(|rule| rule.weight_preference.as_ref());
+    let list = preference.map_or(&[][..], |preference| &preference.static_weight_list);
+    for candidate in &mut *candidates {
+        let matching = list.iter().filter(|entry| entry.target_cluster.matches(candidate.cluster));
+        candidate.weight = matching.map(|entry| entry.weight).max().unwrap_or(0).max(0);
+    }
+    if candidates.iter().all(|candidate| candidate.weight == 0) {
+        candidates.iter_mut().for_each(|candidate| candidate.weight = 1);
+    }
+}

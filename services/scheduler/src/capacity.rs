@@ -1,0 +1,97 @@
+//! How many more replicas a cluster has room for.
+
+use fleetwake_events::promise::{Promise, Promises};
+use fleetwake_schemas::{Binding, Cluster, Quantity, Resources, cluster::ResourceSummary};
+
+use crate::reservation;
+
+/// The room for something that needs none.
+pub const UNLIMITED: i64 = i32::MAX as i64;
+/// The resource of which every replica takes one.
+pub const PODS: &str = "pods";
+/// Kubernetes' default, which the resource model assumes.
+const PODS_PER_NODE: i64 = 110;
+
+/// Measures clusters for one binding.
+pub struct Gauge<'a> {
+    binding: &'a Binding,
+    promises: &'a Promises,
+    own: Option<&'a Promise>,
+    /// What one replica takes, `pods` included.
+    pub needs: Resources,
+}
+
+impl<'a> Gauge<'a> {
+    pub fn new(binding: &'a Binding, promises: &'a Promises) -> Self {
+        let requests = binding.spec.replica_requirements.iter().flat_map(|needs| &needs.resource_request);
+        let mut needs: Resources =
+            requests.filter(|(_, amount)| amount.is_positive()).map(|(name, amount)| (name.clone(), *amount)).collect();
+        needs.insert(PODS.to_owned(), Quantity::units(1));
+        Self { binding, promises, own: promises.get(&binding.reference()), needs }
+    }
+
+    /// The promise to this binding that is in force.
+    pub fn own(&self) -> Option<&'a Promise> {
+        self.own
+    }
+
+    /// How many replicas fit besides those that the binding has there.
+    pub fn free(&self, cluster: &Cluster) -> i64 {
+        if self.binding.spec.replicas <= 0 {
+            return UNLIMITED;
+        }
+        let (name, Some(summary)) = (&cluster.metadata.name, &cluster.status.resource_summary) else { return 0 };
+        let is_modelled = !cluster.spec.resource_models.is_empty() && !summary.allocatable_modelings.is_empty();
+        let mut fits = UNLIMITED;
+        let mut displaced = 0;
+        for (resource, need) in &self.needs {
+            let promised = self.promised_to_others(name, resource);
+            if !is_modelled || resource == PODS || promised.is_positive() {
+                fits = fits.min(times(unused(summary, resource) - promised, *need));
+            }
+            if is_modelled && resource != PODS {
+                displaced = displaced.max(times(promised, *need));
+            }
+        }
+        if is_modelled && self.needs.len() > 1 {
+            fits = fits.min(self.modelled(cluster, summary) - displaced);
+        }
+        (fits - self.own.map_or(0, |own| reservation::outstanding(own, self.binding, name))).max(0)
+    }
+
+    /// How much of a resource other bindings are about to use there.
+    pub fn promised_to_others(&self, cluster: &str, resource: &str) -> Quantity {
+        let of = |all: Option<&Resources>| all.map(|all| amount(all, resource)).unwrap_or_default();
+        of(self.promises.taken_in(cluster)) - of(self.own.and_then(|own| own.taken.get(cluster)))
+    }
+
+    /// Counts each node as having only the lower bounds of its grade.
+    fn modelled(&self, cluster: &Cluster, summary: &ResourceSummary) -> i64 {
+        let per_node = |grade: i64| {
+            let model = cluster.spec.resource_models.iter().find(|model| model.grade == grade)?;
+            let fits = self.needs.iter().filter(|(resource, _)| *resource != PODS).map(|(resource, need)| {
+                model.ranges.iter().find(|range| range.name == *resource).map_or(0, |range| times(range.min, *need))
+            });
+            Some(fits.min()?.min(PODS_PER_NODE))
+        };
+        let nodes = summary.allocatable_modelings.iter();
+        nodes.map(|nodes| nodes.count.clamp(0, UNLIMITED) * per_node(nodes.grade).unwrap_or(0)).sum()
+    }
+}
+
+/// What no pod has asked for.
+pub fn unused(summary: &ResourceSummary, resource: &str) -> Quantity {
+    amount(&summary.allocatable, resource)
+        - amount(&summary.allocated, resource)
+        - amount(&summary.allocating, resource)
+}
+
+/// One resource's amount, or zero.
+pub fn amount(all: &Resources, resource: &str) -> Quantity {
+    all.get(resource).copied().unwrap_or_default()
+}
+
+/// How many times `need` fits in `room`.
+pub fn times(room: Quantity, need: Quantity) -> i64 {
+    room.nanos().checked_div(need.nanos()).unwrap_or(0).clamp(0, UNLIMITED.into()) as i64
+}

@@ -1,0 +1,269 @@
+//! Leaving a cluster that is tainted, or where the application stays unhealthy.
+
+use fleetwake_events::Decision;
+use fleetwake_schemas::{
+    Binding, Meta, Time,
+    binding::{EvictionTask, Health},
+    meta::Strings,
+    names,
+    policy::{ApplicationFailover, PurgeMode, StatePreservation},
+};
+use jiff::Timestamp;
+
+use crate::{
+    candidate::Objection,
+    explanation,
+    jsonpath::Path,
+    memory::{self, Moments},
+    placing::{Attempt, Request},
+    reservation,
+    status::{self, Problem},
+    taints,
+};
+
+/// How long a cluster is avoided after the application failed there, so that it does not go back and forth.
+const AVOID_SECONDS: i64 = 3600;
+const DEFAULT_TOLERATION_SECONDS: i32 = 300;
+const APPLICATION_FAILURE: &str = "ApplicationFailure";
+const PRODUCER: &str = "fleetwake-scheduler";
+
+/// What failover wants now.
+pub enum Outcome<'a> {
+    Nothing,
+    Blocked(Problem),
+    Evict(Eviction<'a>),
+}
+
+/// Clusters to leave, and the placement that replaces them.
+pub struct Eviction<'a> {
+    tasks: Vec<EvictionTask>,
+    pub attempts: Vec<Attempt<'a>>,
+}
+
+/// A cluster to leave.
+struct Departure<'a> {
+    cluster: &'a str,
+    task: EvictionTask,
+}
+
+/// The clusters that application failover has left recently.
+pub fn recent_failures(decision: &mut Decision, binding: &Binding, now: Timestamp) -> Moments {
+    let mut failures: Moments = memory::recall(&binding.metadata, memory::FAILED_ON);
+    failures.retain(|_, at| at.plus_seconds(AVOID_SECONDS) > now);
+    failures.values().for_each(|at| decision.wake_by(at.plus_seconds(AVOID_SECONDS)));
+    failures
+}
+
+/// The clusters that the binding should not go back to yet.
+pub fn recently_left<'a>(binding: &'a Binding, failures: &'a Moments) -> Vec<(&'a str, Objection<'a>)> {
+    let draining =
+        binding.spec.graceful_eviction_tasks.iter().map(|task| (task.from_cluster.as_str(), Objection::Evicted));
+    let failed = failures.keys().map(|cluster| (cluster.as_str(), Objection::FailedRecently));
+    let is_left = |(cluster, _): &(&str, _)| binding.spec.clusters.iter().all(|target| target.name != *cluster);
+    draining.chain(failed).filter(is_left).collect()
+}
+
+/// Places the binding, as a last resort on clusters that it left. The first `firm` of its bars hold regardless.
+pub fn place_or_return<'a>(request: &Request<'a>, firm: usize) -> Vec<Attempt<'a>> {
+    let fits = |attempts: &[Attempt]| attempts.last().is_some_and(|attempt| attempt.result.is_ok());
+    let attempts = request.place();
+    if fits(&attempts) || request.barred.len() <= firm {
+        return attempts;
+    }
+    let returning = Request { barred: request.barred[..firm].to_vec(), ..request.clone() }.place();
+    if fits(&returning) { returning } else { attempts }
+}
+
+/// Starts and stops the timers of application failover, and returns those that run.
+pub fn time_unhealthy_copies(request: &Request, meta: &mut Meta) -> Moments {
+    let binding = request.binding;
+    let known: Moments = memory::recall(meta, memory::UNHEALTHY_SINCE);
+    let is_unhealthy =
+        |name: &&String| reservation::report(binding, name).is_some_and(|r| r.health == Some(Health::Unhealthy));
+    let watched = application(binding).into_iter().flat_map(|_| &binding.spec.clusters).map(|target| &target.name);
+    let since = |name: &String| (name.clone(), known.get(name).copied().unwrap_or_else(|| request.ctx.now.into()));
+    let running: Moments = watched.filter(is_unhealthy).map(since).collect();
+    if running != known {
+        memory::store(meta, memory::UNHEALTHY_SINCE, &running);
+    }
+    running
+}
+
+/// Finds the clusters whose time is up, and somewhere else for their replicas.
+pub fn attempt<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Moments) -> Outcome<'a> {
+    let mut problem = unsupported_rule(request.binding);
+    let due = departures(decision, request, unhealthy);
+    if due.is_empty() {
+        return problem.map_or(Outcome::Nothing, Outcome::Blocked);
+    }
+    decision.waiting = true;
+    let clusters = &request.ctx.fleet.clusters;
+    if clusters.len() >= 3 && 2 * clusters.values().filter(|cluster| cluster.is_lost()).count() > clusters.len() {
+        let message =
+            "most clusters look lost at once, so the fault is probably the hub's; nothing is evicted".to_owned();
+        return Outcome::Blocked(Problem { reason: "EvictionsPaused", message });
+    }
+    let mut ready = Vec::new();
+    for mut departure in due {
+        match preserved_state(request.binding, &departure.task) {
+            Ok(labels) => {
+                departure.task.preserved_label_state = labels;
+                ready.push(departure);
+            }
+            Err(message) => problem = problem.or(Some(Problem { reason: "StateNotPreserved", message })),
+        }
+    }
+    // If there is no room for all of them, there may be for one.
+    let singly = ready.chunks(1).filter(|_| ready.len() > 1);
+    for leaving in ready.chunks(ready.len().max(1)).chain(singly) {
+        match replace(request, leaving) {
+            Ok(attempts) => {
+                let tasks = leaving.iter().map(|departure| departure.task.clone()).collect();
+                return Outcome::Evict(Eviction { tasks, attempts });
+            }
+            Err(why) => {
+                let names = explanation::list(leaving.iter().map(|departure| departure.cluster), ", ");
+                let message = format!("it should leave {names}, but stays: {why}");
+                problem = problem.or(Some(Problem { reason: "NowhereToGo", message }));
+            }
+        }
+    }
+    problem.map_or(Outcome::Nothing, Outcome::Blocked)
+}
+
+fn replace<'a>(request: &Request<'a>, leaving: &[Departure<'a>]) -> Result<Vec<Attempt<'a>>, String> {
+    let mut request = request.clone();
+    request.barred.splice(..0, leaving.iter().map(|departure| (departure.cluster, Objection::Evicted)));
+    let is_tainted = leaving.iter().any(|departure| departure.task.reason != APPLICATION_FAILURE);
+    let attempts = if is_tainted { place_or_return(&request, leaving.len()) } else { request.place() };
+    let Some(Ok(chosen)) = attempts.last().map(|attempt| &attempt.result) else {
+        return Err(explanation::failure(&request, &attempts).message);
+    };
+    // A taint asks for the cluster to be emptied. An unhealthy copy is worth removing only for a new one.
+    let takes_over = chosen.iter().any(|c| c.closed.is_none() && (is_tainted || !c.is_current || c.share > c.held));
+    if takes_over { Ok(attempts) } else { Err("no other cluster can take its place".to_owned()) }
+}
+
+impl Eviction<'_> {
+    /// Adds the tasks to a binding that already has its new placement.
+    pub fn record(mut self, decision: &mut Decision, request: &Request, after: &mut Binding) {
+        let (binding, now) = (request.binding, request.ctx.now);
+        // A change of cluster group also drops sound clusters, and their copies must outlast the move too.
+        for target in &binding.spec.clusters {
+            let is_kept = after.spec.clusters.iter().any(|kept| kept.name == target.name);
+            if !is_kept && self.tasks.iter().all(|task| task.from_cluster != target.name) {
+                let message = "the failover needs other clusters".to_owned();
+                self.tasks.push(task(request, &target.name, "Displaced", message, PurgeMode::Gracefully));
+            }
+        }
+        let mut failures = recent_failures(decision, after, now);
+        let mut unhealthy: Moments = memory::recall(&after.metadata, memory::UNHEALTHY_SINCE);
+        for task in &self.tasks {
+            decision.note_on(&task.from_cluster, "Evicted", &task.message);
+            unhealthy.remove(&task.from_cluster);
+            if task.reason == APPLICATION_FAILURE {
+                failures.insert(task.from_cluster.clone(), now.into());
+            }
+        }
+        memory::store(&mut after.metadata, memory::FAILED_ON, &failures);
+        memory::store(&mut after.metadata, memory::UNHEALTHY_SINCE, &unhealthy);
+        let causes = self.tasks.iter().map(|task| format!("{} ({})", task.from_cluster, task.message));
+        let (causes, shares) = (explanation::list(causes, ", "), explanation::shares(&after.spec.clusters));
+        decision.alerts.push(status::alert(binding, "Evicted", format!("evicted from {causes}; now on {shares}")));
+        let tasks = &mut after.spec.graceful_eviction_tasks;
+        tasks.retain(|old| self.tasks.iter().all(|new| new.from_cluster != old.from_cluster));
+        tasks.extend(self.tasks);
+    }
+}
+
+fn departures<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Moments) -> Vec<Departure<'a>> {
+    let (binding, ctx) = (request.binding, request.ctx);
+    let mut is_due = |cluster: &str, due: Timestamp, cause: &str| {
+        if due > ctx.now {
+            decision.wake_by(due);
+            if ctx.explain {
+                decision.note_on(cluster, "EvictionPending", format!("{cause} is tolerated until {due}"));
+            }
+        }
+        due <= ctx.now
+    };
+    let mut all = Vec::new();
+    for cluster in binding.spec.clusters.iter().map(|target| target.name.as_str()) {
+        let Some(found) = ctx.fleet.clusters.get(cluster).filter(|found| !found.metadata.is_terminating()) else {
+            continue;
+        };
+        let deadline = |taint| Some((taints::eviction_time(taint, &request.placement.cluster_tolerations)?, taint));
+        if let Some((due, taint)) = found.spec.taints.iter().filter_map(deadline).min_by_key(|(due, _)| *due)
+            && is_due(cluster, due, "its NoExecute taint")
+        {
+            let rules = binding.spec.failover.as_ref().and_then(|failover| failover.cluster.as_ref());
+            let purge = rules.and_then(|rules| rules.purge_mode).unwrap_or_default();
+            let message = format!("the taint {}:NoExecute is not tolerated", taint.key);
+            all.push(Departure { cluster, task: task(request, cluster, "TaintUntolerated", message, purge) });
+        } else if let Some((rules, since)) = application(binding).zip(unhealthy.get(cluster)) {
+            let seconds = rules.decision_conditions.toleration_seconds.unwrap_or(DEFAULT_TOLERATION_SECONDS);
+            if is_due(cluster, since.plus_seconds(seconds.into()), "the unhealthy copy") {
+                let (purge, message) = (rules.purge_mode.unwrap_or_default(), format!("unhealthy for {seconds} s"));
+                let task = EvictionTask {
+                    grace_period_seconds: rules.grace_period_seconds.filter(|_| purge == PurgeMode::Gracefully),
+                    clusters_before_failover: binding.spec.clusters.iter().map(|target| target.name.clone()).collect(),
+                    ..task(request, cluster, APPLICATION_FAILURE, message, purge)
+                };
+                all.push(Departure { cluster, task });
+            }
+        }
+    }
+    all
+}
+
+fn task(request: &Request, cluster: &str, reason: &str, message: String, purge: PurgeMode) -> EvictionTask {
+    let target = request.binding.spec.clusters.iter().find(|target| target.name == cluster);
+    EvictionTask {
+        from_cluster: cluster.to_owned(),
+        reason: reason.to_owned(),
+        producer: PRODUCER.to_owned(),
+        message,
+        replicas: target.map(|target| target.replicas).filter(|replicas| *replicas > 0),
+        purge_mode: Some(purge),
+        suppress_deletion: (purge == PurgeMode::Never).then_some(true),
+        creation_timestamp: Some(Time::from(request.ctx.now)),
+        ..EvictionTask::default()
+    }
+}
+
+fn application(binding: &Binding) -> Option<&ApplicationFailover> {
+    binding.spec.failover.as_ref()?.application.as_ref()
+}
+
+fn preservation(binding: &Binding, of_application: bool) -> Option<&StatePreservation> {
+    if of_application {
+        application(binding)?.state_preservation.as_ref()
+    } else {
+        binding.spec.failover.as_ref()?.cluster.as_ref()?.state_preservation.as_ref()
+    }
+}
+
+/// Said at once, rather than on the day that the failover is needed.
+fn unsupported_rule(binding: &Binding) -> Option<Problem> {
+    let mut rules =
+        [true, false].into_iter().filter_map(|which| preservation(binding, which)).flat_map(|all| &all.rules);
+    let path = &rules.find(|rule| Path::parse(&rule.json_path).is_none())?.json_path;
+    let message =
+        format!("statePreservation: {path:?} is not a supported path such as {{.a.b[0]}} or {{.a[?(@.k==\"v\")].b}}");
+    Some(Problem { reason: "UnsupportedJsonPath", message })
+}
+
+fn preserved_state(binding: &Binding, task: &EvictionTask) -> Result<Strings, String> {
+    let cluster = &task.from_cluster;
+    let status = reservation::report(binding, cluster).and_then(|report| report.status.as_ref());
+    let rules = preservation(binding, task.reason == APPLICATION_FAILURE).into_iter().flat_map(|all| &all.rules);
+    let labels = rules.map(|rule| {
+        let (label, path) = (&rule.alias_label_name, &rule.json_path);
+        match status.and_then(|status| Path::parse(path)?.text_in(status)) {
+            Some(value) if names::is_label_key(label) && names::is_label_value(&value) => Ok((label.clone(), value)),
+            Some(_) => Err(format!("it stays on {cluster}: {label:?} with the value of {path} is not a valid label")),
+            None => Err(format!("it stays on {cluster}: its status there has nothing at {path}")),
+        }
+    });
+    labels.collect()
+}

@@ -1,0 +1,206 @@
+//! The record from which a placement can be decided again, long after the fleet has changed.
+
+use std::{borrow::Cow, sync::Arc};
+
+use fleetwake_events::{Context, Decision, Fleet, Settings, Target, View, listing::Listings, promise::Promise};
+use fleetwake_schemas::{
+    Binding, Cluster, Condition, Meta, Quantity, Resources, Time,
+    cluster::{ApiEnablement, ApiResource, ClusterSpec, GradeCount, ResourceModel, ResourceSummary},
+    condition::{self, READY, Truth},
+    kind,
+    placement::{ClusterAffinity, Placement},
+    taint::Taint,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    capacity::{self, Gauge},
+    peers::Peer,
+    placing::Request,
+    spread, step,
+};
+
+const VERSION: u64 = 1;
+
+/// Recorded inputs that this release cannot read.
+#[derive(Debug, thiserror::Error)]
+pub enum Unreplayable {
+    #[error("the record is not one of scheduling inputs in version {VERSION}")]
+    Version,
+    #[error("the recorded inputs are damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Inputs<'a> {
+    now: Timestamp,
+    binding: Cow<'a, Binding>,
+    peers: Cow<'a, [Peer]>,
+    own_promise: Option<Cow<'a, Promise>>,
+    clusters: Vec<Member<'a>>,
+}
+
+/// What the decision read of one cluster. There is one for each, so names are short and the usual case is left out.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Member<'a> {
+    #[serde(rename = "n")]
+    name: Cow<'a, str>,
+    /// The labels that the placement mentions.
+    #[serde(rename = "l", skip_serializing_if = "Vec::is_empty")]
+    labels: Vec<(Cow<'a, str>, Cow<'a, str>)>,
+    /// Provider, region and zones, if the placement looks at them.
+    #[serde(rename = "w", skip_serializing_if = "Option::is_none")]
+    whereabouts: Option<(Cow<'a, str>, Cow<'a, str>, Cow<'a, [String]>)>,
+    #[serde(rename = "t", skip_serializing_if = "<[_]>::is_empty")]
+    taints: Cow<'a, [Taint]>,
+    #[serde(rename = "x", skip_serializing_if = "Option::is_none")]
+    trouble: Option<Trouble>,
+    /// For each resource that a replica needs, in order of name and in billionths: what is unused.
+    #[serde(rename = "u", skip_serializing_if = "Vec::is_empty")]
+    unused: Vec<i128>,
+    /// The same for what is promised to others.
+    #[serde(rename = "p", skip_serializing_if = "Vec::is_empty")]
+    promised: Vec<i128>,
+    #[serde(rename = "m", skip_serializing_if = "Option::is_none")]
+    model: Option<(Cow<'a, [ResourceModel]>, Cow<'a, [GradeCount]>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Trouble {
+    ready: Option<Truth>,
+    serves: bool,
+    deleted: bool,
+}
+
+const SOUND: Trouble = Trouble { ready: Some(Truth::True), serves: true, deleted: false };
+
+/// The inputs as JSON text: a tree of values for each cluster would cost more than the decision.
+pub fn record(request: &Request) -> Value {
+    let (keys, is_geographic) = mentioned(request.placement);
+    let member = |cluster| Member::of(cluster, request, &keys, is_geographic);
+    let inputs = Inputs {
+        now: request.ctx.now,
+        binding: Cow::Borrowed(request.binding),
+        peers: request.peers.into(),
+        own_promise: request.gauge.own().map(Cow::Borrowed),
+        clusters: request.ctx.fleet.clusters.values().map(AsRef::as_ref).map(member).collect(),
+    };
+    let mut record = json!({"v": VERSION});
+    record["json"] = serde_json::to_string(&inputs).unwrap_or_default().into();
+    record
+}
+
+/// Decides again from a decision's [`inputs`](Decision::inputs), with every reason.
+pub fn replay(inputs: &Value) -> Result<Decision, Unreplayable> {
+    let text = inputs["json"].as_str().filter(|_| inputs["v"] == VERSION).ok_or(Unreplayable::Version)?;
+    let Inputs { now, binding, peers, own_promise, clusters } = serde_json::from_str(text)?;
+    let mut fleet = Fleet::default();
+    let needs = Gauge::new(&binding, &fleet.promises).needs;
+    let mut to_others = Promise::default();
+    for member in clusters {
+        to_others.taken.insert(member.name.to_string(), amounts(&needs, &member.promised));
+        fleet.clusters.insert(member.name.to_string(), Arc::new(member.into_cluster(&binding, &needs)));
+    }
+    // The binding's own promise goes first, since it was admitted once and must be again.
+    for promise in own_promise.map(Cow::into_owned).into_iter().chain([to_others]) {
+        fleet.promises.offer(promise);
+    }
+    let mut view = View { key: binding.reference(), ..View::default() };
+    let draining = binding.spec.graceful_eviction_tasks.iter().map(|task| &task.from_cluster);
+    let named = binding.spec.clusters.iter().map(|target| &target.name).chain(draining);
+    view.live.extend(named.map(|name| (Target::hub(kind::CLUSTER, "", name), None)));
+    let settings = Settings { scheduler_name: step::scheduler_of(&binding).to_owned(), ..Settings::default() };
+    let ctx = Context { fleet: &fleet, listings: &Listings::default(), settings: &settings, now, explain: true };
+    Ok(step::decide_among(&view, &binding, &peers, &ctx))
+}
+
+/// The label keys that a placement mentions, and whether it looks at providers, regions or zones.
+fn mentioned(placement: &Placement) -> (Vec<&str>, bool) {
+    let terms = placement.cluster_affinities.iter();
+    let terms = terms.flat_map(|t| t.overflow_affinities.iter().map(|more| &more.clusters).chain([&t.clusters]));
+    let weights = placement.replica_scheduling.iter().flat_map(|rule| &rule.weight_preference);
+    let weights = weights.flat_map(|by| &by.static_weight_list).map(|entry| &entry.target_cluster);
+    let affinities: Vec<&ClusterAffinity> = placement.cluster_affinity.iter().chain(terms).chain(weights).collect();
+    let selectors = affinities.iter().flat_map(|affinity| &affinity.label_selector);
+    let keys = selectors.flat_map(|s| s.match_labels.keys().chain(s.match_expressions.iter().map(|test| &test.key)));
+    let rules = &placement.spread_constraints;
+    let mut keys: Vec<_> = keys.chain(rules.iter().map(|rule| &rule.spread_by_label)).map(String::as_str).collect();
+    keys.sort_unstable();
+    keys.dedup();
+    let by_field = affinities.iter().any(|affinity| affinity.field_selector.is_some());
+    (keys, by_field || !rules.iter().all(spread::is_by_cluster))
+}
+
+fn amounts(needs: &Resources, nanos: &[i128]) -> Resources {
+    let quantity = |nanos: &i128| format!("{nanos}n").parse::<Quantity>().unwrap_or_default();
+    needs.keys().cloned().zip(nanos.iter().map(quantity)).collect()
+}
+
+impl<'a> Member<'a> {
+    fn of(cluster: &'a Cluster, request: &Request, keys: &[&'a str], is_geographic: bool) -> Self {
+        let (Cluster { metadata, spec, status, .. }, gauge) = (cluster, request.gauge);
+        let resource = &request.binding.spec.resource;
+        let trouble = Trouble {
+            ready: condition::find(&status.conditions, READY).map(|ready| ready.status),
+            serves: cluster.serves(&resource.api_version, &resource.kind),
+            deleted: metadata.is_terminating(),
+        };
+        let mut member = Self {
+            name: metadata.name.as_str().into(),
+            labels: keys.iter().filter_map(|key| Some(((*key).into(), metadata.label(key)?.into()))).collect(),
+            whereabouts: is_geographic
+                .then(|| (spec.provider.as_str().into(), spec.region.as_str().into(), spec.all_zones().into())),
+            taints: spec.taints.as_slice().into(),
+            trouble: (trouble != SOUND).then_some(trouble),
+            ..Self::default()
+        };
+        if let Some(summary) = status.resource_summary.as_ref().filter(|_| request.replicas() > 0) {
+            member.unused = gauge.needs.keys().map(|name| capacity::unused(summary, name).nanos()).collect();
+            if request.ctx.fleet.promises.taken_in(&metadata.name).is_some() {
+                let promised = |name: &String| gauge.promised_to_others(&metadata.name, name).nanos();
+                member.promised = gauge.needs.keys().map(promised).collect();
+            }
+            member.model = (!summary.allocatable_modelings.is_empty())
+                .then(|| (spec.resource_models.as_slice().into(), summary.allocatable_modelings.as_slice().into()));
+        }
+        member
+    }
+
+    fn into_cluster(self, binding: &Binding, needs: &Resources) -> Cluster {
+        let trouble = self.trouble.unwrap_or(SOUND);
+        let (provider, region, zones) = self.whereabouts.unwrap_or_default();
+        let (models, grades) = self.model.unwrap_or_default();
+        let metadata = Meta {
+            labels: self.labels.into_iter().map(|(key, value)| (key.into_owned(), value.into_owned())).collect(),
+            deletion_timestamp: trouble.deleted.then(Time::default),
+            ..Meta::named("", &self.name)
+        };
+        let spec = ClusterSpec {
+            provider: provider.into_owned(),
+            region: region.into_owned(),
+            zones: zones.into_owned(),
+            taints: self.taints.into_owned(),
+            resource_models: models.into_owned(),
+            ..ClusterSpec::default()
+        };
+        let mut cluster = Cluster::new(&kind::CLUSTER, metadata, spec);
+        let (status, bound) = (&mut cluster.status, &binding.spec.resource);
+        status
+            .conditions
+            .extend(trouble.ready.map(|status| Condition { status, ..Condition::new(READY, true, "", "") }));
+        status.api_enablements.extend(trouble.serves.then(|| ApiEnablement {
+            group_version: bound.api_version.clone(),
+            resources: vec![ApiResource { kind: bound.kind.clone(), ..ApiResource::default() }],
+            ..ApiEnablement::default()
+        }));
+        status.resource_summary = Some(ResourceSummary {
+            allocatable: amounts(needs, &self.unused),
+            allocatable_modelings: grades.into_owned(),
+            ..ResourceSummary::default()
+        });
+        cluster
+    }
+}

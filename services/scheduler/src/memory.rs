@@ -1,0 +1,51 @@
+//! What the scheduler remembers in a binding's annotations, so that a crash or a restart loses nothing.
+
+use std::collections::BTreeMap;
+
+use fleetwake_schemas::{Binding, Meta, Time};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+/// A [`Scheduling`].
+pub const SCHEDULED: &str = "fleetwake.io/scheduled";
+/// [`Moments`]: since when each copy has been unhealthy.
+pub const UNHEALTHY_SINCE: &str = "fleetwake.io/unhealthy-since";
+/// [`Moments`]: when application failover left each cluster.
+pub const FAILED_ON: &str = "fleetwake.io/failed-on";
+/// The UIDs of the last WorkloadRebalancers that reached the binding.
+pub const REBALANCERS: &str = "fleetwake.io/rebalancers";
+
+/// A time for each of some clusters.
+pub type Moments = BTreeMap<String, Time>;
+
+/// The last scheduling. It is written with the placement, and the status follows it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scheduling {
+    pub at: Option<Time>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub affinity: String,
+}
+
+impl Scheduling {
+    /// Ours, unless the status tells of a later one by Karmada.
+    pub fn of(binding: &Binding) -> Self {
+        let (ours, status): (Self, _) = (recall(&binding.metadata, SCHEDULED), &binding.status);
+        if ours.at.is_some() && ours.at >= status.last_scheduled_time {
+            return ours;
+        }
+        Self { at: status.last_scheduled_time, affinity: status.scheduler_observing_affinity_name.clone() }
+    }
+}
+
+/// Reads an annotation. One that is absent or garbled reads as empty.
+pub fn recall<T: DeserializeOwned + Default>(meta: &Meta, key: &str) -> T {
+    meta.annotation(key).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+/// Writes an annotation, or removes it if the value is empty.
+pub fn store<T: Serialize + Default + PartialEq>(meta: &mut Meta, key: &str, value: &T) {
+    if *value == T::default() {
+        meta.annotations.remove(key);
+    } else {
+        meta.annotations.insert(key.to_owned(), serde_json::to_string(value).unwrap_or_default());
+    }
+}

@@ -1,0 +1,118 @@
+//! Carries out WorkloadRebalancers: asks each binding for a fresh placement, once.
+
+use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write};
+use fleetwake_schemas::{
+    Binding, Time,
+    binding::Scope,
+    names,
+    rebalancer::{NamedWorkload, ObservedWorkload, Rebalancer},
+};
+use serde::Deserialize;
+
+use crate::{
+    memory::{self, Scheduling},
+    status,
+};
+
+const SUCCESSFUL: &str = "Successful";
+/// How many rebalancers a binding remembers, which is how many can be at work on it at once.
+const MAX_REMEMBERED: usize = 8;
+
+pub fn tend(view: &View, ctx: &Context) -> Decision {
+    let mut decision = Decision::default();
+    let Some(rebalancer) = ctx.fleet.rebalancers.get(&view.key.name).filter(|found| !found.metadata.is_terminating())
+    else {
+        return decision;
+    };
+    let rebalancer = rebalancer.as_ref();
+    let mut observed = rebalancer.status.observed_workloads.clone();
+    observed.retain(|seen| {
+        seen.result == SUCCESSFUL || (!seen.result.is_empty() && rebalancer.spec.workloads.contains(&seen.workload))
+    });
+    let mut is_finished = true;
+    for workload in &rebalancer.spec.workloads {
+        if observed.iter().all(|seen| seen.workload != *workload) {
+            let outcome = request(&mut decision, view, ctx, rebalancer, workload);
+            is_finished &= outcome.is_some();
+            observed.extend(outcome);
+        }
+    }
+    if !is_finished {
+        return decision;
+    }
+
+    let order = |seen: &ObservedWorkload| {
+        let NamedWorkload { api_version, kind, namespace, name, .. } = seen.workload.clone();
+        (api_version, kind, namespace, name)
+    };
+    observed.sort_by_cached_key(order);
+    let mut after = rebalancer.clone();
+    after.status.observed_workloads = observed;
+    after.status.observed_generation = rebalancer.metadata.generation;
+    if after.status.observed_workloads != rebalancer.status.observed_workloads || after.status.finish_time.is_none() {
+        after.status.finish_time = Some(ctx.now.into());
+    }
+    decision.write(Write::update_status(rebalancer, &after, Guard::Version, "record the outcome"));
+    if let Some((finished, ttl)) = after.status.finish_time.zip(rebalancer.spec.ttl_seconds_after_finished)
+        && decision.writes.is_empty()
+    {
+        // The version in the precondition confirms the reason, as a live read would.
+        match finished.plus_seconds(ttl.into()) {
+            due if due > ctx.now => decision.wake_by(due),
+            _ => decision.write(Write::delete(rebalancer, Guard::Version, "its time to live is over")),
+        }
+    }
+    decision
+}
+
+/// The outcome for one workload, or `None` while a read or a write is under way.
+fn request(
+    decision: &mut Decision,
+    view: &View,
+    ctx: &Context,
+    rebalancer: &Rebalancer,
+    workload: &NamedWorkload,
+) -> Option<ObservedWorkload> {
+    let outcome = |result: &str, reason: &str| {
+        let (result, reason) = (result.to_owned(), reason.to_owned());
+        Some(ObservedWorkload { workload: workload.clone(), result, reason, ..ObservedWorkload::default() })
+    };
+    let reference = workload.reference();
+    let is_addressable = reference.namespace.is_empty() || names::is_dns_label(&reference.namespace);
+    for name in names::binding_names(&reference).iter().filter(|_| is_addressable) {
+        let target = Target::hub(Scope::of(&reference.namespace).kind, &reference.namespace, name);
+        let binding = match decision.read(view, target.clone()) {
+            Live::Unread => return None,
+            Live::Absent => None,
+            Live::Present(object) => Binding::deserialize(object).ok(),
+        };
+        let Some(binding) = binding.filter(|binding| binding.reference() == reference) else { continue };
+        let Some(write) = trigger(&binding, rebalancer, ctx) else { return outcome(SUCCESSFUL, "") };
+        if decision.writes.iter().all(|other| other.target != target) {
+            decision.note("RebalanceRequested", format!("{reference} is to be scheduled afresh"));
+            decision.write(write);
+        }
+        return None;
+    }
+    decision.note("ReferencedBindingNotFound", format!("{reference} has no binding"));
+    outcome("Failed", "ReferencedBindingNotFound")
+}
+
+/// The write that asks for the rebalance, unless this rebalancer has already asked.
+fn trigger(binding: &Binding, rebalancer: &Rebalancer, ctx: &Context) -> Option<Write> {
+    let meta = &rebalancer.metadata;
+    let id = if meta.uid.is_empty() { &meta.name } else { &meta.uid };
+    let mut served: Vec<String> = memory::recall(&binding.metadata, memory::REBALANCERS);
+    if served.contains(id) {
+        return None;
+    }
+    served.insert(0, id.clone());
+    served.truncate(MAX_REMEMBERED);
+    // Times are whole seconds, and only one after the last scheduling counts.
+    let after_last = Scheduling::of(binding).at.map(|last| Time(last.plus_seconds(1)));
+    let asked = meta.creation_timestamp.unwrap_or_else(|| ctx.now.into());
+    let (before, mut after) = (status::outline(binding), status::outline(binding));
+    after.spec.reschedule_triggered_at = Some(asked).max(after_last).max(binding.spec.reschedule_triggered_at);
+    memory::store(&mut after.metadata, memory::REBALANCERS, &served);
+    Write::update(&before, &after, Guard::Version, format!("rebalance, as {} asks", meta.name))
+}

@@ -1,0 +1,106 @@
+//! Promising room to a placement until the clusters' summaries show it as used.
+
+use fleetwake_events::promise::Promise;
+use fleetwake_schemas::{
+    Binding, Quantity, Resources,
+    binding::{AffinityGroups, ClusterReport, Health, TargetCluster},
+};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    capacity::{self, PODS},
+    placing::Request,
+};
+
+/// How long room is held for replicas that no member reports.
+const LIFETIME: SignedDuration = SignedDuration::from_mins(5);
+/// How long it is held once they exist. Summaries are refreshed at least every 10 s.
+const AFTERGLOW: SignedDuration = SignedDuration::from_secs(15);
+
+/// The promise that must be in force before `targets` is written, unless none is needed or it already is.
+pub fn for_placement(request: &Request, targets: &[TargetCluster]) -> Option<Promise> {
+    let (binding, gauge, now) = (request.binding, request.gauge, request.ctx.now);
+    let has_requests = gauge.needs.len() > 1;
+    let mut groups = binding.spec.workload_affinity_groups.clone();
+    // Clusters in use are exempt from workload affinity, but the log would not admit a promise that breaks it.
+    if targets.iter().any(|target| request.peers.iter().any(|peer| peer.rules_out(&target.name))) {
+        groups = AffinityGroups::default();
+    }
+    if !has_requests && groups == AffinityGroups::default() && gauge.own().is_none() {
+        return None;
+    }
+    let mut promise = Promise { key: binding.reference(), groups, expires: after(now, LIFETIME), ..Promise::default() };
+    let mut grows = false;
+    for target in targets {
+        let before = share(binding, &target.name);
+        let growth = i64::from(target.replicas) - before.unwrap_or(0);
+        grows |= growth > 0 || before.is_none();
+        let unseen = growth + gauge.own().map_or(0, |own| outstanding(own, binding, &target.name));
+        let needs = gauge.needs.iter().filter(|_| has_requests && unseen > 0);
+        let taken: Resources = needs.map(|(resource, need)| (resource.clone(), *need * unseen)).collect();
+        let cluster = request.ctx.fleet.clusters.get(&target.name);
+        if let Some(summary) = cluster.and_then(|cluster| cluster.status.resource_summary.as_ref())
+            && growth > 0
+            && request.strategy.minds_room()
+        {
+            // A resource model can find room that the summary does not show.
+            let room = taken.iter().map(|(name, taken)| (name.clone(), capacity::unused(summary, name).max(*taken)));
+            promise.room.insert(target.name.clone(), room.collect());
+        }
+        promise.taken.insert(target.name.clone(), taken);
+    }
+    match gauge.own() {
+        Some(own) if own.taken == promise.taken && own.groups == promise.groups && !is_ending(own, now) => None,
+        Some(_) => Some(promise),
+        None => grows.then_some(promise),
+    }
+}
+
+/// The promise in force with a short life, once the members report its replicas.
+pub fn release(request: &Request) -> Option<Promise> {
+    let (binding, now) = (request.binding, request.ctx.now);
+    let own = request.gauge.own().filter(|own| !is_ending(own, now))?;
+    let exists = |target: &TargetCluster| existing(binding, &target.name).is_some_and(|n| n >= target.replicas.into());
+    if !binding.spec.clusters.iter().all(exists) {
+        return None;
+    }
+    // It asks for nothing new, so nothing may stand in its way.
+    let is_contested = own.taken.keys().any(|cluster| request.peers.iter().any(|peer| peer.rules_out(cluster)));
+    let groups = if is_contested { AffinityGroups::default() } else { own.groups.clone() };
+    Some(Promise { room: Default::default(), groups, expires: after(now, AFTERGLOW), ..own.clone() })
+}
+
+/// The promised replicas that are in the binding's placement but not yet on the member.
+///
+/// A promise whose placement was never written counts for nothing, so deciding again does not double it.
+pub fn outstanding(own: &Promise, binding: &Binding, cluster: &str) -> i64 {
+    let Some(taken) = own.taken.get(cluster) else { return 0 };
+    let promised = capacity::times(capacity::amount(taken, PODS), Quantity::units(1));
+    promised.min(share(binding, cluster).unwrap_or(0) - existing(binding, cluster).unwrap_or(0)).max(0)
+}
+
+/// The aggregator's entry for a cluster.
+pub fn report<'a>(binding: &'a Binding, cluster: &str) -> Option<&'a ClusterReport> {
+    binding.status.aggregated_status.iter().find(|report| report.cluster_name == cluster)
+}
+
+fn share(binding: &Binding, cluster: &str) -> Option<i64> {
+    binding.spec.clusters.iter().find(|target| target.name == cluster).map(|target| target.replicas.into())
+}
+
+/// How many replicas a member has. For a kind that reports no count, a healthy copy has them all.
+fn existing(binding: &Binding, cluster: &str) -> Option<i64> {
+    let report = report(binding, cluster).filter(|report| report.applied)?;
+    let counted = report.status.as_ref().and_then(|status| status["replicas"].as_i64());
+    let assumed = || if report.health == Some(Health::Healthy) { share(binding, cluster).unwrap_or(0) } else { 0 };
+    Some(counted.unwrap_or_else(assumed).max(0))
+}
+
+/// Allows for the clock of the replica that made the promise.
+fn is_ending(promise: &Promise, now: Timestamp) -> bool {
+    promise.expires <= after(now, AFTERGLOW * 2)
+}
+
+fn after(now: Timestamp, span: SignedDuration) -> Timestamp {
+    now.checked_add(span).unwrap_or(Timestamp::MAX)
+}

@@ -1,0 +1,125 @@
+//! The scheduler's part of a binding's status.
+
+use fleetwake_events::{Alert, Decision, Guard, Pace, Target, Write};
+use fleetwake_schemas::{
+    Binding, Condition, Meta,
+    binding::{BindingSpec, BindingStatus},
+    condition::{self, SCHEDULED},
+};
+
+use crate::{memory::Scheduling, placing::Request, spread};
+
+/// Present, and false, only while the placement is not spread as its constraints ask.
+const SPREAD: &str = "SpreadSatisfied";
+/// Present, and false, only while a failover is held up or could not be carried out.
+const FAILOVER: &str = "FailoverPossible";
+
+/// The reason and message of a false condition.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// The binding on the hub.
+pub fn target(binding: &Binding) -> Target {
+    Target::hub(binding.scope().kind, &binding.metadata.namespace, &binding.metadata.name)
+}
+
+/// A warning on the binding.
+pub fn alert(binding: &Binding, reason: &str, message: String) -> Alert {
+    Alert { about: target(binding), uid: binding.metadata.uid.clone(), reason: reason.to_owned(), message }
+}
+
+/// The binding's identity alone. A patch is worked out from copies of it, so that the rest is never serialised.
+pub fn outline(binding: &Binding) -> Binding {
+    let Meta { name, namespace, uid, resource_version, .. } = &binding.metadata;
+    let meta = Meta { uid: uid.clone(), resource_version: resource_version.clone(), ..Meta::named(namespace, name) };
+    Binding::new(&binding.scope().kind, meta, BindingSpec::default())
+}
+
+/// Brings the status in line with a spec that needs no change.
+pub fn report(
+    decision: &mut Decision,
+    request: &Request,
+    last: &Scheduling,
+    failure: Option<Problem>,
+    failover: Option<Problem>,
+) {
+    let (binding, now) = (request.binding, request.ctx.now);
+    let old = &binding.status;
+    let before = BindingStatus {
+        conditions: old.conditions.clone(),
+        scheduler_observed_generation: old.scheduler_observed_generation,
+        scheduler_observing_affinity_name: old.scheduler_observing_affinity_name.clone(),
+        last_scheduled_time: old.last_scheduled_time,
+        ..BindingStatus::default()
+    };
+    let mut after = before.clone();
+    after.last_scheduled_time = last.at;
+    after.scheduler_observing_affinity_name.clone_from(&last.affinity);
+
+    let is_news = |kind: &str, problem: &Problem| {
+        condition::find(&old.conditions, kind).is_none_or(|known| known.reason != problem.reason)
+    };
+    if let Some(problem) = &failure {
+        let failed = Condition::new(SCHEDULED, false, problem.reason, &problem.message);
+        if is_news(SCHEDULED, problem) {
+            decision.alerts.push(alert(binding, "ScheduleBindingFailed", failed.message.clone()));
+        }
+        decision.note(problem.reason, &failed.message);
+        decision.waiting = true;
+        condition::set(&mut after.conditions, failed.at_generation(binding.metadata.generation), now);
+    } else {
+        after.scheduler_observed_generation = binding.metadata.generation;
+        if !condition::is_true(&old.conditions, SCHEDULED) {
+            condition::set(
+                &mut after.conditions,
+                Condition::new(SCHEDULED, true, "Success", "The binding is placed."),
+                now,
+            );
+        }
+    }
+    if let Some(problem) = failover.as_ref().filter(|problem| is_news(FAILOVER, problem)) {
+        decision.alerts.push(alert(
+            binding,
+            problem.reason,
+            Condition::new(FAILOVER, false, "", &problem.message).message,
+        ));
+    }
+    let spread = if failure.is_none() { spread_problem(request) } else { None };
+    for (kind, problem) in [(SPREAD, spread), (FAILOVER, failover)] {
+        match problem {
+            Some(Problem { reason, message }) => {
+                decision.note(reason, &message);
+                condition::set(&mut after.conditions, Condition::new(kind, false, reason, message), now);
+            }
+            None => condition::clear(&mut after.conditions, kind),
+        }
+    }
+    if after != before {
+        // Other services own entries of the same list.
+        let (guard, pace) =
+            if after.conditions == before.conditions { (Guard::Uid, Pace::Soon) } else { (Guard::Version, Pace::Now) };
+        let [before, after] = [before, after].map(|status| Binding { status, ..outline(binding) });
+        let write = Write::update_status(&before, &after, guard, "record how scheduling went");
+        decision.write(write.map(|write| write.paced(pace)));
+    }
+}
+
+fn spread_problem(request: &Request) -> Option<Problem> {
+    let (rules, replicas) = (&request.placement.spread_constraints, request.most_clusters());
+    if rules.is_empty() || replicas == 0 {
+        return None;
+    }
+    let holders = request.binding.spec.clusters.iter().filter(|target| target.replicas > 0 || replicas == usize::MAX);
+    let clusters = holders.filter_map(|target| request.ctx.fleet.clusters.get(&target.name)).map(AsRef::as_ref);
+    if let Some((rule, groups)) = spread::breach(request, clusters) {
+        let rule = spread::describe(rule);
+        let message = format!("the spread must be {rule}, but is {groups}; the next change or a rebalance corrects it");
+        return Some(Problem { reason: "SpreadViolated", message });
+    }
+    let rule = rules.iter().find(|rule| spread::bounds(rule).0 > replicas)?;
+    let message = format!("the spread must be {}, but there are only {replicas} replicas", spread::describe(rule));
+    Some(Problem { reason: "FewerReplicasThanGroups", message })
+}

@@ -1,0 +1,237 @@
+//! The next step for one binding: at most one write, to its spec or else to its status.
+
+use fleetwake_events::{Context, Decision, Guard, Live, Pace, Target, View, Write};
+use fleetwake_schemas::{
+    Binding, Time, keys::annotation::APPLIED_PLACEMENT, kind, placement::Placement, policy::DEFAULT_SCHEDULER,
+};
+
+use crate::{
+    capacity::Gauge,
+    division::Strategy,
+    drain,
+    eviction::{self, Outcome},
+    explanation, inputs,
+    memory::{self, Scheduling},
+    peers::Peer,
+    placing::{self, Attempt, Mode, Request},
+    reservation,
+    status::{self, Problem},
+    trigger::{self, Trigger},
+};
+
+pub fn decide(view: &View, ctx: &Context) -> Decision {
+    let Some(binding) = view.binding().filter(|binding| !binding.metadata.is_terminating()) else {
+        return Decision::default();
+    };
+    decide_among(view, binding, &Peer::all_of(binding, ctx.fleet), ctx)
+}
+
+/// The scheduler that a binding names.
+pub fn scheduler_of(binding: &Binding) -> &str {
+    Some(binding.spec.scheduler_name.as_str()).filter(|name| !name.is_empty()).unwrap_or(DEFAULT_SCHEDULER)
+}
+
+/// Decides with the peers given, as a replay must.
+pub fn decide_among(view: &View, binding: &Binding, peers: &[Peer], ctx: &Context) -> Decision {
+    let Some(placement) = binding.spec.placement.clone().map(Placement::with_defaults) else {
+        return Decision::because("OnlyADependency", "it has no placement, and goes wherever its dependents go");
+    };
+    if scheduler_of(binding) != ctx.settings.scheduler_name {
+        return Decision::because("OtherScheduler", format!("it is left to the scheduler {}", scheduler_of(binding)));
+    }
+    if binding.spec.suspension.scheduling {
+        return Decision::because("SchedulingSuspended", "spec.suspension.scheduling is set");
+    }
+    let mut decision = Decision::default();
+    if !absences_are_confirmed(&mut decision, view, binding, ctx) {
+        return decision;
+    }
+
+    let (applied, last) = (binding.applied_placement(), Scheduling::of(binding));
+    let gauge = Gauge::new(binding, &ctx.fleet.promises);
+    let failed_on = eviction::recent_failures(&mut decision, binding, ctx.now);
+    let mut request = Request {
+        ctx,
+        binding,
+        placement: &placement,
+        strategy: Strategy::of(&binding.spec, &placement),
+        gauge: &gauge,
+        peers,
+        mode: Mode::Steady,
+        was_scheduled: applied.is_some(),
+        term: trigger::term_in_use(binding, &placement, &last, ctx.fleet),
+        barred: Vec::new(),
+        descending: view.key.hash().0 >> 127 == 1,
+    };
+    let trigger = Trigger::of(&request, applied.as_ref(), &last);
+    request.mode = trigger.map_or(Mode::Steady, Trigger::mode);
+    if request.mode != Mode::Fresh {
+        request.barred = eviction::recently_left(binding, &failed_on);
+    }
+    let mut before = status::outline(binding);
+    before.metadata.annotations.clone_from(&binding.metadata.annotations);
+    before.spec.clusters.clone_from(&binding.spec.clusters);
+    before.spec.graceful_eviction_tasks.clone_from(&binding.spec.graceful_eviction_tasks);
+    let step = Step { view, request, last, trigger, applied, after: before.clone(), before, decision };
+    step.take()
+}
+
+/// A cluster that the fleet lacks may only be late. It counts as gone once the hub has said so.
+fn absences_are_confirmed(decision: &mut Decision, view: &View, binding: &Binding, ctx: &Context) -> bool {
+    let draining = binding.spec.graceful_eviction_tasks.iter().map(|task| &task.from_cluster);
+    let named = binding.spec.clusters.iter().map(|target| &target.name).chain(draining);
+    for name in named.filter(|name| !ctx.fleet.clusters.contains_key(*name)) {
+        if decision.read(view, Target::hub(kind::CLUSTER, "", name)) != Live::Absent {
+            decision.note_on(name, "ClusterUnknown", "waiting to learn whether this cluster still exists");
+            decision.waiting = true;
+        }
+    }
+    !decision.waiting
+}
+
+struct Step<'a> {
+    view: &'a View,
+    request: Request<'a>,
+    last: Scheduling,
+    trigger: Option<Trigger>,
+    applied: Option<Placement>,
+    /// The parts of the binding that the scheduler writes, as they are and as they should be.
+    before: Binding,
+    after: Binding,
+    decision: Decision,
+}
+
+impl<'a> Step<'a> {
+    fn take(mut self) -> Decision {
+        let unhealthy = eviction::time_unhealthy_copies(&self.request, &mut self.after.metadata);
+        let (mut failure, mut blocked) = (None, None);
+        let mut evicts = false;
+        match eviction::attempt(&mut self.decision, &self.request, &unhealthy) {
+            Outcome::Nothing => {}
+            Outcome::Blocked(problem) => blocked = Some(problem),
+            Outcome::Evict(eviction) => {
+                evicts = true;
+                self.adopt(&eviction.attempts, "it leaves a failed cluster");
+                eviction.record(&mut self.decision, &self.request, &mut self.after);
+            }
+        }
+        if !evicts {
+            failure = self.schedule().err();
+        }
+        if self.after.spec == self.before.spec {
+            let overdue = drain::end_tasks(&mut self.decision, &self.request, failure.is_none(), &mut self.after.spec);
+            blocked = blocked.or(overdue);
+        }
+        if self.after != self.before {
+            match self.view.refusals.get(&status::target(self.request.binding)) {
+                None => return self.write_spec(evicts),
+                Some(refusal) => {
+                    let reason =
+                        if refusal.message.contains("FederatedResourceQuota") { "QuotaExceeded" } else { "Refused" };
+                    failure = Some(Problem {
+                        reason,
+                        message: format!("the hub refused the placement: {}", refusal.message),
+                    });
+                    self.decision = Decision::default();
+                }
+            }
+        }
+        status::report(&mut self.decision, &self.request, &self.last, failure, blocked);
+        if self.decision.writes.is_empty() {
+            self.decision.promise = reservation::release(&self.request);
+        }
+        self.decision
+    }
+
+    /// Works out the placement, if anything calls for that.
+    fn schedule(&mut self) -> Result<(), Problem> {
+        let binding = self.request.binding;
+        let follows_fleet = self.request.strategy == Strategy::Copies;
+        if !trigger::is_claimed(binding) && self.trigger != Some(Trigger::ClusterGone) {
+            self.keep("no policy claims it");
+            let message = "no policy claims it, so it stays where it is".to_owned();
+            return self.trigger.map_or(Ok(()), |_| Err(Problem { reason: "Unclaimed", message }));
+        }
+        if self.trigger.is_none() && !follows_fleet {
+            self.keep("the shares add up and the rules are the same");
+            return Ok(());
+        }
+        let attempts = eviction::place_or_return(&self.request, 0);
+        if attempts.last().is_some_and(|attempt| attempt.result.is_ok()) {
+            self.adopt(&attempts, self.trigger.map_or("its clusters or replicas changed", Trigger::describe));
+            return Ok(());
+        }
+        if self.request.ctx.explain {
+            explanation::tell(&mut self.decision, &self.request, &attempts);
+        }
+        // What runs stays, except where it would hold up the deletion of a cluster.
+        let clusters = &self.request.ctx.fleet.clusters;
+        self.after.spec.clusters.retain(|t| clusters.get(&t.name).is_none_or(|found| !found.metadata.is_terminating()));
+        Err(explanation::failure(&self.request, &attempts))
+    }
+
+    fn keep(&mut self, why: &str) {
+        if self.request.ctx.explain {
+            let shares = explanation::shares(&self.before.spec.clusters);
+            self.decision.note("PlacementKept", format!("it stays on {shares}: {why}"));
+            explanation::tell_unchanged(&mut self.decision, &self.request);
+        }
+        // An edit to a group that is not in use moves nothing, but the renderer waits to see it applied.
+        let binding = self.request.binding;
+        if self.trigger.is_none() && binding.status.scheduler_observed_generation != binding.metadata.generation {
+            self.mark_applied();
+        }
+    }
+
+    /// Takes the result of the last attempt as the placement.
+    fn adopt(&mut self, attempts: &[Attempt<'a>], why: &str) {
+        let Some(Attempt { term, result: Ok(chosen), .. }) = attempts.last() else { return };
+        let targets = placing::targets(&self.before.spec.clusters, chosen);
+        let affinity = term.map(|term| term.affinity_name.clone()).unwrap_or_default();
+        let is_same_group = affinity == self.last.affinity || term.is_none();
+        if self.trigger.is_none() && targets == self.before.spec.clusters && is_same_group {
+            return self.keep("these are the clusters that its rules choose");
+        }
+        self.decision.note("Placed", format!("it goes to {}, because {why}", explanation::shares(&targets)));
+        if self.request.ctx.explain {
+            explanation::tell(&mut self.decision, &self.request, attempts);
+        }
+        self.decision.promise = reservation::for_placement(&self.request, &targets);
+        self.decision.inputs = Some(inputs::record(&self.request));
+        let spec = &mut self.after.spec;
+        spec.graceful_eviction_tasks.retain(|task| targets.iter().all(|target| target.name != task.from_cluster));
+        spec.clusters = targets;
+        // Never before the rebalance that it answers, or that would be carried out again.
+        let triggered = self.request.binding.spec.reschedule_triggered_at;
+        let at = Some(Time::from(self.request.ctx.now)).max(triggered).max(self.last.at);
+        memory::store(&mut self.after.metadata, memory::SCHEDULED, &Scheduling { at, affinity });
+        if self.request.mode == Mode::Fresh {
+            self.after.metadata.annotations.remove(memory::FAILED_ON);
+        }
+        self.mark_applied();
+    }
+
+    /// Another spelling of the same placement is left alone.
+    fn mark_applied(&mut self) {
+        if self.applied.as_ref() != Some(self.request.placement) {
+            let text = serde_json::to_string(self.request.placement).unwrap_or_default();
+            self.after.metadata.annotations.insert(APPLIED_PLACEMENT.to_owned(), text);
+        }
+    }
+
+    fn write_spec(mut self, evicts: bool) -> Decision {
+        let (before, after) = (&self.before, &self.after);
+        let why = if evicts {
+            format!("evict, and place on {}", explanation::shares(&after.spec.clusters))
+        } else if self.decision.inputs.is_some() || before.spec.clusters != after.spec.clusters {
+            format!("place on {}", explanation::shares(&after.spec.clusters))
+        } else if before.spec != after.spec {
+            "end an eviction".to_owned()
+        } else {
+            "update the scheduler's annotations".to_owned()
+        };
+        let pace = if evicts { Pace::Eviction } else { Pace::Now };
+        self.decision.write(Write::update(before, after, Guard::Version, why).map(|write| write.paced(pace)));
+        self.decision
+    }
+}

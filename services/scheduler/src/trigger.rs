@@ -1,0 +1,96 @@
+//! Whether a binding needs scheduling, and how much of its placement should survive.
+
+use fleetwake_events::Fleet;
+use fleetwake_schemas::{Binding, keys::label, placement::Placement, policy::claimant};
+
+use crate::{
+    candidate::tier_in,
+    division::Strategy,
+    memory::Scheduling,
+    placing::{Mode, Request},
+};
+
+/// What calls for a new placement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    New,
+    /// It has clusters but no record of being scheduled, as after a restore.
+    Seeded,
+    Rebalance,
+    PlacementEdited,
+    Scaled,
+    ClusterGone,
+}
+
+impl Trigger {
+    pub fn of(request: &Request, applied: Option<&Placement>, last: &Scheduling) -> Option<Self> {
+        let spec = &request.binding.spec;
+        let placed: i64 = spec.clusters.iter().map(|target| i64::from(target.replicas)).sum();
+        let Some(applied) = applied else {
+            return Some(if spec.clusters.is_empty() { Self::New } else { Self::Seeded });
+        };
+        if spec.reschedule_triggered_at > last.at {
+            Some(Self::Rebalance)
+        } else if differs(applied, request.placement, &last.affinity) {
+            Some(Self::PlacementEdited)
+        } else if spec.clusters.iter().any(|target| is_gone(request.ctx.fleet, &target.name)) {
+            Some(Self::ClusterGone)
+        } else if spec.clusters.is_empty() && request.most_clusters() > 0 {
+            Some(Self::New)
+        } else {
+            (request.strategy != Strategy::Copies && placed != request.replicas()).then_some(Self::Scaled)
+        }
+    }
+
+    pub fn mode(self) -> Mode {
+        match self {
+            Self::Rebalance => Mode::Fresh,
+            Self::PlacementEdited => Mode::Edited,
+            _ => Mode::Steady,
+        }
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::New => "it has no placement yet",
+            Self::Seeded => "its running copies are taken over",
+            Self::Rebalance => "a rebalance was asked for",
+            Self::PlacementEdited => "its placement rules changed",
+            Self::Scaled => "its replicas changed",
+            Self::ClusterGone => "one of its clusters was deleted",
+        }
+    }
+}
+
+/// Whether a cluster is deleted or being deleted.
+pub fn is_gone(fleet: &Fleet, cluster: &str) -> bool {
+    fleet.clusters.get(cluster).is_none_or(|cluster| cluster.metadata.is_terminating())
+}
+
+/// Whether a policy, or another controller, stands behind the binding.
+pub fn is_claimed(binding: &Binding) -> bool {
+    let labels = [label::POLICY_ID, label::CLUSTER_POLICY_ID, label::BINDING_MANAGED_BY];
+    labels.iter().any(|key| binding.metadata.label(key).is_some()) || claimant(&binding.metadata).is_some()
+}
+
+/// Which of `clusterAffinities` is in use: the recorded one, or without a record the first that holds its clusters.
+pub fn term_in_use(binding: &Binding, placement: &Placement, last: &Scheduling, fleet: &Fleet) -> usize {
+    let terms = &placement.cluster_affinities;
+    let position = if !terms.is_empty() && last.affinity.is_empty() && binding.applied_placement().is_none() {
+        let current = || binding.spec.clusters.iter().filter_map(|target| fleet.clusters.get(&target.name));
+        terms.iter().position(|term| current().all(|cluster| tier_in(term, cluster, true).is_ok()))
+    } else {
+        terms.iter().position(|term| term.affinity_name == last.affinity)
+    };
+    position.unwrap_or(0)
+}
+
+/// Edits to terms other than the one in use do not count.
+fn differs(applied: &Placement, wanted: &Placement, in_use: &str) -> bool {
+    let narrowed = |placement: &Placement| {
+        let mut placement = placement.clone();
+        placement.cluster_affinities.retain(|term| term.affinity_name == in_use);
+        placement
+    };
+    applied != wanted && (in_use.is_empty() || narrowed(applied) != narrowed(wanted))
+}

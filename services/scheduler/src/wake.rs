@@ -1,0 +1,66 @@
+//! Which bindings a change of the fleet concerns.
+
+use std::collections::BTreeSet;
+
+use fleetwake_events::{Change, Fleet, Wake, fleet::Edit, link::Link};
+use fleetwake_schemas::{
+    Cluster, Kind,
+    condition::{self, READY},
+};
+
+pub fn concerned(change: &Change, fleet: &Fleet) -> Vec<Wake> {
+    match change {
+        Change::Cluster(edit) => by_cluster(edit),
+        Change::Link(edit) => by_link(edit, fleet),
+        Change::TaintPolicy(_) => vec![Wake::Tended],
+        Change::PromiseExpired => vec![Wake::Waiting],
+        _ => Vec::new(),
+    }
+}
+
+fn by_cluster(edit: &Edit<Cluster>) -> Vec<Wake> {
+    let standing = edit.changes(|Cluster { metadata, spec, status, .. }| {
+        let ready = condition::find(&status.conditions, READY).map(|ready| ready.status);
+        (
+            metadata.is_terminating(),
+            &metadata.labels,
+            ready,
+            &spec.taints,
+            &spec.provider,
+            &spec.region,
+            spec.all_zones(),
+        )
+    });
+    if standing {
+        return vec![Wake::ALL];
+    }
+    let mut wakes = Vec::new();
+    if let (Some(old), Some(new)) = (&edit.old, &edit.new)
+        && old.status.api_enablements != new.status.api_enablements
+    {
+        for api in &new.status.api_enablements {
+            let learnt = api.resources.iter().filter(|resource| !old.serves(&api.group_version, &resource.kind));
+            let kinds = learnt.map(|resource| Kind::new(&api.group_version, &resource.kind));
+            wakes.extend(kinds.map(|kind| Wake::Kind { kind, namespace: String::new() }));
+        }
+    }
+    if edit.changes(|cluster| (&cluster.status.resource_summary, &cluster.spec.resource_models)) {
+        wakes.push(Wake::Waiting);
+    }
+    wakes
+}
+
+/// A workload that comes, goes or moves can open a cluster to the others of its groups.
+fn by_link(edit: &Edit<Link>, fleet: &Fleet) -> Vec<Wake> {
+    if !edit.changes(|link| (&link.groups, link.clusters.iter().map(|target| &target.name).collect::<BTreeSet<_>>())) {
+        return Vec::new();
+    }
+    let mut peers = BTreeSet::new();
+    for link in edit.sides() {
+        for group in [&link.groups.affinity_group, &link.groups.anti_affinity_group] {
+            let others = fleet.links.in_group(&link.key.namespace, group).filter(|other| other.key != link.key);
+            peers.extend(others.map(|other| &other.key));
+        }
+    }
+    peers.into_iter().cloned().map(Wake::Key).collect()
+}
