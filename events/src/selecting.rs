@@ -9,6 +9,7 @@ use fleetwake_schemas::{json::Untyped, selector::ResourceSelector};
 use serde_json::Value;
 
 /// A policy's namespace, then the kind and name in a selector. An empty kind or name stands for any.
+/// A selector that needs a label has that in place of a name: see [`label_slot`].
 type Slot = (String, String, String);
 
 /// Policies of one type in both scopes. A cluster-wide one has the empty namespace.
@@ -35,11 +36,20 @@ impl<T> Selecting<T> {
         self.by_name.values().map(|(policy, _)| policy)
     }
 
+    /// The policies of one namespace, by name.
+    pub fn within<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Arc<T>> {
+        let rest = self.by_name.range((namespace.to_owned(), String::new())..);
+        rest.take_while(move |((own, _), _)| own == namespace).map(|(_, (policy, _))| policy)
+    }
+
     /// The policies of `namespace` that may match the object, by name. Those that cannot are passed over unseen.
     pub fn candidates(&self, namespace: &str, object: &Value) -> Vec<&Arc<T>> {
-        let slots = [(object.kind(), object.meta("name")), (object.kind(), ""), ("", "")];
-        let slots = slots.map(|(kind, name)| (namespace.to_owned(), kind.to_owned(), name.to_owned()));
-        let names: BTreeSet<_> = slots.iter().filter_map(|slot| self.by_slot.get(slot)).flatten().collect();
+        let labels = object["metadata"]["labels"].as_object().into_iter().flatten();
+        let by_label = labels.filter_map(|(key, value)| Some((object.kind(), label_slot(key, value.as_str()?))));
+        let by_name = [(object.kind(), object.meta("name")), (object.kind(), ""), ("", "")];
+        let slots = by_name.into_iter().map(|(kind, name)| (kind, name.to_owned())).chain(by_label);
+        let slots = slots.map(|(kind, name)| (namespace.to_owned(), kind.to_owned(), name));
+        let names: BTreeSet<_> = slots.filter_map(|slot| self.by_slot.get(&slot)).flatten().collect();
         names.into_iter().filter_map(|name| self.get(namespace, name)).collect()
     }
 
@@ -59,7 +69,7 @@ impl<T> Selecting<T> {
         }
         if let Some(policy) = new {
             let mut slots: Vec<Slot> =
-                selectors(&policy).iter().map(|s| (namespace.to_owned(), s.kind.clone(), s.name.clone())).collect();
+                selectors(&policy).iter().map(|s| (namespace.to_owned(), s.kind.clone(), narrowest(s))).collect();
             if slots.is_empty() {
                 slots.push((namespace.to_owned(), String::new(), String::new()));
             }
@@ -70,4 +80,18 @@ impl<T> Selecting<T> {
         }
         old.map(|(policy, _)| policy)
     }
+}
+
+/// The name that a selector asks for, or else one of the labels.
+fn narrowest(selector: &ResourceSelector) -> String {
+    let label = selector.label_selector.iter().flat_map(|labels| &labels.match_labels).next();
+    match label {
+        Some((key, value)) if selector.name.is_empty() => label_slot(key, value),
+        _ => selector.name.clone(),
+    }
+}
+
+/// A label in a form that no name has.
+fn label_slot(key: &str, value: &str) -> String {
+    format!("/{key}={value}")
 }

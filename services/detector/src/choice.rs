@@ -45,7 +45,7 @@ pub fn contenders<'a>(fleet: &'a Fleet, template: &Value) -> Vec<Contender<'a>> 
     found
 }
 
-/// The policies that have a selector for the template's kind, with its name or none.
+/// The policies of both scopes that may select the template.
 pub fn candidates<'a>(fleet: &'a Fleet, template: &Value) -> impl Iterator<Item = &'a PropagationPolicy> + use<'a> {
     let namespace = template.meta("namespace");
     let local = if namespace.is_empty() { Vec::new() } else { fleet.policies.candidates(namespace, template) };

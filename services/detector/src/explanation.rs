@@ -1,5 +1,7 @@
 //! Why each policy did or did not get a template, for a person who asks.
 
+use std::collections::BTreeSet;
+
 use fleetwake_events::{Decision, Fleet};
 use fleetwake_schemas::{
     PropagationPolicy,
@@ -16,7 +18,7 @@ use crate::{
 
 /// How many near misses are listed.
 const MAX_NEAR_MISSES: usize = 5;
-/// How many policies are searched for one in the wrong namespace, which keeps a plan of a large fleet linear.
+/// How many policies of a scope are searched for near misses, which keeps a plan of a large fleet linear.
 const MAX_SEARCHED: usize = 500;
 
 /// How the policy that has the claim selects the template.
@@ -53,17 +55,21 @@ pub fn losers(winner: &PropagationPolicy, contenders: &[Contender], decision: &m
 /// Says that no policy selects the template, and which ones nearly do.
 pub fn no_match(template: &Value, fleet: &Fleet, decision: &mut Decision) {
     decision.note("NoPolicy", "no propagation policy selects it");
-    let nearby = candidates(fleet, template).filter_map(|policy| {
+    let namespace = template.meta("namespace");
+    let in_reach = [namespace, ""].into_iter().flat_map(|scope| fleet.policies.within(scope).take(MAX_SEARCHED));
+    let nearby = candidates(fleet, template).chain(in_reach.map(AsRef::as_ref)).filter_map(|policy| {
         let selectors = &policy.spec.resource_selectors;
         Some((policy, selectors.iter().find_map(|selector| objection(policy, selector, template))?))
     });
     let names_it = |s: &ResourceSelector| s.name == template.meta("name") && s.kind == template.kind();
     let elsewhere = (fleet.policies.iter().take(MAX_SEARCHED))
-        .filter(|policy| !["", template.meta("namespace")].contains(&policy.metadata.namespace.as_str()))
+        .filter(|policy| !["", namespace].contains(&policy.metadata.namespace.as_str()))
         .filter(|policy| policy.spec.resource_selectors.iter().any(names_it))
         .map(|policy| (policy.as_ref(), "reaches only its own namespace".to_owned()));
-    for (policy, why) in nearby.chain(elsewhere).take(MAX_NEAR_MISSES) {
-        decision.note("NearMiss", format!("{} {why}", PolicyName::of(policy)));
+    let mut told = BTreeSet::new();
+    let misses = nearby.chain(elsewhere).map(|(policy, why)| format!("{} {why}", PolicyName::of(policy)));
+    for miss in misses.filter(|miss| told.insert(miss.clone())).take(MAX_NEAR_MISSES) {
+        decision.note("NearMiss", miss);
     }
 }
 

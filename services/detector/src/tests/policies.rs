@@ -96,3 +96,17 @@ fn policy_change_wakes_only_the_templates_that_it_concerns() {
         assert_eq!((SERVICE.wake)(&change, &fleet), woken);
     }
 }
+
+#[test]
+fn template_is_compared_only_with_the_policies_that_could_select_it() {
+    let mut fleet = Fleet::default();
+    for name in ["a", "b", "web"] {
+        let by_label = selecting(json!({"labelSelector": {"matchLabels": {"team": name}}}));
+        let by_name = selecting(json!({"name": name}));
+        for policy in [policy(&format!("team-{name}"), by_label), policy(&format!("named-{name}"), by_name)] {
+            fleet.set(&Reference::of(&policy), Some(&policy));
+        }
+    }
+    let compared: Vec<_> = fleet.policies.candidates("shop", &web()).iter().map(|p| p.metadata.name.as_str()).collect();
+    assert_eq!(compared, ["named-web", "team-a"]);
+}
