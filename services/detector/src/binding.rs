@@ -72,7 +72,10 @@ impl Draft {
                     if !is_same && lazy::holds(policy, template, stored, replicas) {
                         let name = PolicyName::of(policy);
                         decision.note("LazyPending", format!("{name} is lazy: it acts when the template next changes"));
-                        draft.standing = Standing::Held;
+                        // Edits made while nothing claimed the template must not pass for seen.
+                        if !lazy::is_marked(template) || is_inherited(&draft.binding) {
+                            draft.standing = Standing::Held;
+                        }
                     } else {
                         match followed {
                             Ok(binding) => (draft.binding, draft.standing) = (binding, Standing::Current),

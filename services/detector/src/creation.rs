@@ -7,7 +7,7 @@ use fleetwake_interpreter::Interpreter;
 use fleetwake_schemas::{Cluster, Kind, binding::TargetCluster, json::Untyped, keys::annotation, names};
 use serde_json::Value;
 
-use crate::{binding::Draft, dependents, detection::Template, look_again};
+use crate::{binding::Draft, detection::Template, look_again};
 
 /// Creates the drafted binding, once it is known what runs where.
 pub fn create(mut draft: Draft, template: &Template, view: &View, ctx: &Context, decision: &mut Decision) {
@@ -33,8 +33,6 @@ pub fn create(mut draft: Draft, template: &Template, view: &View, ctx: &Context,
         for target in &binding.spec.clusters {
             decision.note_on(&target.name, "Resumed", "the new binding starts from the copy that is there");
         }
-    } else {
-        dependents::shelter(&mut binding, view);
     }
     decision
         .write(Write::create(&binding, if is_placed { "a policy claims the template" } else { "a workload needs it" }));

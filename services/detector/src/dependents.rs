@@ -21,10 +21,6 @@ use crate::{
     look_again,
 };
 
-/// Stands in `requiredBy` for parents whose bindings are still to be created after a restore.
-const SHELTER: &str = "fleetwake.restoring";
-const SHELTER_SECONDS: i64 = 60;
-
 /// What has become of a parent that the log does not show as needing the object.
 enum Parent {
     Needs(Box<Link>),
@@ -81,16 +77,6 @@ pub fn attach(draft: &mut Draft, object: &Value, view: &View, ctx: &Context, dec
     is_known
 }
 
-/// Keeps for a while the Works that a new dependency binding finds in clusters where no known parent runs.
-pub fn shelter(binding: &mut Binding, view: &View) {
-    let works = view.works.iter().filter(|work| !work.metadata.is_terminating() && !binding.spec.wants(work.cluster()));
-    let clusters: Vec<_> = works.map(|work| without_share(work.cluster())).collect();
-    if !clusters.is_empty() {
-        let (namespace, name) = (binding.metadata.namespace.clone(), SHELTER.to_owned());
-        binding.spec.required_by.push(Dependent { namespace, name, clusters, ..Dependent::default() });
-    }
-}
-
 /// What the parents ask of the dependency.
 #[derive(Default)]
 struct Parents {
@@ -133,12 +119,6 @@ fn inquire(
     ctx: &Context,
     decision: &mut Decision,
 ) -> Parent {
-    if entry.name == SHELTER {
-        let end = own.creation_timestamp.map(|created| created.plus_seconds(SHELTER_SECONDS));
-        let Some(end) = end.filter(|end| *end > ctx.now) else { return Parent::Gone };
-        decision.wake_by(end);
-        return Parent::Expected;
-    }
     if own.namespace.is_empty() {
         // Karmada attaches cluster-scoped objects through bindings in the parent's namespace, never through this one.
         return Parent::Gone;

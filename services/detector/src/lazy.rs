@@ -50,7 +50,8 @@ pub fn holds(
         })
 }
 
-fn is_marked(template: &Template) -> bool {
+/// Whether a lazy policy found the template waiting, and it has not changed since.
+pub fn is_marked(template: &Template) -> bool {
     template.meta.annotation(HELD_AT) == Some(&template.digest)
 }
 

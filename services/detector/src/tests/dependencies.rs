@@ -91,17 +91,6 @@ fn parent_whose_binding_is_being_restored_keeps_its_dependency() {
 }
 
 #[test]
-fn restored_work_of_a_dependency_gets_a_minute_for_its_parent_to_return() {
-    let mut hub = unscheduled();
-    hub.create(work("two", settings(), json!({})));
-    hub.change(&binding_named("api-deployment"), placed("one"));
-    assert_eq!(whereabouts(&hub), ["one", "two"]);
-    hub.second += 60;
-    hub.settle();
-    assert_eq!(whereabouts(&hub), ["one"]);
-}
-
-#[test]
 fn parents_decide_conflicts_until_the_dependency_has_a_policy_of_its_own() {
     let mut hub = shared();
     hub.change(

@@ -25,7 +25,7 @@ pub struct Hub {
     pub listings: Listings,
     pub alerts: Vec<Alert>,
     /// It advances with every write, and serves as resource version too.
-    pub second: i64,
+    second: i64,
 }
 
 impl Hub {

@@ -66,3 +66,17 @@ fn scaling_reaches_an_inherited_binding_under_a_lazy_policy() {
     hub.change(&web(), json!({"spec": {"replicas": 5}}));
     assert_eq!(hub.get(&web_binding())["spec"]["replicas"], 5);
 }
+
+#[test]
+fn lazy_policy_that_takes_up_an_unclaimed_binding_releases_no_earlier_edit() {
+    let mut hub = Hub::running([plain("a"), web()]);
+    hub.remove(&plain("a"));
+    hub.settle();
+    hub.change(&web(), new_image());
+    let digest = |hub: &Hub| hub.get(&web_binding())["metadata"]["annotations"]["fleetwake.io/template-digest"].clone();
+    let before = digest(&hub);
+    hub.add(lazy("b"));
+    assert_eq!((hub.destination(), digest(&hub)), (Some("a"), before));
+    hub.change(&web(), json!({"spec": {"replicas": 3}}));
+    assert_eq!(hub.destination(), Some("b"));
+}
