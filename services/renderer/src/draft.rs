@@ -46,8 +46,10 @@ impl Draft {
         if let Some(old) = old.and_then(Work::manifest) {
             keep_layout(&mut object, old, &applied);
         }
-        // A template that was exported from a member still carries this.
-        json::remove(&mut object, &["metadata", "annotations", annotation::APPLIED]);
+        // Fleetwake's notes on a template, or on the member copy that it was exported from, are not for members.
+        if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+            annotations.retain(|key, _| !key.starts_with("fleetwake.io/"));
+        }
         set_label(&mut object, label::MANAGED, "true");
         if !uid.is_empty() {
             set_annotation(&mut object, annotation::TEMPLATE_UID, &uid);

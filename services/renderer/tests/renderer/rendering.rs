@@ -55,7 +55,10 @@ fn inherited_work_is_not_written_until_its_first_real_change() {
 #[test]
 fn new_claim_reaches_no_member_but_a_new_generation_does() {
     let mut hub = Hub::running();
-    hub.edit(&deployment(), json!({"metadata": {"labels": {label::POLICY_ID: "new"}}}));
+    hub.edit(
+        &deployment(),
+        json!({"metadata": {"labels": {label::POLICY_ID: "new"}, "annotations": {"fleetwake.io/note": "x"}}}),
+    );
     assert_eq!(hub.settle(&deployment()).writes, []);
     hub.edit(&deployment(), json!({"metadata": {"generation": 2}}));
     hub.settle(&deployment());
