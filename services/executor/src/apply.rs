@@ -5,7 +5,7 @@ use std::{
     task::{Poll, ready},
 };
 
-use fleetwake_events::{Guard, Refusal, Target, Write};
+use fleetwake_events::{Guard, Refusal, Target, Write, redaction::scrub};
 use fleetwake_interpreter::{Interpreter, needs_bundled_script};
 use fleetwake_schemas::{
     Kind, Reference, Work,
@@ -127,6 +127,7 @@ impl<'a> Delivery<'a, '_> {
         let desired = match self.retain(desired, copy) {
             Ok(retained) => retained,
             Err(problem) => {
+                let problem = scrub(&scrub(&problem, self.manifest), copy);
                 let message = format!("cannot tell which fields of {} to keep: {problem}", self.target);
                 return Poll::Ready(Outcome::Failed(Failure::lasting("RetainFailed", message)));
             }

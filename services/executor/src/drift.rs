@@ -106,6 +106,8 @@ impl<'a> Place<'a> {
     fn walk_items(&self, want: &'a [Value], live: &[Value]) -> Option<String> {
         let ours = self.ours.map(Item::all).unwrap_or_default();
         let others: Vec<_> = self.others.iter().copied().flat_map(Item::all).collect();
+        // An item on record under another key is no stand-in, as port 53/UDP is none for port 53.
+        let is_recorded = |held: &Value| ours.iter().chain(&others).any(|record| record.names(held));
         want.iter().enumerate().find_map(|(index, item)| {
             let owned = Item::naming(&ours, item, want);
             let against = |held: &Value| {
@@ -119,7 +121,7 @@ impl<'a> Place<'a> {
                     None if owned.is_some() => return None,
                     None => String::new(),
                 },
-                None if live.iter().any(|held| against(held).is_none()) => return None,
+                None if live.iter().any(|held| !is_recorded(held) && against(held).is_none()) => return None,
                 None => String::new(),
             };
             Some(format!("[{index}]{rest}"))

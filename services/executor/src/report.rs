@@ -7,6 +7,7 @@ use fleetwake_schemas::{
     binding::Health,
     condition::{self, APPLIED, DISPATCHING, Truth},
     json::{Untyped, to_json},
+    kind,
     work::{ManifestIdentifier, ManifestStatus, WorkStatus},
 };
 use serde_json::Value;
@@ -61,10 +62,8 @@ pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &
         step.decision.alerts.push(Alert { about, uid, reason: FAILED.into(), message: applied.message });
     }
     // Only identity and status go into the patch, so the manifests need not be copied.
-    let outline = |status: WorkStatus| Work {
-        status,
-        ..Work::new(&fleetwake_schemas::kind::WORK, work.metadata.clone(), Default::default())
-    };
+    let outline =
+        |status: WorkStatus| Work { status, ..Work::new(&kind::WORK, work.metadata.clone(), Default::default()) };
     let write =
         Write::update_status(&outline(work.status.clone()), &outline(status), Guard::Uid, "report on the copies");
     step.write(write.map(|write| write.paced(if is_final { Pace::Now } else { Pace::Soon })));

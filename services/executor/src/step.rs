@@ -1,13 +1,13 @@
 //! One decision in the making, and the look-ups that applying and removing share.
 
-use std::task::Poll;
+use std::task::{Poll, ready};
 
-use fleetwake_events::{Context, Decision, Live, Target, View, Write};
+use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write};
 use fleetwake_schemas::{
     Cluster, Reference, Time, Work,
     json::Untyped,
     keys::{annotation, finalizer},
-    kind,
+    kind, names,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -57,7 +57,7 @@ impl<'a> Step<'a> {
     pub fn set_finalizer(&mut self, work: &Work, wanted: bool, why: &str) {
         let mut after = work.clone();
         after.metadata.set_finalizer(finalizer::WORK, wanted);
-        self.write(Write::update(work, &after, fleetwake_events::Guard::Version, why));
+        self.write(Write::update(work, &after, Guard::Version, why));
     }
 
     /// An object as its API server has it now.
@@ -94,7 +94,7 @@ impl<'a> Step<'a> {
             return Poll::Ready(None);
         };
         // The annotation is anyone's text, and must not shape a request's path.
-        if !fleetwake_schemas::names::is_object_name(name) {
+        if !names::is_object_name(name) {
             return Poll::Ready(None);
         }
         self.read(Target::hub(kind::WORK, &work.metadata.namespace, name)).map(|other| {
@@ -110,7 +110,7 @@ impl<'a> Step<'a> {
                 && live.generation() == work.metadata.generation
                 && !live.is_terminating()
         };
-        if std::task::ready!(self.read(work_target(work))).is_some_and(is_current) {
+        if ready!(self.read(work_target(work))).is_some_and(is_current) {
             return Poll::Ready(());
         }
         self.note("StaleView", "the Work has changed on the hub; waiting for the log to catch up");

@@ -1,0 +1,165 @@
+//! What becomes of a copy when its Work is deleted.
+
+use fleetwake_events::Target;
+use fleetwake_schemas::{
+    json::Untyped,
+    keys::{annotation, label},
+};
+use serde_json::{Value, json};
+
+use crate::world::{NOTHING, World, cluster, settings, with, work};
+
+const DELETES: &[&str] = &["delete ConfigMap", "patch Work"];
+const KEEPS: &[&str] = &["patch Work"];
+const LETS_GO: &[&str] = &["patch ConfigMap", "patch Work"];
+
+fn terminating() -> Value {
+    json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})
+}
+
+fn deleted(world: World) -> World {
+    let mut world = world.settled();
+    world.edit_work(terminating());
+    world
+}
+
+fn doomed() -> World {
+    deleted(World::rendered(with(settings(json!({})), json!({"metadata": {"labels": {"team": "a"}}}))))
+}
+
+fn claimed() -> Value {
+    with(settings(json!({})), json!({"metadata": {"labels": {label::POLICY_ID: "p"}}}))
+}
+
+fn binding(clusters: &[&str]) -> Value {
+    let clusters: Vec<_> = clusters.iter().map(|name| json!({"name": name})).collect();
+    json!({
+        "apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding", "metadata": {"namespace": "default", "name": "web-binding"},
+        "spec": {"resource": {"apiVersion": "v1", "kind": "ConfigMap", "name": "web"}, "placement": {}, "clusters": clusters},
+    })
+}
+
+#[test]
+fn copy_is_deleted_only_when_the_hub_confirms_that_it_is_unwanted() {
+    let leaving = with(cluster(), terminating());
+    let renamed = with(binding(&["one"]), json!({"metadata": {"name": "web-configmap"}}));
+    let draining = json!({"spec": {"gracefulEvictionTasks": [{"fromCluster": "one", "reason": "r", "producer": "p"}]}});
+    for (story, hub, writes) in [
+        ("template deleted", vec![binding(&["one"])], DELETES),
+        ("template being deleted", vec![with(claimed(), terminating()), binding(&["one"])], DELETES),
+        ("moved elsewhere", vec![claimed(), binding(&["two"])], DELETES),
+        ("dependency that nobody needs", vec![settings(json!({}))], DELETES),
+        ("cluster unjoined", vec![claimed(), binding(&["one"]), leaving.clone()], DELETES),
+        ("Work deleted by hand", vec![claimed(), binding(&["one"])], KEEPS),
+        ("still draining", vec![claimed(), with(binding(&["two"]), draining)], KEEPS),
+        ("old binding collected after a restore", vec![claimed(), with(binding(&["two"]), terminating())], KEEPS),
+        ("binding not restored", vec![claimed()], KEEPS),
+        ("binding back under another name", vec![settings(json!({})), renamed], KEEPS),
+        ("binding never scheduled", vec![claimed(), binding(&[])], KEEPS),
+        (
+            "cluster left with its workloads",
+            vec![with(leaving.clone(), json!({"metadata": {"annotations": {annotation::KEEP_WORKLOADS: "true"}}}))],
+            LETS_GO,
+        ),
+        (
+            "dead cluster unjoined",
+            vec![with(leaving, json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}))],
+            KEEPS,
+        ),
+    ] {
+        let mut world = doomed();
+        hub.into_iter().for_each(|object| world.put(object));
+        assert_eq!(world.settle(), writes, "{story}");
+        assert_eq!((world.work().metadata.finalizers.len(), world.copy().is_null()), (0, writes == DELETES), "{story}");
+    }
+}
+
+#[test]
+fn deletion_waits_briefly_for_a_new_bindings_placement() {
+    let mut world = doomed();
+    world.now = world.work().metadata.deletion_timestamp.unwrap();
+    world.put(claimed());
+    world.put(binding(&[]));
+    assert_eq!(world.settle(), NOTHING);
+    assert!(world.last.wake_at.is_some());
+    world.put(binding(&["two"]));
+    assert_eq!(world.settle(), DELETES);
+}
+
+#[test]
+fn namespace_that_goes_everywhere_outlives_its_work() {
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}});
+    let opted_out = with(namespace.clone(), json!({"metadata": {"labels": {label::SKIP_AUTO_PROPAGATION: "true"}}}));
+    for (template, writes) in [(&namespace, KEEPS), (&opted_out, &["delete Namespace", "patch Work"])] {
+        let mut world = deleted(World::rendered(namespace.clone()));
+        world.put(template.clone());
+        assert_eq!(world.settle(), writes);
+    }
+}
+
+#[test]
+fn deletion_finishes_whatever_the_member_holds() {
+    type Arrange = fn(&mut World);
+    let cases: [(&str, Arrange, &[&str]); 6] = [
+        ("never accepted", |world| world.objects.retain(|target, _| target.cluster.is_none()), KEEPS),
+        ("not managed", |world| world.plant(settings(json!({}))), KEEPS),
+        ("held by a finalizer", |world| world.edit_copy(terminating()), KEEPS),
+        ("suspended", |world| world.edit_work(json!({"spec": {"suspendDispatching": true}})), DELETES),
+        ("Cluster gone", |world| drop(world.objects.remove(&Target::of(&cluster()))), KEEPS),
+        (
+            "another Work wants it",
+            |world| {
+                world.put(with(world.raw_work(), json!({"metadata": {"name": "web-2", "deletionTimestamp": null}})))
+            },
+            KEEPS,
+        ),
+    ];
+    for (story, arrange, writes) in cases {
+        let mut world = doomed();
+        arrange(&mut world);
+        let sent = world.settle();
+        let removal: Vec<_> =
+            sent.iter().filter(|write| write.starts_with("delete") || write.starts_with("patch")).collect();
+        assert_eq!(removal, writes, "{story}");
+    }
+}
+
+#[test]
+fn copy_on_a_lost_cluster_is_deleted_when_the_cluster_returns() {
+    let mut world = doomed();
+    world.put(with(cluster(), json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}})));
+    assert_eq!(world.settle(), NOTHING);
+    world.put(cluster());
+    assert_eq!(world.settle(), DELETES);
+}
+
+#[test]
+fn preserved_copy_keeps_only_the_users_metadata_and_can_be_adopted_again() {
+    let mut world = doomed();
+    world.edit_work(json!({"spec": {"preserveResourcesOnDeletion": true}}));
+    assert_eq!(world.settle(), LETS_GO);
+    let copy = world.copy();
+    assert_eq!((&copy["metadata"]["labels"], &copy["metadata"]["annotations"]), (&json!({"team": "a"}), &json!({})));
+    let overwrite = json!({"metadata": {"annotations": {annotation::CONFLICT_RESOLUTION: "overwrite"}}});
+    let mut later = World::rendered(with(settings(json!({})), overwrite));
+    later.plant(copy);
+    assert_eq!(later.settle(), ["apply ConfigMap", "status Work"]);
+    assert_eq!(later.copy().label(label::MANAGED), Some("true"));
+}
+
+#[test]
+fn work_of_another_controller_removes_only_what_it_delivered() {
+    let foreign = || deleted(World::of(work("w", vec![settings(json!({}))])));
+    assert_eq!(foreign().settle(), DELETES);
+    let mut world = foreign();
+    world.edit_copy(json!({"metadata": {"annotations": null}}));
+    assert_eq!(world.settle(), KEEPS);
+}
+
+#[test]
+fn copy_without_a_work_is_never_deleted() {
+    let mut world = doomed();
+    world.objects.remove(&Target::of(&world.raw_work()));
+    assert_eq!(world.settle(), NOTHING);
+    assert!(world.said("NoWork").contains("never deleted"));
+}

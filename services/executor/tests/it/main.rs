@@ -1,0 +1,7 @@
+//! The executor's decisions, played against objects in memory.
+
+mod applying;
+mod deleting;
+mod drifting;
+mod inheriting;
+mod world;

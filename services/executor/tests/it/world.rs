@@ -1,0 +1,242 @@
+//! A hub and one member in memory, and a loop that carries out decisions as the runtime does.
+
+use std::collections::BTreeMap;
+
+use fleetwake_events::{
+    Action, Address, Context, Decision, Fleet, MemberCopy, Pace, Refusal, Settings, Target, View, Write,
+    listing::Listings,
+};
+use fleetwake_executor::SERVICE;
+use fleetwake_schemas::{
+    Reference, Time, Work,
+    json::{self, Untyped},
+    keys::{annotation, finalizer, label},
+    kind,
+};
+use serde_json::{Value, json};
+
+pub const MEMBER: &str = "one";
+pub const NOTHING: [&str; 0] = [];
+
+pub struct World {
+    pub objects: BTreeMap<Target, Value>,
+    /// What the log still shows in place of the hub's Work.
+    pub stale_work: Option<Value>,
+    /// The member's answer to an apply. An object that is not there has no immutable field.
+    pub refusal: Option<(u16, &'static str)>,
+    pub listings: Listings,
+    pub now: Time,
+    /// Everything that the last `settle` decided.
+    pub last: Decision,
+    work: Target,
+    key: Reference,
+}
+
+pub fn settings(data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "default", "name": "web"}, "data": data})
+}
+
+pub fn with(mut object: Value, patch: Value) -> Value {
+    json_patch::merge(&mut object, &patch);
+    object
+}
+
+/// Objects as kube-apiserver 1.34 returned them: `manifests` were applied as `fleetwake`, then edited into `copies`.
+pub fn recorded() -> Value {
+    serde_json::from_str(include_str!("recorded.json")).unwrap()
+}
+
+pub fn cluster() -> Value {
+    json!({
+        "apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": MEMBER},
+        "spec": {"syncMode": "Push"}, "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+    })
+}
+
+pub fn work(name: &str, manifests: Vec<Value>) -> Value {
+    json!({
+        "apiVersion": "work.karmada.io/v1alpha1", "kind": "Work", "spec": {"workload": {"manifests": manifests}},
+        "metadata": {"namespace": "karmada-es-one", "name": name, "uid": "w", "generation": 1, "finalizers": [finalizer::WORK]},
+    })
+}
+
+impl World {
+    /// A Work that was rendered from a template.
+    pub fn rendered(manifest: Value) -> Self {
+        let binding = if manifest.meta("namespace").is_empty() {
+            annotation::CLUSTER_BINDING_NAME
+        } else {
+            annotation::BINDING_NAME
+        };
+        Self::of(with(work("web-1", vec![manifest]), json!({"metadata": {"annotations": {binding: "web-binding"}}})))
+    }
+
+    pub fn of(work: Value) -> Self {
+        Self {
+            work: Target::of(&work),
+            key: Address::of(None, &work).unwrap().key,
+            objects: [work, cluster()].into_iter().map(|object| (Target::of(&object), object)).collect(),
+            stale_work: None,
+            refusal: None,
+            listings: Listings::complete(),
+            now: serde_json::from_value(json!("2026-01-01T00:01:00Z")).unwrap(),
+            last: Decision::default(),
+        }
+    }
+
+    pub fn settled(mut self) -> Self {
+        self.settle();
+        self
+    }
+
+    pub fn put(&mut self, object: Value) {
+        self.objects.insert(Target::of(&object), object);
+    }
+
+    pub fn plant(&mut self, object: Value) {
+        self.objects.insert(Target::of(&object).on(MEMBER), object);
+    }
+
+    pub fn raw_work(&self) -> Value {
+        self.objects[&self.work].clone()
+    }
+
+    pub fn work(&self) -> Work {
+        serde_json::from_value(self.raw_work()).unwrap()
+    }
+
+    /// The member's object for the first manifest; null if there is none.
+    pub fn copy(&self) -> Value {
+        self.objects.get(&Target::of(self.work().manifest().unwrap()).on(MEMBER)).cloned().unwrap_or_default()
+    }
+
+    pub fn edit_work(&mut self, patch: Value) {
+        let mut work = self.raw_work();
+        work["metadata"]["generation"] = (work.generation() + i64::from(patch.get("spec").is_some())).into();
+        self.put(with(work, patch));
+    }
+
+    pub fn edit_manifest(&mut self, patch: Value) {
+        let manifest = with(self.work().manifest().unwrap().clone(), patch);
+        self.edit_work(json!({"spec": {"workload": {"manifests": [manifest]}}}));
+    }
+
+    pub fn edit_copy(&mut self, patch: Value) {
+        self.plant(with(self.copy(), patch));
+    }
+
+    /// The `Applied` condition.
+    pub fn applied(&self) -> Value {
+        let work = self.raw_work();
+        work["status"]["conditions"].items().iter().find(|c| c["type"] == "Applied").cloned().unwrap_or_default()
+    }
+
+    pub fn health(&self) -> Value {
+        self.raw_work()["status"]["manifestStatuses"][0]["health"].clone()
+    }
+
+    /// The message of the last reason with this code.
+    pub fn said(&self, code: &str) -> &str {
+        let reason = self.last.reasons.iter().rfind(|reason| reason.code == code);
+        &reason.unwrap_or_else(|| panic!("no {code} in {:?}", self.last.reasons)).message
+    }
+
+    /// Decides until nothing is wanted. Gives each write as its verb and kind, and whether it may wait.
+    pub fn settle(&mut self) -> Vec<String> {
+        let mut view = View { key: self.key.clone(), cluster: Some(MEMBER.into()), ..View::default() };
+        self.last = Decision::default();
+        for _ in 0..12 {
+            let decision = self.decide(&mut view, true);
+            assert_eq!(decision.writes, self.decide(&mut view, false).writes, "explaining changed the writes");
+            for target in &decision.reads {
+                view.live.insert(target.clone(), self.objects.get(target).cloned());
+            }
+            for write in &decision.writes {
+                assert!(!self.last.writes.contains(write), "sent twice: {write:?}");
+                self.send(write, &mut view);
+            }
+            let is_done = decision.reads.is_empty() && decision.writes.is_empty();
+            self.last.reads.extend(decision.reads);
+            self.last.writes.extend(decision.writes);
+            self.last.reasons.extend(decision.reasons);
+            self.last.alerts.extend(decision.alerts);
+            (self.last.wake_at, self.last.waiting) = (decision.wake_at, decision.waiting);
+            if is_done {
+                let soon = |write: &Write| if write.pace == Pace::Soon { " soon" } else { "" };
+                let words =
+                    |write: &Write| format!("{} {}{}", write.action.verb(), write.target.kind.kind, soon(write));
+                return self.last.writes.iter().map(words).collect();
+            }
+        }
+        panic!("never settled: {:?}", self.last);
+    }
+
+    /// One step, with nothing sent.
+    pub fn peek(&self) -> Decision {
+        self.decide(&mut View { key: self.key.clone(), cluster: Some(MEMBER.into()), ..View::default() }, true)
+    }
+
+    fn decide(&self, view: &mut View, explain: bool) -> Decision {
+        let mut fleet = Fleet::default();
+        (view.works, view.copies) = (Vec::new(), Vec::new());
+        for (target, object) in &self.objects {
+            match Address::of(target.cluster.as_deref(), object) {
+                None => drop(fleet.set(&target.identity(), Some(object))),
+                Some(address) if address.key != self.key => {}
+                Some(_) if target.kind == kind::WORK => {
+                    view.works
+                        .push(serde_json::from_value(self.stale_work.as_ref().unwrap_or(object).clone()).unwrap());
+                }
+                Some(_) if target.cluster.is_some() && object.label(label::MANAGED) == Some("true") => {
+                    view.copies.push(MemberCopy { cluster: MEMBER.into(), object: object.clone() });
+                }
+                Some(_) => {}
+            }
+        }
+        let settings = &Settings::default();
+        (SERVICE.decide)(view, &Context { fleet: &fleet, listings: &self.listings, settings, now: self.now.0, explain })
+    }
+
+    fn send(&mut self, write: &Write, view: &mut View) {
+        let old = self.objects.get(&write.target).cloned();
+        let refusal = self.refusal.filter(|(_, words)| old.is_some() || !words.contains("immutable"));
+        let new = match (&write.action, refusal) {
+            (Action::Apply(_), Some((code, words))) => {
+                view.refusals.insert(write.target.clone(), Refusal { code, message: words.into() });
+                return;
+            }
+            (Action::Apply(body), None) => Some(apply(body, &old.unwrap_or_default())),
+            (Action::Patch(patch) | Action::PatchStatus(patch), _) => Some(with(old.unwrap(), patch.clone())),
+            (Action::Delete(guard), _) => {
+                assert_eq!(guard["uid"], old.unwrap().meta("uid"));
+                None
+            }
+            (Action::Create(_), _) => unreachable!("the executor creates by applying"),
+        };
+        view.live.entry(write.target.clone()).and_modify(|read| read.clone_from(&new));
+        match new {
+            Some(new) => self.objects.insert(write.target.clone(), new),
+            None => self.objects.remove(&write.target),
+        };
+    }
+}
+
+/// An apply by the only writer, with every list atomic.
+fn apply(body: &Value, old: &Value) -> Value {
+    assert_eq!(body.meta("uid"), old.meta("uid"), "an apply must name the copy that it was decided for");
+    let uid = if old.is_null() { "new" } else { old.meta("uid") };
+    let metadata =
+        json!({"uid": uid, "generation": old.generation() + 1, "managedFields": [entry("fleetwake", "Apply", body)]});
+    let mut new = with(body.clone(), json!({"metadata": metadata}));
+    json::set(&mut new, &["status"], old["status"].clone());
+    new
+}
+
+/// The `managedFields` entry of a manager that wrote these fields.
+pub fn entry(manager: &str, operation: &str, written: &Value) -> Value {
+    fn fields(value: &Value) -> Value {
+        let children = value.as_object().into_iter().flatten();
+        Value::Object(children.map(|(name, child)| (format!("f:{name}"), fields(child))).collect())
+    }
+    json!({"manager": manager, "operation": operation, "fieldsV1": fields(written)})
+}
