@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::runtime::{self, Handle};
 
-use crate::RequestCounts;
+use crate::{RequestCounts, error::root_cause};
 
 const JSON: &str = "application/json";
 
@@ -20,7 +20,7 @@ type Result<T> = std::result::Result<T, ApiError>;
 pub enum ApiError {
     #[error("{request} was answered with {code}: {message}")]
     Refused { request: String, code: u16, message: String },
-    #[error("{request} got no answer: {cause}")]
+    #[error("{request} got no answer: {}", root_cause(cause.as_ref()))]
     Unanswered { request: String, cause: Box<dyn std::error::Error + Send + Sync> },
     #[error("the server has no kind {kind} in {api_version}")]
     UnknownKind { api_version: String, kind: String },

@@ -27,6 +27,11 @@ pub enum Error {
     Usage(String),
 }
 
+/// HTTP clients keep the useful words, such as "Connection refused", at the bottom of their errors.
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
 /// Names the action that an I/O error interrupted.
 pub(crate) trait Doing<T> {
     fn doing(self, action: impl Display) -> Result<T>;

@@ -4,7 +4,11 @@ use std::{io, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
-use crate::{Error, Launch, Outcome, Process, Result, Workdir, error::Doing, eventually};
+use crate::{
+    Error, Launch, Outcome, Process, Result, Workdir,
+    error::{Doing, root_cause},
+    eventually,
+};
 
 /// Generous, because a start that fails is noticed at once, and a busy two-core machine is slow.
 pub(crate) const START_LIMIT: Duration = Duration::from_secs(180);
@@ -78,7 +82,7 @@ pub(crate) async fn ask(url: String, body: Option<serde_json::Value>) -> Result<
     match exchange.await {
         Ok((status, text)) if status.is_success() => serde_json::from_str(&text).map_err(io::Error::other),
         Ok((status, text)) => Err(io::Error::other(format!("{status}: {text}"))),
-        Err(error) => Err(io::Error::other(error)),
+        Err(error) => Err(io::Error::other(root_cause(&error))),
     }
     .doing(format_args!("use {url}"))
 }

@@ -2,7 +2,6 @@
 
 use std::{
     env::consts,
-    error::Error,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -14,6 +13,7 @@ use reqwest::blocking::{Client, Response};
 use sha2::{Digest, Sha256};
 
 use super::{Source, Tool, run};
+use crate::error::root_cause;
 
 const NATS: &str = "v2.12.6";
 const ETCD: &str = "v3.5.30";
@@ -105,9 +105,7 @@ impl Releases {
         let client = Client::builder().timeout(Duration::from_secs(60)).build();
         client.and_then(|client| client.get(url).send()?.error_for_status()).map_err(|error| {
             // A mirror's URL may hold a password.
-            let error = error.without_url();
-            let root_cause = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
-            io::Error::other(format!("{folder}/{file}: {}", root_cause.unwrap_or(&error)))
+            io::Error::other(format!("{folder}/{file}: {}", root_cause(&error.without_url())))
         })
     }
 }

@@ -191,6 +191,8 @@ async fn a_member_returns_without_its_history_and_the_stand_in_carries_on(member
     api.patch(&old, &json!({"data": {"a": "b"}})).await.unwrap();
     member.stop();
     assert_eq!(api.get(&old).await.unwrap_err().code(), None);
+    let unanswered = member.endpoint().api().unwrap().get(&old).await.unwrap_err().to_string();
+    assert!(unanswered.contains("Connection refused"), "{unanswered}");
     member.compact_history().await.unwrap();
     member.start().await.unwrap();
 
