@@ -10,6 +10,11 @@ pub fn wake(change: &Change, fleet: &Fleet) -> Vec<Wake> {
     let mut keys = match change {
         Change::Policy(edit) if changes_effect(edit) => edit.sides().flat_map(selected).collect(),
         Change::Override(edit) if edit.old.is_none() => vec![Wake::Waiting],
+        Change::Override(Edit { old: Some(gone), new: None }) => {
+            let nearby = fleet.policies.within(&gone.metadata.namespace);
+            let users = nearby.filter(|policy| policy.spec.dependent_overrides.contains(&gone.metadata.name));
+            users.flat_map(|policy| selected(policy)).collect()
+        }
         Change::Cluster(edit) if edit.old.is_some() && edit.changes(is_followed) => vec![Wake::Waiting],
         Change::Customization(edit) if edit.changes(|customization| &customization.spec) => {
             let kinds = edit.sides().map(|side| Kind::new(&side.spec.target.api_version, &side.spec.target.kind));

@@ -110,3 +110,14 @@ fn template_is_compared_only_with_the_policies_that_could_select_it() {
     let compared: Vec<_> = fleet.policies.candidates("shop", &web()).iter().map(|p| p.metadata.name.as_str()).collect();
     assert_eq!(compared, ["named-web", "team-a"]);
 }
+
+#[test]
+fn override_that_comes_or_goes_wakes_the_templates_that_depend_on_it() {
+    let (mut fleet, needy) = (Fleet::default(), policy("a", json!({"dependentOverrides": ["o"]})));
+    fleet.set(&Reference::of(&needy), Some(&needy));
+    let needed = with(plain("o"), json!({"kind": "OverridePolicy"}));
+    for (state, woken) in [(Some(&needed), Wake::Waiting), (None, Wake::Key(Reference::of(&web())))] {
+        let change = fleet.set(&Reference::of(&needed), state).unwrap();
+        assert_eq!((SERVICE.wake)(&change, &fleet), [woken]);
+    }
+}
