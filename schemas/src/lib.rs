@@ -25,6 +25,7 @@ pub mod reference;
 pub mod selector;
 pub mod taint;
 pub mod validation;
+pub mod webster;
 pub mod work;
 
 pub use binding::Binding;

@@ -33,8 +33,10 @@ pub fn purge_first(decision: &mut Decision, view: &View, ctx: &Context, binding:
 pub fn unwanted(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding) {
     for work in bound_works(view).filter(|work| !binding.spec.wants(work.cluster())) {
         // The new binding of a dependency learns of its dependents one by one.
+        let predates =
+            work::is_untouched(work) && work.metadata.creation_timestamp < binding.metadata.creation_timestamp;
         let is_filling_up = binding.spec.placement.is_none()
-            && is_anothers(work, binding)
+            && (predates || is_anothers(work, binding))
             && !has_waited(decision, binding.metadata.creation_timestamp, ctx);
         if has_left(binding, work.cluster(), ctx) && !is_filling_up {
             delete_if_unwanted(decision, view, ctx, binding, work);

@@ -5,13 +5,13 @@ use std::cmp::Reverse;
 use fleetwake_schemas::{
     binding::BindingSpec,
     placement::{DivisionPreference, Placement},
+    webster::{Party, apportion},
 };
 
 use crate::{
     candidate::Candidate,
     capacity::UNLIMITED,
     placing::{Mode, Request},
-    webster::{Party, apportion},
 };
 
 /// How replicas are shared.

@@ -28,7 +28,6 @@ mod step;
 mod taints;
 mod trigger;
 mod wake;
-mod webster;
 
 use fleetwake_events::{Interest, Role, Service};
 use fleetwake_schemas::kind;
