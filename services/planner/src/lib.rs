@@ -1,1 +1,18 @@
 //! Runs Fleetwake's decisions on objects in memory.
+//!
+//! A [`World`] drives services as the runtime does, without a server. A [`Plan`] is what the detector, scheduler and
+//! renderer make of an [`Input`], alone or laid over a running fleet.
+
+mod input;
+mod live;
+mod outcome;
+mod plan;
+mod report;
+mod text;
+mod world;
+
+pub use input::{Input, Invalid};
+pub use live::diff::manifest_diff;
+pub use plan::{Options, Plan, PlanError};
+pub use text::printable;
+pub use world::{Unsettled, World, Written};

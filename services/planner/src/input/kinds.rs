@@ -1,0 +1,188 @@
+//! What is known of each kind: its scope and its schema.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fleetwake_events::Fleet;
+use fleetwake_schemas::{Binding, Kind, Reference, Work, crd, json::Untyped, kind, names, validation};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::schema::{self, suggestion};
+use crate::text::closest;
+
+/// Kubernetes' own kinds that have no namespace.
+const CLUSTER_SCOPED: &str = "APIService CSIDriver CSINode CertificateSigningRequest ClusterRole ClusterRoleBinding \
+    ClusterTrustBundle ComponentStatus CustomResourceDefinition DeviceClass FlowSchema IPAddress IngressClass \
+    MutatingAdmissionPolicy MutatingAdmissionPolicyBinding MutatingWebhookConfiguration Namespace Node PersistentVolume \
+    PriorityClass PriorityLevelConfiguration ResourceSlice RuntimeClass ServiceCIDR StorageClass \
+    ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration VolumeAttachment \
+    VolumeAttributesClass";
+
+/// Kubernetes' own groups that end in `.k8s.io`. Others with that ending, such as the Gateway API, come as CRDs.
+const BUILT_IN_GROUPS: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery \
+    events flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
+
+type GroupKind = (String, String);
+
+/// Whether Kubernetes itself defines the kinds of this group.
+pub fn is_built_in(group: &str) -> bool {
+    let short = group.strip_suffix(".k8s.io");
+    !group.contains('.') || short.is_some_and(|short| BUILT_IN_GROUPS.split(' ').any(|known| known == short))
+}
+
+/// Fleetwake's kinds, and those that a set of objects defines or uses.
+pub struct Kinds {
+    served: Vec<Kind>,
+    schemas: BTreeMap<Kind, Value>,
+    /// From CRDs: whether the kind has namespaces.
+    scopes: BTreeMap<GroupKind, bool>,
+    /// Kinds that an object or a selector puts in a namespace.
+    seen_in_namespace: BTreeSet<GroupKind>,
+    metadata: Value,
+}
+
+impl Kinds {
+    pub fn of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
+        let mut kinds = Self {
+            served: Vec::new(),
+            schemas: BTreeMap::new(),
+            scopes: BTreeMap::new(),
+            seen_in_namespace: BTreeSet::new(),
+            metadata: metadata_schema(),
+        };
+        crd::all().iter().for_each(|definition| kinds.define(definition));
+        kinds.served = kinds.schemas.keys().cloned().collect();
+        for object in objects {
+            if object.kind() == "CustomResourceDefinition" {
+                kinds.define(object);
+            }
+            let is_local_policy = kind::PROPAGATION_POLICY.describes(object) || kind::OVERRIDE_POLICY.describes(object);
+            let selectors = object["spec"]["resourceSelectors"].items().iter();
+            let local = selectors.filter(|selector| is_local_policy || selector["namespace"].is_string());
+            let itself = Some(object).filter(|_| !object.meta("namespace").is_empty());
+            kinds.seen_in_namespace.extend(local.chain(itself).map(group_kind));
+        }
+        kinds
+    }
+
+    fn define(&mut self, definition: &Value) {
+        let spec = &definition["spec"];
+        let (Some(group), Some(kind)) = (spec["group"].as_str(), spec["names"]["kind"].as_str()) else { return };
+        self.scopes.entry((group.to_owned(), kind.to_owned())).or_insert(spec["scope"] != "Cluster");
+        for version in spec["versions"].items() {
+            let api_version = format!("{group}/{}", version["name"].as_str().unwrap_or_default());
+            let mut schema = version["schema"]["openAPIV3Schema"].clone();
+            if let Some(Value::Object(fields)) = schema.get_mut("properties") {
+                fields.extend(["apiVersion", "kind", "metadata"].map(|field| (field.to_owned(), json!({}))));
+            }
+            self.schemas.entry(Kind::new(&api_version, kind)).or_insert(schema);
+        }
+    }
+
+    /// Whether objects of this kind have a namespace, if anything tells.
+    pub fn is_namespaced(&self, object: &Value) -> Option<bool> {
+        let id = group_kind(object);
+        if is_built_in(&id.0) {
+            return Some(!CLUSTER_SCOPED.split(' ').any(|kind| kind == id.1));
+        }
+        self.scopes.get(&id).copied().or(self.seen_in_namespace.contains(&id).then_some(true))
+    }
+
+    /// Whether this is one of Karmada's kinds that Fleetwake has no part in.
+    pub fn is_unserved(&self, object: &Value) -> bool {
+        let kind = Kind::of(object);
+        kind.group().ends_with(".karmada.io") && !self.served.contains(&kind)
+    }
+
+    /// What the hub would refuse in an object, each as "field: problem".
+    pub fn problems(&self, object: &Value) -> Vec<String> {
+        let mut problems = identity_problems(object);
+        if !problems.is_empty() {
+            return problems;
+        }
+        let kind = Kind::of(object);
+        problems.extend(self.misspelt_kind(&kind));
+        schema::check(&object["metadata"], &self.metadata, "metadata", &mut problems);
+        if let Some(schema) = self.schemas.get(&kind) {
+            schema::check(object, schema, "", &mut problems);
+        }
+        if problems.is_empty() && self.served.contains(&kind) {
+            problems = meaning_problems(object);
+        }
+        problems
+    }
+
+    fn misspelt_kind(&self, kind: &Kind) -> Option<String> {
+        if self.served.contains(kind) {
+            return None;
+        }
+        let name = closest(&kind.kind, self.served.iter().map(|served| &*served.kind))?;
+        let meant = self.served.iter().find(|served| served.kind == name)?;
+        if !kind.api_version.contains("karmada") && closest(kind.group(), [meant.group()]).is_none() {
+            None
+        } else if name == kind.kind {
+            Some(format!("apiVersion: {name} is not served as {}{}", kind.api_version, suggestion(&meant.api_version)))
+        } else {
+            Some(format!("kind: unknown kind{}", suggestion(name)))
+        }
+    }
+}
+
+fn group_kind(object: &Value) -> GroupKind {
+    (kind::group_of(object.api_version()).to_owned(), object.kind().to_owned())
+}
+
+fn identity_problems(object: &Value) -> Vec<String> {
+    if !object.is_object() {
+        return vec![format!("a Kubernetes object {}", schema::mismatch("object", object))];
+    }
+    if object.api_version().starts_with("kustomize.config.k8s.io/") {
+        return vec!["this is for kustomize; run `kubectl kustomize FOLDER | fleetwake plan -f -`".to_owned()];
+    }
+    let missing = |parent: &Value, prefix: &str, field: &str| {
+        let written = parent.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+        match (&parent[field], closest(field, written).filter(|name| *name != field)) {
+            (Value::Null, Some(name)) => Some(format!("{prefix}{name}: unknown field{}", suggestion(field))),
+            (value, _) if value.is_null() || value == "" => Some(format!("{prefix}{field}: is required")),
+            (value, _) if field == "metadata" || value.is_string() => None,
+            (value, _) => Some(format!("{prefix}{field}: {}", schema::mismatch("string", value))),
+        }
+    };
+    let name = missing(object, "", "metadata").or_else(|| missing(&object["metadata"], "metadata.", "name"));
+    [missing(object, "", "apiVersion"), missing(object, "", "kind"), name].into_iter().flatten().collect()
+}
+
+/// What a schema cannot say about one of Fleetwake's own objects.
+fn meaning_problems(object: &Value) -> Vec<String> {
+    let mut fleet = Fleet::default();
+    fleet.set(&Reference::of(object), Some(object));
+    let mut problems: Vec<_> = fleet.unreadable.values().cloned().collect();
+    let invalid = fleet.policies.iter().flat_map(|policy| validation::policy_problems(policy));
+    let invalid = invalid.chain(fleet.overrides.iter().flat_map(|policy| validation::override_problems(policy)));
+    problems.extend(invalid.map(|problem| format!("{}: {}", problem.field, problem.message)));
+    match object.kind() {
+        "Work" => problems.extend(Work::deserialize(object).err().map(|error| error.to_string())),
+        "ResourceBinding" | "ClusterResourceBinding" => {
+            problems.extend(Binding::deserialize(object).err().map(|error| error.to_string()));
+        }
+        "Cluster" => {
+            let (name, most) = (object.meta("name"), fleetwake_schemas::cluster::MAX_NAME);
+            if !names::is_dns_label(name) || name.len() > most {
+                problems.push(format!("metadata.name: must be at most {most} lower-case letters, digits and dashes"));
+            }
+        }
+        _ => {}
+    }
+    problems
+}
+
+fn metadata_schema() -> Value {
+    let (text, list) = (json!({"type": "string"}), json!({"type": "array"}));
+    let strings = json!({"type": "object", "additionalProperties": text});
+    json!({"type": "object", "properties": {
+        "name": text, "namespace": text, "generateName": text, "labels": strings, "annotations": strings,
+        "uid": text, "resourceVersion": text, "generation": {"type": "integer"}, "selfLink": text,
+        "creationTimestamp": text, "deletionTimestamp": text, "deletionGracePeriodSeconds": {"type": "integer"},
+        "finalizers": list, "ownerReferences": list, "managedFields": list,
+    }})
+}

@@ -1,0 +1,77 @@
+//! Reading YAML and JSON as kubectl does, within limits.
+
+use serde_json::Value;
+use serde_saphyr::{Error, NonFiniteFloatPolicy, Spanned, UserMessageFormatter, budget::BudgetBreach};
+
+/// The size of one file.
+pub const MAX_FILE_BYTES: u64 = 256 << 20;
+/// Maps and lists within each other.
+const MAX_DEPTH: usize = 100;
+/// The values that the aliases of one document may expand to.
+const MAX_ALIAS_VALUES: usize = 100_000;
+/// Aliases may make a file this much larger than twice its size.
+const MAX_GROWTH_BYTES: usize = 4 << 20;
+
+/// The documents of a file, each with the line that it starts on. Empty ones are left out.
+pub fn documents<'a>(bytes: &'a mut &[u8]) -> impl Iterator<Item = Result<(u64, Value), String>> + 'a {
+    let mut allowance = 2 * bytes.len() + MAX_GROWTH_BYTES;
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_reader_input_bytes: None,
+            max_total_scalar_bytes: allowance,
+            max_depth: MAX_DEPTH,
+            flow_nesting_limit: MAX_DEPTH,
+            // A `List` of a whole hub is one document, so only the file's size bounds these.
+            max_events: usize::MAX,
+            max_nodes: usize::MAX,
+            enforce_alias_anchor_ratio: false,
+        },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIAS_VALUES },
+        emit_comments: false,
+        legacy_octal_numbers: true,
+        non_finite_float_policy: NonFiniteFloatPolicy::Reject,
+        // A snippet could quote a Secret.
+        with_snippet: false,
+    };
+    serde_saphyr::read_with_options::<_, Spanned<Value>>(bytes, options).map(move |document| {
+        let Spanned { mut value, referenced, .. } = document.map_err(|error| describe(&error))?;
+        allowance = allowance.checked_sub(normalize(&mut value)).ok_or_else(overgrown)?;
+        Ok((referenced.line(), value))
+    })
+}
+
+/// Makes `2.0` and `1e3` whole numbers, as kubectl sends them. Returns the least number of bytes that spell the value.
+fn normalize(value: &mut Value) -> usize {
+    const EXACT: f64 = (1_u64 << 53) as f64;
+    1 + match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter_mut().map(normalize).sum(),
+        Value::Object(fields) => fields.iter_mut().map(|(name, field)| name.len() + normalize(field)).sum(),
+        _ => {
+            if let Some(whole) =
+                value.as_f64().filter(|number| value.is_f64() && number.fract() == 0.0 && number.abs() < EXACT)
+            {
+                *value = (whole as i64).into();
+            }
+            0
+        }
+    }
+}
+
+fn describe(error: &Error) -> String {
+    let message = error.render_with_formatter(&UserMessageFormatter);
+    match (error.original_error(), error.budget_breach()) {
+        (Error::AliasReplayLimitExceeded { .. }, _) => {
+            format!("its aliases expand to more than {MAX_ALIAS_VALUES} values")
+        }
+        (_, Some(BudgetBreach::ScalarBytes { .. })) => overgrown(),
+        (_, breach) if matches!(breach, Some(BudgetBreach::Depth { .. })) || message.contains("recursion limit") => {
+            format!("it is nested more than {MAX_DEPTH} levels deep")
+        }
+        _ => message,
+    }
+}
+
+fn overgrown() -> String {
+    format!("its aliases expand the file past twice its size and {} MiB more", MAX_GROWTH_BYTES >> 20)
+}

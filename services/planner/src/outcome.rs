@@ -1,0 +1,78 @@
+//! What has become of each template in a world.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use fleetwake_events::Role;
+use fleetwake_schemas::{
+    Binding, Condition, Meta, Reference,
+    condition::{self, Truth},
+    policy::claimant,
+};
+use serde::Deserialize;
+
+use crate::{
+    text::title,
+    world::{Entry, World},
+};
+
+/// One key's objects, without those that are being deleted.
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    pub template: Option<Arc<Entry>>,
+    pub binding: Option<Arc<Entry>>,
+    /// By cluster.
+    pub works: BTreeMap<String, Arc<Entry>>,
+}
+
+pub type Outcomes = BTreeMap<Reference, Outcome>;
+
+pub fn outcomes(world: &World) -> Outcomes {
+    let mut entries: Vec<_> = world.entries().filter(|entry| !entry.is_terminating).collect();
+    entries.sort_unstable_by_key(|entry| entry.sequence);
+    let mut all = Outcomes::new();
+    for entry in entries {
+        let Some(address) = entry.address.as_ref().filter(|address| address.role != Role::Member) else { continue };
+        let (outcome, entry) = (all.entry(address.key.clone()).or_default(), Arc::clone(entry));
+        match address.role {
+            Role::Template => outcome.template = Some(entry),
+            Role::Binding => outcome.binding = Some(entry),
+            _ => _ = outcome.works.insert(address.cluster.clone(), entry),
+        }
+    }
+    all
+}
+
+impl Outcome {
+    pub fn binding(&self) -> Option<Binding> {
+        self.binding.as_ref()?.whole.object().ok()
+    }
+
+    /// The namespace and name of the policy that claims the template.
+    pub fn claimant(&self) -> Option<(String, String)> {
+        claimant(&metadata(self.template.as_ref().or(self.binding.as_ref())?))
+    }
+
+    /// The binding's conditions that say why it is not placed or rendered as its policy asks.
+    pub fn failures(&self) -> Vec<Condition> {
+        let mut conditions = self.binding().map(|binding| binding.status.conditions).unwrap_or_default();
+        conditions.retain(|held| held.status == Truth::False && held.r#type != condition::FULLY_APPLIED);
+        conditions
+    }
+}
+
+/// An object's metadata, without the cost of decoding the rest.
+pub fn metadata(entry: &Entry) -> Meta {
+    #[derive(Deserialize)]
+    struct Head {
+        metadata: Meta,
+    }
+    entry.whole.object::<Head>().map(|head| head.metadata).unwrap_or_default()
+}
+
+pub fn key_title(key: &Reference) -> String {
+    title(&key.kind, &key.namespace, &key.name)
+}
+
+pub fn policy_title((namespace, name): &(String, String)) -> String {
+    title(if namespace.is_empty() { "ClusterPropagationPolicy" } else { "PropagationPolicy" }, namespace, name)
+}

@@ -1,0 +1,128 @@
+//! What goes where, and why, as a table.
+
+use std::{collections::BTreeSet, io};
+
+use comfy_table::{Table, presets};
+use fleetwake_schemas::{
+    Binding, Reference,
+    json::Untyped,
+    keys::annotation,
+    placement::{DivisionPreference, Placement},
+};
+use serde_json::Value;
+
+use crate::{
+    Plan,
+    outcome::{Outcome, key_title, metadata},
+    text::{counted, printable, some_of},
+};
+
+const CLUSTERS_PER_LINE: usize = 4;
+
+pub fn write(plan: &Plan, out: &mut dyn io::Write) -> io::Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(["OBJECT", "POLICY", "CLUSTERS", "WHY"]);
+    let (mut placed, mut copies, mut clusters) = (0, 0, BTreeSet::new());
+    for (key, outcome) in &plan.outcomes {
+        if outcome.binding.is_some() || !outcome.works.is_empty() {
+            table.add_row(row(key, outcome));
+        }
+        placed += usize::from(!outcome.works.is_empty());
+        copies += outcome.works.len();
+        clusters.extend(outcome.works.keys());
+    }
+    if table.row_count() > 0 {
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 2));
+        }
+        writeln!(out, "{}\n", table.trim_fmt())?;
+    }
+    let (objects, works) = (counted(placed, "object"), counted(copies, "Work"));
+    writeln!(out, "{objects} in {works} on {}.", counted(clusters.len(), "cluster"))
+}
+
+fn row(key: &Reference, outcome: &Outcome) -> [String; 4] {
+    let binding = outcome.binding();
+    let policy = match outcome.claimant() {
+        Some((namespace, name)) if namespace.is_empty() => format!("{name} (cluster-wide)"),
+        Some((_, name)) => name,
+        None => "-".to_owned(),
+    };
+    let shares = shares(outcome);
+    let clusters = shares.chunks(CLUSTERS_PER_LINE).map(|line| line.join(" ")).collect();
+    let mut why = match &binding {
+        Some(binding) => causes(binding),
+        None if key.is_namespace() => vec!["a Namespace goes to every cluster".to_owned()],
+        None => vec!["a Work from the files".to_owned()],
+    };
+    let overrides = overrides(outcome);
+    why.extend((!overrides.is_empty()).then(|| format!("overridden by {}", some_of(&overrides))));
+    why.extend(outcome.failures().iter().map(|failure| format!("not {}: see below", failure.r#type.to_lowercase())));
+    let cell = |lines: Vec<String>| lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n");
+    [vec![key_title(key)], vec![policy], if shares.is_empty() { vec!["-".to_owned()] } else { clusters }, why].map(cell)
+}
+
+/// Each cluster that gets a copy, with its replicas if it has any.
+pub fn shares(outcome: &Outcome) -> Vec<String> {
+    let spec = outcome.binding().map(|binding| binding.spec).unwrap_or_default();
+    let share = |cluster: &String| match spec.clusters.iter().find(|target| target.name == *cluster) {
+        Some(target) if spec.is_workload() && spec.components.is_empty() => format!("{cluster}={}", target.replicas),
+        None if spec.draining().any(|task| task.from_cluster == *cluster) => format!("{cluster}(draining)"),
+        _ => cluster.clone(),
+    };
+    outcome.works.keys().map(share).collect()
+}
+
+fn causes(binding: &Binding) -> Vec<String> {
+    let (spec, mut causes) = (&binding.spec, Vec::new());
+    if let Some(placement) = &spec.placement {
+        let mut parts = vec![strategy(placement, spec.is_workload()).to_owned()];
+        let group = &binding.status.scheduler_observing_affinity_name;
+        parts.extend((!group.is_empty()).then(|| format!("group {group}")));
+        parts.extend(placement.spread_constraints.iter().map(|rule| match rule.spread_by_field {
+            Some(field) => format!("spread by {field:?}").to_lowercase(),
+            None => format!("spread by label {}", rule.spread_by_label),
+        }));
+        if spec.suspension.scheduling || binding.status.conditions.is_empty() {
+            parts = vec![format!("waits for {}", spec.scheduler_name)];
+        }
+        causes.push(parts.join(", "));
+    }
+    let dependents: Vec<_> = spec.required_by.iter().map(|dependent| &dependent.name).collect();
+    causes.extend((!dependents.is_empty()).then(|| format!("needed by {}", some_of(&dependents))));
+    let held: Vec<_> =
+        spec.targets().into_iter().map(|target| &target.name).filter(|name| spec.suspends(name)).collect();
+    causes.extend((!held.is_empty()).then(|| format!("held back from {}", some_of(&held))));
+    causes
+}
+
+pub fn strategy(placement: &Placement, is_workload: bool) -> &'static str {
+    let Some(scheduling) = placement.replica_scheduling.as_ref().filter(|_| is_workload && placement.is_divided())
+    else {
+        return "duplicated";
+    };
+    match &scheduling.weight_preference {
+        _ if scheduling.replica_division_preference == Some(DivisionPreference::Aggregated) => {
+            "packed by free capacity"
+        }
+        Some(weights) if weights.dynamic_weight.is_some() => "divided by free capacity",
+        Some(weights) if !weights.static_weight_list.is_empty() => "divided by weight",
+        _ => "divided evenly",
+    }
+}
+
+/// The override policies that changed any copy, in the order in which they applied.
+fn overrides(outcome: &Outcome) -> Vec<String> {
+    let mut names = Vec::new();
+    for work in outcome.works.values().map(|work| metadata(work)) {
+        let records = [annotation::APPLIED_CLUSTER_OVERRIDES, annotation::APPLIED_OVERRIDES];
+        for record in records.iter().filter_map(|key| serde_json::from_str::<Value>(work.annotation(key)?).ok()) {
+            for name in record["appliedItems"].items().iter().filter_map(|item| item["policyName"].as_str()) {
+                if !names.iter().any(|known| known == name) {
+                    names.push(name.to_owned());
+                }
+            }
+        }
+    }
+    names
+}

@@ -1,0 +1,252 @@
+//! One service with what it has read from the log, and the keys that it has yet to decide.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use fleetwake_events::{
+    Change, Context, Decision, Fleet, Interest, MemberCopy, Role, Service, Settings, Target, View, Wake,
+    address::INPUT_KINDS, listing::Listings,
+};
+use fleetwake_schemas::{RefHash, Reference};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::store::Entry;
+
+/// What a service decides in one go.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unit {
+    Tended(Reference),
+    /// A key, with its cluster if the service decides each apart.
+    Key(Reference, Option<String>),
+}
+
+impl Unit {
+    pub fn key(&self) -> &Reference {
+        let (Self::Tended(key) | Self::Key(key, _)) = self;
+        key
+    }
+}
+
+/// What live reads have found since a unit was woken.
+pub type Reads = BTreeMap<Target, Option<Value>>;
+
+type Objects = BTreeMap<RefHash, Arc<Entry>>;
+
+#[derive(Debug)]
+pub struct Consumer {
+    pub service: Service,
+    pub fleet: Fleet,
+    keys: BTreeMap<Reference, Objects>,
+    /// The sequence of the newest entry read, for each input and each link.
+    seen: HashMap<RefHash, u64>,
+    tended: BTreeSet<Reference>,
+    due: BTreeSet<Unit>,
+    /// Matched against the keys once for a whole batch, so that many changes do not each scan them.
+    wakes: Vec<Wake>,
+    waiting: BTreeSet<Unit>,
+    timers: BTreeMap<Unit, Timestamp>,
+}
+
+impl Consumer {
+    pub fn new(service: Service) -> Self {
+        Self {
+            service,
+            fleet: Fleet::default(),
+            keys: BTreeMap::new(),
+            seen: HashMap::new(),
+            tended: BTreeSet::new(),
+            due: BTreeSet::new(),
+            wakes: Vec::new(),
+            waiting: BTreeSet::new(),
+            timers: BTreeMap::new(),
+        }
+    }
+
+    /// Folds in an object's entry, unless a newer one is there. `busy` is the unit that will see it without being woken.
+    pub fn observe(&mut self, entry: &Arc<Entry>, busy: Option<&Unit>) {
+        let header = &entry.whole.header;
+        let is_input =
+            INPUT_KINDS.iter().any(|kind| kind.kind == header.kind && kind.api_version == header.api_version);
+        if entry.member.is_none() && is_input && self.is_news(entry) {
+            self.observe_input(entry);
+        }
+        let Some(address) = &entry.address else { return };
+        let Some(interest) = self.service.interest(address.role) else { return };
+        let objects = self.keys.entry(address.key.clone()).or_default();
+        if objects.get(&entry.id).is_some_and(|known| known.sequence >= entry.sequence) {
+            return;
+        }
+        let old = objects.insert(entry.id, Arc::clone(entry));
+        let wakes = match interest {
+            Interest::Everything => true,
+            Interest::Content => {
+                old.is_none_or(|old| (old.whole.header.content, old.whole.header.body) != (header.content, header.body))
+            }
+            Interest::WhileUnbound => false,
+        };
+        if wakes && (self.service.per_cluster || busy.is_none_or(|unit| *unit.key() != address.key)) {
+            let units = self.units_of(&address.key).into_iter().filter(|unit| match unit {
+                Unit::Key(_, Some(cluster)) => address.cluster.is_empty() || *cluster == address.cluster,
+                _ => true,
+            });
+            self.due.extend(units.filter(|unit| Some(unit) != busy));
+        }
+    }
+
+    /// Folds in a binding's link, which travels apart from the binding.
+    pub fn observe_link(&mut self, entry: &Entry) {
+        let Some(address) = entry.address.as_ref().filter(|address| address.role == Role::Binding) else { return };
+        if self.service.reads_across_keys && self.is_news(entry) {
+            let change = self.fleet.set_link(&address.key, entry.link.as_deref().cloned());
+            self.react(change);
+        }
+    }
+
+    /// Wakes the units whose time has come.
+    pub fn tick(&mut self, now: Timestamp) {
+        self.due.extend(self.timers.extract_if(.., |_, moment| *moment <= now).map(|(unit, _)| unit));
+        let expired = self.fleet.promises.expire(now);
+        self.react(expired.then_some(Change::PromiseExpired));
+    }
+
+    /// Takes all units that are due: inputs first, then keys by their binding's priority.
+    pub fn take_batch(&mut self) -> Vec<Unit> {
+        self.resolve_wakes();
+        let mut batch: Vec<_> = std::mem::take(&mut self.due).into_iter().collect();
+        batch.sort_by_cached_key(|unit| {
+            let objects = self.keys.get(unit.key()).into_iter().flat_map(Objects::values);
+            let priority =
+                objects.filter(|entry| entry.role() == Some(Role::Binding)).map(|entry| entry.priority).max();
+            (matches!(unit, Unit::Key(..)), Reverse(priority.unwrap_or_default()))
+        });
+        batch
+    }
+
+    /// The units of one key: one, or one for each cluster that it has objects in.
+    pub fn units_of(&self, key: &Reference) -> Vec<Unit> {
+        let Some(objects) = self.keys.get(key) else { return Vec::new() };
+        if !self.service.per_cluster {
+            return vec![Unit::Key(key.clone(), None)];
+        }
+        let clusters = objects.values().filter_map(|entry| entry.address.as_ref()).map(|address| &address.cluster);
+        let clusters: BTreeSet<_> = clusters.filter(|cluster| !cluster.is_empty()).collect();
+        clusters.into_iter().map(|cluster| Unit::Key(key.clone(), Some(cluster.clone()))).collect()
+    }
+
+    pub fn decide(&self, unit: &Unit, reads: &Reads, settings: &Settings, now: Timestamp, explain: bool) -> Decision {
+        let context = Context { fleet: &self.fleet, listings: &Listings::complete(), settings, now, explain };
+        let mut view = View { key: unit.key().clone(), live: reads.clone(), ..View::default() };
+        match unit {
+            Unit::Tended(input) => self.service.tender(input).map(|tend| tend(&view, &context)).unwrap_or_default(),
+            Unit::Key(_, cluster) => {
+                view.cluster.clone_from(cluster);
+                match self.fill(&mut view) {
+                    Ok(()) => (self.service.decide)(&view, &context),
+                    Err(error) => Decision::because("Unreadable", error.to_string()),
+                }
+            }
+        }
+    }
+
+    /// Remembers when the unit wants to be decided again.
+    pub fn rest(&mut self, unit: &Unit, last: &Decision) {
+        match last.wake_at {
+            Some(moment) => self.timers.insert(unit.clone(), moment),
+            None => self.timers.remove(unit),
+        };
+        if last.waiting {
+            self.waiting.insert(unit.clone());
+        } else {
+            self.waiting.remove(unit);
+        }
+    }
+
+    fn fill(&self, view: &mut View) -> Result<(), fleetwake_events::envelope::Undecodable> {
+        let objects = self.keys.get(&view.key).into_iter().flat_map(Objects::values);
+        let mut present: Vec<_> = objects
+            .filter(|entry| !entry.whole.is_tombstone())
+            .filter_map(|entry| Some((entry.address.as_ref()?, entry)))
+            .filter(|(address, _)| address.cluster.is_empty() || view.cluster.iter().all(|own| *own == address.cluster))
+            .collect();
+        present.sort_by_key(|(address, entry)| (&address.cluster, &entry.whole.header.name));
+        let is_bound = present.iter().any(|(address, _)| address.role == Role::Binding);
+        for (address, entry) in present {
+            let event = entry.outline.as_deref().filter(|_| !self.service.reads_secrets).unwrap_or(&entry.whole);
+            match address.role {
+                role if is_bound && self.service.interest(role) == Some(Interest::WhileUnbound) => {}
+                Role::Template => view.template = Some(event.object()?),
+                Role::Binding => view.bindings.push(event.object()?),
+                Role::Work => view.works.push(event.object()?),
+                Role::Member => {
+                    view.copies.push(MemberCopy { cluster: address.cluster.clone(), object: event.object()? })
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_news(&mut self, entry: &Entry) -> bool {
+        let seen = self.seen.entry(entry.id).or_default();
+        let is_news = *seen < entry.sequence;
+        *seen = entry.sequence.max(*seen);
+        is_news
+    }
+
+    fn observe_input(&mut self, entry: &Entry) {
+        let input = entry.whole.header.identity();
+        let change = self.fleet.set(&input, entry.object().as_ref());
+        self.react(change);
+        if self.service.tender(&input).is_some() {
+            self.due.insert(Unit::Tended(input.clone()));
+            self.tended.insert(input);
+        }
+    }
+
+    fn react(&mut self, change: Option<Change>) {
+        if let Some(change) = change {
+            self.wakes.extend((self.service.wake)(&change, &self.fleet));
+        }
+    }
+
+    fn resolve_wakes(&mut self) {
+        let (mut named, mut kinds, mut namespaces) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        let (mut clusters, mut waiting, mut tended) = (BTreeSet::new(), false, false);
+        for wake in std::mem::take(&mut self.wakes) {
+            match wake {
+                Wake::Key(key) => _ = named.insert(key),
+                Wake::Kind { kind, namespace } => {
+                    kinds.insert(Reference::new(&kind.api_version, &kind.kind, &namespace, ""));
+                }
+                Wake::Namespace(namespace) => _ = namespaces.insert(namespace),
+                Wake::Cluster(cluster) => _ = clusters.insert(cluster),
+                Wake::Waiting => waiting = true,
+                Wake::Tended => tended = true,
+            }
+        }
+        let mut due: Vec<_> = named.iter().flat_map(|key| self.units_of(key)).collect();
+        for first in &kinds {
+            let keys = self.keys.range(first..).map(|(key, _)| key).take_while(|key| {
+                let within = first.namespace.is_empty() || first.namespace == key.namespace;
+                within && key.kind == first.kind && key.group == first.group
+            });
+            due.extend(keys.flat_map(|key| self.units_of(key)));
+        }
+        if !namespaces.is_empty() || !clusters.is_empty() {
+            due.extend(self.keys.keys().flat_map(|key| self.units_of(key)).filter(|unit| {
+                let in_cluster = matches!(unit, Unit::Key(_, Some(cluster)) if clusters.contains(cluster));
+                in_cluster || namespaces.contains("") || namespaces.contains(&unit.key().namespace)
+            }));
+        }
+        if waiting {
+            due.extend(self.waiting.iter().cloned());
+        }
+        if tended {
+            due.extend(self.tended.iter().cloned().map(Unit::Tended));
+        }
+        self.due.extend(due);
+    }
+}
