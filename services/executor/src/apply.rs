@@ -212,13 +212,9 @@ impl<'a> Delivery<'a, '_> {
             ready!(step.confirm(self.work));
         }
         let adopting = matches!(gap, Gap::Unmanaged);
-        if let Some(copy) = copy.filter(|copy| fields::hand_over(copy, adopting).is_some()) {
-            // The log leaves out the entries of the status, and the patch replaces the whole list.
-            let live = ready!(step.read(self.target.clone()));
-            let copy = live.filter(|live| live.meta("resourceVersion") == copy.meta("resourceVersion")).unwrap_or(copy);
+        if let Some((copy, after)) = copy.and_then(|copy| Some((copy, fields::hand_over(copy, adopting)?))) {
             let why = "take over the fields of the earlier writer, so that those the manifest lacks are removed";
-            let patch =
-                fields::hand_over(copy, adopting).and_then(|after| Write::update(copy, &after, Guard::Version, why));
+            let patch = Write::update(copy, &after, Guard::Version, why);
             step.note("TakingOver", format!("{}: {why}", self.target));
             step.write(patch.map(|patch| Write { target: self.target.clone(), ..patch }));
             return Poll::Pending;
