@@ -26,6 +26,8 @@ mod spread;
 mod status;
 mod step;
 mod taints;
+#[cfg(test)]
+mod tests;
 mod trigger;
 mod wake;
 

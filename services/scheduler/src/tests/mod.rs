@@ -1,0 +1,199 @@
+//! The scheduler as the runtime drives it, against a hub of one binding.
+
+mod failover;
+mod placement;
+mod properties;
+mod tending;
+
+use fleetwake_events::{
+    Action, Alert, Change, Context, Decision, Fleet, Pace, Settings, View, Write, listing::Listings, service::Decide,
+};
+use fleetwake_schemas::{Binding, Reference, condition, json::to_json};
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{SERVICE, replay};
+
+struct Hub {
+    fleet: Fleet,
+    binding: Value,
+    now: Timestamp,
+    alerts: Vec<Alert>,
+}
+
+/// A ready cluster with room for `cpus` replicas.
+fn cluster(name: &str, cpus: i64) -> Value {
+    json!({
+        "apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": name},
+        "spec": {"syncMode": "Push"},
+        "status": {
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "apiEnablements": [{"groupVersion": "apps/v1", "resources": [{"name": "deployments", "kind": "Deployment"}]}],
+            "resourceSummary": {"allocatable": {"cpu": cpus, "pods": 1_000_000}},
+        },
+    })
+}
+
+fn merged(mut object: Value, patch: Value) -> Value {
+    json_patch::merge(&mut object, &patch);
+    object
+}
+
+fn weighted(weights: &[(&str, i64)]) -> Value {
+    let entry = |(name, weight): &(&str, i64)| json!({"targetCluster": {"clusterNames": [name]}, "weight": weight});
+    json!({"replicaScheduling": {"weightPreference": {"staticWeightList": weights.iter().map(entry).collect::<Vec<_>>()}}})
+}
+
+fn dynamic() -> Value {
+    json!({"replicaScheduling": {"weightPreference": {"dynamicWeight": "AvailableReplicas"}}})
+}
+
+fn aggregated() -> Value {
+    json!({"replicaScheduling": {"replicaDivisionPreference": "Aggregated"}})
+}
+
+fn spread(placement: Value, fewest: i64, most: i64) -> Value {
+    merged(placement, json!({"spreadConstraints": [{"minGroups": fewest, "maxGroups": most}]}))
+}
+
+fn groups(names: &[&str]) -> Value {
+    let term = |name: &&str| json!({"affinityName": name, "clusterNames": [name]});
+    json!({"clusterAffinities": names.iter().map(term).collect::<Vec<_>>()})
+}
+
+fn tainted(effect: &str) -> Value {
+    json!({"spec": {"taints": [{"key": "repair", "effect": effect}]}})
+}
+
+fn ready(status: &str) -> Value {
+    json!({"status": {"conditions": [{"type": "Ready", "status": status}]}})
+}
+
+impl Hub {
+    /// Clusters `a`, `b` and so on with this much room, and a Deployment whose replicas need one CPU each.
+    fn new(room: &[i64], replicas: i64, placement: Value) -> Self {
+        let binding = json!({
+            "apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding",
+            "metadata": {
+                "namespace": "shop", "name": "web-deployment", "uid": "u", "resourceVersion": "1", "generation": 1,
+                "labels": {"propagationpolicy.karmada.io/permanent-id": "p"},
+            },
+            "spec": {
+                "resource": {"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "shop", "name": "web"},
+                "replicas": replicas, "replicaRequirements": {"resourceRequest": {"cpu": "1"}}, "placement": placement,
+            },
+        });
+        let now = "2030-01-01T00:00:00Z".parse().unwrap();
+        let mut hub = Self { fleet: Fleet::default(), binding, now, alerts: Vec::new() };
+        for (name, cpus) in ('a'..).zip(room) {
+            hub.put(&cluster(&name.to_string(), *cpus));
+        }
+        hub
+    }
+
+    fn put(&mut self, input: &Value) -> Change {
+        self.fleet.set(&Reference::of(input), Some(input)).unwrap()
+    }
+
+    fn edit_cluster(&mut self, name: &str, patch: Value) -> Change {
+        self.put(&merged(to_json(&self.fleet.clusters[name]), patch))
+    }
+
+    fn edit(&mut self, patch: Value) {
+        let before = self.binding["spec"].clone();
+        json_patch::merge(&mut self.binding, &patch);
+        if self.binding["spec"] != before {
+            self.binding["metadata"]["generation"] = (self.typed().metadata.generation + 1).into();
+        }
+    }
+
+    fn scale(&mut self, replicas: i64) -> String {
+        self.edit(json!({"spec": {"replicas": replicas}}));
+        self.placed()
+    }
+
+    fn wait(&mut self, seconds: i64) {
+        self.now += SignedDuration::from_secs(seconds);
+    }
+
+    fn typed(&self) -> Binding {
+        Binding::deserialize(&self.binding).unwrap()
+    }
+
+    fn view(&self) -> View {
+        View { key: self.typed().reference(), bindings: vec![self.typed()], ..View::default() }
+    }
+
+    fn ask(&self, decide: Decide, view: &View, explain: bool) -> Decision {
+        let (listings, settings) = (&Listings::default(), &Settings::default());
+        decide(view, &Context { fleet: &self.fleet, listings, settings, now: self.now, explain })
+    }
+
+    fn decide(&self) -> Decision {
+        self.ask(SERVICE.decide, &self.view(), false)
+    }
+
+    /// Takes one step, and checks that explaining or replaying it gives the same writes.
+    fn step(&mut self) -> Vec<Write> {
+        let mut view = self.view();
+        view.live.extend(self.decide().reads.into_iter().map(|target| (target, None)));
+        let decision = self.ask(SERVICE.decide, &view, false);
+        assert_eq!(self.ask(SERVICE.decide, &view, true).writes, decision.writes);
+        if let Some(inputs) = &decision.inputs {
+            assert_eq!(replay(inputs).unwrap().writes, decision.writes);
+        }
+        if let Some(promise) = decision.promise {
+            assert!(self.fleet.promises.offer(promise));
+            let again = self.ask(SERVICE.decide, &view, false);
+            assert_eq!((again.promise, &again.writes), (None, &decision.writes), "its own promise changes nothing");
+        }
+        for write in &decision.writes {
+            let (Action::Patch(patch) | Action::PatchStatus(patch)) = &write.action else { panic!("{write:?}") };
+            self.edit(patch.clone());
+        }
+        self.alerts.extend(decision.alerts);
+        decision.writes
+    }
+
+    fn settle(&mut self) -> Vec<Write> {
+        let writes: Vec<_> = (0..5).map(|_| self.step()).take_while(|writes| !writes.is_empty()).flatten().collect();
+        assert!(writes.len() < 5, "it never settles: {writes:#?}");
+        writes
+    }
+
+    /// Settles, and gives the placement as `a2 b1`, with `-c` for a cluster that is being left.
+    fn placed(&mut self) -> String {
+        self.settle();
+        let spec = self.typed().spec;
+        let mut all: Vec<_> = spec.clusters.iter().map(|target| format!("{}{}", target.name, target.replicas)).collect();
+        all.sort();
+        all.extend(spec.graceful_eviction_tasks.iter().map(|task| format!("-{}", task.from_cluster)));
+        all.join(" ")
+    }
+
+    fn condition(&self, kind: &str) -> fleetwake_schemas::Condition {
+        condition::find(&self.typed().status.conditions, kind).cloned().unwrap_or_default()
+    }
+
+    /// Reports as the aggregator does: each cluster's health and ready replicas, and the generation it vouches for.
+    fn report(&mut self, copies: &[(&str, &str, i64)], vouched: Option<i64>) {
+        let entry = |(name, health, count): &(&str, &str, i64)| {
+            let status = json!({"replicas": count, "readyReplicas": count, "job": {"id": "j7"}});
+            json!({"clusterName": name, "applied": true, "health": health, "status": status})
+        };
+        let mut conditions = self.typed().status.conditions;
+        let applied = fleetwake_schemas::Condition::new(condition::FULLY_APPLIED, true, "", "");
+        condition::set(&mut conditions, fleetwake_schemas::Condition { observed_generation: vouched, ..applied }, self.now);
+        let copies: Vec<_> = copies.iter().map(entry).collect();
+        self.edit(json!({"status": {"aggregatedStatus": copies, "conditions": conditions}}));
+    }
+
+    fn report_current(&mut self, copies: &[(&str, &str, i64)]) {
+        self.report(copies, Some(self.typed().metadata.generation));
+    }
+}
+
+fn paces(writes: &[Write]) -> Vec<(&str, Pace)> {
+    writes.iter().map(|write| (write.action.verb(), write.pace)).collect()
+}

@@ -1,0 +1,96 @@
+use fleetwake_events::Wake;
+use fleetwake_schemas::Kind;
+
+use super::*;
+
+/// Looks after one input until nothing is left to do. Returns it, unless it was deleted.
+fn tend(hub: &mut Hub, mut input: Value) -> Option<Value> {
+    let mut view = View { key: Reference::of(&input), ..View::default() };
+    for _ in 0..8 {
+        hub.put(&input);
+        let decision = hub.ask(SERVICE.tender(&view.key).unwrap(), &view, false);
+        if decision.reads.is_empty() && decision.writes.is_empty() {
+            return Some(input);
+        }
+        for write in decision.writes {
+            match write.action {
+                Action::Delete(_) => return None,
+                action if write.target.identity() == view.key => input = merged(input, action.body().clone()),
+                action => {
+                    hub.edit(action.body().clone());
+                    hub.settle();
+                }
+            }
+        }
+        view.live.extend(decision.reads.into_iter().map(|target| (target, None)));
+        for (target, found) in &mut view.live {
+            *found = (target.name == "web-deployment").then(|| hub.binding.clone());
+        }
+    }
+    panic!("it never settles");
+}
+
+#[test]
+fn taints_follow_conditions_and_policies() {
+    let mut hub = Hub::new(&[], 1, json!({}));
+    let when = |operator| json!([{"conditionType": "Ready", "operator": operator, "statusValues": ["True"]}]);
+    hub.put(&json!({
+        "apiVersion": "policy.karmada.io/v1alpha1", "kind": "ClusterTaintPolicy", "metadata": {"name": "p"},
+        "spec": {"taints": [{"key": "down", "effect": "NoExecute"}], "addOnConditions": when("NotIn"), "removeOnConditions": when("In")},
+    }));
+    let mut member = merged(cluster("a", 1), tainted("NoExecute"));
+    for (status, keys) in [
+        ("False", vec!["repair", "down", "cluster.karmada.io/not-ready"]),
+        ("Unknown", vec!["repair", "down", "cluster.karmada.io/unreachable"]),
+        ("True", vec!["repair"]),
+    ] {
+        member = tend(&mut hub, merged(member, ready(status))).unwrap();
+        let taints = &hub.fleet.clusters["a"].spec.taints;
+        assert_eq!(taints.iter().map(|taint| &taint.key).collect::<Vec<_>>(), keys);
+        assert_eq!(member["spec"]["taints"][0]["timeAdded"], "2030-01-01T00:00:00Z");
+        hub.wait(5);
+    }
+}
+
+#[test]
+fn rebalance_in_the_second_of_the_last_scheduling_happens_exactly_once() {
+    let mut hub = Hub::new(&[9], 4, weighted(&[("a", 1), ("b", 1)]));
+    hub.settle();
+    hub.put(&cluster("b", 9));
+    assert_eq!(hub.placed(), "a4");
+    let workload = |name| json!({"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "shop", "name": name});
+    let rebalancer = json!({
+        "apiVersion": "apps.karmada.io/v1alpha1", "kind": "WorkloadRebalancer",
+        "metadata": {"name": "r", "uid": "r1", "creationTimestamp": hub.now},
+        "spec": {"workloads": [workload("web"), workload("absent")], "ttlSecondsAfterFinished": 30},
+    });
+    let finished = tend(&mut hub, rebalancer.clone()).unwrap();
+    assert_eq!(hub.placed(), "a2 b2");
+    let outcomes = json!([
+        {"workload": workload("absent"), "result": "Failed", "reason": "ReferencedBindingNotFound"},
+        {"workload": workload("web"), "result": "Successful"},
+    ]);
+    assert_eq!(finished["status"]["observedWorkloads"], outcomes);
+
+    let before = hub.binding.clone();
+    tend(&mut hub, rebalancer);
+    assert_eq!(hub.binding, before, "a crash before the status was written repeats nothing");
+    hub.wait(30);
+    assert_eq!(tend(&mut hub, finished), None);
+}
+
+#[test]
+fn cluster_change_wakes_only_whom_it_concerns() {
+    let widgets = json!([{"groupVersion": "x.test/v1", "resources": [{"name": "widgets", "kind": "Widget"}]}]);
+    let widget = Wake::Kind { kind: Kind::new("x.test/v1", "Widget"), namespace: String::new() };
+    for (patch, expected) in [
+        (json!({"metadata": {"resourceVersion": "9"}, "status": {"nodeSummary": {"readyNum": 2}}}), vec![]),
+        (json!({"status": {"resourceSummary": {"allocated": {"cpu": 1}}}}), vec![Wake::Waiting]),
+        (json!({"status": {"apiEnablements": widgets}}), vec![widget]),
+        (json!({"metadata": {"labels": {"tier": "gold"}}}), vec![Wake::ALL]),
+        (ready("False"), vec![Wake::ALL]),
+    ] {
+        let mut hub = Hub::new(&[9], 1, json!({}));
+        assert_eq!((SERVICE.wake)(&hub.edit_cluster("a", patch), &hub.fleet), expected);
+    }
+}
