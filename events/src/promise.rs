@@ -16,6 +16,9 @@ pub struct Promise {
     pub key: Reference,
     /// By cluster, what its new replicas ask for, `pods` included. Every cluster of the placement has an entry.
     pub taken: BTreeMap<String, Resources>,
+    /// By cluster, the replicas of the placement that it is for. That placement may never have been written.
+    #[serde(default)]
+    pub shares: BTreeMap<String, i32>,
     /// By cluster, what all promises together must stay within. Empty when the placement ignores capacity.
     pub room: BTreeMap<String, Resources>,
     /// Its affinity groups, since a binding's link follows its placement only after a delay.

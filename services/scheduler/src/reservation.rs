@@ -35,7 +35,7 @@ pub fn for_placement(request: &Request, targets: &[TargetCluster]) -> Option<Pro
         let before = share(binding, &target.name);
         let growth = i64::from(target.replicas) - before.unwrap_or(0);
         grows |= growth > 0 || before.is_none();
-        let unseen = growth + gauge.own().map_or(0, |own| outstanding(own, binding, &target.name));
+        let unseen = growth.max(0) + gauge.own().map_or(0, |own| outstanding(own, binding, &target.name));
         let needs = gauge.needs.iter().filter(|_| has_requests && unseen > 0);
         let taken: Resources = needs.map(|(resource, need)| (resource.clone(), *need * unseen)).collect();
         let cluster = request.ctx.fleet.clusters.get(&target.name);
@@ -47,10 +47,12 @@ pub fn for_placement(request: &Request, targets: &[TargetCluster]) -> Option<Pro
             let room = taken.iter().map(|(name, taken)| (name.clone(), capacity::unused(summary, name).max(*taken)));
             promise.room.insert(target.name.clone(), room.collect());
         }
+        promise.shares.insert(target.name.clone(), target.replicas);
         promise.taken.insert(target.name.clone(), taken);
     }
+    let terms = |promise: &Promise| (promise.taken.clone(), promise.shares.clone(), promise.groups.clone());
     match gauge.own() {
-        Some(own) if own.taken == promise.taken && own.groups == promise.groups && !is_ending(own, now) => None,
+        Some(own) if terms(own) == terms(&promise) && !is_ending(own, now) => None,
         Some(_) => Some(promise),
         None => grows.then_some(promise),
     }
@@ -76,7 +78,9 @@ pub fn release(request: &Request) -> Option<Promise> {
 pub fn outstanding(own: &Promise, binding: &Binding, cluster: &str) -> i64 {
     let Some(taken) = own.taken.get(cluster) else { return 0 };
     let promised = capacity::times(capacity::amount(taken, PODS), Quantity::units(1));
-    promised.min(share(binding, cluster).unwrap_or(0) - existing(binding, cluster).unwrap_or(0)).max(0)
+    let held = share(binding, cluster).unwrap_or(0);
+    let unwritten = own.shares.get(cluster).map_or(0, |share| i64::from(*share) - held).max(0);
+    (promised - unwritten).min(held - existing(binding, cluster).unwrap_or(0)).max(0)
 }
 
 /// The aggregator's entry for a cluster.

@@ -57,7 +57,10 @@ fn with_nowhere_to_go_nothing_is_evicted_and_scheduling_goes_on() {
 fn toleration_runs_from_the_taints_own_time() {
     let tolerant = json!({"clusterTolerations": [{"key": "repair", "operator": "Exists", "tolerationSeconds": 60}]});
     let mut hub = running(merged(groups(&["a", "b"]), tolerant), json!(null));
-    hub.edit_cluster("a", json!({"spec": {"taints": [{"key": "repair", "effect": "NoExecute", "timeAdded": hub.now}]}}));
+    hub.edit_cluster(
+        "a",
+        json!({"spec": {"taints": [{"key": "repair", "effect": "NoExecute", "timeAdded": hub.now}]}}),
+    );
     hub.wait(59);
     assert_eq!(hub.placed(), "a4");
     hub.now = hub.decide().wake_at.unwrap();
@@ -144,9 +147,13 @@ fn state_is_carried_over_or_the_copy_stays() {
         ("{.job}", "a4", "StateNotPreserved"),
         ("{..id}", "a4", "UnsupportedJsonPath"),
     ] {
-        let rules = json!({"application": {"statePreservation": {"rules": [{"aliasLabelName": "job", "jsonPath": path}]}}});
+        let rules =
+            json!({"application": {"statePreservation": {"rules": [{"aliasLabelName": "job", "jsonPath": path}]}}});
         let mut hub = running(groups(&["a", "b"]), merged(application("Directly"), rules));
-        assert_eq!((fail_on(&mut hub, "a").as_str(), hub.condition("FailoverPossible").reason.as_str()), (expected, reason));
+        assert_eq!(
+            (fail_on(&mut hub, "a").as_str(), hub.condition("FailoverPossible").reason.as_str()),
+            (expected, reason)
+        );
         assert!(hub.typed().spec.graceful_eviction_tasks.iter().all(|task| task.preserved_label_state["job"] == "j7"));
     }
 }

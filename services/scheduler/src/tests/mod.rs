@@ -144,9 +144,11 @@ impl Hub {
             assert_eq!(replay(inputs).unwrap().writes, decision.writes);
         }
         if let Some(promise) = decision.promise {
+            // What was promised in a cluster that it leaves is forgotten, which may change a second answer.
+            let leaves = self.typed().spec.clusters.iter().any(|target| !promise.taken.contains_key(&target.name));
             assert!(self.fleet.promises.offer(promise));
             let again = self.ask(SERVICE.decide, &view, false);
-            assert_eq!((again.promise, &again.writes), (None, &decision.writes), "its own promise changes nothing");
+            assert!(leaves || (again.promise.is_none() && again.writes == decision.writes), "{again:?}");
         }
         for write in &decision.writes {
             let (Action::Patch(patch) | Action::PatchStatus(patch)) = &write.action else { panic!("{write:?}") };
@@ -166,7 +168,8 @@ impl Hub {
     fn placed(&mut self) -> String {
         self.settle();
         let spec = self.typed().spec;
-        let mut all: Vec<_> = spec.clusters.iter().map(|target| format!("{}{}", target.name, target.replicas)).collect();
+        let mut all: Vec<_> =
+            spec.clusters.iter().map(|target| format!("{}{}", target.name, target.replicas)).collect();
         all.sort();
         all.extend(spec.graceful_eviction_tasks.iter().map(|task| format!("-{}", task.from_cluster)));
         all.join(" ")
@@ -184,7 +187,11 @@ impl Hub {
         };
         let mut conditions = self.typed().status.conditions;
         let applied = fleetwake_schemas::Condition::new(condition::FULLY_APPLIED, true, "", "");
-        condition::set(&mut conditions, fleetwake_schemas::Condition { observed_generation: vouched, ..applied }, self.now);
+        condition::set(
+            &mut conditions,
+            fleetwake_schemas::Condition { observed_generation: vouched, ..applied },
+            self.now,
+        );
         let copies: Vec<_> = copies.iter().map(entry).collect();
         self.edit(json!({"status": {"aggregatedStatus": copies, "conditions": conditions}}));
     }

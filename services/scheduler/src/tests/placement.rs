@@ -60,7 +60,10 @@ fn new_binding_costs_two_writes_and_a_new_image_one() {
     hub.edit(json!({"spec": {"resource": {"resourceVersion": "8"}}}));
     let writes = hub.settle();
     assert_eq!(paces(&writes), [("status", Pace::Soon)]);
-    assert_eq!(*writes[0].action.body(), json!({"metadata": {"uid": "u"}, "status": {"schedulerObservedGeneration": 3}}));
+    assert_eq!(
+        *writes[0].action.body(),
+        json!({"metadata": {"uid": "u"}, "status": {"schedulerObservedGeneration": 3}})
+    );
 }
 
 #[test]
@@ -90,7 +93,9 @@ fn what_runs_stays_when_nothing_fits_and_the_failure_is_told_once() {
 #[test]
 fn cluster_in_trouble_keeps_what_it_has_and_gets_no_more() {
     for trouble in [tainted("NoSchedule"), ready("False"), json!({"status": {"conditions": null}})] {
-        for (placement, expected) in [(weighted(&[("a", 1), ("b", 1)]), "a2 b6"), (dynamic(), "a2 b6"), (json!({}), "a4 b8")] {
+        for (placement, expected) in
+            [(weighted(&[("a", 1), ("b", 1)]), "a2 b6"), (dynamic(), "a2 b6"), (json!({}), "a4 b8")]
+        {
             let mut hub = Hub::new(&[20, 20], 4, placement);
             hub.settle();
             hub.edit_cluster("a", trouble.clone());
@@ -128,9 +133,13 @@ fn karmadas_placement_is_adopted_without_a_write_and_its_breach_waits_for_a_chan
     let clusters = json!([{"name": "c", "replicas": 1}, {"name": "b", "replicas": 2}, {"name": "a", "replicas": 1}]);
     assert!(inherit(json!({"replicaScheduling": {}}), &format!("{{{divided}}}"), clusters.clone()).settle().is_empty());
 
-    let applied = format!(r#"{{"spreadConstraints":[{{"spreadByField":"cluster","maxGroups":2,"minGroups":1}}],{divided}}}"#);
+    let applied =
+        format!(r#"{{"spreadConstraints":[{{"spreadByField":"cluster","maxGroups":2,"minGroups":1}}],{divided}}}"#);
     let mut hub = inherit(spread(json!({"replicaScheduling": {}}), 1, 2), &applied, clusters);
-    assert_eq!((hub.placed().as_str(), hub.condition("SpreadSatisfied").reason.as_str()), ("a1 b2 c1", "SpreadViolated"));
+    assert_eq!(
+        (hub.placed().as_str(), hub.condition("SpreadSatisfied").reason.as_str()),
+        ("a1 b2 c1", "SpreadViolated")
+    );
     assert_eq!((hub.scale(6).as_str(), hub.condition("SpreadSatisfied").reason.as_str()), ("a3 b3", ""));
 }
 
@@ -155,7 +164,9 @@ fn group_that_works_is_kept_and_one_that_fails_starts_the_search_again() {
 
 #[test]
 fn bindings_that_are_not_ours_to_place_are_left_alone() {
-    for spec in [json!({"schedulerName": "other"}), json!({"suspension": {"scheduling": true}}), json!({"placement": null})] {
+    for spec in
+        [json!({"schedulerName": "other"}), json!({"suspension": {"scheduling": true}}), json!({"placement": null})]
+    {
         let mut hub = Hub::new(&[9], 1, json!({}));
         hub.edit(json!({"spec": spec}));
         assert!(hub.settle().is_empty());
@@ -165,7 +176,8 @@ fn bindings_that_are_not_ours_to_place_are_left_alone() {
 #[test]
 fn refused_placement_is_told_in_the_hubs_words() {
     let hub = Hub::new(&[9], 1, json!({}));
-    let (mut view, refusal) = (hub.view(), Refusal { code: 403, message: "FederatedResourceQuota(shop/q) exceeded".into() });
+    let (mut view, refusal) =
+        (hub.view(), Refusal { code: 403, message: "FederatedResourceQuota(shop/q) exceeded".into() });
     view.refusals.insert(hub.decide().writes[0].target.clone(), refusal);
     let decision = hub.ask(SERVICE.decide, &view, false);
     assert_eq!(decision.writes[0].action.body()["status"]["conditions"][0]["reason"], "QuotaExceeded");
@@ -216,7 +228,9 @@ fn explanation_has_every_clusters_verdict_also_when_nothing_changes() {
     hub.edit_cluster("c", ready("False"));
     let told = |hub: &Hub| -> Vec<_> {
         let reasons = hub.ask(SERVICE.decide, &hub.view(), true).reasons.into_iter().skip(1);
-        reasons.map(|reason| format!("{} {}: {}", reason.code, reason.cluster.unwrap_or_default(), reason.message)).collect()
+        reasons
+            .map(|reason| format!("{} {}: {}", reason.code, reason.cluster.unwrap_or_default(), reason.message))
+            .collect()
     };
     let verdicts = [
         "Chosen a: gets 2 of 3 replicas; weight 2; room for 9 more",

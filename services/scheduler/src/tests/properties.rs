@@ -72,10 +72,13 @@ impl Case {
     /// Tries every set of clusters that includes `kept`.
     fn is_possible(&self, replicas: i64, kept: &BTreeMap<String, i64>) -> bool {
         (1..1_usize << self.clusters.len()).any(|set| {
-            let chosen: Vec<_> = (0..self.clusters.len()).filter(|at| set >> at & 1 == 1).map(|at| &self.clusters[at]).collect();
+            let chosen: Vec<_> =
+                (0..self.clusters.len()).filter(|at| set >> at & 1 == 1).map(|at| &self.clusters[at]).collect();
             let held: Vec<_> = chosen.iter().map(|c| kept.get(c["metadata"]["name"].as_str().unwrap())).collect();
             let least: i64 = held.iter().map(|held| held.copied().unwrap_or(1)).sum();
-            held.iter().flatten().count() == kept.len() && (!self.is_divided || least <= replicas) && self.allows(&chosen, replicas)
+            held.iter().flatten().count() == kept.len()
+                && (!self.is_divided || least <= replicas)
+                && self.allows(&chosen, replicas)
         })
     }
 }
@@ -98,10 +101,14 @@ fn replicas_add_up_constraints_hold_and_growth_shrinks_no_cluster() {
                 continue;
             }
             placed += 1;
-            let share = |cluster: &Value| shares.get(cluster["metadata"]["name"].as_str().unwrap()).copied().unwrap_or(0);
+            let share =
+                |cluster: &Value| shares.get(cluster["metadata"]["name"].as_str().unwrap()).copied().unwrap_or(0);
             let chosen: Vec<_> = case.clusters.iter().filter(|cluster| share(cluster) > 0).collect();
             assert!(case.allows(&chosen, replicas), "seed {seed}: {shares:?}");
-            assert!(!case.minds_room || chosen.iter().all(|cluster| share(cluster) <= Case::room(cluster)), "seed {seed}");
+            assert!(
+                !case.minds_room || chosen.iter().all(|cluster| share(cluster) <= Case::room(cluster)),
+                "seed {seed}"
+            );
             let total = if case.is_divided { replicas } else { replicas * shares.len() as i64 };
             assert_eq!(shares.values().sum::<i64>(), total, "seed {seed}");
             if replicas >= before.values().sum() && case.is_possible(replicas, &before) {
