@@ -3,6 +3,8 @@
 use mlua::{Error, Lua, Table};
 use serde_json::{Map, Value, json};
 
+use super::budget::Budget;
+
 /// Below the depth at which the log's readers give up.
 const MAX_DEPTH: usize = 100;
 /// With these two, a table that holds another many times over cannot grow without bound.
@@ -39,6 +41,7 @@ pub(super) struct Reader<'a> {
     inputs: &'a [&'a Value],
     /// Whether a nested empty table stays where an input has an empty list or map. All others are dropped.
     keeps_empty_tables: bool,
+    budget: &'a Budget,
     /// The keys that lead to the value in hand. List indexes are no part of it.
     path: Vec<String>,
     ancestors: Vec<Table>,
@@ -47,8 +50,8 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(inputs: &'a [&'a Value], keeps_empty_tables: bool) -> Self {
-        Self { inputs, keeps_empty_tables, path: Vec::new(), ancestors: Vec::new(), values: 0, text_bytes: 0 }
+    pub(super) fn new(inputs: &'a [&'a Value], keeps_empty_tables: bool, budget: &'a Budget) -> Self {
+        Self { inputs, keeps_empty_tables, budget, path: Vec::new(), ancestors: Vec::new(), values: 0, text_bytes: 0 }
     }
 
     /// One result. An empty table reads as an empty map.
@@ -67,7 +70,7 @@ impl<'a> Reader<'a> {
             mlua::Value::Integer(integer) => self.number(*integer as f64)?,
             mlua::Value::Number(number) => self.number(*number)?,
             mlua::Value::String(text) => self.text(text)?.into(),
-            mlua::Value::Table(table) if table.is_empty() => return Ok(self.empty()),
+            mlua::Value::Table(table) if table.is_empty() => return self.empty(),
             mlua::Value::Table(table) => self.table(table)?,
             other => return Err(self.refuse(&format!("a {}", other.type_name()))),
         }))
@@ -80,7 +83,7 @@ impl<'a> Reader<'a> {
         if number.abs() < EXACT_INTEGERS {
             return Ok(if number.fract() == 0.0 { (number as i64).into() } else { number.into() });
         }
-        let untouched = self.original(&|input| input.as_f64() == Some(number));
+        let untouched = self.original(&|input| input.as_f64() == Some(number))?;
         Ok(untouched
             .unwrap_or_else(|| if number.abs() < i64::MAX as f64 { (number as i64).into() } else { number.into() }))
     }
@@ -93,12 +96,13 @@ impl<'a> Reader<'a> {
         Ok(text.to_string_lossy())
     }
 
-    fn empty(&self) -> Option<Value> {
+    fn empty(&self) -> mlua::Result<Option<Value>> {
         if !self.keeps_empty_tables {
-            return None;
+            return Ok(None);
         }
-        self.original(&|input| input.as_object().is_some_and(Map::is_empty))
-            .or_else(|| self.original(&|input| input.as_array().is_some_and(Vec::is_empty)))
+        self.original(&|input| {
+            input.as_object().is_some_and(Map::is_empty) || input.as_array().is_some_and(Vec::is_empty)
+        })
     }
 
     fn table(&mut self, table: &Table) -> mlua::Result<Value> {
@@ -136,7 +140,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A value that some input has at the current path, and that passes the test.
-    fn original(&self, test: &dyn Fn(&Value) -> bool) -> Option<Value> {
+    fn original(&self, test: &dyn Fn(&Value) -> bool) -> mlua::Result<Option<Value>> {
         fn search<'v>(node: &'v Value, path: &[String], test: &dyn Fn(&Value) -> bool) -> Option<&'v Value> {
             match (node, path) {
                 (_, []) if test(node) => Some(node),
@@ -145,7 +149,8 @@ impl<'a> Reader<'a> {
                 (_, []) => None,
             }
         }
-        self.inputs.iter().find_map(|input| search(input, &self.path, test)).cloned()
+        self.budget.check()?;
+        Ok(self.inputs.iter().find_map(|input| search(input, &self.path, test)).cloned())
     }
 
     fn refuse(&self, what: &str) -> Error {

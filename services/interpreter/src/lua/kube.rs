@@ -34,7 +34,7 @@ pub(super) fn library(lua: &Lua, budget: &Rc<Budget>) -> mlua::Result<Table> {
 
 fn pod_spec(template: Table, budget: &Budget) -> mlua::Result<Value> {
     budget.check()?;
-    Reader::new(&[], false).read(&template.raw_get("spec")?)
+    Reader::new(&[], false, budget).read(&template.raw_get("spec")?)
 }
 
 fn quantity(amount: Option<String>) -> mlua::Result<Quantity> {

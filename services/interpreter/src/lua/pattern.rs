@@ -80,10 +80,11 @@ impl<'a> Matcher<'a> {
                 [b'%', b'b' | b'f', ..] => return Err(malformed("%b needs two characters, and %f a set")),
                 [b'%', digit @ b'0'..=b'9', rest @ ..] => {
                     let capture = digit.checked_sub(b'1').and_then(|index| self.captures.get(usize::from(index)));
-                    let Some(&Capture::Closed(start, end)) = capture else {
-                        return Err(malformed("it refers to a capture that is not there"));
-                    };
-                    (self.literal(at, &self.text[start..end])?, rest)
+                    match capture {
+                        Some(&Capture::Closed(start, end)) => (self.literal(at, &self.text[start..end])?, rest),
+                        Some(Capture::Position(_)) => return Ok(None),
+                        _ => return Err(malformed("it refers to a capture that is not there")),
+                    }
                 }
                 _ => match split_class(pattern)? {
                     (class, [how @ (b'*' | b'+' | b'-' | b'?'), rest @ ..]) => {

@@ -15,6 +15,7 @@ const MEMORY_LIMIT_MIB: usize = 64;
 /// Few, because one instruction can copy megabytes.
 const INSTRUCTIONS_PER_CHECK: u32 = 100;
 const MAX_MESSAGE_BYTES: usize = 512;
+const CHUNK: &str = "=script";
 /// How Lua's messages and tracebacks begin a position in the user's script.
 const POSITION: &str = "script:";
 
@@ -82,7 +83,7 @@ pub(super) fn call(
         return Err(Failure::plain(format!("the script defines no function {function}")));
     };
     let (first, second): (mlua::Value, mlua::Value) = invoke.call((entry, inputs)).map_err(explain)?;
-    let mut reader = Reader::new(arguments, keeps_empty_tables);
+    let mut reader = Reader::new(arguments, keeps_empty_tables, &budget);
     Ok([reader.read(&first)?, reader.read(&second)?])
 }
 
@@ -94,7 +95,7 @@ fn machine() -> mlua::Result<Lua> {
 
 fn load(lua: &Lua, source: &str) -> mlua::Result<Function> {
     // Lua does not verify bytecode, so only text is taken.
-    lua.load(source.trim_start_matches('\u{feff}')).set_name("=script").set_mode(ChunkMode::Text).into_function()
+    lua.load(source.trim_start_matches('\u{feff}')).set_name(CHUNK).set_mode(ChunkMode::Text).into_function()
 }
 
 /// Takes away what a script may not use and starts the clock. Returns the function through which to call the script.
@@ -106,6 +107,15 @@ fn confine(lua: &Lua, budget: &Rc<Budget>) -> mlua::Result<Function> {
     let invoke = prelude.call((check_time, kube::library(lua, budget)?))?;
     let clock = Rc::clone(budget);
     let triggers = HookTriggers::new().every_nth_instruction(INSTRUCTIONS_PER_CHECK);
-    lua.set_hook(triggers, move |_, _| clock.check().map(|()| VmState::Continue))?;
+    lua.set_hook(triggers, move |_, frame| match clock.check() {
+        Ok(()) => Ok(VmState::Continue),
+        // The traceback of an error from a hook lacks the line that was running.
+        Err(error) => Err(match frame.current_line() {
+            Some(line) if frame.source().source.as_deref() == Some(CHUNK) => {
+                mlua::Error::runtime(format!("{POSITION}{line}: {error}"))
+            }
+            _ => error,
+        }),
+    })?;
     Ok(invoke)
 }

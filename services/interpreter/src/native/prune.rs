@@ -49,7 +49,7 @@ pub fn prune(object: &mut Value) {
         }
         "Secret" if object["type"] == TOKEN_SECRET => {
             remove_all(object, &annotations, &["kubernetes.io/service-account.uid"]);
-            json::remove(object, &["data"]);
+            json::set(object, &["data"], Value::Null);
         }
         "PersistentVolumeClaim" => remove_all(object, &annotations, &["volume.kubernetes.io/selected-node"]),
         _ => {}

@@ -1,0 +1,151 @@
+//! One key's objects, which a test edits as the other services would.
+
+use std::collections::BTreeMap;
+
+use fleetwake_aggregator::SERVICE;
+use fleetwake_events::{Change, Context, Decision, Fleet, Pace, Settings, View, listing::Listings};
+use fleetwake_schemas::{
+    Reference,
+    json::{self, Untyped},
+    keys::annotation,
+};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+pub struct Scene {
+    pub template: Value,
+    pub binding: Value,
+    pub works: BTreeMap<&'static str, Value>,
+    pub fleet: Fleet,
+}
+
+impl Scene {
+    /// Scheduled and rendered, with no word from a member.
+    pub fn new() -> Self {
+        let template = json!({
+            "apiVersion": "apps/v1", "kind": "Deployment", "spec": {"replicas": 4}, "status": {},
+            "metadata": {"name": "web", "namespace": "shop", "uid": "t", "generation": 1, "resourceVersion": "1"},
+        });
+        let binding = json!({
+            "apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding",
+            "metadata": {"name": "web-deployment", "namespace": "shop", "uid": "b", "generation": 5, "resourceVersion": "2"},
+            "spec": {
+                "resource": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "replicas": 4,
+                "placement": {"replicaScheduling": {"replicaSchedulingType": "Divided"}},
+                "clusters": [{"name": "m1", "replicas": 2}, {"name": "m2", "replicas": 2}],
+            },
+            "status": {"conditions": [{"type": "Scheduled", "status": "True"}]},
+        });
+        let mut scene = Self { template, binding, works: BTreeMap::new(), fleet: Fleet::default() };
+        scene.render("m1", 2);
+        scene.render("m2", 2);
+        scene
+    }
+
+    pub fn rolled_out() -> Self {
+        let mut scene = Self::new();
+        scene.report("m1", 2);
+        scene.report("m2", 2);
+        scene.step();
+        scene
+    }
+
+    pub fn render(&mut self, cluster: &'static str, share: i32) {
+        let work =
+            self.works.entry(cluster).or_insert(json!({"apiVersion": "work.karmada.io/v1alpha1", "kind": "Work"}));
+        let mut manifest = self.template.clone();
+        manifest["spec"]["replicas"] = share.into();
+        manifest["metadata"]["annotations"] = json!({
+            annotation::TEMPLATE_UID: self.template.meta("uid"),
+            annotation::TEMPLATE_GENERATION: self.template.generation().to_string(),
+        });
+        work["spec"] = json!({"workload": {"manifests": [manifest]}});
+        work["metadata"] = json!({
+            "name": "web", "namespace": format!("karmada-es-{cluster}"), "generation": work.generation() + 1,
+            "annotations": {annotation::SHARE: share.to_string()},
+        });
+    }
+
+    /// The member has applied its Work, and has this many pods ready.
+    pub fn report(&mut self, cluster: &str, ready: i32) {
+        let work = self.works.get_mut(cluster).unwrap();
+        let manifest = &work["spec"]["workload"]["manifests"][0];
+        let share = &manifest["spec"]["replicas"];
+        let status = json!({
+            "generation": 9, "observedGeneration": 9, "resourceTemplateGeneration": manifest.generation(),
+            "replicas": share, "updatedReplicas": share, "readyReplicas": ready, "availableReplicas": ready,
+        });
+        let identifier = json!({"ordinal": 0, "version": "v1", "kind": "Deployment", "resource": "", "name": "web"});
+        let health = if *share == ready { "Healthy" } else { "Unhealthy" };
+        work["status"] = json!({
+            "conditions": [{"type": "Applied", "status": "True", "observedGeneration": work.generation()}],
+            "manifestStatuses": [{"identifier": identifier, "status": status, "health": health}],
+        });
+    }
+
+    pub fn refuse(&mut self, cluster: &str, message: &str) {
+        let refusal = json!([{"type": "Applied", "status": "False", "message": message}]);
+        json::set(self.works.get_mut(cluster).unwrap(), &["status", "conditions"], refusal);
+    }
+
+    pub fn set_input(&mut self, input: &Value) -> Change {
+        self.fleet.set(&Reference::of(input), Some(input)).unwrap()
+    }
+
+    pub fn set_ready(&mut self, cluster: &str, ready: &str) -> Change {
+        self.set_input(&json!({
+            "apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": cluster},
+            "spec": {"syncMode": "Push"}, "status": {"conditions": [{"type": "Ready", "status": ready}]},
+        }))
+    }
+
+    pub fn customize(&mut self, field: &str, source: &str) -> Change {
+        self.set_input(&json!({
+            "apiVersion": "config.karmada.io/v1alpha1", "kind": "ResourceInterpreterCustomization",
+            "metadata": {"name": "custom"},
+            "spec": {"target": {"apiVersion": "apps/v1", "kind": "Deployment"}, "customizations": {field: {"luaScript": source}}},
+        }))
+    }
+
+    pub fn decide(&self, explain: bool, now: Timestamp) -> Decision {
+        let view = View {
+            key: Reference::of(&self.template),
+            template: Some(self.template.clone()),
+            bindings: serde_json::from_value(self.binding.clone()).into_iter().collect(),
+            works: self.works.values().map(|work| serde_json::from_value(work.clone()).unwrap()).collect(),
+            ..View::default()
+        };
+        let (listings, settings) = (&Listings::default(), &Settings::default());
+        (SERVICE.decide)(&view, &Context { fleet: &self.fleet, listings, settings, now, explain })
+    }
+
+    /// Decides and stores the writes. Explaining must want the same ones, and a later look none.
+    pub fn step(&mut self) -> Decision {
+        let now = Timestamp::constant(1_800_000_000, 5);
+        let decision = self.decide(false, now);
+        assert_eq!(self.decide(true, now).writes, decision.writes);
+        for write in &decision.writes {
+            let object = if write.target.name == "web" { &mut self.template } else { &mut self.binding };
+            json_patch::merge(object, write.action.body());
+        }
+        assert_eq!(self.decide(false, Timestamp::constant(1_900_000_000, 0)).writes, []);
+        decision
+    }
+
+    /// The pace of each write of one step.
+    pub fn paces(&mut self) -> Vec<Pace> {
+        self.step().writes.iter().map(|write| write.pace).collect()
+    }
+
+    pub fn healths(&self) -> Vec<&Value> {
+        self.binding["status"]["aggregatedStatus"].items().iter().map(|report| &report["health"]).collect()
+    }
+
+    pub fn fully_applied(&self) -> &Value {
+        &self.binding["status"]["conditions"][1]
+    }
+
+    pub fn codes(&self) -> Vec<String> {
+        self.decide(true, Timestamp::UNIX_EPOCH).reasons.into_iter().map(|reason| reason.code).collect()
+    }
+}
