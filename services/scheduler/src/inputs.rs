@@ -42,6 +42,9 @@ struct Inputs<'a> {
     clusters: Vec<Member<'a>>,
 }
 
+type Whereabouts<'a> = (Cow<'a, str>, Cow<'a, str>, Cow<'a, [String]>);
+type Model<'a> = (Cow<'a, [ResourceModel]>, Cow<'a, [GradeCount]>);
+
 /// What the decision read of one cluster. There is one for each, so names are short and the usual case is left out.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -53,7 +56,7 @@ struct Member<'a> {
     labels: Vec<(Cow<'a, str>, Cow<'a, str>)>,
     /// Provider, region and zones, if the placement looks at them.
     #[serde(rename = "w", skip_serializing_if = "Option::is_none")]
-    whereabouts: Option<(Cow<'a, str>, Cow<'a, str>, Cow<'a, [String]>)>,
+    whereabouts: Option<Whereabouts<'a>>,
     #[serde(rename = "t", skip_serializing_if = "<[_]>::is_empty")]
     taints: Cow<'a, [Taint]>,
     #[serde(rename = "x", skip_serializing_if = "Option::is_none")]
@@ -65,7 +68,7 @@ struct Member<'a> {
     #[serde(rename = "p", skip_serializing_if = "Vec::is_empty")]
     promised: Vec<i128>,
     #[serde(rename = "m", skip_serializing_if = "Option::is_none")]
-    model: Option<(Cow<'a, [ResourceModel]>, Cow<'a, [GradeCount]>)>,
+    model: Option<Model<'a>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

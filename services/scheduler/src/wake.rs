@@ -6,7 +6,10 @@ use fleetwake_events::{Change, Fleet, Wake, fleet::Edit, link::Link};
 use fleetwake_schemas::{
     Cluster, Kind,
     condition::{self, READY},
+    taint::Taint,
 };
+
+use crate::taints;
 
 pub fn concerned(change: &Change, fleet: &Fleet) -> Vec<Wake> {
     match change {
@@ -19,17 +22,15 @@ pub fn concerned(change: &Change, fleet: &Fleet) -> Vec<Wake> {
 }
 
 fn by_cluster(edit: &Edit<Cluster>) -> Vec<Wake> {
-    let standing = edit.changes(|Cluster { metadata, spec, status, .. }| {
+    let standing = edit.changes(|cluster| {
+        let Cluster { metadata, spec, status, .. } = cluster;
         let ready = condition::find(&status.conditions, READY).map(|ready| ready.status);
-        (
-            metadata.is_terminating(),
-            &metadata.labels,
-            ready,
-            &spec.taints,
-            &spec.provider,
-            &spec.region,
-            spec.all_zones(),
-        )
+        // The automatic taint only repeats what readiness has already said.
+        let automatic = taints::automatic(cluster);
+        let is_news =
+            |taint: &&Taint| automatic.as_ref().is_none_or(|it| it.key != taint.key || it.effect != taint.effect);
+        let taints: Vec<_> = spec.taints.iter().filter(is_news).collect();
+        (metadata.is_terminating(), &metadata.labels, ready, taints, &spec.provider, &spec.region, spec.all_zones())
     });
     if standing {
         return vec![Wake::ALL];

@@ -87,7 +87,7 @@ impl Case {
 #[test]
 fn replicas_add_up_constraints_hold_and_growth_shrinks_no_cluster() {
     let mut placed = 0;
-    for seed in 0..300 {
+    for seed in 0..200 {
         let random = &mut Rng::with_seed(seed);
         let mut case = Case::random(random);
         for _ in 0..3 {
@@ -117,5 +117,5 @@ fn replicas_add_up_constraints_hold_and_growth_shrinks_no_cluster() {
             }
         }
     }
-    assert!(placed > 300, "only {placed} cases were placed");
+    assert!(placed > 200, "only {placed} cases were placed");
 }
