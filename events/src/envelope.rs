@@ -44,6 +44,9 @@ pub struct Header {
     /// Changes with all but the status, so that a reader can pass over status changes without decoding them.
     pub content: RefHash,
     pub body: Body,
+    /// The key that the object belongs to. Fleet-wide inputs have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<Reference>,
 }
 
 /// The latest state of one object. It stays encoded until someone needs it, which keeps views small.
@@ -75,10 +78,10 @@ struct Wire<'a, T> {
 
 impl Event {
     /// The event to publish for an object: without Secrets, and within `max_bytes`.
-    pub fn published(object: &Value, now: Timestamp, max_bytes: usize) -> Self {
+    pub fn published(object: &Value, key: Option<&Reference>, now: Timestamp, max_bytes: usize) -> Self {
         let event = match redaction::without_secrets(object) {
-            Some(stub) => Self::carrying(&stub, Body::Redacted, now),
-            None => Self::carrying(object, Body::Whole, now),
+            Some(stub) => Self::carrying(&stub, key, Body::Redacted, now),
+            None => Self::carrying(object, key, Body::Whole, now),
         };
         if event.payload.len() <= max_bytes {
             return event;
@@ -86,17 +89,24 @@ impl Event {
         let mut stub = redaction::outline(object);
         // Bookkeeping annotations can be large too, and a reader fetches the whole object anyway.
         json::remove(&mut stub, &["metadata", "annotations"]);
-        Self::carrying(&stub, Body::Oversize, now)
+        Self::carrying(&stub, key, Body::Oversize, now)
     }
 
     /// An event with the whole object, Secrets too. It is for memory, never for the log.
-    pub fn in_memory(object: &Value, now: Timestamp) -> Self {
-        Self::carrying(object, Body::Whole, now)
+    pub fn in_memory(object: &Value, key: Option<&Reference>, now: Timestamp) -> Self {
+        Self::carrying(object, key, Body::Whole, now)
     }
 
     /// An event that carries one of Fleetwake's own records rather than an API object.
     pub fn record(record: &impl Serialize, now: Timestamp) -> Self {
-        Self::carrying(&json::to_json(record), Body::Whole, now)
+        Self::carrying(&json::to_json(record), None, Body::Whole, now)
+    }
+
+    /// An event that carries a record derived from this event's object, under that object's identity.
+    pub fn derive(&self, record: &impl Serialize) -> Self {
+        let record = json::to_json(record);
+        let header = Header { content: semantic::digest(&record), body: Body::Whole, ..self.header.clone() };
+        Self::encode(header, Some(&record))
     }
 
     /// The event that says that the object of `last` is gone.
@@ -104,7 +114,7 @@ impl Event {
         Self::encode(Header { v: VERSION, at: now.as_millisecond(), body: Body::Tombstone, ..last.clone() }, None)
     }
 
-    fn carrying(object: &Value, body: Body, now: Timestamp) -> Self {
+    fn carrying(object: &Value, key: Option<&Reference>, body: Body, now: Timestamp) -> Self {
         // What is left out may have changed with any version. A hash of it would let a reader test guesses.
         let content = if body == Body::Whole { semantic::content_digest(object) } else { semantic::digest(object) };
         let header = Header {
@@ -118,6 +128,7 @@ impl Event {
             resource_version: object.meta("resourceVersion").to_owned(),
             content,
             body,
+            key: key.cloned(),
         };
         Self::encode(header, Some(object))
     }
@@ -172,6 +183,15 @@ pub(crate) fn read<T: DeserializeOwned>(payload: &[u8]) -> Result<T, rmp_serde::
     let mut decoder = rmp_serde::Deserializer::from_read_ref(payload);
     decoder.set_max_depth(MAX_DEPTH);
     T::deserialize(&mut decoder)
+}
+
+/// Takes from an object what no event carries: `managedFields`. A member's copy keeps those outside its status,
+/// because they tell drift from the member's own defaults.
+pub fn trim(object: &mut Value, is_copy: bool) {
+    match object.pointer_mut("/metadata/managedFields") {
+        Some(Value::Array(managers)) if is_copy => managers.retain(|manager| manager["subresource"] != "status"),
+        _ => drop(json::remove(object, &["metadata", "managedFields"])),
+    }
 }
 
 impl Header {

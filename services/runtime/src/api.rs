@@ -1,0 +1,178 @@
+//! One Kubernetes API server, spoken to in untyped JSON.
+
+mod discovery;
+mod error;
+mod follow;
+
+use std::{sync::Arc, time::Duration};
+
+use fleetwake_events::{Action, Target, Write, redaction};
+use fleetwake_schemas::{Kind, keys::FIELD_MANAGER};
+use http::{Method, Request, header};
+use kube::client::Body;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tracing::Instrument;
+
+pub use self::{
+    discovery::Resource,
+    error::{Error, with_causes},
+    follow::{Observed, Page, Selector},
+};
+
+/// Longer than an admission webhook's default of 10 s, so that the server's own message arrives.
+const DEADLINE: Duration = Duration::from_secs(20);
+const JSON: &str = "application/json";
+
+/// A client of one API server. Clones share connections and discovery.
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    address: Arc<str>,
+    catalog: Arc<discovery::Catalog>,
+}
+
+impl Api {
+    /// A client that connects on first use.
+    pub fn new(mut config: kube::Config) -> Result<Self, Error> {
+        crate::telemetry::install_crypto();
+        // The client's own retries would outlive a lease.
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(5));
+        config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(FIELD_MANAGER)));
+        let url = &config.cluster_url;
+        let host = url.authority().map_or("", |authority| authority.as_str().rsplit('@').next().unwrap_or_default());
+        let address: Arc<str> = format!("{}://{host}", url.scheme_str().unwrap_or("https")).into();
+        let client = kube::Client::try_from(config).map_err(|error| Error::unreachable(&address, &error))?;
+        Ok(Self { client, address, catalog: Arc::default() })
+    }
+
+    /// The server's URL, without credentials.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Whether the server says that it is ready.
+    pub async fn probe(&self, deadline: Duration) -> Result<(), Error> {
+        self.exchange(Method::GET, "/readyz", (header::ACCEPT, "*/*"), Vec::new(), deadline).await.map(drop)
+    }
+
+    /// Reads a path as JSON.
+    pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        self.read_as(path, JSON).await
+    }
+
+    /// Reads a path in a given JSON media type.
+    pub async fn read_as<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T, Error> {
+        self.parse(&self.exchange(Method::GET, path, (header::ACCEPT, accept), Vec::new(), DEADLINE).await?)
+    }
+
+    /// Reads an object. `None` only when the server itself says that there is none in any version.
+    pub async fn get(&self, target: &Target) -> Result<Option<Value>, Error> {
+        let mut kind = target.kind.clone();
+        for _ in 0..2 {
+            if let Some(resource) = self.resource(&kind).await? {
+                let Ok(path) = resource.object_path(&target.namespace, &target.name) else { return Ok(None) };
+                match self.read(&path).instrument(span("get", target)).await {
+                    Err(Error::Missing(_)) => return Ok(None),
+                    Err(Error::Refused { code: 404, .. }) => self.catalog.forget(&kind),
+                    answer => return answer.map(Some),
+                }
+            }
+            // An upgrade can retire the version that a binding names. Its template has not been deleted.
+            let Some(preferred) = self.preferred(&kind).await? else { return Ok(None) };
+            kind = preferred.kind;
+        }
+        Err(Error::Unreachable(format!("{} lists {kind} but does not serve it", self.address)))
+    }
+
+    /// Reads all objects of a kind; none if it is not served. An empty selector chooses all.
+    pub async fn list(&self, kind: &Kind, label_selector: &str) -> Result<Vec<Value>, Error> {
+        let Some(resource) = self.resource(kind).await? else { return Ok(Vec::new()) };
+        let (selector, mut objects, mut next) = (Selector::labels(label_selector), Vec::new(), String::new());
+        loop {
+            let page = self.page(&resource, &selector, &next).await?;
+            objects.extend(page.objects);
+            if page.next.is_empty() {
+                return Ok(objects);
+            }
+            next = page.next;
+        }
+    }
+
+    /// Sends one write, and returns the server's answer.
+    pub async fn send(&self, write: &Write) -> Result<Value, Error> {
+        let Write { target, action, .. } = write;
+        let resource = self.resource(&target.kind).await?.ok_or_else(|| Error::not_served(&target.kind))?;
+        let object = resource.object_path(&target.namespace, &target.name)?;
+        let merge = "application/merge-patch+json";
+        let (method, path, media) = match action {
+            Action::Create(_) => (Method::POST, format!("{}?", resource.collection_path(&target.namespace)), JSON),
+            Action::Patch(_) => (Method::PATCH, format!("{object}?"), merge),
+            Action::PatchStatus(_) => (Method::PATCH, format!("{object}/status?"), merge),
+            Action::Apply(_) => (Method::PATCH, format!("{object}?force=true&"), "application/apply-patch+yaml"),
+            Action::Delete(_) => (Method::DELETE, format!("{object}?"), JSON),
+        };
+        let body = match action {
+            Action::Delete(preconditions) => {
+                json!({"propagationPolicy": "Background", "preconditions": preconditions}).to_string().into_bytes()
+            }
+            Action::Apply(manifest) => yaml_safe_json(manifest).into_bytes(),
+            _ => serde_json::to_vec(action.body()).unwrap_or_default(),
+        };
+        let path = format!("{path}fieldManager={FIELD_MANAGER}");
+        let sent = self.exchange(method, &path, (header::CONTENT_TYPE, media), body, DEADLINE);
+        match sent.instrument(span(action.verb(), target)).await {
+            Ok(answer) => self.parse(&answer),
+            Err(error) => Err(error.reworded(|message| redaction::scrub(message, action.body()))),
+        }
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        (name, value): (header::HeaderName, &str),
+        body: Vec<u8>,
+        deadline: Duration,
+    ) -> Result<bytes::Bytes, Error> {
+        let request = Request::builder().method(method).uri(path).header(name, value).body(Body::from(body));
+        let request = request.map_err(|error| Error::Refused { code: 400, message: error.to_string() })?;
+        let answer = tokio::time::timeout(deadline, async {
+            let (head, body) = self.client.send(request).await?.into_parts();
+            Ok::<_, kube::Error>((head, body.collect_bytes().await?))
+        });
+        let (head, body) = match answer.await {
+            Ok(answer) => answer.map_err(|error| Error::unreachable(&self.address, &error))?,
+            Err(_) => return Err(Error::Unreachable(format!("{} gave no answer within {deadline:?}", self.address))),
+        };
+        if head.status.is_success() { Ok(body) } else { Err(Error::of_response(&self.address, &head, &body)) }
+    }
+
+    fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, Error> {
+        // The parser's own message may quote a value.
+        serde_json::from_slice(body).map_err(|error| {
+            Error::Unreachable(format!(
+                "{} sent an answer that cannot be read (at byte {})",
+                self.address,
+                error.column()
+            ))
+        })
+    }
+}
+
+fn span(verb: &'static str, target: &Target) -> tracing::Span {
+    let name = format!("{verb} {}", target.kind.kind);
+    tracing::info_span!("request", otel.name = name, otel.kind = "client", object = %target)
+}
+
+/// The server reads an apply as YAML, which refuses or folds some characters that JSON leaves bare.
+fn yaml_safe_json(manifest: &Value) -> String {
+    let is_unsafe =
+        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let json = serde_json::to_string(manifest).unwrap_or_default();
+    if !json.contains(is_unsafe) {
+        return json;
+    }
+    json.chars().map(|c| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
+}

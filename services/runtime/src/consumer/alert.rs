@@ -1,0 +1,36 @@
+//! Kubernetes Events.
+
+use fleetwake_events::{Alert, Write};
+use fleetwake_schemas::Time;
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::api::Api;
+
+/// The API's limit for an Event's message.
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+/// Creates a warning Event. A lost one is not retried: conditions and history say the same.
+pub(super) async fn raise(hub: &Api, service: &str, alert: &Alert) {
+    let (about, now) = (&alert.about, Time::from(Timestamp::now()));
+    let namespace = if about.namespace.is_empty() { "default" } else { &about.namespace };
+    let event = json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"namespace": namespace, "name": format!("fleetwake.{}.{:x}", about.identity().hash(), fastrand::u64(..))},
+        "involvedObject": {
+            "apiVersion": about.kind.api_version, "kind": about.kind.kind,
+            "namespace": about.namespace, "name": about.name, "uid": alert.uid,
+        },
+        "type": "Warning",
+        "reason": alert.reason,
+        "message": alert.message[..alert.message.floor_char_boundary(MAX_MESSAGE_BYTES)],
+        "source": {"component": format!("fleetwake-{service}")},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    });
+    if let Err(error) = hub.send(&Write::create(&event, "")).await {
+        tracing::warn!(about = about.to_string(), error = error.to_string(), "cannot create an Event");
+    }
+}

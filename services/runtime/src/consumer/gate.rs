@@ -1,0 +1,226 @@
+//! The one way out to an API server. It checks the lease, sends, and lays each answer over the views.
+
+use std::time::{Duration, Instant};
+
+use fleetwake_events::{Action, Address, Event, Refusal, Role, Service, Target, View, Write, envelope, history::Sent};
+use fleetwake_schemas::{json::Untyped, keys::label, kind};
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Holding, snapshot::Snapshot};
+use crate::{
+    Session,
+    api::{Api, Error},
+    metrics::WriteResult,
+    view::Place,
+};
+
+/// Requests of one step that are in flight at once, which bounds the connections of a key with many clusters.
+const FAN_OUT: usize = 8;
+
+/// Why a pass cannot go on.
+#[derive(Debug)]
+pub(super) enum Trouble {
+    LeaseLapsed,
+    MemberDown,
+    /// The server asks for a pause.
+    Busy(Duration),
+    Failed(String),
+}
+
+pub(super) struct Gate<'a> {
+    pub session: &'a Session,
+    pub service: &'a Service,
+    pub holding: &'a Holding,
+    pub snapshot: &'a Snapshot,
+    pub is_input: bool,
+}
+
+/// What became of one step's requests.
+#[derive(Default)]
+pub(super) struct Passed {
+    pub sent: Vec<Sent>,
+    /// Objects without a status subresource, whose status was therefore not written.
+    pub impossible: Vec<Target>,
+    pub trouble: Option<Trouble>,
+}
+
+impl Passed {
+    pub(super) fn all_written(&self) -> bool {
+        self.trouble.is_none() && !self.sent.is_empty() && self.sent.iter().all(|sent| sent.error.is_none())
+    }
+}
+
+enum Answer {
+    Read(Option<Value>),
+    Written(Option<Value>),
+    /// The object was not as the view had it. This is how it is.
+    Stale(Option<Value>, String),
+    Refused(Refusal),
+    Impossible,
+}
+
+impl Gate<'_> {
+    pub(super) async fn pass(&self, reads: &[Target], writes: &[Write], view: &mut View) -> Passed {
+        let reads = reads.iter().map(|target| (target, None));
+        let requests = reads.chain(writes.iter().map(|write| (&write.target, Some(write))));
+        let requests: Vec<_> = requests.map(|(target, write)| self.request(target, write)).collect();
+        let mut answers = stream::iter(requests).buffer_unordered(FAN_OUT);
+        let mut passed = Passed::default();
+        while let Some((target, write, answer)) = answers.next().await {
+            let (result, error) = match answer {
+                Ok(Answer::Read(object)) => {
+                    view.live.insert(target.clone(), object);
+                    continue;
+                }
+                Ok(Answer::Impossible) => {
+                    passed.impossible.push(target.clone());
+                    continue;
+                }
+                Ok(Answer::Written(object)) => {
+                    view.live.entry(target.clone()).and_modify(|live| *live = object);
+                    (WriteResult::Done, None)
+                }
+                Ok(Answer::Stale(object, message)) => {
+                    view.live.insert(target.clone(), object);
+                    (WriteResult::Conflict, Some(message))
+                }
+                Ok(Answer::Refused(refusal)) => {
+                    view.refusals.insert(target.clone(), refusal.clone());
+                    (WriteResult::Refused, Some(refusal.message))
+                }
+                Err(trouble) => {
+                    let message = if let Trouble::Failed(message) = &trouble { Some(message.clone()) } else { None };
+                    passed.trouble = Some(trouble);
+                    let Some(message) = message else { continue };
+                    (WriteResult::Failed, Some(message))
+                }
+            };
+            if let Some(Write { action, why, .. }) = write {
+                self.session.metrics().wrote(self.service.name, action.verb(), result);
+                tracing::debug!(object = target.to_string(), why, error, "{}", action.verb());
+                passed.sent.push(Sent {
+                    verb: action.verb().to_owned(),
+                    target: target.clone(),
+                    why: why.clone(),
+                    error,
+                });
+            }
+        }
+        passed
+    }
+
+    async fn request<'r>(
+        &self,
+        target: &'r Target,
+        write: Option<&'r Write>,
+    ) -> (&'r Target, Option<&'r Write>, Result<Answer, Trouble>) {
+        let answer = async {
+            let api = match &target.cluster {
+                Some(member) => self.session.breakers.api(self.session, member).await?,
+                None => self.session.hub().clone(),
+            };
+            let input_asked_at =
+                self.is_input.then(|| self.session.inputs.state.read().stamp(target.identity().hash())).flatten();
+            let answer = match write {
+                None => read(&api, target).await.map(Answer::Read),
+                Some(_) if !self.holding.lease.is_valid() => return Err(Trouble::LeaseLapsed),
+                Some(write) => self.write(&api, write).await,
+            };
+            let answer = answer
+                .map_err(|error| self.session.breakers.trouble(self.session, target.cluster.as_deref(), error))?;
+            if let Answer::Read(object) | Answer::Written(object) | Answer::Stale(object, _) = &answer {
+                if !self.is_input {
+                    self.overlay(target, object.as_ref());
+                } else if target.identity() == self.snapshot.key {
+                    let event = object.as_ref().map(|object| Event::in_memory(object, None, Timestamp::now()));
+                    self.session.inputs.answer(self.session, &self.snapshot.key, event, input_asked_at.as_ref());
+                }
+            }
+            Ok(answer)
+        };
+        (target, write, answer.await)
+    }
+
+    async fn write(&self, api: &Api, write: &Write) -> Result<Answer, Error> {
+        let Write { target, action, .. } = write;
+        if matches!(action, Action::PatchStatus(_))
+            && api.resource(&target.kind).await?.is_some_and(|served| !served.has_status)
+        {
+            return Ok(Answer::Impossible);
+        }
+        let started = Instant::now();
+        let answer = api.send(write).await;
+        self.session.pacer.observe(started.elapsed());
+        let may_create = matches!(action, Action::Create(_) | Action::Apply(_));
+        match answer {
+            Ok(object) => {
+                if let (Action::Apply(_), Some(trace)) = (action, &self.snapshot.trace) {
+                    self.session.metrics().applied(trace, Timestamp::now());
+                }
+                let is_gone = object.kind() == "Status" || is_released(&object, matches!(action, Action::Delete(_)));
+                Ok(Answer::Written((!is_gone).then(|| trimmed(target, object))))
+            }
+            Err(Error::Missing(message)) if may_create => Ok(Answer::Refused(Refusal { code: 404, message })),
+            Err(Error::Conflict(message) | Error::Missing(message)) => {
+                Ok(Answer::Stale(read(api, target).await?, message))
+            }
+            Err(Error::Refused { code, message }) => {
+                if code == 404 {
+                    api.rediscover(&target.kind).await?;
+                }
+                Ok(Answer::Refused(Refusal { code, message }))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Shows an answer in the key's view at once, so that its echo through the log decides nothing new.
+    fn overlay(&self, target: &Target, object: Option<&Value>) {
+        let (key, identity, member) = (&self.snapshot.key, target.identity().hash(), target.cluster.as_deref());
+        let is_followed = |object: &&Value| member.is_none() || object.label(label::MANAGED) == Some("true");
+        let addressed = object.filter(is_followed).and_then(|object| Some((Address::of(member, object)?, object)));
+        let is_target = |place: &Place| {
+            place.object == identity && (place.role == Role::Member).then_some(place.cluster.as_str()) == member
+        };
+        let known = self.snapshot.stamps.iter().find(|(place, _)| is_target(place));
+        let (place, event) = match (addressed.filter(|(address, _)| address.key == *key), known) {
+            (Some((Address { role, cluster, .. }, object)), _) => {
+                (Place { role, cluster, object: identity }, Some(Event::in_memory(object, Some(key), Timestamp::now())))
+            }
+            (None, Some((place, _))) => (place.clone(), None),
+            (None, None) => return,
+        };
+        // The log will never confirm an overlay in a role that this process does not follow.
+        if self.session.consumers.iter().any(|consumer| consumer.service.interest(place.role).is_some()) {
+            self.holding.partition.answer(
+                self.session,
+                key,
+                &place,
+                event,
+                known.map(|(_, stamp)| stamp),
+                self.service.name,
+            );
+        }
+    }
+}
+
+async fn read(api: &Api, target: &Target) -> Result<Option<Value>, Error> {
+    Ok(api.get(target).await?.map(|object| trimmed(target, object)))
+}
+
+fn trimmed(target: &Target, mut object: Value) -> Value {
+    envelope::trim(&mut object, target.cluster.is_some());
+    object
+}
+
+/// Whether the server has removed the object that it answers with.
+fn is_released(object: &Value, was_deleted: bool) -> bool {
+    if !object.is_terminating() {
+        return was_deleted;
+    }
+    let metadata = &object["metadata"];
+    let has_grace = metadata["deletionGracePeriodSeconds"].as_i64().is_some_and(|seconds| seconds > 0);
+    metadata["finalizers"].items().is_empty() && !has_grace && !kind::NAMESPACE.describes(object)
+}

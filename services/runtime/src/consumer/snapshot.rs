@@ -1,0 +1,120 @@
+//! What one step of a pass decides from.
+
+use std::sync::Arc;
+
+use fleetwake_events::{
+    Event, Interest, MemberCopy, Role, Service, Target, View,
+    envelope::{Body, Undecodable},
+    listing::Listings,
+    service::Decide,
+};
+use fleetwake_schemas::Reference;
+
+use super::queue::Task;
+use crate::{
+    Session,
+    telemetry::Trace,
+    view::{Partition, Place, Stamp},
+};
+
+/// A key's objects at one moment, still encoded.
+pub(super) struct Snapshot {
+    pub key: Reference,
+    pub decide: Decide,
+    pub listings: Arc<Listings>,
+    pub trace: Option<Trace>,
+    /// The state of each of the key's objects, also of those that the service does not read.
+    pub stamps: Vec<(Place, Stamp)>,
+    objects: Vec<(Place, Event)>,
+}
+
+/// Why there is nothing to decide from.
+pub(super) enum Absent {
+    /// The key is gone, or the views are being rebuilt and a sweep will follow.
+    ForNow,
+    /// The key's kind has not been listed.
+    Unlisted,
+}
+
+impl Snapshot {
+    pub(super) fn take(
+        session: &Session,
+        service: &Service,
+        partition: &Partition,
+        task: &Task,
+    ) -> Result<Self, Absent> {
+        let input = {
+            let inputs = session.inputs.state.read();
+            if !inputs.is_ready {
+                return Err(Absent::ForNow);
+            }
+            inputs.identity(task.key).filter(|_| task.is_input).cloned()
+        };
+        let state = partition.state.lock();
+        let listings = Arc::clone(&state.listings);
+        if task.is_input {
+            let key = input.ok_or(Absent::ForNow)?;
+            let decide = service.tender(&key).ok_or(Absent::ForNow)?;
+            return Ok(Self { key, decide, listings, trace: None, stamps: Vec::new(), objects: Vec::new() });
+        }
+        let key = state.keys.get(&task.key).filter(|_| state.is_ready).ok_or(Absent::ForNow)?;
+        let is_bound = key.objects().any(|(place, _)| place.role == Role::Binding);
+        let is_read = |place: &Place| {
+            let in_lane = task.lane.as_deref().is_none_or(|lane| place.cluster.is_empty() || place.cluster == lane);
+            in_lane
+                && service.interest(place.role).is_some_and(|interest| interest != Interest::WhileUnbound || !is_bound)
+        };
+        let objects: Vec<_> = key
+            .objects()
+            .filter(|(place, _)| is_read(place))
+            .map(|(place, event)| (place.clone(), event.clone()))
+            .collect();
+        if objects.is_empty() {
+            return Err(Absent::ForNow);
+        } else if !key.is_listed(&listings) {
+            return Err(Absent::Unlisted);
+        }
+        Ok(Self {
+            key: key.reference.clone(),
+            decide: service.decide,
+            listings,
+            trace: key.trace.clone(),
+            stamps: key.stamps(),
+            objects,
+        })
+    }
+
+    /// The objects whose bodies the service needs and the log left out.
+    pub(super) fn withheld(&self, service: &Service) -> Vec<Target> {
+        let is_withheld = |place: &Place, body: Body| match body {
+            // Only the executor holds members' credentials.
+            Body::Oversize => place.role != Role::Member || service.per_cluster,
+            Body::Redacted => service.reads_secrets,
+            Body::Whole | Body::Tombstone => false,
+        };
+        let target = |(place, Event { header, .. }): &(Place, Event)| {
+            let target = Target::hub(header.object_kind(), &header.namespace, &header.name);
+            if place.role == Role::Member { target.on(&place.cluster) } else { target }
+        };
+        self.objects.iter().filter(|(place, event)| is_withheld(place, event.header.body)).map(target).collect()
+    }
+
+    /// Replaces the objects of a view with these, and keeps what the pass has learnt.
+    pub(super) fn fill(&self, view: &mut View) -> Result<(), Undecodable> {
+        (view.key, view.template) = (self.key.clone(), None);
+        (view.bindings, view.works, view.copies) = Default::default();
+        for (place, event) in &self.objects {
+            match place.role {
+                Role::Template => view.template = Some(event.object()?),
+                Role::Binding => view.bindings.push(event.object()?),
+                Role::Work => view.works.push(event.object()?),
+                Role::Member => {
+                    view.copies.push(MemberCopy { cluster: place.cluster.clone(), object: event.object()? })
+                }
+            }
+        }
+        view.bindings.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+        view.works.sort_by(|a, b| (a.cluster(), &a.metadata.name).cmp(&(b.cluster(), &b.metadata.name)));
+        Ok(())
+    }
+}

@@ -1,0 +1,262 @@
+//! The connection to NATS, and publishing to its streams.
+
+mod streams;
+mod tail;
+
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use async_nats::{
+    ConnectOptions, HeaderMap, ServerAddr,
+    jetstream::{self, ErrorCode, response::Response},
+};
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+pub use self::{
+    streams::{Layout, Stream},
+    tail::{Delivery, Item, Start, Tail},
+};
+use crate::api::with_causes;
+
+/// The oldest server with per-message TTLs and without the known authorization flaws.
+const OLDEST_SERVER: (i64, i64, i64) = (2, 12, 6);
+const REQUEST_DEADLINE: Duration = Duration::from_secs(5);
+/// Room for headers under the payload limit.
+const HEADER_ALLOWANCE: usize = 1024;
+
+/// How to reach NATS.
+#[derive(Clone, Default)]
+pub struct Access {
+    /// One or more URLs, separated by commas.
+    pub url: String,
+    pub credentials_file: Option<PathBuf>,
+    pub nkey_seed: Option<String>,
+    pub token: Option<String>,
+    pub user_and_password: Option<(String, String)>,
+    pub ca_file: Option<PathBuf>,
+    pub certificate_and_key_files: Option<(PathBuf, PathBuf)>,
+}
+
+impl fmt::Display for Access {
+    /// The addresses, without the credentials that a URL may hold.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.servers() {
+            Ok(servers) => {
+                let hosts: Vec<_> =
+                    servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
+                f.write_str(&hosts.join(","))
+            }
+            Err(_) => f.write_str("an invalid URL"),
+        }
+    }
+}
+
+impl Access {
+    fn servers(&self) -> Result<Vec<ServerAddr>, Error> {
+        let invalid = |_| Error::Unusable("the NATS URL is not of the form nats://HOST:PORT[,...]".into());
+        self.url.split(',').map(|url| url.trim().parse().map_err(invalid)).collect()
+    }
+
+    async fn options(&self, first: &ServerAddr) -> Result<ConnectOptions, Error> {
+        let mut options = ConnectOptions::new();
+        options = match (&self.user_and_password, &self.token, first.username(), first.password()) {
+            (Some((user, password)), ..) => options.user_and_password(user.clone(), password.clone()),
+            (_, Some(token), ..) => options.token(token.clone()),
+            (.., Some(user), Some(password)) => options.user_and_password(user.to_owned(), password.to_owned()),
+            (.., Some(token), None) => options.token(token.to_owned()),
+            _ => options,
+        };
+        if let Some(path) = &self.credentials_file {
+            let unreadable =
+                |error| Error::Unusable(format!("cannot use the NATS credentials in {}: {error}", path.display()));
+            options = options.credentials_file(path).await.map_err(unreadable)?;
+        }
+        if let Some(seed) = &self.nkey_seed {
+            options = options.nkey(seed.trim().to_owned());
+        }
+        if let Some(path) = &self.ca_file {
+            options = options.add_root_certificates(path.clone()).require_tls(true);
+        }
+        if let Some((certificate, key)) = &self.certificate_and_key_files {
+            options = options.add_client_certificate(certificate.clone(), key.clone()).require_tls(true);
+        }
+        Ok(options)
+    }
+}
+
+/// A failed request to NATS.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// Trying again cannot help.
+    #[error("{0}")]
+    Unusable(String),
+    #[error("{0}")]
+    Unreachable(String),
+    /// The stream is gone, or is not the one that was there before.
+    #[error("the stream {0} is missing or was replaced; `fleetwake init` creates it")]
+    Lost(&'static str),
+    /// The subject's last message is not the expected one.
+    #[error("another publisher came first")]
+    Raced,
+    /// For example, the stream is full.
+    #[error("NATS refused: {0}")]
+    Refused(String),
+}
+
+/// One connection to NATS, which reconnects by itself.
+#[derive(Clone)]
+pub struct Log {
+    client: async_nats::Client,
+    jetstream: jetstream::Context,
+    address: Arc<str>,
+    interruptions: watch::Receiver<()>,
+}
+
+/// A message for a stream.
+pub struct Publication {
+    pub subject: String,
+    pub payload: Bytes,
+    pub headers: HeaderMap,
+    /// Stores it only if this is the sequence of the subject's last message; 0 for none.
+    pub after: Option<u64>,
+    /// Removes it after this long.
+    pub ttl: Option<Duration>,
+}
+
+impl Publication {
+    /// A message without conditions.
+    pub fn new(subject: impl ToString, payload: impl Into<Bytes>) -> Self {
+        Self {
+            subject: subject.to_string(),
+            payload: payload.into(),
+            headers: HeaderMap::new(),
+            after: None,
+            ttl: None,
+        }
+    }
+}
+
+impl Log {
+    /// Connects once. A server that is too old is refused by name.
+    pub async fn connect(access: &Access) -> Result<Self, Error> {
+        crate::telemetry::install_crypto();
+        let servers = access.servers()?;
+        let (interrupt, interruptions) = watch::channel(());
+        let options = access.options(&servers[0]).await?.name("fleetwake").request_timeout(Some(REQUEST_DEADLINE));
+        let options = options.ping_interval(Duration::from_secs(5)).event_callback(move |event| {
+            if matches!(event, async_nats::Event::Disconnected | async_nats::Event::SlowConsumer(_)) {
+                interrupt.send_replace(());
+            }
+            std::future::ready(())
+        });
+        let options = options.reconnect_delay_callback(|tries| Duration::from_millis(50 * tries.min(20) as u64));
+        let unreachable = |error| Error::Unreachable(format!("cannot reach NATS at {access}: {}", with_causes(&error)));
+        let client = options.connect(servers).await.map_err(unreachable)?;
+        let log = Self {
+            jetstream: jetstream::new(client.clone()),
+            client,
+            address: access.to_string().into(),
+            interruptions,
+        };
+        log.check_version()?;
+        Ok(log)
+    }
+
+    fn check_version(&self) -> Result<(), Error> {
+        let ((major, minor, patch), version) = (OLDEST_SERVER, self.client.server_info().version);
+        let mut numbers = version.split(['.', '-', '+']).map(|part| part.parse::<i64>().unwrap_or_default());
+        let mut next = || numbers.next().unwrap_or_default();
+        if (next(), next(), next()) >= OLDEST_SERVER {
+            return Ok(());
+        }
+        Err(Error::Unusable(format!(
+            "{} runs nats-server {version}; Fleetwake needs {major}.{minor}.{patch} or later",
+            self.address
+        )))
+    }
+
+    /// The plain NATS client.
+    pub fn client(&self) -> &async_nats::Client {
+        &self.client
+    }
+
+    /// The largest event that fits in a message.
+    pub fn max_event_bytes(&self) -> usize {
+        self.client.max_payload().saturating_sub(HEADER_ALLOWANCE)
+    }
+
+    /// Ends at the next break of the connection, after which anything may have been lost.
+    pub(crate) fn interrupted(&self) -> impl Future<Output = ()> + use<> {
+        let mut interruptions = self.interruptions.clone();
+        interruptions.mark_unchanged();
+        async move { drop(interruptions.changed().await) }
+    }
+
+    /// Stores a message and returns its sequence.
+    pub async fn publish(&self, publication: Publication) -> Result<u64, Error> {
+        #[derive(Deserialize)]
+        struct Stored {
+            seq: u64,
+        }
+        let Publication { subject, payload, mut headers, after, ttl } = publication;
+        if let Some(sequence) = after {
+            headers.insert(async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, sequence.to_string());
+        }
+        if let Some(ttl) = ttl {
+            headers.insert(async_nats::header::NATS_MESSAGE_TTL, ttl.as_secs().max(1).to_string());
+        }
+        let reply = self
+            .client
+            .request_with_headers(subject, headers, payload)
+            .await
+            .map_err(|error| self.unreachable(&error))?;
+        match serde_json::from_slice(&reply.payload).map_err(|error| self.unreachable(&error))? {
+            Response::Ok(Stored { seq }) => Ok(seq),
+            // A replicated stream has a second code for a race with a message that is still in flight.
+            Response::Err { error } if [10071, 10164].contains(&error.error_code().0) => Err(Error::Raced),
+            Response::Err { error } => Err(Error::Refused(error.to_string())),
+        }
+    }
+
+    /// Adds a message to history, without waiting: history never holds up the work that it records.
+    pub async fn remember(&self, subject: String, headers: HeaderMap, payload: Bytes) {
+        if let Err(error) = self.client.publish_with_headers(subject, headers, payload).await {
+            tracing::debug!("a history entry was dropped: {error}");
+        }
+    }
+
+    /// The sequence of a subject's last message, from the stream's leader; 0 for none.
+    pub async fn last_sequence(&self, stream: Stream, subject: &str) -> Result<u64, Error> {
+        match self.call(stream, "STREAM.MSG.GET", &json!({"last_by_subj": subject})).await? {
+            Ok(found) => Ok(found["message"]["seq"].as_u64().unwrap_or_default()),
+            Err(error) if error.error_code() == ErrorCode::NO_MESSAGE_FOUND => Ok(0),
+            Err(error) => Err(Error::Refused(error.to_string())),
+        }
+    }
+
+    /// Calls the JetStream API about a stream.
+    async fn call(
+        &self,
+        stream: Stream,
+        action: &str,
+        request: &Value,
+    ) -> Result<Result<Value, jetstream::Error>, Error> {
+        if self.client.connection_state() != async_nats::connection::State::Connected {
+            return Err(Error::Unreachable(format!("cannot reach NATS at {}: the connection is down", self.address)));
+        }
+        let answer = self.jetstream.request(format!("{action}.{}", stream.name()), request).await;
+        match answer.map_err(|error| self.unreachable(&error))? {
+            Response::Err { error } if error.error_code() == ErrorCode::STREAM_NOT_FOUND => {
+                Err(Error::Lost(stream.name()))
+            }
+            Response::Err { error } => Ok(Err(error)),
+            Response::Ok(answer) => Ok(Ok(answer)),
+        }
+    }
+
+    fn unreachable(&self, cause: &dyn std::error::Error) -> Error {
+        Error::Unreachable(format!("JetStream at {} does not answer: {}", self.address, with_causes(cause)))
+    }
+}

@@ -1,0 +1,36 @@
+//! Waiting longer after each failure. The only user of the `backoff` crate, which is unmaintained.
+
+use std::time::Duration;
+
+use backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff as _};
+
+/// Short enough that a race with a namespace or CRD that is just being created costs little.
+const FIRST: Duration = Duration::from_millis(100);
+
+/// Delays that double, with jitter, and never give up.
+#[derive(Debug)]
+pub struct Backoff(ExponentialBackoff);
+
+impl Backoff {
+    /// Delays that level off around `longest`.
+    pub fn up_to(longest: Duration) -> Self {
+        let mut builder = ExponentialBackoffBuilder::new();
+        builder.with_initial_interval(FIRST).with_multiplier(2.0).with_randomization_factor(0.25);
+        Self(builder.with_max_interval(longest).with_max_elapsed_time(None).build())
+    }
+
+    /// The next delay.
+    pub fn delay(&mut self) -> Duration {
+        self.0.next_backoff().unwrap_or(self.0.max_interval)
+    }
+
+    /// Sleeps for the next delay.
+    pub async fn wait(&mut self) {
+        tokio::time::sleep(self.delay()).await;
+    }
+
+    /// Starts again from the shortest delay.
+    pub fn reset(&mut self) {
+        self.0.reset();
+    }
+}

@@ -1,0 +1,180 @@
+//! Logs and traces.
+
+use std::{collections::HashMap, io::IsTerminal, time::Duration};
+
+use async_nats::HeaderMap;
+use fleetwake_events::history::TRACE_HEADER;
+use jiff::Timestamp;
+use opentelemetry::{
+    Context, global,
+    propagation::TextMapPropagator,
+    trace::{Span as _, TraceContextExt, Tracer, TracerProvider},
+};
+use opentelemetry_sdk::{
+    Resource,
+    propagation::TraceContextPropagator,
+    trace::{Sampler, SdkTracerProvider},
+};
+use tracing::{Level, Span};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+use tracing_subscriber::{EnvFilter, Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::log::Delivery;
+
+/// The header that says when a trace began, in milliseconds since 1970.
+const BEGAN_HEADER: &str = "Fleetwake-Began";
+/// What happens to a key this long after its last edit has a cause of its own.
+const TRACE_LIFE_MS: i64 = 10 * 60 * 1000;
+/// Libraries log each failed request, or whole messages with their credentials. The runtime reports failures itself.
+const QUIET_LIBRARIES: [&str; 5] = ["kube_client=off", "async_nats=off", "hyper=off", "h2=off", "rustls=off"];
+
+/// How a process reports.
+pub struct Options {
+    /// The `service.name` of its spans, unless the environment sets one.
+    pub service_name: String,
+    /// In the syntax of `RUST_LOG`.
+    pub log_filter: String,
+    pub log_as_json: bool,
+}
+
+/// Keeps the exporter alive, and gives it a moment to flush at the end.
+pub struct Telemetry(SdkTracerProvider);
+
+/// A setting cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("invalid log filter: {0}")]
+    Filter(#[from] tracing_subscriber::filter::ParseError),
+    #[error("invalid OTEL_* setting: {0}")]
+    Exporter(#[from] opentelemetry_otlp::ExporterBuildError),
+}
+
+/// Sets up logs on stderr and, if an OTLP endpoint is named, the export of spans. Call it once, inside the runtime.
+pub fn install(options: &Options) -> Result<Telemetry, Error> {
+    install_crypto();
+    let variable = |name: &str| std::env::var(name).unwrap_or_default();
+    let is_named =
+        !variable("OTEL_SERVICE_NAME").is_empty() || variable("OTEL_RESOURCE_ATTRIBUTES").contains("service.name=");
+    let resource = if is_named {
+        Resource::builder()
+    } else {
+        Resource::builder().with_service_name(options.service_name.clone())
+    };
+    let provider = SdkTracerProvider::builder().with_resource(resource.build());
+    let has_endpoint = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
+        .iter()
+        .any(|name| !variable(name).is_empty());
+    let is_off =
+        variable("OTEL_SDK_DISABLED").eq_ignore_ascii_case("true") || variable("OTEL_TRACES_EXPORTER") == "none";
+    // Without an exporter spans are not recorded, but they still get the ids that logs and history show.
+    let provider = if has_endpoint && !is_off {
+        provider.with_batch_exporter(opentelemetry_otlp::SpanExporter::builder().build()?).build()
+    } else {
+        provider.with_sampler(Sampler::AlwaysOff).build()
+    };
+    global::set_tracer_provider(provider.clone());
+    let spans = tracing_opentelemetry::layer().with_tracer(provider.tracer("fleetwake"));
+    let spans = spans.with_location(false).with_threads(false).with_tracked_inactivity(false).with_target(false);
+
+    let filter = EnvFilter::try_new([&options.log_filter, &QUIET_LIBRARIES.join(",")].map(String::as_str).join(","))?;
+    let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let logs = if options.log_as_json {
+        logs.json().flatten_event(true).with_span_list(false).boxed()
+    } else {
+        logs.with_ansi(std::io::stderr().is_terminal() && variable("NO_COLOR").is_empty()).boxed()
+    };
+    let ours = Targets::new().with_target("fleetwake", Level::INFO);
+    tracing_subscriber::registry().with(logs.with_filter(filter)).with(spans.with_filter(ours)).init();
+    Ok(Telemetry(provider))
+}
+
+impl Drop for Telemetry {
+    fn drop(&mut self) {
+        // A dead collector must not hold up the exit.
+        let _ = self.0.shutdown_with_timeout(Duration::from_secs(1));
+    }
+}
+
+pub(crate) fn install_crypto() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// The trace of a key's latest edit, as it travels in message headers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trace {
+    /// A W3C `traceparent`.
+    parent: String,
+    /// Milliseconds since 1970.
+    began: i64,
+}
+
+impl Trace {
+    /// The trace that continues below this span, if tracing is installed.
+    pub fn below(span: &Span, began: Timestamp) -> Option<Self> {
+        let mut carrier = HashMap::new();
+        TraceContextPropagator::new().inject_context(&span.context(), &mut carrier);
+        Some(Self { parent: carrier.remove(TRACE_HEADER)?, began: began.as_millisecond() })
+    }
+
+    /// The trace that a message carries.
+    pub fn of(delivery: &Delivery) -> Option<Self> {
+        Some(Self {
+            parent: delivery.header(TRACE_HEADER)?.to_owned(),
+            began: delivery.header(BEGAN_HEADER)?.parse().ok()?,
+        })
+    }
+
+    /// The headers that carry a trace.
+    pub fn headers(trace: Option<&Self>) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        if let Some(trace) = trace {
+            headers.insert(TRACE_HEADER, trace.parent.as_str());
+            headers.insert(BEGAN_HEADER, trace.began.to_string());
+        }
+        headers
+    }
+
+    /// The trace id, as a trace viewer shows it.
+    pub fn id(&self) -> &str {
+        self.parent.split('-').nth(1).unwrap_or_default()
+    }
+
+    /// Whether what happens now can still be an effect of the edit.
+    pub fn is_current(&self, now: Timestamp) -> bool {
+        now.as_millisecond().saturating_sub(self.began) < TRACE_LIFE_MS
+    }
+
+    /// The time since the edit.
+    pub(crate) fn age(&self, now: Timestamp) -> Duration {
+        Duration::from_millis(now.as_millisecond().saturating_sub(self.began).try_into().unwrap_or_default())
+    }
+
+    pub(crate) fn is_newer_than(&self, other: &Self) -> bool {
+        self.began >= other.began
+    }
+
+    /// Makes a span that has not been entered a part of this trace.
+    pub fn adopt(&self, span: &Span) {
+        let _ = span.set_parent(self.context());
+    }
+
+    /// Notes on a span that this trace is among its causes.
+    pub(crate) fn link_from(&self, span: &Span) {
+        span.add_link(self.context().span().span_context().clone());
+    }
+
+    /// Adds a span for time that has already passed.
+    pub(crate) fn record_wait(&self, name: &'static str, length: Duration) {
+        let (tracer, end) = (global::tracer("fleetwake"), std::time::SystemTime::now());
+        tracer
+            .span_builder(name)
+            .with_start_time(end - length)
+            .start_with_context(&tracer, &self.context())
+            .end_with_timestamp(end);
+    }
+
+    fn context(&self) -> Context {
+        let carrier = HashMap::from([(TRACE_HEADER.to_owned(), self.parent.clone())]);
+        TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier)
+    }
+}

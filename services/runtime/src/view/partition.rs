@@ -1,0 +1,245 @@
+//! The keys of one partition.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use fleetwake_events::{
+    Event, Role, Subject,
+    listing::{HUB, Listings},
+    subject,
+};
+use fleetwake_schemas::{Kind, RefHash, Reference};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio_util::sync::DropGuard;
+
+use super::slot::{News, Slot, Stamp};
+use crate::{
+    Session,
+    log::{Delivery, Error, Item, Start, Stream},
+    telemetry::Trace,
+};
+
+const EXPIRE_EVERY: Duration = Duration::from_secs(15);
+
+/// Where an object stands within its key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place {
+    pub role: Role,
+    pub cluster: String,
+    pub object: RefHash,
+}
+
+/// One partition, followed for as long as a service of this process owns it.
+pub(crate) struct Partition {
+    pub number: u16,
+    pub state: Mutex<State>,
+    _following: DropGuard,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub keys: HashMap<RefHash, Key>,
+    /// The markers come through the partition's own consumer, so each follows the events that it covers.
+    pub listings: Arc<Listings>,
+    is_replayed: bool,
+    /// Whether it is replayed and the core kinds are listed.
+    pub is_ready: bool,
+    /// Events that the server has yet to deliver.
+    pub lag: u64,
+}
+
+pub(crate) struct Key {
+    pub reference: Reference,
+    pub trace: Option<Trace>,
+    /// The binding's `schedulePriority`.
+    pub priority: i32,
+    slots: Vec<(Place, Slot)>,
+}
+
+impl Key {
+    /// The objects that exist, in order of place.
+    pub(crate) fn objects(&self) -> impl Iterator<Item = (&Place, &Event)> {
+        self.slots.iter().filter_map(|(place, slot)| Some((place, slot.current()?)))
+    }
+
+    /// The state of every object, to compare with after a request.
+    pub(crate) fn stamps(&self) -> Vec<(Place, Stamp)> {
+        self.slots.iter().filter_map(|(place, slot)| Some((place.clone(), slot.stamp()?))).collect()
+    }
+
+    /// Whether the hub's watcher has listed the template's kind.
+    pub(crate) fn is_listed(&self, listings: &Listings) -> bool {
+        let version =
+            if self.reference.group.is_empty() { String::new() } else { format!("{}/", self.reference.group) };
+        listings.is_listed(HUB, &Kind::new(&version, &self.reference.kind))
+    }
+
+    fn change(&mut self, place: &Place, change: impl FnOnce(&mut Slot) -> Option<News>) -> Option<News> {
+        let index = self.slots.binary_search_by(|(known, _)| known.cmp(place)).unwrap_or_else(|index| {
+            self.slots.reserve_exact(1);
+            self.slots.insert(index, (place.clone(), Slot::default()));
+            index
+        });
+        let slot = &mut self.slots[index].1;
+        let news = change(slot)?;
+        if (place.role, news) == (Role::Binding, News::Content) {
+            self.priority = slot.current().map_or(0, priority_of);
+        }
+        Some(news)
+    }
+}
+
+fn priority_of(binding: &Event) -> i32 {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Path {
+        spec: Option<Box<Path>>,
+        schedule_priority: Option<Box<Path>>,
+        priority: i32,
+    }
+    binding.object::<Path>().ok().and_then(|binding| binding.spec?.schedule_priority).map_or(0, |found| found.priority)
+}
+
+impl State {
+    fn key(&mut self, hash: RefHash, reference: &Reference) -> &mut Key {
+        self.keys.entry(hash).or_insert_with(|| Key {
+            reference: reference.clone(),
+            trace: None,
+            priority: 0,
+            slots: Vec::new(),
+        })
+    }
+}
+
+impl Partition {
+    /// Starts following a partition, until the last handle is dropped.
+    pub(crate) fn follow(session: &Arc<Session>, number: u16) -> Arc<Self> {
+        let following = session.ended.child_token();
+        let partition = Arc::new(Self { number, state: Mutex::default(), _following: following.clone().drop_guard() });
+        let (session, handle) = (Arc::clone(session), Arc::downgrade(&partition));
+        tokio::spawn(following.run_until_cancelled_owned(async move {
+            tokio::select! {
+                Err(error) = read(&session, number, &handle) => session.fail(error),
+                () = expire(&session, &handle) => {}
+            }
+        }));
+        partition
+    }
+
+    /// Lays an API server's answer over a key, and wakes the services that it concerns, apart from the one that asked.
+    pub(crate) fn answer(
+        &self,
+        session: &Session,
+        key: &Reference,
+        place: &Place,
+        event: Option<Event>,
+        asked_at: Option<&Stamp>,
+        asker: &str,
+    ) {
+        let (mut state, hash) = (self.state.lock(), key.hash());
+        if event.is_none() && !state.keys.contains_key(&hash) {
+            return;
+        }
+        let key = state.key(hash, key);
+        if let Some(news) = key.change(place, |slot| slot.answer(event, asked_at)) {
+            for consumer in session.consumers.iter().filter(|consumer| consumer.service.name != asker) {
+                consumer.object_changed(self.number, hash, key.priority, place, news);
+            }
+        }
+    }
+
+    fn fold(&self, session: &Session, item: Item) {
+        let mut state = self.state.lock();
+        let mut listing_changed = false;
+        match item {
+            Item::Restart => *state = State::default(),
+            Item::CaughtUp => (state.is_replayed, state.lag, listing_changed) = (true, 0, true),
+            Item::Message(delivery) => {
+                state.lag = delivery.pending;
+                listing_changed = self.fold_message(session, &mut state, &delivery);
+            }
+        }
+        if listing_changed && state.is_replayed {
+            let was_ready = state.is_ready;
+            state.is_ready = state.listings.missing_core().is_none();
+            for consumer in session.consumers.iter().filter(|_| state.is_ready) {
+                if was_ready {
+                    consumer.wake_waiting("a watcher's listing")
+                } else {
+                    consumer.sweep(self.number, &state)
+                }
+            }
+        }
+    }
+
+    /// Returns whether the message was a marker.
+    fn fold_message(&self, session: &Session, state: &mut State, delivery: &Delivery) -> bool {
+        match super::decode(delivery, session.metrics()) {
+            Some((subject @ Subject::Listing { .. }, event)) => {
+                Arc::make_mut(&mut state.listings).set(subject, event.object().ok());
+                return true;
+            }
+            Some((Subject::Keyed { role, cluster, key: hash, object, .. }, event)) => {
+                let Some(reference) = event.header.key.as_ref().filter(|key| key.hash() == hash) else {
+                    super::skip(delivery, session.metrics(), &"it does not name the key of its subject");
+                    return false;
+                };
+                let (is_ready, place) = (state.is_ready, Place { role, cluster, object });
+                let key = state.key(hash, reference);
+                if let Some(trace) =
+                    Trace::of(delivery).filter(|new| key.trace.as_ref().is_none_or(|old| new.is_newer_than(old)))
+                {
+                    key.trace = Some(trace);
+                }
+                if let Some(news) = key.change(&place, |slot| slot.log(event)).filter(|_| is_ready) {
+                    session
+                        .consumers
+                        .iter()
+                        .for_each(|consumer| consumer.object_changed(self.number, hash, key.priority, &place, news));
+                }
+            }
+            _ => {}
+        }
+        false
+    }
+}
+
+async fn read(session: &Session, number: u16, partition: &Weak<Partition>) -> Result<(), Error> {
+    let is_read = |role: &Role| session.consumers.iter().any(|consumer| consumer.service.interest(*role).is_some());
+    let roles: Vec<_> = Role::ALL.into_iter().filter(is_read).map(Some).collect();
+    let roles = if roles.len() == Role::ALL.len() { vec![None] } else { roles };
+    let filters = roles.into_iter().map(|role| subject::filter(Some(number), role, None, None));
+    let mut tail = session
+        .log
+        .tail(Stream::State, filters.chain([subject::LISTINGS.to_owned()]).collect(), Start::Beginning)
+        .await?;
+    loop {
+        let item = tail.next().await?;
+        let Some(partition) = partition.upgrade() else { return Ok(()) };
+        partition.fold(session, item);
+    }
+}
+
+async fn expire(session: &Session, partition: &Weak<Partition>) {
+    loop {
+        tokio::time::sleep(EXPIRE_EVERY).await;
+        let Some(partition) = partition.upgrade() else { return };
+        let now = Timestamp::now();
+        partition.state.lock().keys.retain(|hash, key| {
+            key.slots.retain_mut(|(place, slot)| {
+                if let Some(news) = slot.expire(now) {
+                    session.consumers.iter().for_each(|consumer| {
+                        consumer.object_changed(partition.number, *hash, key.priority, place, news)
+                    });
+                }
+                !slot.is_vacant()
+            });
+            !key.slots.is_empty()
+        });
+    }
+}
