@@ -1,3 +1,24 @@
 //! Runs one app on many Kubernetes clusters, through Karmada's API.
 
-fn main() {}
+mod cli;
+mod commands;
+mod connection;
+mod settings;
+mod shutdown;
+mod snapshot;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Decisions allocate and free many small JSON nodes, which this allocator does markedly faster than the system's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    cli::Cli::parse().run().await.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -95,6 +95,10 @@ impl Drop for Telemetry {
     }
 }
 
+#[allow(
+    deprecated,
+    reason = "ring is the provider that kube and async-nats are built with; a second would double the build"
+)]
 pub(crate) fn install_crypto() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -1,1 +1,74 @@
-//! Publishes the changes of the hub and its members to the log.
+//! Publishes the changes of the hub and its members to the log. Only this service lists or watches.
+//!
+//! ```text
+//! hub ────▶ core kinds ──▶ which other kinds are needed ──▶ templates ─┐
+//!                                   │ markers in the log               ├─▶ one mirror for each kind ─▶ state stream
+//! member ─▶ managed copies of those kinds ─────────────────────────────┘
+//!        └▶ health, APIs, nodes and pods ─▶ the Cluster's status
+//! ```
+//!
+//! A mirror always lists, publishes what differs from the log, and then watches. It keeps no checkpoint.
+
+mod cluster;
+mod demand;
+mod hub;
+mod ledger;
+mod member;
+mod mirror;
+mod source;
+mod traces;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use fleetwake_runtime::{Session, Source, lease::Lease};
+use futures::{FutureExt, future::BoxFuture};
+
+pub use self::demand::needs_of;
+
+/// The service's name.
+pub const NAME: &str = "watcher";
+/// The hub's name among the leased sources. No cluster can have it.
+pub const HUB_SOURCE: &str = "_hub";
+
+/// The watcher service.
+#[derive(Clone, Copy, Debug)]
+pub struct Watcher {
+    /// Whether it keeps each Cluster's status. Off where Karmada's own controller does.
+    pub keeps_cluster_status: bool,
+    /// How long a member must fail its probes before it counts as not ready.
+    pub failure_threshold: Duration,
+}
+
+impl Source for Watcher {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn items(&self, session: &Session) -> Option<BTreeSet<String>> {
+        let members = session.with_inputs(|fleet, _| fleet.clusters.keys().cloned().collect::<Vec<_>>());
+        let members = members.into_iter().filter(|name| fleetwake_schemas::names::is_dns_label(name));
+        session.has_inputs().then(|| members.chain([HUB_SOURCE.to_owned()]).collect())
+    }
+
+    fn follow(&self, session: Arc<Session>, item: String, lease: Arc<Lease>) -> BoxFuture<'static, ()> {
+        let watcher = *self;
+        async move {
+            let member = (item != HUB_SOURCE).then_some(item);
+            let source = Arc::new(source::Source::new(Arc::clone(&session), member.clone(), Arc::clone(&lease)));
+            let follow = async {
+                match &member {
+                    None => hub::follow(&source).await,
+                    Some(name) => tokio::select! {
+                        ended = member::follow(&source, name) => ended,
+                        () = cluster::keep_status(&source, name, watcher.failure_threshold), if watcher.keeps_cluster_status => Ok(()),
+                    },
+                }
+            };
+            tokio::select! {
+                Err(error) = follow => session.fail(error),
+                () = lease.ended() => {}
+            }
+        }
+        .boxed()
+    }
+}

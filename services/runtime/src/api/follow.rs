@@ -12,7 +12,9 @@ use super::{Api, DEADLINE, Error, Resource, discovery::escape};
 /// Small enough that a page of large objects stays a few megabytes.
 const PAGE_SIZE: usize = 250;
 /// A server sends a bookmark each minute. A watch that is silent for longer has lost its connection.
-const SILENCE: Duration = Duration::from_secs(90);
+const SILENCE: Duration = Duration::from_secs(150);
+/// A range, so that the lists which follow the watches do not all come at once.
+const WATCH_SECONDS: std::ops::Range<u64> = 600..900;
 
 /// Narrows a list or watch.
 #[derive(Clone, Debug, Default)]
@@ -43,16 +45,8 @@ pub struct Page {
 pub enum Observed {
     Changed(Value),
     Deleted(Value),
-    /// Nothing happened up to the version of this stub.
-    Bookmark(Value),
-}
-
-impl Observed {
-    /// The object.
-    pub fn object(&self) -> &Value {
-        let (Self::Changed(object) | Self::Deleted(object) | Self::Bookmark(object)) = self;
-        object
-    }
+    /// Nothing, but the connection is alive.
+    Bookmark,
 }
 
 impl Api {
@@ -75,15 +69,16 @@ impl Api {
         Ok(Page { objects, next: field("continue"), resource_version: field("resourceVersion") })
     }
 
-    /// Follows a kind from a version. After a clean end it can be taken up again; after an error the kind must be listed.
+    /// Follows a kind from a version. It ends within a quarter of an hour, or when the server falls silent.
     pub async fn watch(
         &self,
         resource: &Resource,
         selector: &Selector,
         from: &str,
     ) -> Result<impl Stream<Item = Result<Observed, Error>> + Send + use<>, Error> {
+        let seconds = fastrand::u64(WATCH_SECONDS);
         let query = format!(
-            "watch=1&allowWatchBookmarks=true&timeoutSeconds=600&resourceVersion={}{}",
+            "watch=1&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}{}",
             escape(from),
             selector.0
         );
@@ -115,7 +110,7 @@ fn parse_line(line: &str, resource: &Resource) -> Result<Option<Observed>, Error
     match line.r#type {
         "ADDED" | "MODIFIED" => Ok(Some(Observed::Changed(object))),
         "DELETED" => Ok(Some(Observed::Deleted(object))),
-        "BOOKMARK" => Ok(Some(Observed::Bookmark(object))),
+        "BOOKMARK" => Ok(Some(Observed::Bookmark)),
         _ => Err(Error::Refused { code: 410, message: object["message"].as_str().unwrap_or(object.kind()).to_owned() }),
     }
 }

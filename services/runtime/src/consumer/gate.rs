@@ -41,8 +41,8 @@ pub(super) struct Gate<'a> {
 #[derive(Default)]
 pub(super) struct Passed {
     pub sent: Vec<Sent>,
-    /// Objects without a status subresource, whose status was therefore not written.
-    pub impossible: Vec<Target>,
+    /// The targets and verbs of writes that were refused, or that the kind has no status subresource for.
+    pub futile: Vec<(Target, &'static str)>,
     pub trouble: Option<Trouble>,
 }
 
@@ -69,13 +69,14 @@ impl Gate<'_> {
         let mut answers = stream::iter(requests).buffer_unordered(FAN_OUT);
         let mut passed = Passed::default();
         while let Some((target, write, answer)) = answers.next().await {
+            let futile = write.map(|write| (target.clone(), write.action.verb()));
             let (result, error) = match answer {
                 Ok(Answer::Read(object)) => {
                     view.live.insert(target.clone(), object);
                     continue;
                 }
                 Ok(Answer::Impossible) => {
-                    passed.impossible.push(target.clone());
+                    passed.futile.extend(futile);
                     continue;
                 }
                 Ok(Answer::Written(object)) => {
@@ -87,6 +88,7 @@ impl Gate<'_> {
                     (WriteResult::Conflict, Some(message))
                 }
                 Ok(Answer::Refused(refusal)) => {
+                    passed.futile.extend(futile);
                     view.refusals.insert(target.clone(), refusal.clone());
                     (WriteResult::Refused, Some(refusal.message))
                 }

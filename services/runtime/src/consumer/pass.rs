@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fleetwake_events::{
-    Action, Context, Decision, Event, Fleet, Subject, Target, View, Write, envelope,
+    Context, Decision, Event, Fleet, Subject, Target, View, Write, envelope,
     history::{self, Record},
     promise::Promise,
 };
@@ -31,8 +31,8 @@ struct Pass<'a> {
     view: View,
     outcome: Outcome,
     last_writes: Vec<Write>,
-    /// Objects whose status is not written, because their kind has no status subresource.
-    impossible: Vec<Target>,
+    /// The targets and verbs of writes that this pass does not try again.
+    futile: Vec<(Target, &'static str)>,
     /// Opened at the first effect, so that a pass which finds nothing to do leaves no span.
     span: Option<(Span, Option<Trace>)>,
 }
@@ -47,7 +47,7 @@ pub(super) async fn run(consumer: &Consumer, session: &Session, holding: &Holdin
         view,
         outcome: Outcome::default(),
         last_writes: Vec::new(),
-        impossible: Vec::new(),
+        futile: Vec::new(),
         span: None,
     };
     let ended = pass.settle().await;
@@ -109,9 +109,9 @@ impl Pass<'_> {
             started.checked_add(wait.max(Duration::from_millis(50)))
         });
         let wanted = decision.writes.len();
-        let is_impossible =
-            |write: &Write| matches!(write.action, Action::PatchStatus(_)) && self.impossible.contains(&write.target);
-        decision.writes.retain(|write| !self.view.refusals.contains_key(&write.target) && !is_impossible(write));
+        decision.writes.retain(|write| {
+            !self.futile.iter().any(|(target, verb)| *target == write.target && *verb == write.action.verb())
+        });
         self.session.pacer.hold(&mut decision.writes, self.turn.held_since, self.consumer.share(), &mut self.outcome);
         if decision.writes.len() < wanted {
             (decision.alerts, decision.promise) = Default::default();
@@ -174,7 +174,7 @@ impl Pass<'_> {
                 .remember(history::decision_subject(self.turn.task.key), Trace::headers(trace), payload.into())
                 .await;
         }
-        self.impossible.extend(passed.impossible);
+        self.futile.extend(passed.futile);
         if !decision.writes.is_empty() {
             self.last_writes = decision.writes;
         }

@@ -143,7 +143,9 @@ impl Queue {
                     break;
                 };
                 let Some(call) = entry.call.take() else { continue };
-                entry.timer.take().inspect(|(due, _)| drop(self.timers.remove(&(*due, task.clone()))));
+                if let Some((due, _)) = entry.timer.take() {
+                    self.timers.remove(&(due, task.clone()));
+                }
                 (entry.is_running, entry.rank) = (true, None);
                 (lane.running, lane.turns) = (lane.running + 1, lane.turns + 1);
                 self.waiting.remove(&task);

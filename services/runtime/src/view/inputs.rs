@@ -167,6 +167,7 @@ impl Inputs {
             (state.fleet.set(input, object.as_ref()), news)
         };
         let Some(change) = change else {
+            session.consumers.iter().for_each(|consumer| consumer.input_changed(input, trace.clone()));
             let problem = self.state.read().fleet.unreadable.get(input).cloned();
             return tracing::warn!(?problem, "{input} cannot be read, so its last readable version stays in force");
         };

@@ -1,0 +1,54 @@
+//! The command line.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use fleetwake_runtime::telemetry;
+
+use crate::commands;
+
+/// Runs one app on many Kubernetes clusters, through Karmada's API.
+#[derive(Parser)]
+#[command(name = "fleetwake", version, max_term_width = 120)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Which logs to write to stderr: error, warn, info or debug [default: info for run and init, else warn]
+    #[arg(long, global = true, env = "FLEETWAKE_LOG", value_name = "LEVEL", help_heading = "Logging")]
+    log: Option<String>,
+    /// How to write logs
+    #[arg(long, global = true, env = "FLEETWAKE_LOG_FORMAT", default_value = "text", help_heading = "Logging")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Init(commands::init::Args),
+    Run(commands::run::Args),
+}
+
+impl Cli {
+    /// Runs the command.
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let is_chatty = matches!(self.command, Command::Run(_) | Command::Init(_));
+        let _telemetry = telemetry::install(&telemetry::Options {
+            service_name: if let Command::Run(args) = &self.command {
+                args.process_name()
+            } else {
+                "fleetwake".to_owned()
+            },
+            log_filter: self.log.unwrap_or_else(|| if is_chatty { "info" } else { "warn" }.to_owned()),
+            log_as_json: self.log_format == LogFormat::Json,
+        })?;
+        match self.command {
+            Command::Init(args) => commands::init::run(args).await,
+            Command::Run(args) => commands::run::run(args).await,
+        }
+    }
+}

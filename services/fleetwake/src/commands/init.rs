@@ -1,0 +1,132 @@
+//! `fleetwake init`: the CRDs and the streams.
+
+use std::{num::NonZeroU16, process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use fleetwake_events::{Action, Target, Write, semantic};
+use fleetwake_runtime::{
+    api::{self, Api},
+    log::{self, Layout, Log},
+    retry::Backoff,
+};
+use fleetwake_schemas::{Kind, crd, json::Untyped};
+use jiff::SignedDuration;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::connection::{HubArgs, NatsArgs};
+
+/// Marks the CRDs that Fleetwake installed, with the digest of their spec. No other CRD is ever changed.
+const INSTALLED: &str = "fleetwake.io/installed";
+
+/// Install the CRDs that the hub lacks, and create the streams. Safe to repeat
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  fleetwake init\n  fleetwake init --partitions 64 --history-age 720h")]
+pub struct Args {
+    /// The most replicas of a service that can share the work; fixed once the streams exist [default: 16]
+    #[arg(long, env = "FLEETWAKE_PARTITIONS", value_name = "N")]
+    partitions: Option<NonZeroU16>,
+    /// Copies of each new stream [default: 3 on a NATS cluster, else 1]
+    #[arg(long, env = "FLEETWAKE_STREAM_REPLICAS", value_name = "N", value_parser = clap::value_parser!(u8).range(1..=5))]
+    stream_replicas: Option<u8>,
+    /// How long history is kept [default: 168h]
+    #[arg(long, env = "FLEETWAKE_HISTORY_AGE", value_name = "DURATION", value_parser = duration)]
+    history_age: Option<Duration>,
+    /// How much history is kept [default: 1024]
+    #[arg(long, env = "FLEETWAKE_HISTORY_MIB", value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
+    history_mib: Option<u32>,
+    /// How long to keep trying while NATS or the hub cannot be reached
+    #[arg(long, env = "FLEETWAKE_WAIT", default_value = "20s", value_name = "DURATION", value_parser = duration)]
+    wait: Duration,
+    #[command(flatten)]
+    hub: HubArgs,
+    #[command(flatten)]
+    nats: NatsArgs,
+}
+
+/// Reads a duration such as `90s` or `1h30m`.
+pub fn duration(text: &str) -> Result<Duration> {
+    Ok(text.parse::<SignedDuration>().context("expected a duration such as 90s, 10m or 24h")?.try_into()?)
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let (hub, usual) = (args.hub.connect().await?, Layout::default());
+    let history_bytes = args.history_mib.map(|mib| i64::from(mib) << 20);
+    let wanted = Layout {
+        partitions: args.partitions.map_or(usual.partitions, NonZeroU16::get),
+        replicas: args.stream_replicas,
+        history_age: args.history_age.unwrap_or(usual.history_age),
+        history_bytes: history_bytes.unwrap_or(usual.history_bytes),
+    };
+    let (deadline, mut backoff) = (Instant::now() + args.wait, Backoff::up_to(Duration::from_secs(3)));
+    let (log, layout) = loop {
+        let attempt = async {
+            let log = args.nats.connect().await?;
+            install(&hub, &log, wanted).await.map(|layout| (log, layout))
+        };
+        match attempt.await {
+            Err(error) if is_outage(&error) && Instant::now() < deadline => tracing::warn!("{error:#}; retrying"),
+            ended => break ended?,
+        }
+        backoff.wait().await;
+    };
+    if args.partitions.is_some() && layout.partitions != wanted.partitions {
+        bail!(
+            "the streams exist with {} partitions; to change that, stop all services and delete the streams",
+            layout.partitions
+        );
+    }
+    let history = (args.history_age.unwrap_or(layout.history_age), history_bytes.unwrap_or(layout.history_bytes));
+    if history != (layout.history_age, layout.history_bytes) {
+        log.limit_history(history.0, history.1).await?;
+    }
+    println!("The hub at {} serves Karmada's API, and the log has {} partitions.", hub.address(), layout.partitions);
+    Ok(ExitCode::SUCCESS)
+}
+
+fn is_outage(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(api::Error::Unreachable(_) | api::Error::Busy { .. }))
+        || matches!(error.downcast_ref(), Some(log::Error::Unreachable(_) | log::Error::Refused(_)))
+}
+
+/// Installs what is missing, and returns the layout in force once the hub serves every kind.
+pub async fn install(hub: &Api, log: &Log, wanted: Layout) -> Result<Layout> {
+    let layout = log.ensure_streams(wanted).await?;
+    let mut installed = Vec::new();
+    for definition in crd::all() {
+        let name = definition.meta("name").to_owned();
+        installed.extend(install_crd(hub, definition).await.with_context(|| format!("cannot install the CRD {name}"))?);
+    }
+    let deadline = Instant::now() + Duration::from_secs(60);
+    for kind in installed {
+        while hub.rediscover(&kind).await?.is_none() {
+            if Instant::now() > deadline {
+                bail!("the hub accepted the CRD of {kind}, but does not serve it");
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+    Ok(layout)
+}
+
+/// Returns the kind, if its CRD was written.
+async fn install_crd(hub: &Api, mut definition: Value) -> Result<Option<Kind>> {
+    let (spec, text) = (&definition["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+    let kind = Kind::new(
+        &format!("{}/{}", text(&spec["group"]), text(&spec["versions"][0]["name"])),
+        &text(&spec["names"]["kind"]),
+    );
+    let digest = semantic::digest(spec).to_string();
+    let target = Target::of(&definition);
+    let is_wanted = match hub.get(&target).await? {
+        Some(stored) => stored.annotation(INSTALLED).is_some_and(|installed| installed != digest),
+        // Karmada serves Cluster from an aggregated API server.
+        None => hub.rediscover(&kind).await?.is_none(),
+    };
+    if is_wanted {
+        fleetwake_schemas::json::set(&mut definition, &["metadata", "annotations", INSTALLED], digest);
+        hub.send(&Write { action: Action::Apply(definition.clone()), ..Write::create(&definition, "") }).await?;
+        tracing::info!("installed the CRD {}", target.name);
+    }
+    Ok(is_wanted.then_some(kind))
+}

@@ -1,0 +1,108 @@
+//! Flags that name the hub and NATS.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use fleetwake_runtime::{
+    api::Api,
+    log::{Access, Log},
+};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Hub")]
+pub struct HubArgs {
+    /// The hub's kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's ServiceAccount]
+    #[arg(long, env = "FLEETWAKE_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The context to use instead of the kubeconfig's current one
+    #[arg(long, env = "FLEETWAKE_CONTEXT", value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl HubArgs {
+    /// The client's settings, which include the context's namespace.
+    pub async fn config(&self) -> Result<kube::Config> {
+        let is_named = self.kubeconfig.is_some()
+            || self.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+        if !is_named && let Ok(in_cluster) = kube::Config::incluster() {
+            return Ok(in_cluster);
+        }
+        load_kubeconfig(self.kubeconfig.as_deref(), self.context.clone())
+            .await
+            .context("no usable hub (set KUBECONFIG or --kubeconfig)")
+    }
+
+    /// A client of the hub. It connects on first use.
+    pub async fn connect(&self) -> Result<Api> {
+        Ok(Api::new(self.config().await?)?)
+    }
+}
+
+/// Reads one kubeconfig, or without a path those that kubectl would read.
+pub async fn load_kubeconfig(path: Option<&Path>, context: Option<String>) -> Result<kube::Config> {
+    let kubeconfig = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(|error| match error {
+        // The parser's message shows the lines around the fault, and those may hold a token.
+        KubeconfigError::Parse(error) => {
+            let line = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
+            anyhow!("{} is not a valid kubeconfig{line}", path.unwrap_or(Path::new("the file")).display())
+        }
+        other => anyhow!("{other}"),
+    })?;
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| anyhow!("{error}"))
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "NATS")]
+pub struct NatsArgs {
+    /// One or more NATS servers, separated by commas; tls:// requires TLS
+    #[arg(long, env = "NATS_URL", default_value = "nats://127.0.0.1:4222", value_name = "URL", hide_env_values = true)]
+    nats_url: String,
+    /// A credentials file with a user JWT and its seed
+    #[arg(long, env = "NATS_CREDS", value_name = "FILE")]
+    nats_creds: Option<PathBuf>,
+    /// A file with an NKey seed
+    #[arg(long, env = "NATS_NKEY", value_name = "FILE")]
+    nats_nkey: Option<PathBuf>,
+    /// A token; prefer the variable, as other users can see flags
+    #[arg(long, env = "NATS_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    nats_token: Option<String>,
+    /// A user name
+    #[arg(long, env = "NATS_USER", value_name = "NAME", requires = "nats_password")]
+    nats_user: Option<String>,
+    /// The user's password; prefer the variable, as other users can see flags
+    #[arg(long, env = "NATS_PASSWORD", value_name = "PASSWORD", hide_env_values = true, requires = "nats_user")]
+    nats_password: Option<String>,
+    /// The certificate authority to trust; requires TLS
+    #[arg(long, env = "NATS_CA", value_name = "FILE")]
+    nats_ca: Option<PathBuf>,
+    /// A client certificate
+    #[arg(long, env = "NATS_CERT", value_name = "FILE", requires = "nats_key")]
+    nats_cert: Option<PathBuf>,
+    /// The client certificate's key
+    #[arg(long, env = "NATS_KEY", value_name = "FILE", requires = "nats_cert")]
+    nats_key: Option<PathBuf>,
+}
+
+impl NatsArgs {
+    pub fn access(&self) -> Result<Access> {
+        let read_seed =
+            |path: &PathBuf| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
+        Ok(Access {
+            url: self.nats_url.clone(),
+            credentials_file: self.nats_creds.clone(),
+            nkey_seed: self.nats_nkey.as_ref().map(read_seed).transpose()?,
+            token: self.nats_token.clone(),
+            user_and_password: self.nats_user.clone().zip(self.nats_password.clone()),
+            ca_file: self.nats_ca.clone(),
+            certificate_and_key_files: self.nats_cert.clone().zip(self.nats_key.clone()),
+        })
+    }
+
+    /// Connects once.
+    pub async fn connect(&self) -> Result<Log> {
+        Ok(Log::connect(&self.access()?).await?)
+    }
+}

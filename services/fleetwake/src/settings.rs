@@ -1,0 +1,32 @@
+//! Flags that change decisions. Every service of a fleet needs the same values.
+
+use fleetwake_events::{
+    Settings,
+    settings::{ApiPattern, DEFAULT_SKIPPED_NAMESPACES, NamespacePattern},
+};
+use fleetwake_schemas::policy::DEFAULT_SCHEDULER;
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Fleet settings")]
+pub struct SettingsArgs {
+    /// Schedule the bindings that name this scheduler
+    #[arg(long, env = "FLEETWAKE_SCHEDULER_NAME", default_value = DEFAULT_SCHEDULER, value_name = "NAME")]
+    scheduler_name: String,
+    /// Never propagate the namespaces that match one of these expressions, nor anything in them
+    #[arg(long, env = "FLEETWAKE_SKIPPED_PROPAGATING_NAMESPACES", default_value = DEFAULT_SKIPPED_NAMESPACES)]
+    #[arg(value_delimiter = ',', value_name = "REGEX,...")]
+    skipped_propagating_namespaces: Vec<NamespacePattern>,
+    /// Never propagate these: GROUP, GROUP/VERSION, GROUP/VERSION/Kind,Kind or v1/Kind,Kind
+    #[arg(long, env = "FLEETWAKE_SKIPPED_PROPAGATING_APIS", value_delimiter = ';', value_name = "API;...")]
+    skipped_propagating_apis: Vec<ApiPattern>,
+}
+
+impl SettingsArgs {
+    pub fn settings(&self) -> Settings {
+        Settings {
+            scheduler_name: self.scheduler_name.clone(),
+            skipped_namespaces: self.skipped_propagating_namespaces.clone(),
+            skipped_apis: self.skipped_propagating_apis.clone(),
+        }
+    }
+}

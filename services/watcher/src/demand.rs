@@ -1,0 +1,71 @@
+//! Which kinds the hub's policies, bindings and Works need followed.
+
+use std::collections::BTreeMap;
+
+use fleetwake_events::Settings;
+use fleetwake_schemas::{Kind, json::Untyped, keys::annotation, kind};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::Notify;
+
+/// A kind in any version.
+pub(crate) type GroupKind = (String, String);
+
+pub(crate) fn group_kind(kind: &Kind) -> GroupKind {
+    (kind.group().to_owned(), kind.kind.to_string())
+}
+
+/// Counts the objects that need each kind.
+#[derive(Default)]
+pub(crate) struct Demand {
+    counts: Mutex<BTreeMap<Kind, usize>>,
+    pub grew: Notify,
+}
+
+impl Demand {
+    pub(crate) fn replace(&self, old: &[Kind], new: &[Kind]) {
+        if old == new {
+            return;
+        }
+        let mut counts = self.counts.lock();
+        for kind in new {
+            let count = counts.entry(kind.clone()).or_default();
+            *count += 1;
+            if *count == 1 {
+                self.grew.notify_one();
+            }
+        }
+        for kind in old {
+            if counts.get_mut(kind).is_some_and(|count| {
+                *count -= 1;
+                *count == 0
+            }) {
+                counts.remove(kind);
+            }
+        }
+    }
+
+    /// Each needed kind, in one of the versions that name it.
+    pub(crate) fn kinds(&self) -> BTreeMap<GroupKind, Kind> {
+        self.counts.lock().keys().map(|kind| (group_kind(kind), kind.clone())).collect()
+    }
+}
+
+/// The kinds that a hub object needs followed.
+pub fn needs_of(object: &Value, settings: &Settings) -> Vec<Kind> {
+    let (spec, is) = (&object["spec"], |kinds: &[Kind]| kinds.iter().any(|kind| kind.describes(object)));
+    let mut needs: Vec<_> = if is(&[kind::PROPAGATION_POLICY, kind::CLUSTER_PROPAGATION_POLICY]) {
+        spec["resourceSelectors"].items().iter().map(Kind::of).filter(|kind| !settings.skips_kind(kind)).collect()
+    } else if is(&[kind::RESOURCE_BINDING, kind::CLUSTER_RESOURCE_BINDING]) {
+        let dependencies: Value =
+            serde_json::from_str(object.annotation(annotation::DEPENDENCIES).unwrap_or("[]")).unwrap_or_default();
+        dependencies.items().iter().chain([&spec["resource"]]).map(Kind::of).collect()
+    } else if is(&[kind::WORK]) {
+        spec["workload"]["manifests"].items().iter().map(Kind::of).collect()
+    } else {
+        Vec::new()
+    };
+    needs.sort();
+    needs.dedup();
+    needs
+}

@@ -1,0 +1,83 @@
+//! Following the hub: the core kinds always, and other kinds while something needs them.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use fleetwake_events::{
+    Role,
+    listing::{HUB, core_kinds},
+    subject,
+};
+use fleetwake_runtime::log::Error;
+use fleetwake_schemas::names;
+use tokio::time::{Instant, timeout};
+
+use crate::{
+    demand::group_kind,
+    ledger::{self, Ledgers},
+    mirror::Mirror,
+    source::Source,
+};
+
+/// How long a kind is followed after the last need for it, so that replacing a policy lists nothing again.
+const LINGER: Duration = Duration::from_secs(300);
+const TIDY_EVERY: Duration = Duration::from_secs(30);
+
+pub(crate) async fn follow(source: &Arc<Source>) -> Result<(), Error> {
+    let keyed = [Role::Template, Role::Binding, Role::Work].map(|role| subject::filter(None, Some(role), None, None));
+    let filters =
+        [subject::listings_of(HUB), subject::INPUTS.to_owned(), subject::LINKS.to_owned()].into_iter().chain(keyed);
+    let mut ledgers: Ledgers = ledger::read(source, filters.collect()).await?;
+
+    // Every kind is announced before any is listed, so that no stale kind is ever taken for complete beside a fresh one.
+    let core: Vec<_> =
+        core_kinds().map(|kind| (ledgers.remove(&group_kind(&kind)).unwrap_or_default().1, kind)).collect();
+    let mut announced = Vec::new();
+    for (kind, ledger) in core.into_iter().map(|(ledger, kind)| (kind, ledger)).chain(ledgers.into_values()) {
+        let id = group_kind(&kind);
+        let mut mirror = Mirror::new(source, kind, ledger);
+        mirror.announce().await?;
+        announced.push((id, mirror));
+    }
+    let mut mirrors: BTreeMap<_, _> =
+        announced.into_iter().map(|(id, mirror)| (id, (mirror.start(), Instant::now()))).collect();
+
+    let mut tidied = Instant::now();
+    loop {
+        let _ = timeout(TIDY_EVERY, source.demand.grew.notified()).await;
+        let needed = source.demand.kinds().into_iter().chain(core_kinds().map(|kind| (group_kind(&kind), kind)));
+        for (id, kind) in needed {
+            match mirrors.get_mut(&id) {
+                Some((_, needed_at)) => *needed_at = Instant::now(),
+                None => {
+                    tracing::info!(kind = kind.to_string(), "following a kind");
+                    mirrors.insert(id, (Mirror::new(source, kind, Default::default()).start(), Instant::now()));
+                }
+            }
+        }
+        let is_complete = source.session.with_inputs(|_, listings| listings.missing_core().is_none());
+        if is_complete && tidied.elapsed() >= TIDY_EVERY {
+            let unneeded: Vec<_> = mirrors.extract_if(.., |_, (_, needed_at)| needed_at.elapsed() > LINGER).collect();
+            for (_, (mirror, _)) in unneeded {
+                mirror.retire().await;
+            }
+            forget_departed_members(source).await?;
+            tidied = Instant::now();
+        }
+    }
+}
+
+/// Takes the events of members that have left out of the log, since no watcher leases them any more.
+async fn forget_departed_members(hub: &Arc<Source>) -> Result<(), Error> {
+    let mut departed: Vec<_> = hub.session.with_inputs(|fleet, listings| {
+        let sources = listings.iter().map(|listing| &listing.source);
+        sources.filter(|source| names::is_dns_label(source) && !fleet.clusters.contains_key(*source)).cloned().collect()
+    });
+    departed.dedup();
+    for name in departed {
+        let member = Arc::new(hub.on_behalf_of(&name));
+        for (kind, ledger) in crate::member::read_ledgers(&member, &name).await?.into_values() {
+            Mirror::new(&member, kind, ledger).withdraw().await?;
+        }
+    }
+    Ok(())
+}

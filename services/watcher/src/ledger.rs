@@ -1,0 +1,188 @@
+//! What the log holds of one kind, and publishing the difference to what the API server says.
+
+use std::collections::{BTreeMap, HashMap};
+
+use fleetwake_events::{
+    Address, Event, Role, Subject, address,
+    envelope::{self, Body, Header},
+    link::Link,
+    listing::Listing,
+    semantic,
+};
+use fleetwake_runtime::log::{Delivery, Error, Stream};
+use fleetwake_schemas::{Binding, Kind, RefHash, Reference, json::Untyped, keys::annotation};
+use futures::future::join_all;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    demand::{self, GroupKind, group_kind},
+    source::Source,
+};
+
+/// The events of one kind that are in the log, by object.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    objects: HashMap<RefHash, Tracked>,
+    /// The sequence of the kind's marker.
+    pub marker_sequence: u64,
+}
+
+#[derive(Default)]
+struct Tracked {
+    /// One, or two for a binding with a link and for a PriorityClass.
+    entries: Vec<Entry>,
+    needs: Vec<Kind>,
+    /// What the user wrote in a template, which tells an edit from a claim.
+    written: Option<RefHash>,
+}
+
+struct Entry {
+    subject: Subject,
+    sequence: u64,
+    header: Header,
+}
+
+/// A source's ledgers, each with a version of its kind.
+pub(crate) type Ledgers = BTreeMap<GroupKind, (Kind, Ledger)>;
+
+/// Reads from the log what a source has published, under each of these filters.
+pub(crate) async fn read(source: &Source, filters: Vec<String>) -> Result<Ledgers, Error> {
+    let mut ledgers = Ledgers::new();
+    // One filter at a time, because a consumer with several replays slowly.
+    for filter in filters {
+        let visit = |delivery: Delivery| {
+            let (Ok(subject), Ok(event)) = (delivery.subject.parse::<Subject>(), Event::decode(&delivery.payload))
+            else {
+                return;
+            };
+            let listing = matches!(subject, Subject::Listing { .. }).then(|| event.object::<Listing>());
+            let kind = match &listing {
+                _ if event.is_tombstone() => return,
+                Some(Ok(listing)) => listing.of.clone(),
+                Some(Err(_)) => return,
+                None => event.header.object_kind(),
+            };
+            let (_, ledger) = ledgers.entry(group_kind(&kind)).or_insert_with(|| (kind, Ledger::default()));
+            if listing.is_some() {
+                ledger.marker_sequence = delivery.sequence;
+            } else {
+                let entries = &mut ledger.objects.entry(event.header.identity().hash()).or_default().entries;
+                entries.reserve_exact(1);
+                entries.push(Entry { subject, sequence: delivery.sequence, header: event.header });
+            }
+        };
+        source.session.log.replay(Stream::State, vec![filter], visit).await?;
+    }
+    Ok(ledgers)
+}
+
+impl Ledger {
+    pub(crate) fn identities(&self) -> impl Iterator<Item = RefHash> {
+        self.objects.keys().copied()
+    }
+
+    /// Brings the log in line with these objects; `None` stands for one that is gone. Each object is tried.
+    pub(crate) async fn reconcile(
+        &mut self,
+        source: &Source,
+        objects: BTreeMap<RefHash, Option<Value>>,
+    ) -> Result<(), Error> {
+        let mut work: Vec<_> = objects
+            .into_iter()
+            .map(|(hash, object)| (hash, self.objects.remove(&hash).unwrap_or_default(), object))
+            .collect();
+        // In the order of their versions, as they happened.
+        work.sort_by_key(|(.., object)| {
+            object.as_ref().map_or(u64::MAX, |object| object.meta("resourceVersion").parse().unwrap_or(0))
+        });
+        let results =
+            join_all(work.iter_mut().map(|(_, tracked, object)| tracked.reconcile(source, object.take()))).await;
+        self.objects.extend(
+            work.into_iter()
+                .filter(|(_, t, _)| !t.entries.is_empty() || !t.needs.is_empty())
+                .map(|(hash, t, _)| (hash, t)),
+        );
+        results.into_iter().collect()
+    }
+}
+
+impl Tracked {
+    async fn reconcile(&mut self, source: &Source, object: Option<Value>) -> Result<(), Error> {
+        let (now, is_hub) = (Timestamp::now(), source.member.is_none());
+        let (mut wanted, mut is_edit) = (Vec::new(), true);
+        let needs =
+            object.as_ref().filter(|_| is_hub).map(|object| demand::needs_of(object, source.session.settings()));
+        source.demand.replace(&self.needs, needs.as_deref().unwrap_or_default());
+        self.needs = needs.unwrap_or_default();
+        if let Some(mut object) = object {
+            envelope::trim(&mut object, !is_hub);
+            wanted = events_of(source, &object, now);
+            if let Some((_, event)) = wanted.first().filter(|(subject, _)| is_authored(subject)) {
+                let is_same = self.entries.iter().any(|entry| entry.header.content == event.header.content);
+                let written = self.written.filter(|_| is_same).unwrap_or_else(|| semantic::template_digest(&object));
+                is_edit = self.written.replace(written) != Some(written) && !is_same;
+            }
+        }
+        let gone = self.entries.iter().filter(|entry| wanted.iter().all(|(subject, _)| *subject != entry.subject));
+        let gone: Vec<_> = gone.map(|entry| (entry.subject.clone(), Event::tombstone(&entry.header, now))).collect();
+        for (subject, event) in wanted.into_iter().chain(gone) {
+            let known = self.entries.iter().position(|entry| entry.subject == subject);
+            let last = known.map(|index| &self.entries[index]);
+            if last.is_some_and(|last| says_the_same(&subject, &last.header, &event.header)) {
+                continue;
+            }
+            let is_change = event.is_tombstone() || last.is_none_or(|last| last.header.content != event.header.content);
+            let key = event.header.key.as_ref().map_or_else(|| event.header.identity().hash(), Reference::hash);
+            let is_edit = is_edit && is_change && is_authored(&subject);
+            let trace = is_hub.then(|| source.traces.for_event(key, &event.header, is_edit, is_change, now)).flatten();
+            let sequence =
+                source.publish(&subject, &event, last.map_or(0, |last| last.sequence), trace.as_ref()).await?;
+            source.remember(&subject, &event, trace.as_ref()).await;
+            known.inspect(|index| drop(self.entries.remove(*index)));
+            if !event.is_tombstone() {
+                self.entries.reserve_exact(1);
+                self.entries.push(Entry { subject, sequence, header: event.header });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether users, rather than services, write the objects on this subject.
+fn is_authored(subject: &Subject) -> bool {
+    matches!(subject, Subject::Input(_) | Subject::Keyed { role: Role::Template, .. })
+}
+
+/// By equality, never by "newer", since a restored server goes back to lower versions.
+fn says_the_same(subject: &Subject, logged: &Header, new: &Header) -> bool {
+    // A link outlasts the versions of its binding.
+    let same_version = matches!(subject, Subject::Link(_))
+        || (logged.uid == new.uid && logged.resource_version == new.resource_version);
+    same_version && logged.content == new.content && new.body != Body::Tombstone
+}
+
+/// The subjects on which an object belongs, with their events.
+fn events_of(source: &Source, object: &Value, now: Timestamp) -> Vec<(Subject, Event)> {
+    let (session, identity) = (&source.session, Reference::of(object));
+    let event = |key| Event::published(object, key, now, session.log.max_event_bytes());
+    let mut events = Vec::new();
+    if source.member.is_none() && address::is_input(object) {
+        events.push((Subject::Input(identity.hash()), event(None)));
+    }
+    let is_followed =
+        |address: &Address| address.role != Role::Template || !session.settings().skips_namespace(&identity.namespace);
+    if let Some(address) = Address::of(source.member.as_deref(), object).filter(is_followed) {
+        let keyed = event(Some(&address.key));
+        let may_link = object.annotation(annotation::DEPENDENCIES).is_some()
+            || object["spec"].get("workloadAffinityGroups").is_some();
+        let link = (address.role == Role::Binding && may_link)
+            .then(|| Link::of(&Binding::deserialize(object).ok()?))
+            .flatten();
+        let link = link.map(|link| (Subject::Link(identity.hash()), keyed.derive(&link)));
+        events.push((Subject::keyed(&address, &identity, session.partitions), keyed));
+        events.extend(link);
+    }
+    events
+}

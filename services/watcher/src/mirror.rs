@@ -1,0 +1,291 @@
+//! Keeping one kind of one source mirrored in the log: list, publish the difference, watch.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use fleetwake_events::{
+    Event, Subject,
+    listing::{Listing, Progress, core_kinds},
+};
+use fleetwake_runtime::{
+    api::{self, Api, Observed, Resource, Selector},
+    log::{self, Stream},
+    retry::Backoff,
+};
+use fleetwake_schemas::{Kind, RefHash, Reference, keys::label, kind};
+use futures::StreamExt;
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::time::{Instant, interval_at, sleep};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{demand::group_kind, ledger::Ledger, source::Source};
+
+/// How soon a kind that gets installed is noticed.
+const DISCOVER_EVERY: Duration = Duration::from_secs(2);
+/// How soon a purged stream is noticed.
+const AUDIT_EVERY: Duration = Duration::from_secs(10);
+/// Publishes in flight at once.
+const CHUNK: usize = 128;
+
+/// A running mirror. Dropping it stops the mirror and leaves the log as it is.
+pub(crate) struct Handle {
+    retire: CancellationToken,
+    task: AbortOnDropHandle<()>,
+}
+
+impl Handle {
+    /// Takes the kind out of the log, because nothing needs it any more.
+    pub(crate) async fn retire(self) {
+        self.retire.cancel();
+        let _ = self.task.await;
+    }
+}
+
+enum Failure {
+    Api(api::Error),
+    Log(log::Error),
+}
+
+impl From<api::Error> for Failure {
+    fn from(error: api::Error) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl From<log::Error> for Failure {
+    fn from(error: log::Error) -> Self {
+        Self::Log(error)
+    }
+}
+
+pub(crate) struct Mirror {
+    source: Arc<Source>,
+    kind: Kind,
+    ledger: Ledger,
+    marker: Option<Listing>,
+    /// Whether members may hold copies of the kind.
+    propagated: bool,
+}
+
+impl Mirror {
+    pub(crate) fn new(source: &Arc<Source>, kind: Kind, ledger: Ledger) -> Self {
+        let propagated = core_kinds().all(|core| group_kind(&core) != group_kind(&kind))
+            || kind == kind::NAMESPACE
+            || kind == kind::PRIORITY_CLASS;
+        Self { source: Arc::clone(source), kind, ledger, marker: None, propagated }
+    }
+
+    /// Says in the log that the kind is about to be listed, so that nobody acts on what an earlier watcher left.
+    pub(crate) async fn announce(&mut self) -> Result<(), log::Error> {
+        self.mark(Progress::Pending).await
+    }
+
+    pub(crate) fn start(mut self) -> Handle {
+        let retire = CancellationToken::new();
+        let retired = retire.clone();
+        let task = tokio::spawn(async move {
+            let ended = match retired.run_until_cancelled(self.follow()).await {
+                Some(error) => Err(error),
+                None => self.withdraw().await,
+            };
+            if let Err(error) = ended {
+                self.source.session.fail(error);
+            }
+        });
+        Handle { retire, task: AbortOnDropHandle::new(task) }
+    }
+
+    /// Takes the kind's marker and then its events out of the log.
+    pub(crate) async fn withdraw(&mut self) -> Result<(), log::Error> {
+        let (subject, now) = (Subject::listing(self.source.name(), &self.kind), Timestamp::now());
+        let tombstone = Event::tombstone(&Event::record(&(), now).header, now);
+        self.source.publish(&subject, &tombstone, self.ledger.marker_sequence, None).await?;
+        self.source.session.problems().clear(&self.source.topic(&self.kind.to_string()));
+        self.remove(self.ledger.identities().collect()).await
+    }
+
+    /// Runs until NATS fails. The API server's failures are waited out.
+    async fn follow(&mut self) -> log::Error {
+        let (source, mut backoff) = (Arc::clone(&self.source), Backoff::up_to(Duration::from_secs(3)));
+        loop {
+            let started = Instant::now();
+            let problem = match self.list_and_watch().await {
+                Ok(()) => continue,
+                Err(Failure::Api(api::Error::Refused { code: 410, .. }))
+                    if started.elapsed() > Duration::from_secs(1) =>
+                {
+                    continue;
+                }
+                Err(Failure::Api(error)) => error.to_string(),
+                // A full stream still takes overwrites and tombstones, and those are what can make room.
+                Err(Failure::Log(error @ log::Error::Refused(_))) => error.to_string(),
+                Err(Failure::Log(error)) => return error,
+            };
+            self.report(&problem);
+            // Once a kind was listed the log is merely stale, which it always may be.
+            if self.marker.as_ref().is_none_or(|marker| marker.progress != Progress::Listed) {
+                match self.mark(Progress::Failed(problem)).await {
+                    Ok(()) | Err(log::Error::Refused(_)) => {}
+                    Err(error) => return error,
+                }
+            }
+            if started.elapsed() > Duration::from_secs(30) {
+                backoff.reset();
+            }
+            tokio::select! {
+                () = backoff.wait() => {}
+                () = source.recovered.notified() => {}
+            }
+        }
+    }
+
+    /// A member's trouble shows on its Cluster, and must not make a replica unready that serves others.
+    fn report(&self, problem: &str) {
+        match &self.source.member {
+            Some(cluster) => tracing::debug!(cluster, problem, "cannot follow {}", self.kind),
+            None => {
+                let message = format!("cannot follow {:?} on the hub: {problem}", self.kind.to_string());
+                self.source.session.problems().raise(&self.source.topic(&self.kind.to_string()), message);
+            }
+        }
+    }
+
+    async fn list_and_watch(&mut self) -> Result<(), Failure> {
+        let source = Arc::clone(&self.source);
+        let api = source.api().await?;
+        let is_template = source.member.is_none() && self.propagated;
+        let served = if is_template { api.preferred(&self.kind).await? } else { api.rediscover(&self.kind).await? };
+        let Some(resource) = served.filter(|resource| resource.can_watch) else {
+            return self.await_installation(&api).await;
+        };
+        let selector =
+            Selector::labels(&source.member.as_ref().map(|_| format!("{}=true", label::MANAGED)).unwrap_or_default());
+
+        let (mut unseen, mut next, mut refusal) =
+            (self.ledger.identities().collect::<BTreeSet<_>>(), String::new(), Ok(()));
+        let version = loop {
+            let page = api.page(&resource, &selector, &next).await?;
+            let objects: BTreeMap<_, _> =
+                page.objects.into_iter().map(|object| (Reference::of(&object).hash(), Some(object))).collect();
+            objects.keys().for_each(|seen| drop(unseen.take(seen)));
+            match self.ledger.reconcile(&source, objects).await {
+                refused @ Err(log::Error::Refused(_)) => refusal = refused,
+                published => published?,
+            }
+            if page.next.is_empty() {
+                break page.resource_version;
+            }
+            next = page.next;
+        };
+        self.remove(unseen.into_iter().collect()).await?;
+        refusal?;
+        self.listed(resource.kind.clone()).await?;
+        self.watch(&api, &resource, &selector, version).await
+    }
+
+    async fn await_installation(&mut self, api: &Api) -> Result<(), Failure> {
+        if [kind::CLUSTER, kind::RESOURCE_BINDING, kind::WORK, kind::PROPAGATION_POLICY].contains(&self.kind)
+            && self.source.member.is_none()
+        {
+            return Err(api::Error::Unreachable(format!(
+                "{} does not serve it; `fleetwake init` installs it",
+                api.address()
+            ))
+            .into());
+        }
+        self.remove(self.ledger.identities().collect()).await?;
+        self.listed(self.kind.clone()).await?;
+        sleep(DISCOVER_EVERY).await;
+        Ok(())
+    }
+
+    async fn listed(&mut self, version: Kind) -> Result<(), log::Error> {
+        self.source.session.problems().clear(&self.source.topic(&self.kind.to_string()));
+        self.kind = version;
+        self.mark(Progress::Listed).await
+    }
+
+    /// Follows the changes after `version`. However the watch ends, a list comes next: a server that stopped may come
+    /// back restored, and the periodic list repairs what a frozen predecessor published last.
+    async fn watch(
+        &mut self,
+        api: &Api,
+        resource: &Resource,
+        selector: &Selector,
+        version: String,
+    ) -> Result<(), Failure> {
+        let source = Arc::clone(&self.source);
+        let mut recovered = pin!(source.recovered.notified());
+        let mut chunks = pin!(api.watch(resource, selector, &version).await?.ready_chunks(CHUNK));
+        let mut audits = interval_at(Instant::now() + AUDIT_EVERY, AUDIT_EVERY);
+        loop {
+            tokio::select! {
+                chunk = chunks.next() => match chunk {
+                    Some(chunk) => self.publish(chunk).await?,
+                    None => break,
+                },
+                _ = audits.tick() => self.audit().await?,
+                () = &mut recovered => break,
+            }
+        }
+        sleep(Duration::from_millis(200)).await;
+        Ok(())
+    }
+
+    /// Publishes the last state of each object in a burst.
+    async fn publish(&mut self, chunk: Vec<Result<Observed, api::Error>>) -> Result<(), Failure> {
+        let (mut objects, mut ended) = (BTreeMap::<RefHash, Option<Value>>::new(), Ok(()));
+        for observed in chunk {
+            let Ok(observed) = observed.map_err(|error| ended = Err(error)) else { break };
+            match observed {
+                Observed::Changed(object) => objects.insert(Reference::of(&object).hash(), Some(object)),
+                Observed::Deleted(object) => objects.insert(Reference::of(&object).hash(), None),
+                Observed::Bookmark => None,
+            };
+        }
+        self.ledger.reconcile(&self.source, objects).await?;
+        Ok(ended?)
+    }
+
+    /// Checks that the log still has the marker. A purge tells nobody.
+    async fn audit(&self) -> Result<(), log::Error> {
+        if self.kind != kind::NAMESPACE {
+            return Ok(());
+        }
+        let subject = Subject::listing(self.source.name(), &self.kind).to_string();
+        match self.source.session.log.last_sequence(Stream::State, &subject).await {
+            Ok(sequence) if sequence != self.ledger.marker_sequence => Err(log::Error::Lost(Stream::State.name())),
+            Err(error @ log::Error::Lost(_)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn remove(&mut self, gone: Vec<RefHash>) -> Result<(), log::Error> {
+        for chunk in gone.chunks(CHUNK) {
+            self.ledger.reconcile(&self.source, chunk.iter().map(|object| (*object, None)).collect()).await?;
+        }
+        Ok(())
+    }
+
+    async fn mark(&mut self, progress: Progress) -> Result<(), log::Error> {
+        let listing = Listing {
+            source: self.source.name().to_owned(),
+            of: self.kind.clone(),
+            progress,
+            propagated: self.propagated,
+        };
+        if self.marker.as_ref() != Some(&listing) {
+            let (subject, event) =
+                (Subject::listing(&listing.source, &listing.of), Event::record(&listing, Timestamp::now()));
+            self.ledger.marker_sequence =
+                self.source.publish(&subject, &event, self.ledger.marker_sequence, None).await?;
+            self.marker = Some(listing);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! One leased API server, and the only way for its mirrors to publish.
+
+use std::{sync::Arc, time::Duration};
+
+use fleetwake_events::{Event, Subject, history, listing::HUB};
+use fleetwake_runtime::{
+    Session,
+    api::{self, Api},
+    lease::Lease,
+    log::{Error, Publication, Stream},
+    telemetry::Trace,
+};
+use tokio::sync::Notify;
+
+use crate::{demand::Demand, traces::Traces};
+
+/// Long enough for every reader that is connected to have seen it. A reader that was not replays the stream anyway.
+const TOMBSTONE_TTL: Duration = Duration::from_secs(600);
+/// A subject is raced only by a predecessor's last publish, or by the expiry of a tombstone.
+const MOST_RACES: usize = 5;
+
+pub(crate) struct Source {
+    pub session: Arc<Session>,
+    /// `None` for the hub.
+    pub member: Option<String>,
+    pub traces: Traces,
+    pub demand: Demand,
+    /// Tells mirrors that their connection may be dead, because the member has just come back.
+    pub recovered: Notify,
+    lease: Arc<Lease>,
+}
+
+impl Source {
+    pub(crate) fn new(session: Arc<Session>, member: Option<String>, lease: Arc<Lease>) -> Self {
+        Self { session, member, lease, traces: Traces::default(), demand: Demand::default(), recovered: Notify::new() }
+    }
+
+    /// A member that has no lease of its own, under this source's lease.
+    pub(crate) fn on_behalf_of(&self, member: &str) -> Self {
+        Self::new(Arc::clone(&self.session), Some(member.to_owned()), Arc::clone(&self.lease))
+    }
+
+    /// Its name in markers.
+    pub(crate) fn name(&self) -> &str {
+        self.member.as_deref().unwrap_or(HUB)
+    }
+
+    /// A client whose credentials have been read within the last moments.
+    pub(crate) async fn api(&self) -> Result<Api, api::Error> {
+        let Some(name) = &self.member else { return Ok(self.session.hub().clone()) };
+        let cluster =
+            self.session.cluster(name).ok_or_else(|| api::Error::Unreachable(format!("there is no Cluster {name}")))?;
+        self.session.members().fresh_api(&cluster).await
+    }
+
+    /// Waits while the lease has lapsed. If it is lost, the task that waits is ended.
+    pub(crate) async fn own(&self) {
+        while !self.lease.is_valid() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// Replaces the subject's event, which is expected at sequence `after`, and returns the new sequence.
+    pub(crate) async fn publish(
+        &self,
+        subject: &Subject,
+        event: &Event,
+        mut after: u64,
+        trace: Option<&Trace>,
+    ) -> Result<u64, Error> {
+        let (log, name) = (&self.session.log, subject.to_string());
+        for _ in 0..MOST_RACES {
+            self.own().await;
+            let publication = Publication {
+                subject: name.clone(),
+                payload: event.payload().clone(),
+                headers: Trace::headers(trace),
+                after: Some(after),
+                ttl: event.is_tombstone().then_some(TOMBSTONE_TTL),
+            };
+            match log.publish(publication).await {
+                Err(Error::Raced) => after = log.last_sequence(Stream::State, &name).await?,
+                stored => return stored.inspect(|_| self.session.count_published()),
+            }
+        }
+        Err(Error::Raced)
+    }
+
+    /// Copies an object's event to history.
+    pub(crate) async fn remember(&self, subject: &Subject, event: &Event, trace: Option<&Trace>) {
+        let mut headers = Trace::headers(trace);
+        let subject = match subject {
+            Subject::Keyed { key, role, cluster, .. } => {
+                if !cluster.is_empty() {
+                    headers.insert(history::CLUSTER_HEADER, cluster.as_str());
+                }
+                history::event_subject(*key, Some(*role))
+            }
+            Subject::Input(input) => history::event_subject(*input, None),
+            _ => return,
+        };
+        self.session.log.remember(subject, headers, event.payload().clone()).await;
+    }
+
+    /// The topic under which this source's problem with `what` is raised.
+    pub(crate) fn topic(&self, what: &str) -> String {
+        format!("watching {}: {what}", self.member.as_deref().unwrap_or(crate::HUB_SOURCE))
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        self.session.problems().forget(&self.topic(""));
+    }
+}
