@@ -172,7 +172,9 @@ impl Mirror {
             let page = api.page(&resource, &selector, &next).await?;
             let objects: BTreeMap<_, _> =
                 page.objects.into_iter().map(|object| (Reference::of(&object).hash(), Some(object))).collect();
-            objects.keys().for_each(|seen| drop(unseen.take(seen)));
+            for seen in objects.keys() {
+                unseen.remove(seen);
+            }
             match self.ledger.reconcile(&source, objects).await {
                 refused @ Err(log::Error::Refused(_)) => refusal = refused,
                 published => published?,

@@ -229,9 +229,9 @@ impl Store {
             sequence: 0,
             member: member.map(str::to_owned),
             address,
-            whole: Event::in_memory(object, self.now),
+            whole: Event::in_memory(object, None, self.now),
             is_terminating: object.is_terminating(),
-            outline: redaction::without_secrets(object).map(|stub| Box::new(Event::in_memory(&stub, self.now))),
+            outline: redaction::without_secrets(object).map(|stub| Box::new(Event::in_memory(&stub, None, self.now))),
             link: binding.as_ref().and_then(Link::of).map(Box::new),
             priority: binding.and_then(|binding| binding.spec.schedule_priority).map_or(0, |class| class.priority),
         });
