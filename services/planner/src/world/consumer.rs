@@ -7,8 +7,9 @@ use std::{
 };
 
 use fleetwake_events::{
-    Change, Context, Decision, Fleet, Interest, MemberCopy, Role, Service, Settings, Target, View, Wake,
-    address::INPUT_KINDS, listing::Listings,
+    Change, Context, Decision, Fleet, Interest, MemberCopy, Role, Service, Settings, Subject, Target, View, Wake,
+    address::INPUT_KINDS,
+    listing::{HUB, Listing, Listings, Progress},
 };
 use fleetwake_schemas::{RefHash, Reference};
 use jiff::Timestamp;
@@ -40,6 +41,7 @@ type Objects = BTreeMap<RefHash, Arc<Entry>>;
 pub struct Consumer {
     pub service: Service,
     pub fleet: Fleet,
+    listings: Listings,
     keys: BTreeMap<Reference, Objects>,
     /// The sequence of the newest entry read, for each input and each link.
     seen: HashMap<RefHash, u64>,
@@ -56,6 +58,7 @@ impl Consumer {
         Self {
             service,
             fleet: Fleet::default(),
+            listings: Listings::complete(),
             keys: BTreeMap::new(),
             seen: HashMap::new(),
             tended: BTreeSet::new(),
@@ -66,8 +69,23 @@ impl Consumer {
         }
     }
 
-    /// Folds in an object's entry, unless a newer one is there. `busy` is the unit that will see it without being woken.
-    pub fn observe(&mut self, entry: &Arc<Entry>, busy: Option<&Unit>) {
+    /// Folds in an object's entry from the log, unless a newer one is there.
+    pub fn observe(&mut self, entry: &Arc<Entry>) {
+        self.fold(entry, None);
+    }
+
+    /// Shows a server's answer in the view of the unit that asked, which its echo through the log then does not wake.
+    pub fn overlay(&mut self, unit: &Unit, answer: Option<&Arc<Entry>>) {
+        let is_own = |entry: &&Arc<Entry>| match unit {
+            Unit::Tended(input) => entry.whole.header.identity() == *input,
+            Unit::Key(key, _) => entry.address.as_ref().is_some_and(|address| address.key == *key),
+        };
+        if let Some(entry) = answer.filter(is_own) {
+            self.fold(entry, Some(unit));
+        }
+    }
+
+    fn fold(&mut self, entry: &Arc<Entry>, busy: Option<&Unit>) {
         let header = &entry.whole.header;
         let is_input =
             INPUT_KINDS.iter().any(|kind| kind.kind == header.kind && kind.api_version == header.api_version);
@@ -81,6 +99,14 @@ impl Consumer {
             return;
         }
         let old = objects.insert(entry.id, Arc::clone(entry));
+        if old.is_none() && address.role == Role::Template {
+            let of = header.object_kind();
+            let subject = Subject::listing(HUB, &of);
+            self.listings.set(
+                subject,
+                Some(Listing { source: HUB.to_owned(), of, progress: Progress::Listed, propagated: true }),
+            );
+        }
         let wakes = match interest {
             Interest::Everything => true,
             Interest::Content => {
@@ -138,7 +164,7 @@ impl Consumer {
     }
 
     pub fn decide(&self, unit: &Unit, reads: &Reads, settings: &Settings, now: Timestamp, explain: bool) -> Decision {
-        let context = Context { fleet: &self.fleet, listings: &Listings::complete(), settings, now, explain };
+        let context = Context { fleet: &self.fleet, listings: &self.listings, settings, now, explain };
         let mut view = View { key: unit.key().clone(), live: reads.clone(), ..View::default() };
         match unit {
             Unit::Tended(input) => self.service.tender(input).map(|tend| tend(&view, &context)).unwrap_or_default(),

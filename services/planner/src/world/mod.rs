@@ -2,6 +2,8 @@
 
 mod consumer;
 mod ownership;
+#[cfg(test)]
+mod simulation;
 mod store;
 
 use std::sync::Arc;
@@ -13,10 +15,10 @@ use serde_json::Value;
 
 use consumer::{Consumer, Reads, Unit};
 pub(crate) use store::Entry;
-use store::{Answer, Store};
+use store::Store;
 
 /// Far more steps than any service takes for one key.
-const MAX_STEPS: usize = 50;
+const MAX_STEPS: usize = 32;
 /// Far more turns than the services take in answering each other.
 const MAX_BATCHES: usize = 500;
 
@@ -146,7 +148,7 @@ impl World {
         self.store.collect_garbage();
         for entry in std::mem::take(&mut self.store.log) {
             for consumer in &mut self.consumers {
-                consumer.observe(&entry, None);
+                consumer.observe(&entry);
                 consumer.observe_link(&entry);
             }
         }
@@ -182,18 +184,19 @@ impl World {
         if decision.promise.is_some_and(|promise| !consumer.fleet.promises.offer(promise)) {
             return true;
         }
-        reads.extend(decision.reads.into_iter().map(|target| (target.clone(), self.store.get(&target))));
+        for target in decision.reads {
+            consumer.overlay(unit, self.store.entry(&target));
+            reads.insert(target.clone(), self.store.get(&target));
+        }
         for write in decision.writes {
             let target = &write.target;
             let before = self.journal.as_ref().and_then(|_| self.store.get(target));
-            let answer = self.store.send(&write);
-            if answer == Answer::Exists || reads.contains_key(target) {
+            let is_accepted = self.store.send(&write);
+            if !is_accepted || reads.contains_key(target) {
                 reads.insert(target.clone(), self.store.get(target));
             }
-            if let Some(entry) = self.store.entry(target) {
-                consumer.observe(entry, Some(unit));
-            }
-            if let Some(journal) = self.journal.as_mut().filter(|_| answer == Answer::Accepted) {
+            consumer.overlay(unit, self.store.entry(target));
+            if let Some(journal) = self.journal.as_mut().filter(|_| is_accepted) {
                 let after = self.store.get(target);
                 journal.push(Written { service: consumer.service.name, key: unit.key().clone(), write, before, after });
             }
@@ -203,5 +206,5 @@ impl World {
 }
 
 fn is_final(decision: &Decision) -> bool {
-    decision.writes.is_empty() && decision.reads.is_empty()
+    decision.writes.is_empty() && decision.reads.is_empty() && decision.promise.is_none()
 }

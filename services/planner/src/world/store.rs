@@ -45,16 +45,6 @@ impl Entry {
     }
 }
 
-/// What an API server makes of a write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
-    Accepted,
-    /// A create met an object of the same name.
-    Exists,
-    /// The object is gone, or a precondition failed.
-    Conflict,
-}
-
 #[derive(Debug, Default)]
 pub struct Store {
     pub now: Timestamp,
@@ -119,7 +109,8 @@ impl Store {
         self.record(id, member, &object);
     }
 
-    pub fn send(&mut self, write: &Write) -> Answer {
+    /// Carries out a write, unless the name is taken, the object is gone or a precondition fails.
+    pub fn send(&mut self, write: &Write) -> bool {
         let member = write.target.cluster.as_deref();
         let Some(before) = self.get(&write.target) else {
             return match &write.action {
@@ -127,17 +118,17 @@ impl Store {
                 Action::Apply(manifest) if manifest.meta("uid").is_empty() => {
                     self.create(member, ownership::applied(Value::Null, manifest))
                 }
-                _ => Answer::Conflict,
+                _ => false,
             };
         };
         let preconditions = match &write.action {
-            Action::Create(_) => return Answer::Exists,
+            Action::Create(_) => return false,
             Action::Delete(preconditions) => preconditions,
             action => &action.body()["metadata"],
         };
         let fails = |field: &str| preconditions[field].as_str().is_some_and(|wanted| wanted != before.meta(field));
         if fails("uid") || fails("resourceVersion") {
-            return Answer::Conflict;
+            return false;
         }
         let mut after = before.clone();
         match &write.action {
@@ -150,7 +141,7 @@ impl Store {
             Action::Delete(_) => self.mark_deleted(&mut after),
         }
         self.replace(member, &before, after);
-        Answer::Accepted
+        true
     }
 
     /// Stores the next version of an object, unless it means the same. Without finalizers a deleted object goes.
@@ -192,13 +183,13 @@ impl Store {
         }
     }
 
-    fn create(&mut self, member: Option<&str>, mut object: Value) -> Answer {
+    fn create(&mut self, member: Option<&str>, mut object: Value) -> bool {
         json::remove(&mut object, &["status"]);
         for field in ["uid", "resourceVersion", "generation", "creationTimestamp"] {
             json::remove(&mut object, &["metadata", field]);
         }
         self.load(member, object);
-        Answer::Accepted
+        true
     }
 
     fn mark_deleted(&self, object: &mut Value) {

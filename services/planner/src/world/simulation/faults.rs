@@ -1,0 +1,161 @@
+//! The path from the API servers to the services, with everything that can go wrong on it.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use fleetwake_events::{Decision, Role};
+
+use crate::{
+    World,
+    world::{
+        Entry,
+        consumer::{Consumer, Reads, Unit},
+    },
+};
+
+/// A binding's link is an event of its own, which can overtake the binding or fall behind it.
+#[derive(Clone)]
+enum Message {
+    Object(Arc<Entry>),
+    Link(Arc<Entry>),
+}
+
+/// A unit that is being worked on. The world may move between its decision and its writes.
+struct Turn {
+    unit: Unit,
+    reads: Reads,
+    decided: Option<Decision>,
+    steps: usize,
+}
+
+#[derive(Default)]
+struct Replica {
+    /// How much of the stream it has read.
+    cursor: usize,
+    queue: Vec<Unit>,
+    turns: Vec<Turn>,
+}
+
+pub struct Faults {
+    /// What has happened on the API servers and is not in the stream yet.
+    unpublished: Vec<Message>,
+    stream: Vec<Message>,
+    has_dropped: bool,
+    replicas: Vec<Replica>,
+}
+
+impl Faults {
+    pub fn new(world: &World) -> Self {
+        let replicas = world.consumers.iter().map(|_| Replica::default()).collect();
+        Self { unpublished: Vec::new(), stream: Vec::new(), has_dropped: false, replicas }
+    }
+
+    /// Lets one thing happen. Returns the name of a service that crashed.
+    pub fn step(&mut self, rng: &mut Rng, world: &mut World) -> Option<&'static str> {
+        self.unpublished.extend(std::mem::take(&mut world.store.log).iter().flat_map(messages));
+        let service = rng.usize(..self.replicas.len());
+        match rng.u16(..1000) {
+            0..250 if !self.unpublished.is_empty() => {
+                let message = self.unpublished.swap_remove(rng.usize(..self.unpublished.len()));
+                match rng.u8(..20) {
+                    0 => self.has_dropped = true,
+                    1 => self.stream.extend([message.clone(), message]),
+                    _ => self.stream.push(message),
+                }
+            }
+            250..450 => self.read(service, rng.usize(1..8), world),
+            450..455 => self.replicas[service].cursor = self.replicas[service].cursor.saturating_sub(rng.usize(..10)),
+            455..457 => self.relist(world),
+            457..477 => world.store.collect_garbage(),
+            477..480 => {
+                self.crash(service, rng, world);
+                return Some(world.consumers[service].service.name);
+            }
+            _ => self.work(service, rng, world),
+        }
+        None
+    }
+
+    /// Ends the faults: all events arrive and all begun work ends. Nothing is woken that the events do not wake.
+    pub fn heal(&mut self, rng: &mut Rng, world: &mut World) {
+        self.relist(world);
+        self.stream.append(&mut self.unpublished);
+        for service in 0..self.replicas.len() {
+            self.read(service, usize::MAX, world);
+        }
+        world.deliver();
+        for service in 0..self.replicas.len() {
+            while !self.replicas[service].turns.is_empty() || !self.replicas[service].queue.is_empty() {
+                self.work(service, rng, world);
+            }
+        }
+    }
+
+    /// Puts what happened while the faults were off in the stream, for a service that restarts later.
+    pub fn resume(&mut self, world: &World) {
+        self.stream = world.store.latest().iter().flat_map(messages).collect();
+        self.replicas.iter_mut().for_each(|replica| replica.cursor = self.stream.len());
+    }
+
+    fn relist(&mut self, world: &World) {
+        if std::mem::take(&mut self.has_dropped) {
+            self.unpublished.extend(world.store.latest().iter().flat_map(messages));
+        }
+    }
+
+    fn read(&mut self, service: usize, count: usize, world: &mut World) {
+        let (replica, consumer) = (&mut self.replicas[service], &mut world.consumers[service]);
+        for message in self.stream[replica.cursor..].iter().take(count) {
+            match message {
+                Message::Object(entry) => consumer.observe(entry),
+                Message::Link(entry) => consumer.observe_link(entry),
+            }
+            replica.cursor += 1;
+        }
+    }
+
+    /// Starts a unit, decides one, or sends the writes of one.
+    fn work(&mut self, service: usize, rng: &mut Rng, world: &mut World) {
+        let replica = &mut self.replicas[service];
+        for unit in world.consumers[service].take_batch() {
+            if !replica.queue.contains(&unit) {
+                replica.queue.push(unit);
+            }
+        }
+        let is_free = |unit: &Unit| replica.turns.iter().all(|turn| turn.unit != *unit);
+        if let Some(next) = replica.queue.iter().position(is_free).filter(|_| replica.turns.len() < 3) {
+            replica.turns.push(Turn { unit: replica.queue.remove(next), reads: Reads::new(), decided: None, steps: 0 });
+        }
+        if replica.turns.is_empty() {
+            return;
+        }
+        let index = rng.usize(..replica.turns.len());
+        let turn = &mut replica.turns[index];
+        turn.steps += 1;
+        assert!(turn.steps < 200, "{:?} never settles: {:?}", turn.unit, turn.decided);
+        match turn.decided.take() {
+            None => turn.decided = Some(world.decide(service, &turn.unit, &turn.reads)),
+            Some(decision) => {
+                if !world.carry_out(service, &turn.unit, &mut turn.reads, decision) {
+                    replica.turns.swap_remove(index);
+                }
+            }
+        }
+    }
+
+    /// Kills a service with some of its writes sent. Its successor knows only the stream, which may lack those writes.
+    fn crash(&mut self, service: usize, rng: &mut Rng, world: &mut World) {
+        for mut turn in std::mem::take(&mut self.replicas[service]).turns {
+            let mut decision = turn.decided.unwrap_or_default();
+            decision.writes.retain(|_| rng.bool());
+            world.carry_out(service, &turn.unit, &mut turn.reads, decision);
+        }
+        world.consumers[service] = Consumer::new(world.consumers[service].service);
+        self.read(service, usize::MAX, world);
+    }
+}
+
+fn messages(entry: &Arc<Entry>) -> impl Iterator<Item = Message> + use<> {
+    let link = (entry.role() == Some(Role::Binding)).then(|| Message::Link(Arc::clone(entry)));
+    link.into_iter().chain([Message::Object(Arc::clone(entry))])
+}
