@@ -38,7 +38,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
         let mut table = Vec::new();
         plan.write_text(&mut table, false)?;
-        if plan.has_failures() {
+        if !plan.failures().is_empty() {
             return Err("some workloads were not placed".into());
         }
         println!(

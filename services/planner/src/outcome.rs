@@ -6,6 +6,7 @@ use fleetwake_events::Role;
 use fleetwake_schemas::{
     Binding, Condition, Meta, Reference,
     condition::{self, Truth},
+    names,
     policy::claimant,
 };
 use serde::Deserialize;
@@ -39,6 +40,8 @@ pub fn outcomes(world: &World) -> Outcomes {
             _ => _ = outcome.works.insert(address.cluster.clone(), entry),
         }
     }
+    // The namespaces that hold Works are Fleetwake's own doing.
+    all.retain(|key, _| !key.is_namespace() || names::cluster_of_namespace(&key.name).is_none());
     all
 }
 

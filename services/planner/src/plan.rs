@@ -87,9 +87,9 @@ impl Plan {
         self.notes.iter().map(|note| crate::printable(note))
     }
 
-    /// Whether anything cannot be placed or rendered as its policy asks.
-    pub fn has_failures(&self) -> bool {
-        !report::failures(self).is_empty()
+    /// What cannot be placed or rendered as its policy asks, and why, as printable lines.
+    pub fn failures(&self) -> Vec<String> {
+        report::failures(self).iter().map(|(subject, why)| crate::printable(&format!("{subject}: {why}"))).collect()
     }
 
     /// Whether this is a live plan that would change anything.

@@ -27,7 +27,7 @@ pub fn failures(plan: &Plan) -> Vec<(String, String)> {
         let failed = outcome.failures().into_iter();
         failures.extend(failed.map(|failure| (key_title(key), format!("{}: {}", failure.reason, failure.message))));
         if outcome.binding.is_none() && outcome.works.is_empty() && outcome.claimant().is_some() {
-            failures.push((key_title(key), detectors_verdict(plan, key)));
+            failures.push((key_title(key), verdict(plan, key)));
         }
     }
     let scripts = plan.world.fleet().into_iter().flat_map(|fleet| fleet.customizations.values());
@@ -43,7 +43,7 @@ pub fn failures(plan: &Plan) -> Vec<(String, String)> {
 pub fn write_reasons(plan: &Plan, out: &mut dyn io::Write, explain: bool) -> io::Result<()> {
     write_section(out, "Failures", &failures(plan))?;
     let unclaimed = plan.outcomes.iter().filter(|(_, outcome)| is_unclaimed(outcome));
-    let unclaimed: Vec<_> = unclaimed.map(|(key, _)| (key_title(key), detectors_verdict(plan, key))).collect();
+    let unclaimed: Vec<_> = unclaimed.map(|(key, _)| (key_title(key), verdict(plan, key))).collect();
     write_section(out, "Not claimed by any policy", &unclaimed)?;
     for key in plan.outcomes.keys().filter(|_| explain) {
         let reasons = PLANNING.iter().flat_map(|service| plan.world.reasons(service.name, key));
@@ -57,8 +57,10 @@ fn is_unclaimed(outcome: &Outcome) -> bool {
     outcome.template.is_some() && outcome.binding.is_none() && outcome.works.is_empty() && outcome.claimant().is_none()
 }
 
-fn detectors_verdict(plan: &Plan, key: &Reference) -> String {
-    let reasons = plan.world.reasons(fleetwake_detector::SERVICE.name, key);
+/// Why an object has neither binding nor Work.
+fn verdict(plan: &Plan, key: &Reference) -> String {
+    let service = if key.is_namespace() { fleetwake_renderer::SERVICE } else { fleetwake_detector::SERVICE };
+    let reasons = plan.world.reasons(service.name, key);
     reasons.iter().map(|(_, reason)| sentence(reason)).collect::<Vec<_>>().join("; ")
 }
 

@@ -57,7 +57,7 @@ fn row(key: &Reference, outcome: &Outcome) -> [String; 4] {
     };
     let overrides = overrides(outcome);
     why.extend((!overrides.is_empty()).then(|| format!("overridden by {}", some_of(&overrides))));
-    why.extend(outcome.failures().iter().map(|failure| format!("not {}: see below", failure.r#type.to_lowercase())));
+    why.extend(outcome.failures().iter().map(|failure| format!("{}: see below", failure.reason)));
     let cell = |lines: Vec<String>| lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n");
     [vec![key_title(key)], vec![policy], if shares.is_empty() { vec!["-".to_owned()] } else { clusters }, why].map(cell)
 }

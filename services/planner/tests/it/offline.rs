@@ -1,0 +1,86 @@
+use fleetwake_planner::{Options, Plan};
+use serde_json::Value;
+
+use crate::fixture::*;
+
+#[test]
+fn table_says_what_goes_where_and_what_nobody_claims() {
+    let divided = policy("apps/v1", "Deployment", "{replicaScheduling: {replicaSchedulingType: Divided}}");
+    let expected = "\
+OBJECT                  POLICY  CLUSTERS     WHY
+Deployment default/web  place   one=2 two=2  divided evenly
+
+1 object in 2 Works on 2 clusters.
+
+Not claimed by any policy:
+  Secret default/login: no propagation policy selects it
+";
+    let plan = plan(&[CLUSTERS, WEB, SECRET, &divided]);
+    assert_eq!(text(&plan), expected);
+    assert!(plan.failures().is_empty() && !plan.has_changes());
+}
+
+#[test]
+fn workload_that_fits_nowhere_is_a_failure_with_its_reason() {
+    let plan = plan(&[CLUSTERS, WEB, &policy("apps/v1", "Deployment", "{clusterAffinity: {clusterNames: [three]}}")]);
+    assert!(!plan.failures().is_empty());
+    assert_has(&text(&plan), "Failures:\n  Deployment default/web: NoClusterFit");
+}
+
+#[test]
+fn handwritten_files_get_the_servers_defaults() {
+    let documents = [CLUSTERS, &WEB.replace("replicas: 4", ""), &policy("apps/v1", "Deployment", "{}")];
+    let plan = Plan::offline(input(&documents), Options { namespace: "shop".into(), ..Options::default() }).unwrap();
+    assert_eq!(field_by_cluster(&plan, "Deployment", "/spec/replicas"), "one=1 two=1");
+    assert_eq!(field_by_cluster(&plan, "Deployment", "/metadata/namespace"), "one=shop two=shop");
+}
+
+#[test]
+fn assumptions_and_likely_mistakes_are_said() {
+    let packed = policy("apps/v1", "Deployment", "{replicaScheduling: {replicaDivisionPreference: Aggregated}}");
+    for (documents, note) in [
+        (&[CLUSTERS, WEB][..], "taken to be ready and to serve every kind: one, two."),
+        (&[WEB], "The files have no Cluster"),
+        (&[CLUSTERS, WEB, &packed], "status.resourceSummary.allocatable"),
+        (&[CLUSTERS, &packed], "These policies claim nothing: PropagationPolicy default/place."),
+        (&["{apiVersion: example.com/v1, kind: Thing, metadata: {name: a}}"], "Thing is taken to be cluster-scoped"),
+        (
+            &["{apiVersion: autoscaling.karmada.io/v1alpha1, kind: FederatedHPA, metadata: {name: a}}"],
+            "does not act on",
+        ),
+    ] {
+        assert_has(&plan(documents).notes().collect::<String>(), note);
+    }
+}
+
+#[test]
+fn yaml_and_json_are_the_same_list() {
+    let tricky = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, \
+                  data: {'on': 'yes', a: '0644', b: '1e3', c: '', d: \"x\\n y\\n\\n\", e: '1_000'}}";
+    for documents in [&[CLUSTERS, tricky, &policy("v1", "ConfigMap", "{}")][..], &[CLUSTERS]] {
+        let (plan, mut yaml) = (plan(documents), Vec::new());
+        plan.write_yaml(&mut yaml).unwrap();
+        let options = serde_saphyr::options! { legacy_octal_numbers: true };
+        let read: Value = serde_saphyr::from_slice_with_options(&yaml, options).unwrap();
+        assert_eq!(read, serde_json::from_str::<Value>(&json(&plan)).unwrap());
+    }
+}
+
+#[test]
+fn secret_is_whole_in_the_list_and_absent_from_the_text() {
+    let (plan, mut explained) = (plan(&[CLUSTERS, SECRET, &policy("v1", "Secret", "{}")]), Vec::new());
+    assert_eq!(field_by_cluster(&plan, "Secret", "/data/password"), "one=aHVudGVyMg== two=aHVudGVyMg==");
+    plan.write_text(&mut explained, true).unwrap();
+    let explained = String::from_utf8(explained).unwrap();
+    assert_has(&explained, "scheduler: ");
+    assert!(!explained.contains("hunter2") && !explained.contains("aHVudGVyMg"));
+}
+
+#[test]
+fn names_cannot_drive_the_terminal() {
+    let role = r#"{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: "a\e[2J\nb\u202e"}}"#;
+    let placed = plan(&[CLUSTERS, role, &policy("rbac.authorization.k8s.io/v1", "Role", "{}")]);
+    for text in [text(&placed), text(&plan(&[role])), refusal(&role.replace("}}", "}, rules: 1}"))] {
+        assert_has(&text, r"a\u{1b}[2J\nb\u{202e}");
+    }
+}
