@@ -23,6 +23,9 @@ const INSTALLED: &str = "fleetwake.io/installed";
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  fleetwake init\n  fleetwake init --partitions 64 --history-age 720h")]
 pub struct Args {
+    /// Do one half only, for when the hub and NATS are not both within reach
+    #[arg(long, env = "FLEETWAKE_ONLY", value_name = "PART")]
+    only: Option<Part>,
     /// The most replicas of a service that can share the work; fixed once the streams exist [default: 16]
     #[arg(long, env = "FLEETWAKE_PARTITIONS", value_name = "N")]
     partitions: Option<NonZeroU16>,
@@ -44,13 +47,31 @@ pub struct Args {
     nats: NatsArgs,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    Crds,
+    Streams,
+}
+
 /// Reads a duration such as `90s` or `1h30m`.
 pub fn duration(text: &str) -> Result<Duration> {
     Ok(text.parse::<SignedDuration>().context("expected a duration such as 90s, 10m or 24h")?.try_into()?)
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let (hub, usual) = (args.hub.connect().await?, Layout::default());
+    if args.only != Some(Part::Streams) {
+        let hub = args.hub.connect().await?;
+        patiently(args.wait, || install_crds(&hub)).await?;
+        println!("The hub at {} serves Karmada's API.", hub.address());
+    }
+    if args.only != Some(Part::Crds) {
+        println!("The log has {} partitions.", create_streams(&args).await?.partitions);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn create_streams(args: &Args) -> Result<Layout> {
+    let usual = Layout::default();
     let history_bytes = args.history_mib.map(|mib| i64::from(mib) << 20);
     let wanted = Layout {
         partitions: args.partitions.map_or(usual.partitions, NonZeroU16::get),
@@ -58,18 +79,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         history_age: args.history_age.unwrap_or(usual.history_age),
         history_bytes: history_bytes.unwrap_or(usual.history_bytes),
     };
-    let (deadline, mut backoff) = (Instant::now() + args.wait, Backoff::up_to(Duration::from_secs(3)));
-    let (log, layout) = loop {
-        let attempt = async {
-            let log = args.nats.connect().await?;
-            install(&hub, &log, wanted).await.map(|layout| (log, layout))
-        };
-        match attempt.await {
-            Err(error) if is_outage(&error) && Instant::now() < deadline => tracing::warn!("{error:#}; retrying"),
-            ended => break ended?,
-        }
-        backoff.wait().await;
+    let attempt = || async {
+        let log = args.nats.connect().await?;
+        let layout = log.ensure_streams(wanted).await?;
+        Ok((log, layout))
     };
+    let (log, layout) = patiently(args.wait, attempt).await?;
     if args.partitions.is_some() && layout.partitions != wanted.partitions {
         bail!(
             "the streams exist with {} partitions; to change that, stop all services and delete the streams",
@@ -80,8 +95,19 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if history != (layout.history_age, layout.history_bytes) {
         log.limit_history(history.0, history.1).await?;
     }
-    println!("The hub at {} serves Karmada's API, and the log has {} partitions.", hub.address(), layout.partitions);
-    Ok(ExitCode::SUCCESS)
+    Ok(layout)
+}
+
+/// Tries again after an outage, until `wait` is over.
+async fn patiently<T, F: Future<Output = Result<T>>>(wait: Duration, attempt: impl Fn() -> F) -> Result<T> {
+    let (deadline, mut backoff) = (Instant::now() + wait, Backoff::up_to(Duration::from_secs(3)));
+    loop {
+        match attempt().await {
+            Err(error) if is_outage(&error) && Instant::now() < deadline => tracing::warn!("{error:#}; retrying"),
+            ended => return ended,
+        }
+        backoff.wait().await;
+    }
 }
 
 fn is_outage(error: &anyhow::Error) -> bool {
@@ -91,7 +117,11 @@ fn is_outage(error: &anyhow::Error) -> bool {
 
 /// Installs what is missing, and returns the layout in force once the hub serves every kind.
 pub async fn install(hub: &Api, log: &Log, wanted: Layout) -> Result<Layout> {
-    let layout = log.ensure_streams(wanted).await?;
+    install_crds(hub).await?;
+    Ok(log.ensure_streams(wanted).await?)
+}
+
+async fn install_crds(hub: &Api) -> Result<()> {
     let mut installed = Vec::new();
     for definition in crd::all() {
         let name = definition.meta("name").to_owned();
@@ -106,7 +136,7 @@ pub async fn install(hub: &Api, log: &Log, wanted: Layout) -> Result<Layout> {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
-    Ok(layout)
+    Ok(())
 }
 
 /// Returns the kind, if its CRD was written.
