@@ -29,7 +29,10 @@ enum LogFormat {
 
 #[derive(Subcommand)]
 enum Command {
+    Dev(commands::dev::Args),
     Init(commands::init::Args),
+    Join(commands::join::Args),
+    Unjoin(commands::unjoin::Args),
     Run(commands::run::Args),
 }
 
@@ -47,7 +50,10 @@ impl Cli {
             log_as_json: self.log_format == LogFormat::Json,
         })?;
         match self.command {
+            Command::Dev(args) => commands::dev::run(args).await,
             Command::Init(args) => commands::init::run(args).await,
+            Command::Join(args) => commands::join::run(args).await,
+            Command::Unjoin(args) => commands::unjoin::run(args).await,
             Command::Run(args) => commands::run::run(args).await,
         }
     }

@@ -1,4 +1,7 @@
 //! One module for each command.
 
+pub mod dev;
 pub mod init;
+pub mod join;
 pub mod run;
+pub mod unjoin;

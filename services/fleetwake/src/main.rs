@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod connection;
+mod enrollment;
 mod settings;
 mod shutdown;
 mod snapshot;

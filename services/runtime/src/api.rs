@@ -67,6 +67,12 @@ impl Api {
         self.parse(&self.exchange(Method::GET, path, (header::ACCEPT, accept), Vec::new(), DEADLINE).await?)
     }
 
+    /// Posts JSON to a path, for a subresource such as a ServiceAccount's `token`.
+    pub async fn post(&self, path: &str, body: &Value) -> Result<Value, Error> {
+        let body = body.to_string().into_bytes();
+        self.parse(&self.exchange(Method::POST, path, (header::CONTENT_TYPE, JSON), body, DEADLINE).await?)
+    }
+
     /// Reads an object. `None` only when the server itself says that there is none in any version.
     pub async fn get(&self, target: &Target) -> Result<Option<Value>, Error> {
         let mut kind = target.kind.clone();

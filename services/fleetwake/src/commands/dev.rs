@@ -1,0 +1,131 @@
+//! `fleetwake dev`: a whole fleet on loopback, with a sample app.
+
+mod guide;
+mod sample;
+
+use std::{num::NonZeroUsize, process::ExitCode, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use fleetwake_events::Settings;
+use fleetwake_runtime::{
+    Config, Consume, Process,
+    api::Api,
+    log::{Access, Layout, Log},
+};
+use fleetwake_sandbox::{Capacity, Cluster, Fleet, Nats, StandIn, Tool};
+use fleetwake_watcher::Watcher;
+use futures::future::try_join_all;
+use tokio::net::TcpListener;
+
+use super::{
+    init::{self, duration},
+    join::{self, Description},
+    run::CONSUMERS,
+};
+use crate::{connection::load_kubeconfig, shutdown};
+
+/// Each member's name, region, `env` label and cores.
+const MEMBERS: [(&str, &str, &str, u64); 3] =
+    [("member1", "eu", "prod", 64), ("member2", "us", "prod", 32), ("member3", "us", "standby", 32)];
+const CONCURRENCY: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+
+const EXAMPLES: &str = "Examples:
+  fleetwake dev              # runs until Ctrl-C
+  fleetwake dev --log info   # shows what the services do
+  fleetwake dev --once       # checks that this binary works on this machine";
+
+/// Start a local fleet to try things on: NATS, a hub, three members and a sample app. Needs no containers
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Stop as soon as the sample is ready, and fail if it does not get there
+    #[arg(long, env = "FLEETWAKE_ONCE")]
+    once: bool,
+    /// How long the members and the sample may each take to become ready, once the servers run
+    #[arg(long, env = "FLEETWAKE_WAIT", default_value = "120s", value_name = "DURATION", value_parser = duration)]
+    wait: Duration,
+}
+
+/// Dropping it ends the servers and deletes their files.
+struct Servers {
+    _stand_in: StandIn,
+    fleet: Fleet,
+    nats: Nats,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let stop = shutdown::on_signal()?;
+    let interrupted =
+        || if args.once { bail!("interrupted before the sample was ready") } else { Ok(ExitCode::SUCCESS) };
+    let Some(started) = stop.run_until_cancelled(start()).await else { return interrupted() };
+    let (Servers { fleet, nats, _stand_in }, config) = started?;
+
+    eprintln!("Starting the services and the sample app");
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let (metrics, services) = (listener.local_addr()?, Process::new(config));
+    let running = tokio::spawn({
+        let (running, stop) = (Arc::clone(&services).run(Some(listener), stop.clone()), stop.clone());
+        async move {
+            let _stop_with_it = stop.drop_guard();
+            running.await
+        }
+    });
+    let shown = stop.run_until_cancelled(async {
+        let placement = sample::deploy(&fleet, &services, args.wait).await?;
+        println!("\nThe Deployment web is ready on the hub. Its policy divides it 3:2:1.\n\n{placement}");
+        println!(
+            "The members have no kubelets. A stand-in gives each a node and reports workloads ready; no Pod runs.\n"
+        );
+        match args.once {
+            true => println!("Without --once the fleet stays up, and prints what to try next."),
+            false => println!("{}", guide::text(&fleet, &nats.url(), metrics).await?),
+        }
+        anyhow::Ok(())
+    });
+    let shown = shown.await;
+    if !args.once && matches!(shown, Some(Ok(()))) {
+        stop.cancelled().await;
+    }
+    eprintln!("Stopping");
+    stop.cancel();
+    running.await?.context("the services stopped")?;
+    shown.map_or_else(interrupted, |shown| shown.map(|()| ExitCode::SUCCESS))
+}
+
+/// Starts the servers, and does what `init` and `join` would.
+async fn start() -> Result<(Servers, Config)> {
+    Tool::locate_all(&Tool::SERVERS).await?;
+    eprintln!("Starting NATS, etcd and four Kubernetes API servers on loopback");
+    let fleet = Fleet::builder().named_members(MEMBERS.map(|(name, ..)| name));
+    let (nats, fleet) = tokio::try_join!(Nats::builder().start(), fleet.start())?;
+
+    eprintln!("Installing the CRDs and joining the members");
+    let (hub, access) = (Api::new(config_of(fleet.hub()).await?)?, Access { url: nats.url(), ..Access::default() });
+    let layout = init::install(&hub, &Log::connect(&access).await?, Layout::default()).await?;
+    fleet.restart_hub_controllers()?;
+    let stand_in = StandIn::start(fleet.members(), &Capacity::default()).await?;
+    let join = async |(name, region, env, cores): (&str, &str, &str, u64)| {
+        let capacity = Capacity::new(&cores.to_string(), &format!("{}Gi", cores * 4), cores / 16 * 110);
+        stand_in.resize(name, &capacity).await?;
+        let label = vec![("env".to_owned(), env.to_owned())];
+        let description = Description { region: Some(region.to_owned()), label, ..Description::default() };
+        // These members have no token controller to wait for.
+        join::join(&hub, name, config_of(fleet.member(name)?).await?, &description, Duration::ZERO).await
+    };
+    try_join_all(MEMBERS.map(|member| join(member))).await?;
+
+    let config = Config {
+        hub,
+        nats: access,
+        layout,
+        settings: Settings::default(),
+        consumers: CONSUMERS.map(|service| Consume { service, concurrency: CONCURRENCY }).into(),
+        source: Some(Arc::new(Watcher { keeps_cluster_status: true, failure_threshold: Duration::from_secs(30) })),
+        evictions_per_second: 2.0,
+    };
+    Ok((Servers { _stand_in: stand_in, fleet, nats }, config))
+}
+
+async fn config_of(cluster: &Cluster) -> Result<kube::Config> {
+    load_kubeconfig(Some(cluster.kubeconfig()), None).await
+}

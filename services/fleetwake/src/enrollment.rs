@@ -1,0 +1,173 @@
+//! What `join` leaves on a member and on the hub, under Karmada's names, and `unjoin` takes away again.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use fleetwake_events::{Action, Guard, Target, Write};
+use fleetwake_runtime::api::{self, Api};
+use fleetwake_schemas::{
+    Cluster, Kind,
+    json::{self, Untyped},
+    keys::{CLUSTER_NAMESPACE, label},
+    kind,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+const RBAC_V1: &str = "rbac.authorization.k8s.io/v1";
+/// What a TokenRequest asks for. The member may grant less.
+const TOKEN_SECONDS: u32 = 365 * 24 * 3600;
+
+/// A bearer token for a member. It has no `Debug`, so that it cannot be printed by accident.
+pub struct Token {
+    pub secret: String,
+    /// When it stops working, if ever.
+    pub expires: Option<String>,
+}
+
+/// The objects that give the hub access to one member.
+pub struct Enrollment {
+    account: Value,
+    token_secret: Value,
+    role: Value,
+    role_binding: Value,
+}
+
+impl Enrollment {
+    /// Those of the Cluster with this name.
+    pub fn of(cluster: &str) -> Self {
+        let (account, role) = (format!("karmada-{cluster}"), format!("karmada-controller-manager:karmada-{cluster}"));
+        let mut all = Self {
+            account: system_object("v1", "ServiceAccount", CLUSTER_NAMESPACE, &account),
+            token_secret: system_object("v1", "Secret", CLUSTER_NAMESPACE, &account),
+            role: system_object(RBAC_V1, "ClusterRole", "", &role),
+            role_binding: system_object(RBAC_V1, "ClusterRoleBinding", "", &role),
+        };
+        all.token_secret["type"] = json!("kubernetes.io/service-account-token");
+        all.token_secret["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": account});
+        all.role["rules"] = json!([
+            {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
+            {"nonResourceURLs": ["*"], "verbs": ["get"]},
+        ]);
+        all.role_binding["roleRef"] = json!({"apiGroup": RBAC, "kind": "ClusterRole", "name": role});
+        all.role_binding["subjects"] =
+            json!([{"kind": "ServiceAccount", "namespace": CLUSTER_NAMESPACE, "name": account}]);
+        all
+    }
+
+    fn objects(&self) -> [&Value; 4] {
+        [&self.account, &self.token_secret, &self.role, &self.role_binding]
+    }
+
+    /// Creates them on the member, and returns a token: its token controller's if that comes within `patience`.
+    pub async fn grant(&self, member: &Api, patience: Duration) -> Result<Token> {
+        ensure_namespace(member).await?;
+        for object in self.objects() {
+            apply(member, object).await?;
+        }
+        let deadline = Instant::now() + patience;
+        loop {
+            let stored = member.get(&Target::of(&self.token_secret)).await?.unwrap_or_default();
+            let token = stored["data"]["token"].as_str().and_then(|text| STANDARD.decode(text).ok());
+            if let Some(secret) = token.and_then(|bytes| String::from_utf8(bytes).ok()) {
+                return Ok(Token { secret, expires: None });
+            } else if Instant::now() >= deadline {
+                return self.request_token(member).await;
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    async fn request_token(&self, member: &Api) -> Result<Token> {
+        let path =
+            format!("/api/v1/namespaces/{CLUSTER_NAMESPACE}/serviceaccounts/{}/token", self.account.meta("name"));
+        let answer = member.post(&path, &json!({"spec": {"expirationSeconds": TOKEN_SECONDS}})).await;
+        let answer = answer.context("the member has no token controller, and a TokenRequest failed")?;
+        let text = |field: &str| answer["status"][field].as_str().map(str::to_owned);
+        let secret = text("token").context("the member answered a TokenRequest without a token")?;
+        Ok(Token { secret, expires: text("expirationTimestamp") })
+    }
+
+    /// Deletes them from the member. Their namespace stays, since it may hold another hub's.
+    pub async fn revoke(&self, member: &Api) -> Result<()> {
+        for object in self.objects().into_iter().rev() {
+            delete(member, object).await?;
+        }
+        Ok(())
+    }
+
+    /// The command that does the same by hand.
+    pub fn revoke_command(&self) -> String {
+        let names = self.objects().map(|object| format!("{}/{}", object.kind().to_lowercase(), object.meta("name")));
+        format!("kubectl -n {CLUSTER_NAMESPACE} delete --ignore-not-found {}", names.join(" "))
+    }
+}
+
+/// The hub's Secret with a member's credentials, still without them.
+///
+/// It has no owner: after a restore gives the Cluster a new UID, the garbage collector would delete it.
+pub fn hub_secret(cluster: &str) -> Value {
+    system_object("v1", "Secret", CLUSTER_NAMESPACE, cluster)
+}
+
+/// Whether a Cluster takes its credentials from this Secret.
+pub fn uses_secret(cluster: &Cluster, secret: &Value) -> bool {
+    let named = cluster.spec.secret_ref.as_ref();
+    named.is_some_and(|named| named.namespace == secret.meta("namespace") && named.name == secret.meta("name"))
+}
+
+/// The hub's Clusters.
+pub async fn clusters(hub: &Api) -> Result<Vec<Cluster>> {
+    let served = hub.resource(&kind::CLUSTER).await?;
+    served.with_context(|| format!("the hub at {} does not serve Clusters; run `fleetwake init`", hub.address()))?;
+    let read = |object: &Value| {
+        Cluster::deserialize(object).with_context(|| format!("cannot read the Cluster {}", object.meta("name")))
+    };
+    hub.list(&kind::CLUSTER, "").await.context("cannot list the hub's Clusters")?.iter().map(read).collect()
+}
+
+/// What tells one cluster from another, whatever its address: the UID of `kube-system`.
+pub async fn cluster_id(cluster: &Api) -> Result<String> {
+    let namespace = cluster.get(&Target::hub(kind::NAMESPACE, "", "kube-system")).await?;
+    Ok(namespace.with_context(|| format!("{} has no kube-system namespace", cluster.address()))?.meta("uid").to_owned())
+}
+
+/// Creates the namespace for accounts or credentials, unless it is there.
+pub async fn ensure_namespace(api: &Api) -> Result<()> {
+    let namespace = system_object("v1", "Namespace", "", CLUSTER_NAMESPACE);
+    if api.get(&Target::of(&namespace)).await?.is_some() {
+        return Ok(());
+    }
+    apply(api, &namespace).await
+}
+
+/// Applies an object on the server.
+pub async fn apply(api: &Api, object: &Value) -> Result<()> {
+    let write = Write { action: Action::Apply(object.clone()), ..Write::create(object, "") };
+    api.send(&write).await.map(drop).with_context(|| format!("cannot write {} at {}", write.target, api.address()))
+}
+
+/// Deletes an object, if it is still there.
+pub async fn delete(api: &Api, object: &Value) -> Result<()> {
+    send_unless_gone(api, &Write::delete(object, Guard::Uid, "")).await
+}
+
+/// Sends a write for which a missing object is as good as success.
+pub async fn send_unless_gone(api: &Api, write: &Write) -> Result<()> {
+    match api.send(write).await {
+        Ok(_) | Err(api::Error::Missing(_)) => Ok(()),
+        Err(error) => Err(error).with_context(|| format!("cannot {} {}", write.action.verb(), write.target)),
+    }
+}
+
+fn system_object(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {
+    let mut object = json::to_json(&Kind::new(api_version, kind));
+    object["metadata"] = json!({"name": name, "labels": {label::SYSTEM: "true"}});
+    if !namespace.is_empty() {
+        object["metadata"]["namespace"] = json!(namespace);
+    }
+    object
+}
