@@ -36,6 +36,7 @@ api_struct! {
             /// Groups of clusters, tried in order.
             cluster_affinities: Vec<AffinityTerm>,
             cluster_tolerations: Vec<Toleration>,
+            #[schemars(length(max = 64))]
             spread_constraints: Vec<SpreadConstraint>,
             /// Without it, every cluster runs all replicas.
             replica_scheduling: Option<ReplicaScheduling>,
