@@ -146,7 +146,17 @@ fn stamp(view: &View, work: &Work, draft: &mut Draft) {
 }
 
 /// The metadata with our keys replaced, and everyone else's as they were.
-fn merged(old: &Meta, wanted: Meta) -> Meta {
+fn merged(old: &Meta, mut wanted: Meta) -> Meta {
+    // Karmada orders the keys of these records differently.
+    for key in [annotation::APPLIED_OVERRIDES, annotation::APPLIED_CLUSTER_OVERRIDES] {
+        let parse = |record: &str| serde_json::from_str::<Value>(record).ok();
+        if let (Some(stored), Some(record)) = (old.annotation(key), wanted.annotations.get_mut(key))
+            && stored != record
+            && parse(stored) == parse(record)
+        {
+            stored.clone_into(record);
+        }
+    }
     let mut meta = old.clone();
     for (entries, wanted) in [(&mut meta.labels, wanted.labels), (&mut meta.annotations, wanted.annotations)] {
         entries.retain(|key, _| !SHARED_KEYS.contains(&key.as_str()) && !OWN_ANNOTATIONS.contains(&key.as_str()));
