@@ -34,6 +34,7 @@ enum Command {
     Join(commands::join::Args),
     Unjoin(commands::unjoin::Args),
     Run(commands::run::Args),
+    Migrate(commands::migrate::Args),
 }
 
 impl Cli {
@@ -55,6 +56,7 @@ impl Cli {
             Command::Join(args) => commands::join::run(args).await,
             Command::Unjoin(args) => commands::unjoin::run(args).await,
             Command::Run(args) => commands::run::run(args).await,
+            Command::Migrate(args) => commands::migrate::run(args).await,
         }
     }
 }

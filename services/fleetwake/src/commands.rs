@@ -3,5 +3,6 @@
 pub mod dev;
 pub mod init;
 pub mod join;
+pub mod migrate;
 pub mod run;
 pub mod unjoin;

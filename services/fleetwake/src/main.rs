@@ -4,6 +4,7 @@ mod cli;
 mod commands;
 mod connection;
 mod enrollment;
+mod karmada;
 mod settings;
 mod shutdown;
 mod snapshot;

@@ -5,6 +5,7 @@
 
 mod input;
 mod live;
+pub mod migration;
 mod outcome;
 mod plan;
 mod report;

@@ -65,11 +65,19 @@ pub struct Process {
     pub(crate) metrics: Metrics,
     pub(crate) problems: Problems,
     session: Mutex<Weak<Session>>,
+    released: CancellationToken,
 }
 
 impl Process {
     /// A process that has not started.
     pub fn new(config: Config) -> Arc<Self> {
+        let process = Self::held(config);
+        process.release();
+        process
+    }
+
+    /// The same, but it serves only its probes until it is [released](Self::release).
+    pub fn held(config: Config) -> Arc<Self> {
         let host: String = std::env::var("HOSTNAME")
             .unwrap_or_default()
             .chars()
@@ -89,7 +97,18 @@ impl Process {
             metrics,
             problems: Problems::default(),
             session: Mutex::default(),
+            released: CancellationToken::new(),
         })
+    }
+
+    /// Lets the services start.
+    pub fn release(&self) {
+        self.released.cancel();
+    }
+
+    /// What keeps the process from being ready.
+    pub fn problems(&self) -> &Problems {
+        &self.problems
     }
 
     /// Serves until `stop`. Outages are waited out; it fails only on what waiting cannot cure.
@@ -129,6 +148,7 @@ impl Process {
 
     /// The layout is kept between sessions, so that streams which NATS has lost come back as they were.
     async fn open(self: &Arc<Self>, log: &mut Option<Log>, layout: &mut Layout) -> Result<Arc<Session>, Error> {
+        self.released.cancelled().await;
         let log = match log {
             Some(log) => log,
             None => log.insert(Log::connect(&self.config.nats).await?),
@@ -163,7 +183,11 @@ impl Process {
         match self.session() {
             Some(session) => session.add_to(&mut report),
             None => {
-                report.problems.push(format!("not connected to NATS at {}", self.config.nats));
+                if self.released.is_cancelled() {
+                    report.problems.push(format!("not connected to NATS at {}", self.config.nats));
+                } else if report.problems.is_empty() {
+                    report.problems.push("starting".to_owned());
+                }
                 let consumers =
                     self.config.consumers.iter().map(|consume| (consume.service.name, consume.concurrency.get()));
                 let services = self.config.source.iter().map(|source| (source.name(), 0)).chain(consumers);

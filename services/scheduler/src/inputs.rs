@@ -117,7 +117,7 @@ pub fn replay(inputs: &Value) -> Result<Decision, Unreplayable> {
     view.live.extend(named.map(|name| (Target::hub(kind::CLUSTER, "", name), None)));
     let settings = Settings { scheduler_name: step::scheduler_of(&binding).to_owned(), ..Settings::default() };
     let ctx = Context { fleet: &fleet, listings: &Listings::default(), settings: &settings, now, explain: true };
-    Ok(step::decide_among(&view, &binding, &peers, &ctx))
+    Ok(step::decide_among(&view, &binding, &peers, &ctx, true))
 }
 
 /// The label keys that a placement mentions, and whether it looks at providers, regions or zones.

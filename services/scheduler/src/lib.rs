@@ -35,6 +35,7 @@ use fleetwake_events::{Interest, Role, Service};
 use fleetwake_schemas::kind;
 
 pub use inputs::{Unreplayable, replay};
+pub use step::decide_without_failover;
 
 /// The scheduler.
 pub const SERVICE: Service = Service {

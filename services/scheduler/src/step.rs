@@ -20,10 +20,19 @@ use crate::{
 };
 
 pub fn decide(view: &View, ctx: &Context) -> Decision {
+    decide_key(view, ctx, true)
+}
+
+/// The scheduler's decision where Karmada's controllers start and end evictions.
+pub fn decide_without_failover(view: &View, ctx: &Context) -> Decision {
+    decide_key(view, ctx, false)
+}
+
+fn decide_key(view: &View, ctx: &Context, fails_over: bool) -> Decision {
     let Some(binding) = view.binding().filter(|binding| !binding.metadata.is_terminating()) else {
         return Decision::default();
     };
-    decide_among(view, binding, &Peer::all_of(binding, ctx.fleet), ctx)
+    decide_among(view, binding, &Peer::all_of(binding, ctx.fleet), ctx, fails_over)
 }
 
 /// The scheduler that a binding names.
@@ -32,7 +41,7 @@ pub fn scheduler_of(binding: &Binding) -> &str {
 }
 
 /// Decides with the peers given, as a replay must.
-pub fn decide_among(view: &View, binding: &Binding, peers: &[Peer], ctx: &Context) -> Decision {
+pub fn decide_among(view: &View, binding: &Binding, peers: &[Peer], ctx: &Context, fails_over: bool) -> Decision {
     let Some(placement) = binding.spec.placement.clone().map(Placement::with_defaults) else {
         return Decision::because("OnlyADependency", "it has no placement, and goes wherever its dependents go");
     };
@@ -73,7 +82,7 @@ pub fn decide_among(view: &View, binding: &Binding, peers: &[Peer], ctx: &Contex
     before.spec.clusters.clone_from(&binding.spec.clusters);
     before.spec.graceful_eviction_tasks.clone_from(&binding.spec.graceful_eviction_tasks);
     let step = Step { view, request, last, trigger, applied, after: before.clone(), before, decision };
-    step.take()
+    step.take(fails_over)
 }
 
 /// A cluster that the fleet lacks may only be late. It counts as gone once the hub has said so.
@@ -102,11 +111,16 @@ struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    fn take(mut self) -> Decision {
-        let unhealthy = eviction::time_unhealthy_copies(&self.request, &mut self.after.metadata);
+    fn take(mut self, fails_over: bool) -> Decision {
+        let outcome = if fails_over {
+            let unhealthy = eviction::time_unhealthy_copies(&self.request, &mut self.after.metadata);
+            eviction::attempt(&mut self.decision, &self.request, &unhealthy)
+        } else {
+            Outcome::Nothing
+        };
         let (mut failure, mut blocked) = (None, None);
         let mut evicts = false;
-        match eviction::attempt(&mut self.decision, &self.request, &unhealthy) {
+        match outcome {
             Outcome::Nothing => {}
             Outcome::Blocked(problem) => blocked = Some(problem),
             Outcome::Evict(eviction) => {
@@ -118,7 +132,7 @@ impl<'a> Step<'a> {
         if !evicts {
             failure = self.schedule().err();
         }
-        if self.after.spec == self.before.spec {
+        if fails_over && self.after.spec == self.before.spec {
             let overdue = drain::end_tasks(&mut self.decision, &self.request, failure.is_none(), &mut self.after.spec);
             blocked = blocked.or(overdue);
         }

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use crate::connection::{HubArgs, NatsArgs};
 
 /// Marks the CRDs that Fleetwake installed, with the digest of their spec. No other CRD is ever changed.
-const INSTALLED: &str = "fleetwake.io/installed";
+pub const INSTALLED: &str = "fleetwake.io/installed";
 
 /// Install the CRDs that the hub lacks, and create the streams. Safe to repeat
 #[derive(clap::Args)]

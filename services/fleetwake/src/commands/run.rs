@@ -2,16 +2,20 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroUsize, process::ExitCode, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{Arg, ArgMatches, Command, builder::PossibleValuesParser};
 use fleetwake_events::Service;
-use fleetwake_runtime::{Config, Consume, Process, Source, log::Layout};
+use fleetwake_runtime::{Config, Consume, Process, Source, api::Api, log::Layout};
 use fleetwake_watcher::Watcher;
 use tokio::net::TcpListener;
 
 use super::init::duration;
 use crate::{
     connection::{HubArgs, NatsArgs},
+    karmada::{
+        controllers::Controllers,
+        fence::{Alive, Fence, FenceArgs, Leader},
+    },
     settings::SettingsArgs,
     shutdown,
 };
@@ -53,6 +57,17 @@ pub struct Args {
     /// Leave the status of Clusters to another controller
     #[arg(long, env = "FLEETWAKE_NO_CLUSTER_STATUS")]
     no_cluster_status: bool,
+    /// Karmada's controller-manager keeps running, with this value of its --controllers flag
+    #[arg(
+        long,
+        env = "FLEETWAKE_KARMADA_CONTROLLERS",
+        value_name = "LIST",
+        allow_hyphen_values = true,
+        help_heading = "Beside Karmada"
+    )]
+    karmada_controllers: Option<Controllers>,
+    #[command(flatten)]
+    fence: FenceArgs,
     #[command(flatten)]
     settings: SettingsArgs,
     #[command(flatten)]
@@ -82,32 +97,74 @@ impl Args {
     fn includes(&self, service: &str) -> bool {
         self.services.iter().any(|named| named == service || named == ALL)
     }
+
+    /// Karmada's leaders that must not run beside this process.
+    fn rivals(&self) -> impl Iterator<Item = Leader> {
+        let scheduler = self.includes(fleetwake_scheduler::SERVICE.name).then_some(Leader::Scheduler);
+        self.karmada_controllers.is_none().then_some(Leader::Manager).into_iter().chain(scheduler)
+    }
+
+    /// Why these services cannot run beside those controllers, if so.
+    fn objections(&self, controllers: &Controllers) -> Option<String> {
+        let services = service_names().filter(|service| self.includes(service));
+        let objections: Vec<_> = services.filter_map(|service| controllers.objection(service)).collect();
+        (!objections.is_empty()).then(|| objections.join("; "))
+    }
+
+    fn config(&self, hub: Api) -> Result<Config> {
+        let karmada = self.karmada_controllers.as_ref();
+        let consume = |service: Service| Consume {
+            service: karmada.map_or(service, |controllers| controllers.trim(service)),
+            concurrency: self.own_concurrency.0.get(service.name).copied().unwrap_or(self.concurrency),
+        };
+        let is_status_taken = self.no_cluster_status || karmada.is_some_and(|on| on.is_on("clusterStatus"));
+        let watcher =
+            Watcher { keeps_cluster_status: !is_status_taken, failure_threshold: self.cluster_failure_threshold };
+        Ok(Config {
+            hub,
+            nats: self.nats.access()?,
+            layout: Layout::default(),
+            settings: self.settings.settings(),
+            consumers: CONSUMERS.into_iter().filter(|service| self.includes(service.name)).map(consume).collect(),
+            source: self.includes(fleetwake_watcher::NAME).then(|| Arc::new(watcher) as Arc<dyn Source>),
+            evictions_per_second: self.eviction_rate,
+        })
+    }
 }
 
-pub async fn run(args: Args) -> Result<ExitCode> {
+pub async fn run(mut args: Args) -> Result<ExitCode> {
     let stop = shutdown::on_signal()?;
-    let concurrency = |service: &Service| args.own_concurrency.0.get(service.name).copied().unwrap_or(args.concurrency);
-    let consumers = CONSUMERS.into_iter().filter(|service| args.includes(service.name));
-    let watcher =
-        Watcher { keeps_cluster_status: !args.no_cluster_status, failure_threshold: args.cluster_failure_threshold };
-    let config = Config {
-        hub: args.hub.connect().await?,
-        nats: args.nats.access()?,
-        layout: Layout::default(),
-        settings: args.settings.settings(),
-        consumers: consumers.map(|service| Consume { service, concurrency: concurrency(&service) }).collect(),
-        source: args.includes(fleetwake_watcher::NAME).then(|| Arc::new(watcher) as Arc<dyn Source>),
-        evictions_per_second: args.eviction_rate,
-    };
-    let http = match args.http_addr {
-        Some(address) => Some(TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?),
-        None => None,
-    };
-    if let Some(listener) = &http {
+    if let Some(objections) = args.karmada_controllers.as_ref().and_then(|controllers| args.objections(controllers)) {
+        bail!("by --karmada-controllers, Karmada's controller-manager does the same work: {objections}");
+    }
+    let hub = args.hub.connect().await?;
+    let listen = |address| std::net::TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"));
+    let listener = args.http_addr.map(listen).transpose()?;
+    if let Some(listener) = &listener {
+        listener.set_nonblocking(true)?;
         tracing::info!("serving /healthz, /readyz and /metrics on http://{}", listener.local_addr()?);
     }
-    Process::new(config).run(http, stop).await?;
-    Ok(ExitCode::SUCCESS)
+    loop {
+        let http = listener.as_ref().map(|listener| TcpListener::from_std(listener.try_clone()?)).transpose()?;
+        let (process, fence) =
+            (Process::held(args.config(hub.clone())?), Fence::new(&args.fence, hub.clone(), args.rivals()));
+        // Dropping the services stops their writes at once, which a drain would not.
+        let Alive { leader, evidence } = tokio::select! {
+            ended = Arc::clone(&process).run(http, stop.clone()) => return Ok(ended.map(|()| ExitCode::SUCCESS)?),
+            alive = fence.guard(&process) => alive,
+        };
+        if leader == Leader::Scheduler {
+            bail!("refusing to run the scheduler while Karmada's runs ({evidence}); stop one of the two");
+        }
+        if let Some(objections) = args.objections(&Controllers::all()) {
+            bail!(
+                "refusing to run while Karmada's controller-manager does ({evidence}). Stop it, or turn off some of its \
+                 --controllers and give the same list to --karmada-controllers: {objections}"
+            );
+        }
+        tracing::info!("{evidence}, so Clusters, failover and rebalancers are left to Karmada's controller-manager");
+        args.karmada_controllers = Some(Controllers::all());
+    }
 }
 
 /// `--<service>-concurrency`, for each consumer that has it set.

@@ -20,7 +20,12 @@ pub fn manifest_diff(before: &Value, after: &Value) -> Vec<String> {
             mask(before.pointer_mut(path), after.pointer_mut(path));
         }
     }
-    let [before, after] = [before, after].map(|object| serde_saphyr::to_string(&object).unwrap_or_default());
+    line_diff(&before, &after)
+}
+
+/// The printable lines of a unified diff of two values. Nothing is masked.
+pub fn line_diff(before: &Value, after: &Value) -> Vec<String> {
+    let [before, after] = [before, after].map(|object| serde_saphyr::to_string(object).unwrap_or_default());
     let mut config = TextDiff::configure();
     // Past this the diff is still right, only longer.
     config.timeout(std::time::Duration::from_secs(2));

@@ -1,0 +1,123 @@
+//! `fleetwake migrate check`: what a switch from or to Karmada would do. It only reads, and needs no NATS.
+
+use std::{collections::BTreeSet, io::Write, process::ExitCode};
+
+use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
+use fleetwake_events::{Target, envelope};
+use fleetwake_planner::migration::{Survey, karmadas_kinds};
+use fleetwake_runtime::{
+    api::{self, Api},
+    members::Members,
+};
+use fleetwake_schemas::{Cluster, Kind, crd, json::Untyped, keys::label, kind, names};
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{init::INSTALLED, run::CONSUMERS};
+use crate::{connection::HubArgs, karmada::controllers::Controllers, settings::SettingsArgs, snapshot};
+
+/// The exit status when the switch is not safe. A failure to find out is 1, and a mistake in the flags is 2.
+const UNSAFE: u8 = 3;
+const MEMBERS_AT_ONCE: usize = 8;
+
+/// Move a fleet between Karmada and Fleetwake
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Check(CheckArgs),
+}
+
+/// List what a take-over from Karmada would write, and what Fleetwake cannot serve. Writes nothing
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exit status: 0 if the switch is safe, 3 if it is not.\n\nExamples:\n  fleetwake migrate check\n  \
+                        fleetwake migrate check renderer executor aggregator\n  fleetwake migrate check --back -o json"
+)]
+struct CheckArgs {
+    /// Check one stage: only these services, beside Karmada's controller-manager [default: all]
+    #[arg(value_name = "SERVICE", conflicts_with = "back", value_parser = PossibleValuesParser::new(CONSUMERS.map(|service| service.name)))]
+    services: Vec<String>,
+    /// List what Karmada would do differently after a hand-back
+    #[arg(long, env = "FLEETWAKE_BACK")]
+    back: bool,
+    /// How to print the result
+    #[arg(short, long, env = "FLEETWAKE_OUTPUT", default_value = "table", value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    settings: SettingsArgs,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Yaml,
+}
+
+pub async fn run(Args { command: Command::Check(args) }: Args) -> Result<ExitCode> {
+    let runs = |name: &str| args.services.is_empty() || args.services.iter().any(|named| named == name);
+    let mut services: Vec<_> = CONSUMERS.into_iter().filter(|service| runs(service.name)).collect();
+    if !runs(fleetwake_detector::SERVICE.name) {
+        services = services.into_iter().map(|service| Controllers::all().trim(service)).collect();
+    }
+    let survey = survey(&args.hub.connect().await?).await?;
+    let check = if args.back { Survey::hand_back } else { Survey::take_over };
+    let report = check(&survey, &services, args.settings.settings(), Timestamp::now())?;
+    let mut out = std::io::stdout().lock();
+    match args.output {
+        Format::Table => report.write_text(&mut out)?,
+        Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?,
+        Format::Yaml => write!(out, "{}", serde_saphyr::to_string(&report)?)?,
+    }
+    Ok(if report.safe { ExitCode::SUCCESS } else { UNSAFE.into() })
+}
+
+async fn survey(hub: &Api) -> Result<Survey> {
+    // An empty hub would pass for a safe one.
+    let is_hub = hub.resource(&kind::WORK).await?.is_some() && hub.resource(&kind::CLUSTER).await?.is_some();
+    anyhow::ensure!(is_hub, "{} does not serve Karmada's API; is it the hub?", hub.address());
+    let objects = snapshot::hub_objects(hub, karmadas_kinds()).await?;
+    let mut own_crds = Vec::new();
+    for definition in crd::all() {
+        let target = Target::of(&definition);
+        let stored = hub.get(&target).await.with_context(|| format!("cannot read {target}"))?;
+        own_crds.extend(stored.filter(|stored| stored.annotation(INSTALLED).is_some()).map(|_| target.name));
+    }
+    let members = Members::new(hub.clone());
+    let clusters = objects.iter().filter(|object| kind::CLUSTER.describes(object));
+    let clusters = clusters.filter_map(|cluster| Cluster::deserialize(cluster).ok()).filter(Cluster::is_push);
+    let reads = stream::iter(clusters).map(async |cluster| {
+        let copies = copies(&members, &cluster, &objects).await;
+        (cluster.metadata.name, copies.map_err(|error| error.to_string()))
+    });
+    let members = reads.buffer_unordered(MEMBERS_AT_ONCE).collect().await;
+    Ok(Survey { hub: objects, members, own_crds })
+}
+
+/// A member's managed objects of the kinds in its Works, and whatever else stands where a Work wants its copy.
+async fn copies(members: &Members, cluster: &Cluster, hub: &[Value]) -> Result<Vec<Value>, api::Error> {
+    let (api, namespace) = (members.api(cluster).await?, names::execution_namespace(&cluster.metadata.name));
+    let works = hub.iter().filter(|object| kind::WORK.describes(object) && object.meta("namespace") == namespace);
+    let manifests = works.flat_map(|work| work["spec"]["workload"]["manifests"].items());
+    let mut wanted: BTreeSet<_> = manifests.map(Target::of).collect();
+    let mut copies = Vec::new();
+    for kind in wanted.iter().map(|target| target.kind.clone()).collect::<BTreeSet<Kind>>() {
+        copies.extend(api.list(&kind, &format!("{}=true", label::MANAGED)).await?);
+    }
+    copies.iter().for_each(|copy| _ = wanted.remove(&Target::of(copy)));
+    for target in &wanted {
+        copies.extend(api.get(target).await?);
+    }
+    copies.iter_mut().for_each(|copy| envelope::trim(copy, true));
+    Ok(copies)
+}

@@ -1,0 +1,4 @@
+//! Running on a hub where Karmada may run too.
+
+pub mod controllers;
+pub mod fence;

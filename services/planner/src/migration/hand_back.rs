@@ -1,0 +1,152 @@
+//! What Karmada would do differently on a fleet that Fleetwake runs. At its start it decides everything again.
+
+use fleetwake_interpreter::{Interpreter, needs_bundled_script};
+use fleetwake_schemas::{
+    Binding, Cluster, Kind, PropagationPolicy, Reference, Work,
+    condition::RENDERED,
+    keys::{annotation, label},
+    kind, names,
+    placement::SpreadField,
+    policy::Preemption,
+};
+use serde_json::Value;
+
+use super::{
+    BINDINGS, Finding, POLICIES, Survey, each_field, placements,
+    rehearsal::{self, Rehearsal},
+    take_over,
+};
+use crate::{
+    outcome::{key_title, policy_title},
+    text::some_of,
+};
+
+pub fn findings(survey: &Survey, rehearsal: &mut Rehearsal) -> Vec<Finding> {
+    let mut found: Vec<_> = rehearsal::unread_members(survey).collect();
+    found.extend(own_crds(survey));
+    found.extend(take_over::invalid_policies(survey));
+    found.extend(survey.all(POLICIES).flat_map(|policy| of_policy(&policy)));
+    let clusters: Vec<Cluster> = survey.all(&[kind::CLUSTER]).collect();
+    for binding in survey.all::<Binding>(BINDINGS).filter(|binding| !binding.metadata.is_terminating()) {
+        let key = binding.reference();
+        if binding.metadata.label(label::REFERENCE).is_some() {
+            found.extend(hashed_name(&key, &binding.metadata.name, &names::binding_names(&key)));
+        }
+        found.extend(placements::findings(&binding, &clusters));
+    }
+    let interpreter = rehearsal.world.fleet().map(Interpreter::new);
+    found.extend(survey.works().flat_map(|work| of_work(&work, interpreter.as_ref())));
+    found.extend(held_back(rehearsal));
+    found
+}
+
+fn own_crds(survey: &Survey) -> Vec<Finding> {
+    let (clusters, others): (Vec<_>, Vec<_>) = survey.own_crds.iter().partition(|name| name.starts_with("clusters."));
+    let cluster = clusters.first().map(|name| {
+        let message = "Karmada serves Cluster from its aggregated API server, which cannot see these Clusters";
+        Finding::blocker("ClusterCrd", format!("CustomResourceDefinition {name}"), message)
+    });
+    let others = (!others.is_empty()).then(|| {
+        let message = format!("Karmada needs its own CRDs in place of {}", some_of(&others));
+        Finding::blocker("OwnCrds", "the hub", message)
+    });
+    cluster.into_iter().chain(others).collect()
+}
+
+fn of_policy(policy: &PropagationPolicy) -> Vec<Finding> {
+    let (meta, spec) = (&policy.metadata, &policy.spec);
+    let (object, mut found) = (policy_title(&(meta.namespace.clone(), meta.name.clone())), Vec::new());
+    let id = if meta.namespace.is_empty() { label::CLUSTER_POLICY_ID } else { label::POLICY_ID };
+    if meta.label(id).is_none_or(str::is_empty) {
+        let message = "Karmada's webhook would refuse every update of it; run Fleetwake's detector, which adds the ID";
+        found.push(Finding::blocker("PolicyWithoutId", &object, message));
+    }
+    let placement = spec.placement.clone().with_defaults();
+    if placement != spec.placement {
+        let message = "its placement lacks the defaults of Karmada's webhook, so Karmada would schedule it again; \
+                       with the webhook running, any update adds them";
+        found.push(Finding::blocker("PolicyWithoutDefaults", &object, message));
+    }
+    let fields: Vec<_> = placement.spread_constraints.iter().filter_map(|rule| rule.spread_by_field).collect();
+    if !fields.is_empty() && !fields.contains(&SpreadField::Cluster) {
+        let message = "Karmada's webhook refuses a spread by region, zone or provider without one by cluster";
+        found.push(Finding::blocker("InvalidPolicy", &object, message));
+    }
+    let gates = [
+        (spec.preemption == Preemption::Always, "PropagationPolicyPreemption"),
+        (placement.workload_affinity.is_some(), "WorkloadAffinity"),
+        (spec.failover.as_ref().is_some_and(|failover| failover.cluster.is_some()), "Failover"),
+    ];
+    for (_, gate) in gates.into_iter().filter(|(is_used, _)| *is_used) {
+        found.push(Finding::note("FeatureGate", &object, format!("under Karmada it needs the feature gate {gate}")));
+    }
+    found
+}
+
+/// The last of a reference's names is the hashed one.
+fn hashed_name(key: &Reference, name: &str, candidates: &[String]) -> Option<Finding> {
+    let message = "Karmada's name for its binding or Work is invalid or taken, so Karmada cannot keep it up to date";
+    (candidates.last()? == name).then(|| Finding::blocker("HashedName", key_title(key), message))
+}
+
+/// Only a Work that Fleetwake has rendered can differ from Karmada's render.
+fn of_work(work: &Work, interpreter: Option<&Interpreter>) -> Vec<Finding> {
+    let Some(manifest) = work.manifest().filter(|_| work.metadata.label(label::REFERENCE).is_some()) else {
+        return Vec::new();
+    };
+    let (key, kind) = (Reference::of(manifest), Kind::of(manifest));
+    let mut found = Vec::from_iter(hashed_name(&key, &work.metadata.name, &names::work_names(&key)));
+    if needs_bundled_script(&kind) && !interpreter.is_some_and(|interpreter| interpreter.is_customized(&kind)) {
+        let message = "Karmada would read and divide this kind with its bundled script";
+        found.push(Finding::blocker("BundledScript", key_title(&key), message));
+    }
+    let records = [annotation::APPLIED_OVERRIDES, annotation::APPLIED_CLUSTER_OVERRIDES];
+    let uses = |overrider: &str| {
+        records.iter().filter_map(|key| work.metadata.annotation(key)).any(|record| record.contains(overrider))
+    };
+    if uses("\"imageOverrider\"") && has_tag_and_digest(manifest) {
+        let message = "Karmada's image override drops the digest of tag@digest, which restarts the pods";
+        found.push(Finding::blocker("DigestDropped", key_title(&key), message));
+    }
+    if uses("\"fieldOverrider\"") {
+        let message = "Karmada may lay out the overridden JSON or YAML document differently";
+        found.push(Finding::note("DocumentRewritten", key_title(&key), message));
+    }
+    found
+}
+
+fn has_tag_and_digest(manifest: &Value) -> bool {
+    let mut has_both = false;
+    each_field(manifest, &mut |name, value| {
+        let named = value.as_str().filter(|_| name == "image").and_then(|image| image.split_once('@'));
+        has_both |= named.and_then(|(name, _)| name.rsplit('/').next()).is_some_and(|last| last.contains(':'));
+    });
+    has_both
+}
+
+/// What Fleetwake keeps from members, or has yet to send them.
+fn held_back(rehearsal: &mut Rehearsal) -> Vec<Finding> {
+    let lazy = rehearsal.reasons().into_iter().filter(|(_, reason)| reason.code == "LazyPending");
+    let mut found: Vec<_> = lazy
+        .map(|(key, _)| {
+            Finding::blocker("LazyPending", key_title(&key), "Karmada activates its lazy policy's change as it starts")
+        })
+        .collect();
+    for (key, outcome) in &rehearsal.outcomes {
+        let failures = outcome.failures().into_iter();
+        let held =
+            failures.filter(|failure| [RENDERED, fleetwake_detector::REFRESHED].contains(&failure.r#type.as_str()));
+        found.extend(held.map(|failure| {
+            let message = format!("Karmada may send what Fleetwake holds back: {}", failure.message);
+            Finding::blocker("HeldBack", key_title(key), message)
+        }));
+    }
+    found.extend(rehearsal.writes.iter().filter(|write| write.reaches_member).map(|write| {
+        Finding::blocker(
+            "Unfinished",
+            &write.target,
+            format!("Fleetwake has yet to {} it: {}", write.verb, write.reason),
+        )
+    }));
+    found
+}

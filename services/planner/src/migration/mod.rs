@@ -1,0 +1,80 @@
+//! What a switch between Karmada and Fleetwake would do, worked out from a copy of the fleet.
+
+mod hand_back;
+mod placements;
+mod rehearsal;
+mod report;
+mod take_over;
+
+use std::collections::BTreeMap;
+
+use fleetwake_events::{Service, Settings};
+use fleetwake_schemas::{Kind, Work, kind};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use self::rehearsal::Rehearsal;
+pub use self::report::{Finding, PlannedWrite, Report};
+use crate::Unsettled;
+
+/// Kinds that only Karmada's own controllers act on. A [`Survey`] must hold the hub's objects of each.
+pub fn karmadas_kinds() -> impl Iterator<Item = Kind> {
+    take_over::ADD_ONS.into_iter().chain([INTERPRETER_WEBHOOK])
+}
+
+/// A kind that Karmada's install defines and Fleetwake's does not.
+pub const INTERPRETER_WEBHOOK: Kind =
+    Kind::known("config.karmada.io/v1alpha1", "ResourceInterpreterWebhookConfiguration");
+
+/// A fleet as it was read.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    pub hub: Vec<Value>,
+    /// For each push-mode cluster, its copies with their `managedFields`, or why they could not be read.
+    pub members: BTreeMap<String, Result<Vec<Value>, String>>,
+    /// The names of the hub's CRDs that `fleetwake init` installed.
+    pub own_crds: Vec<String>,
+}
+
+impl Survey {
+    /// What these services would write if they started now, and what they cannot serve.
+    pub fn take_over(&self, services: &[Service], settings: Settings, now: Timestamp) -> Result<Report, Unsettled> {
+        let mut rehearsal = Rehearsal::run(self, services, settings, now)?;
+        let findings = take_over::findings(self, &mut rehearsal, services);
+        Ok(Report::new(rehearsal.writes, findings))
+    }
+
+    /// What Karmada would do differently if it started now.
+    pub fn hand_back(&self, services: &[Service], settings: Settings, now: Timestamp) -> Result<Report, Unsettled> {
+        let mut rehearsal = Rehearsal::run(self, services, settings, now)?;
+        Ok(Report::new(Vec::new(), hand_back::findings(self, &mut rehearsal)))
+    }
+
+    /// The hub's objects of some kinds, without those that do not fit the type.
+    fn all<'a, T: DeserializeOwned>(&'a self, kinds: &'a [Kind]) -> impl Iterator<Item = T> + 'a {
+        let objects = self.hub.iter().filter(|object| kinds.iter().any(|kind| kind.describes(object)));
+        objects.filter_map(|object| T::deserialize(object).ok())
+    }
+
+    fn works(&self) -> impl Iterator<Item = Work> {
+        const WORKS: &[Kind] = &[kind::WORK];
+        self.all::<Work>(WORKS).filter(|work| !work.metadata.is_terminating())
+    }
+}
+
+const BINDINGS: &[Kind] = &[kind::RESOURCE_BINDING, kind::CLUSTER_RESOURCE_BINDING];
+const POLICIES: &[Kind] = &[kind::PROPAGATION_POLICY, kind::CLUSTER_PROPAGATION_POLICY];
+const OVERRIDES: &[Kind] = &[kind::OVERRIDE_POLICY, kind::CLUSTER_OVERRIDE_POLICY];
+
+/// Calls `visit` with the name and value of every field, at any depth.
+fn each_field<'a>(value: &'a Value, visit: &mut impl FnMut(&'a str, &'a Value)) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| each_field(item, visit)),
+        Value::Object(fields) => fields.iter().for_each(|(name, field)| {
+            visit(name, field);
+            each_field(field, visit);
+        }),
+        _ => {}
+    }
+}

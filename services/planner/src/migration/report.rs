@@ -1,0 +1,88 @@
+//! The outcome of a check, for people and as JSON.
+
+use std::io;
+
+use comfy_table::{Table, presets};
+use fleetwake_events::Target;
+use serde::Serialize;
+
+use crate::text::{counted, printable};
+
+/// What a switch would do.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    /// Whether no finding blocks the switch and no write reaches a member.
+    pub safe: bool,
+    pub writes: Vec<PlannedWrite>,
+    /// Those that block come first.
+    pub findings: Vec<Finding>,
+}
+
+/// One write that Fleetwake would make.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PlannedWrite {
+    pub service: &'static str,
+    pub verb: &'static str,
+    pub target: Target,
+    /// Whether it goes to a member, or changes a Work that someone else carries there.
+    pub reaches_member: bool,
+    pub reason: String,
+    /// The lines of a unified diff, without any Secret's values.
+    pub diff: Vec<String>,
+}
+
+/// Something that the other control plane cannot serve, or serves differently.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    /// Whether it makes the switch unsafe.
+    pub blocks: bool,
+    /// One word in CamelCase, by which the migration guide lists it.
+    pub code: &'static str,
+    pub object: String,
+    pub message: String,
+}
+
+impl Finding {
+    pub(super) fn blocker(code: &'static str, object: impl ToString, message: impl Into<String>) -> Self {
+        Self { blocks: true, code, object: object.to_string(), message: message.into() }
+    }
+
+    pub(super) fn note(code: &'static str, object: impl ToString, message: impl Into<String>) -> Self {
+        Self { blocks: false, ..Self::blocker(code, object, message) }
+    }
+}
+
+impl Report {
+    pub(super) fn new(writes: Vec<PlannedWrite>, mut findings: Vec<Finding>) -> Self {
+        findings.sort_by(|a, b| b.blocks.cmp(&a.blocks).then_with(|| a.cmp(b)));
+        findings.dedup();
+        let safe = !findings.iter().any(|finding| finding.blocks) && !writes.iter().any(|write| write.reaches_member);
+        Self { safe, writes, findings }
+    }
+
+    /// Writes each write with its diff, a table of the findings, and the verdict.
+    pub fn write_text(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        for PlannedWrite { service, verb, target, reason, diff, .. } in &self.writes {
+            writeln!(out, "{}", printable(&format!("{verb} {target} ({service}): {reason}")))?;
+            diff.iter().try_for_each(|line| writeln!(out, "    {line}"))?;
+            writeln!(out)?;
+        }
+        if !self.findings.is_empty() {
+            let mut table = Table::new();
+            table.load_style(presets::NOTHING).set_header(["LEVEL", "FINDING", "OBJECT", "WHY"]);
+            for Finding { blocks, code, object, message } in &self.findings {
+                table.add_row([if *blocks { "blocker" } else { "note" }, code, object, message].map(printable));
+            }
+            table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+            writeln!(out, "{}\n", table.trim_fmt())?;
+        }
+        let reaching = self.writes.iter().filter(|write| write.reaches_member).count();
+        let blockers = self.findings.iter().filter(|finding| finding.blocks).count();
+        if !self.writes.is_empty() {
+            write!(out, "{}, {reaching} reaching members. ", counted(self.writes.len(), "write"))?;
+        }
+        let (blockers, notes) = (counted(blockers, "blocker"), counted(self.findings.len() - blockers, "note"));
+        writeln!(out, "{blockers}, {notes}. The switch is {}.", if self.safe { "safe" } else { "not safe" })
+    }
+}

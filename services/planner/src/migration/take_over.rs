@@ -1,0 +1,195 @@
+//! What Fleetwake cannot serve, or serves differently, on a fleet that Karmada runs.
+
+use std::collections::BTreeSet;
+
+use fleetwake_events::{Service, Target, address::is_input};
+use fleetwake_schemas::{
+    Binding, Cluster, Kind, OverridePolicy, PropagationPolicy, Reference,
+    condition::SCHEDULED,
+    json::Untyped,
+    kind,
+    taint::{NO_EXECUTE, TaintPolicy},
+    validation,
+};
+use serde_json::Value;
+
+use super::{
+    BINDINGS, Finding, INTERPRETER_WEBHOOK, OVERRIDES, POLICIES, Survey, each_field,
+    rehearsal::{self, Rehearsal},
+};
+use crate::{
+    outcome::key_title,
+    text::{counted, title},
+};
+
+/// The kinds whose controllers stop with Karmada's controller-manager.
+pub const ADD_ONS: [Kind; 7] = [
+    Kind::known("policy.karmada.io/v1alpha1", "FederatedResourceQuota"),
+    Kind::known("autoscaling.karmada.io/v1alpha1", "FederatedHPA"),
+    Kind::known("autoscaling.karmada.io/v1alpha1", "CronFederatedHPA"),
+    Kind::known("networking.karmada.io/v1alpha1", "MultiClusterService"),
+    Kind::known("multicluster.x-k8s.io/v1alpha1", "ServiceExport"),
+    Kind::known("multicluster.x-k8s.io/v1alpha1", "ServiceImport"),
+    Kind::known("remedy.karmada.io/v1alpha1", "Remedy"),
+];
+
+/// Lists of a pod template that server-side apply merges by key, with their key fields.
+const KEYED_LISTS: [(&str, &[&str]); 5] = [
+    ("env", &["name"]),
+    ("ports", &["containerPort", "port", "protocol"]),
+    ("volumeMounts", &["mountPath"]),
+    ("imagePullSecrets", &["name"]),
+    ("hostAliases", &["ip"]),
+];
+
+pub fn findings(survey: &Survey, rehearsal: &mut Rehearsal, services: &[Service]) -> Vec<Finding> {
+    let runs = |service: Service| services.iter().any(|running| running.name == service.name);
+    // Karmada's detector has no switch, so Fleetwake's runs only where the whole controller-manager is stopped.
+    let replaces_manager = runs(fleetwake_detector::SERVICE);
+    let mut found: Vec<_> = rehearsal::unread_members(survey).collect();
+    found.extend(from_reasons(rehearsal));
+    found.extend(invalid_policies(survey));
+    found.extend(rehearsal.world.fleet().into_iter().flat_map(|fleet| &fleet.unreadable).map(|(input, _)| {
+        Finding::blocker("Unreadable", key_title(input), "it does not fit Fleetwake's schema, and would be ignored")
+    }));
+    if replaces_manager {
+        found.extend(add_ons(survey));
+        found.extend(evicting_taints(survey));
+    }
+    if replaces_manager || !runs(fleetwake_scheduler::SERVICE) || services.len() > 1 {
+        let webhooks = survey.hub.iter().filter(|object| INTERPRETER_WEBHOOK.describes(object));
+        found.extend(webhooks.map(|webhook| {
+            let message = "Fleetwake calls no interpreter webhooks; replace it with a ResourceInterpreterCustomization";
+            Finding::blocker("InterpreterWebhook", Target::of(webhook), message)
+        }));
+        found.extend(duplicate_keys(survey));
+    }
+    found
+}
+
+/// What the services themselves say about each key.
+fn from_reasons(rehearsal: &mut Rehearsal) -> Vec<Finding> {
+    let mut found = Vec::new();
+    for (key, reason) in rehearsal.reasons() {
+        let object = key_title(&key);
+        found.push(match reason.code.as_str() {
+            "NotInterpretable" => {
+                let message = "Karmada reads this kind with a bundled script. It is left as it is, and edits wait, \
+                               until a ResourceInterpreterCustomization covers the kind";
+                Finding::blocker("BundledScript", object, message)
+            }
+            "LazyPending" => Finding::note("LazyPending", object, reason.message),
+            "Unreadable" => Finding::blocker("Unreadable", object, "one of its objects does not fit its schema"),
+            "RetainFailed" | "InterpretFailed" | "AggregationFailed" => {
+                Finding::blocker("ScriptFailed", object, reason.message)
+            }
+            _ => continue,
+        });
+    }
+    for (key, outcome) in &rehearsal.outcomes {
+        for failure in outcome.failures().into_iter().filter(|failure| failure.reason != "NotInterpretable") {
+            let (object, message) = (key_title(key), failure.message);
+            found.push(match failure.r#type.as_str() {
+                "SpreadSatisfied" => Finding::note("SpreadViolated", object, message),
+                SCHEDULED | "FailoverPossible" => Finding::note("NotScheduled", object, message),
+                _ if ["Unclaimed", "NoPolicy"].contains(&failure.reason.as_str()) => {
+                    Finding::note("Unclaimed", object, message)
+                }
+                _ => Finding::blocker("NotRendered", object, format!("{}: {message}", failure.reason)),
+            });
+        }
+    }
+    found
+}
+
+/// The policies that Fleetwake does not act on and Karmada does.
+pub fn invalid_policies(survey: &Survey) -> impl Iterator<Item = Finding> {
+    let policies = survey.all::<PropagationPolicy>(POLICIES);
+    let policies = policies.map(|policy| (validation::policy_problems(&policy), policy.kind, policy.metadata));
+    let overrides = survey.all::<OverridePolicy>(OVERRIDES);
+    let overrides = overrides.map(|policy| (validation::override_problems(&policy), policy.kind, policy.metadata));
+    policies.chain(overrides).filter(|(problems, ..)| !problems.is_empty()).map(|(problems, kind, meta)| {
+        Finding::blocker("InvalidPolicy", title(&kind, &meta.namespace, &meta.name), validation::summary(&problems))
+    })
+}
+
+fn add_ons(survey: &Survey) -> Vec<Finding> {
+    let mut found = Vec::new();
+    for object in survey.hub.iter().filter(|object| !is_input(object)) {
+        if ADD_ONS.iter().any(|kind| kind.describes(object)) {
+            let message = "its controller stops with Karmada's controller-manager; take over one stage instead";
+            found.push(Finding::blocker("AddOnInUse", Target::of(object), message));
+        }
+    }
+    for cluster in survey.all::<Cluster>(&[kind::CLUSTER]) {
+        let object = format!("Cluster {}", cluster.metadata.name);
+        if !cluster.is_push() {
+            let message = "keep its karmada-agent running; nothing approves the agent's certificate renewals";
+            found.push(Finding::note("PullMode", &object, message));
+        }
+        if cluster.spec.impersonator_secret_ref.is_some() {
+            let message = "its RBAC for Karmada's cluster proxy stays, but no longer follows the hub's";
+            found.push(Finding::note("UnifiedAuth", &object, message));
+        }
+    }
+    found
+}
+
+/// Karmada acts on `NoExecute` only behind a feature gate and a flag. Fleetwake always does.
+fn evicting_taints(survey: &Survey) -> Vec<Finding> {
+    let bindings: Vec<Binding> = survey.all(BINDINGS).collect();
+    let mut found = Vec::new();
+    for cluster in survey.all::<Cluster>(&[kind::CLUSTER]) {
+        let name = &cluster.metadata.name;
+        for taint in cluster.spec.taints.iter().filter(|taint| taint.effect == NO_EXECUTE) {
+            let is_evicted = |binding: &&Binding| {
+                let mut tolerations = binding.spec.placement.iter().flat_map(|rules| &rules.cluster_tolerations);
+                let toleration = tolerations.find(|toleration| toleration.tolerates(taint));
+                binding.spec.clusters.iter().any(|target| target.name == *name)
+                    && toleration.is_none_or(|toleration| toleration.toleration_seconds.is_some())
+            };
+            let evicted = bindings.iter().filter(is_evicted).count();
+            let message = format!(
+                "{}:NoExecute evicts {} under Fleetwake; remove it, tolerate it or make it NoSchedule",
+                taint.key,
+                counted(evicted, "binding")
+            );
+            found.push(Finding {
+                blocks: evicted > 0,
+                ..Finding::note("NoExecuteTaint", format!("Cluster {name}"), message)
+            });
+        }
+    }
+    for policy in survey.all::<TaintPolicy>(&[kind::CLUSTER_TAINT_POLICY]) {
+        if policy.spec.taints.iter().any(|taint| taint.effect == NO_EXECUTE) {
+            let message = "Fleetwake sets its NoExecute taints and evicts on them, with no feature gate";
+            found.push(Finding::note("NoExecuteTaint", title(&policy.kind, "", &policy.metadata.name), message));
+        }
+    }
+    found
+}
+
+/// Karmada's full updates accept a repeated key. Server-side apply refuses it, so the next edit would not arrive.
+fn duplicate_keys(survey: &Survey) -> Vec<Finding> {
+    let mut found = Vec::new();
+    for work in survey.works().filter(|work| survey.members.contains_key(work.cluster())) {
+        // A custom kind's lists are merged by key only if its schema says so.
+        for manifest in work.spec.workload.manifests.iter().filter(|manifest| !Kind::of(manifest).group().contains('.'))
+        {
+            each_field(&manifest["spec"], &mut |name, list| {
+                let Some((_, fields)) = KEYED_LISTS.iter().find(|(keyed, _)| *keyed == name) else { return };
+                let mut seen = BTreeSet::new();
+                for key in list.items().iter().map(|item| key_of(item, fields)).filter(|key| !seen.insert(key.clone()))
+                {
+                    let message = format!("{name} lists {key} twice, so members would refuse the next edit");
+                    found.push(Finding::blocker("DuplicateKey", key_title(&Reference::of(manifest)), message));
+                }
+            });
+        }
+    }
+    found
+}
+
+fn key_of(item: &Value, fields: &[&str]) -> String {
+    fields.iter().filter_map(|field| item.get(field)).map(Value::to_string).collect::<Vec<_>>().join("/")
+}
