@@ -18,12 +18,19 @@ pub struct Settings {
     pub scheduler_name: String,
     pub skipped_namespaces: Vec<NamespacePattern>,
     pub skipped_apis: Vec<ApiPattern>,
+    /// Whether anything stores [`Decision::inputs`](crate::Decision::inputs), which cost more than the decision.
+    pub keeps_history: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         let skipped_namespaces = DEFAULT_SKIPPED_NAMESPACES.parse().into_iter().collect();
-        Self { scheduler_name: DEFAULT_SCHEDULER.to_owned(), skipped_namespaces, skipped_apis: Vec::new() }
+        Self {
+            scheduler_name: DEFAULT_SCHEDULER.to_owned(),
+            skipped_namespaces,
+            skipped_apis: Vec::new(),
+            keeps_history: true,
+        }
     }
 }
 

@@ -35,6 +35,7 @@ enum Command {
     Unjoin(commands::unjoin::Args),
     Run(commands::run::Args),
     Migrate(commands::migrate::Args),
+    Plan(commands::plan::Args),
 }
 
 impl Cli {
@@ -57,6 +58,7 @@ impl Cli {
             Command::Unjoin(args) => commands::unjoin::run(args).await,
             Command::Run(args) => commands::run::run(args).await,
             Command::Migrate(args) => commands::migrate::run(args).await,
+            Command::Plan(args) => commands::plan::run(args).await,
         }
     }
 }

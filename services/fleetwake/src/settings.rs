@@ -27,6 +27,7 @@ impl SettingsArgs {
             scheduler_name: self.scheduler_name.clone(),
             skipped_namespaces: self.skipped_propagating_namespaces.clone(),
             skipped_apis: self.skipped_propagating_apis.clone(),
+            ..Settings::default()
         }
     }
 }

@@ -6,6 +6,10 @@ use std::{error::Error, fmt::Write, fs, io, time::Instant};
 
 use fleetwake_planner::{Input, Options, Plan};
 
+/// As in the `fleetwake` binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const CLUSTERS: usize = 100;
 const NAMESPACES: usize = 50;
 

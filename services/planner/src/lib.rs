@@ -7,6 +7,7 @@ mod input;
 mod live;
 pub mod migration;
 mod outcome;
+mod parallel;
 mod plan;
 mod report;
 mod text;

@@ -211,7 +211,7 @@ impl<'a> Step<'a> {
             explanation::tell(&mut self.decision, &self.request, attempts);
         }
         self.decision.promise = reservation::for_placement(&self.request, &targets);
-        self.decision.inputs = Some(inputs::record(&self.request));
+        self.decision.inputs = self.request.ctx.settings.keeps_history.then(|| inputs::record(&self.request));
         let spec = &mut self.after.spec;
         spec.graceful_eviction_tasks.retain(|task| targets.iter().all(|target| target.name != task.from_cluster));
         spec.clusters = targets;

@@ -117,7 +117,7 @@ fn overrides(outcome: &Outcome) -> Vec<String> {
     for work in outcome.works.values().map(|work| metadata(work)) {
         let records = [annotation::APPLIED_CLUSTER_OVERRIDES, annotation::APPLIED_OVERRIDES];
         for record in records.iter().filter_map(|key| serde_json::from_str::<Value>(work.annotation(key)?).ok()) {
-            for name in record["appliedItems"].items().iter().filter_map(|item| item["policyName"].as_str()) {
+            for name in record.items().iter().filter_map(|item| item["policyName"].as_str()) {
                 if !names.iter().any(|known| known == name) {
                     names.push(name.to_owned());
                 }

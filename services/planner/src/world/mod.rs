@@ -13,6 +13,7 @@ use fleetwake_schemas::Reference;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::parallel;
 use consumer::{Consumer, Reads, Unit};
 pub(crate) use store::Entry;
 use store::Store;
@@ -21,6 +22,8 @@ use store::Store;
 const MAX_STEPS: usize = 32;
 /// Far more turns than the services take in answering each other.
 const MAX_BATCHES: usize = 500;
+/// Units that are decided side by side.
+const ABREAST: usize = 128;
 
 /// API servers in memory, and the services that write to them. Time moves only when told to.
 ///
@@ -56,6 +59,7 @@ pub struct Unsettled {
 impl World {
     /// An empty world. Of the services that have something to do, the first goes first.
     pub fn new(services: &[Service], settings: Settings, now: Timestamp) -> Self {
+        let settings = Settings { keeps_history: false, ..settings };
         let mut store = Store::default();
         store.now = now;
         Self { store, consumers: services.iter().copied().map(Consumer::new).collect(), settings, journal: None }
@@ -95,8 +99,10 @@ impl World {
             self.deliver();
             let mut batches = self.consumers.iter_mut().map(Consumer::take_batch).enumerate();
             let Some((service, batch)) = batches.find(|(_, batch)| !batch.is_empty()) else { break };
-            for unit in &batch {
-                self.run(service, unit, if round < MAX_BATCHES { MAX_STEPS } else { 0 })?;
+            // The scheduler's keys compete for room, so each must see what the one before it was promised.
+            let is_serial = self.consumers[service].service.name == fleetwake_scheduler::SERVICE.name;
+            for units in batch.chunks(if is_serial { 1 } else { ABREAST }) {
+                self.run(service, units, if round < MAX_BATCHES { MAX_STEPS } else { 0 })?;
                 self.deliver();
             }
         }
@@ -154,20 +160,26 @@ impl World {
         }
     }
 
-    fn run(&mut self, service: usize, unit: &Unit, mut steps: usize) -> Result<(), Unsettled> {
-        let mut reads = Reads::new();
-        loop {
-            let decision = self.decide(service, unit, &reads);
-            if steps == 0 && !is_final(&decision) {
-                let last_step = decision.writes.first().map_or("a read", |write| &write.why).to_owned();
-                let service = self.consumers[service].service.name;
-                return Err(Unsettled { service, key: Box::new(unit.key().clone()), last_step });
+    /// Takes units to their end in lockstep. Their writes go out in order, so the number of cores changes no result.
+    fn run(&mut self, service: usize, units: &[Unit], max_steps: usize) -> Result<(), Unsettled> {
+        let mut turns: Vec<_> = units.iter().map(|unit| (unit, Reads::new())).collect();
+        for step in 0.. {
+            let decisions = parallel::map(&turns, |(unit, reads)| self.decide(service, unit, reads));
+            for ((unit, mut reads), decision) in std::mem::take(&mut turns).into_iter().zip(decisions) {
+                if step == max_steps && !is_final(&decision) {
+                    let last_step = decision.writes.first().map_or("a read", |write| &write.why).to_owned();
+                    let service = self.consumers[service].service.name;
+                    return Err(Unsettled { service, key: Box::new(unit.key().clone()), last_step });
+                }
+                if self.carry_out(service, unit, &mut reads, decision) {
+                    turns.push((unit, reads));
+                }
             }
-            if !self.carry_out(service, unit, &mut reads, decision) {
-                return Ok(());
+            if turns.is_empty() {
+                break;
             }
-            steps -= 1;
         }
+        Ok(())
     }
 
     fn decide(&self, service: usize, unit: &Unit, reads: &Reads) -> Decision {

@@ -21,6 +21,13 @@ Not claimed by any policy:
 }
 
 #[test]
+fn table_names_the_overrides_that_apply() {
+    let tag = "{apiVersion: policy.karmada.io/v1alpha1, kind: OverridePolicy, metadata: {name: canary}, \
+               spec: {overrideRules: [{overriders: {imageOverrider: [{component: Tag, operator: replace, value: '2'}]}}]}}";
+    assert_has(&text(&plan(&[CLUSTERS, WEB, tag, &policy("apps/v1", "Deployment", "{}")])), "overridden by canary");
+}
+
+#[test]
 fn workload_that_fits_nowhere_is_a_failure_with_its_reason() {
     let plan = plan(&[CLUSTERS, WEB, &policy("apps/v1", "Deployment", "{clusterAffinity: {clusterNames: [three]}}")]);
     assert!(!plan.failures().is_empty());
