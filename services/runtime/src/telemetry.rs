@@ -1,5 +1,7 @@
 //! Logs and traces.
 
+mod export;
+
 use std::{collections::HashMap, io::IsTerminal, time::Duration};
 
 use async_nats::HeaderMap;
@@ -26,7 +28,7 @@ const BEGAN_HEADER: &str = "Fleetwake-Began";
 /// What happens to a key this long after its last edit has a cause of its own.
 const TRACE_LIFE_MS: i64 = 10 * 60 * 1000;
 /// Libraries log each failed request, or whole messages with their credentials. The runtime reports failures itself.
-const QUIET_LIBRARIES: [&str; 5] = ["kube_client=off", "async_nats=off", "hyper=off", "h2=off", "rustls=off"];
+const QUIET_LIBRARIES: [&str; 8] = ["kube_client", "async_nats", "hyper", "h2", "rustls", "tower", "tonic", "reqwest"];
 
 /// How a process reports.
 pub struct Options {
@@ -47,6 +49,8 @@ pub enum Error {
     Filter(#[from] tracing_subscriber::filter::ParseError),
     #[error("invalid OTEL_* setting: {0}")]
     Exporter(#[from] opentelemetry_otlp::ExporterBuildError),
+    #[error("invalid OTEL_* setting: {0}")]
+    Setting(String),
 }
 
 /// Sets up logs on stderr and, if an OTLP endpoint is named, the export of spans. Call it once, inside the runtime.
@@ -61,22 +65,18 @@ pub fn install(options: &Options) -> Result<Telemetry, Error> {
         Resource::builder().with_service_name(options.service_name.clone())
     };
     let provider = SdkTracerProvider::builder().with_resource(resource.build());
-    let has_endpoint = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
-        .iter()
-        .any(|name| !variable(name).is_empty());
     let is_off =
         variable("OTEL_SDK_DISABLED").eq_ignore_ascii_case("true") || variable("OTEL_TRACES_EXPORTER") == "none";
     // Without an exporter spans are not recorded, but they still get the ids that logs and history show.
-    let provider = if has_endpoint && !is_off {
-        provider.with_batch_exporter(opentelemetry_otlp::SpanExporter::builder().build()?).build()
-    } else {
-        provider.with_sampler(Sampler::AlwaysOff).build()
+    let provider = match if is_off { None } else { export::Exporter::from_environment()? } {
+        Some(exporter) => provider.with_batch_exporter(exporter).build(),
+        None => provider.with_sampler(Sampler::AlwaysOff).build(),
     };
     global::set_tracer_provider(provider.clone());
     let spans = tracing_opentelemetry::layer().with_tracer(provider.tracer("fleetwake"));
     let spans = spans.with_location(false).with_threads(false).with_tracked_inactivity(false).with_target(false);
 
-    let filter = EnvFilter::try_new([&options.log_filter, &QUIET_LIBRARIES.join(",")].map(String::as_str).join(","))?;
+    let filter = EnvFilter::try_new(format!("{},{}=off", options.log_filter, QUIET_LIBRARIES.join("=off,")))?;
     let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let logs = if options.log_as_json {
         logs.json().flatten_event(true).with_span_list(false).boxed()
@@ -153,7 +153,8 @@ impl Trace {
         Duration::from_millis(now.as_millisecond().saturating_sub(self.began).try_into().unwrap_or_default())
     }
 
-    pub(crate) fn is_newer_than(&self, other: &Self) -> bool {
+    /// Whether this trace began no earlier than the other.
+    pub fn is_newer_than(&self, other: &Self) -> bool {
         self.began >= other.began
     }
 

@@ -19,6 +19,7 @@ use serde_json::Value;
 use crate::{
     demand::{self, GroupKind, group_kind},
     source::Source,
+    traces,
 };
 
 /// The events of one kind that are in the log, by object.
@@ -111,14 +112,14 @@ impl Ledger {
 impl Tracked {
     async fn reconcile(&mut self, source: &Source, object: Option<Value>) -> Result<(), Error> {
         let (now, is_hub) = (Timestamp::now(), source.member.is_none());
-        let (mut wanted, mut is_edit) = (Vec::new(), true);
+        let (mut wanted, mut inputs, mut is_edit) = (Vec::new(), Vec::new(), true);
         let needs =
             object.as_ref().filter(|_| is_hub).map(|object| demand::needs_of(object, source.session.settings()));
         source.demand.replace(&self.needs, needs.as_deref().unwrap_or_default());
         self.needs = needs.unwrap_or_default();
         if let Some(mut object) = object {
             envelope::trim(&mut object, !is_hub);
-            wanted = events_of(source, &object, now);
+            (wanted, inputs) = (events_of(source, &object, now), traces::inputs_of(&object));
             if let Some((_, event)) = wanted.first().filter(|(subject, _)| is_authored(subject)) {
                 let is_same = self.entries.iter().any(|entry| entry.header.content == event.header.content);
                 let written = self.written.filter(|_| is_same).unwrap_or_else(|| semantic::template_digest(&object));
@@ -136,7 +137,8 @@ impl Tracked {
             let is_change = event.is_tombstone() || last.is_none_or(|last| last.header.content != event.header.content);
             let key = event.header.key.as_ref().map_or_else(|| event.header.identity().hash(), Reference::hash);
             let is_edit = is_edit && is_change && is_authored(&subject);
-            let trace = is_hub.then(|| source.traces.for_event(key, &event.header, is_edit, is_change, now)).flatten();
+            let trace =
+                is_hub.then(|| source.traces.for_event(key, &inputs, &event.header, is_edit, is_change, now)).flatten();
             let sequence =
                 source.publish(&subject, &event, last.map_or(0, |last| last.sequence), trace.as_ref()).await?;
             source.remember(&subject, &event, trace.as_ref()).await;

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use fleetwake_events::envelope::Header;
 use fleetwake_runtime::telemetry::Trace;
-use fleetwake_schemas::RefHash;
+use fleetwake_schemas::{Kind, Meta, RefHash, Reference, json::Untyped, keys::annotation, kind, policy::claimant};
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::Value;
 
 /// The current trace of each key that was edited lately.
 #[derive(Default)]
@@ -14,21 +15,28 @@ pub(crate) struct Traces(Mutex<HashMap<RefHash, Trace>>);
 
 impl Traces {
     /// The trace for an event of `key`: a new one for an edit, or for a change that no recent edit explains.
+    ///
+    /// A change continues the latest edit of the key itself or of one of its `inputs`.
     pub(crate) fn for_event(
         &self,
         key: RefHash,
+        inputs: &[RefHash],
         header: &Header,
         is_edit: bool,
         is_change: bool,
         now: Timestamp,
     ) -> Option<Trace> {
         let mut traces = self.0.lock();
-        let current = traces.get(&key).filter(|trace| trace.is_current(now) && !is_edit).cloned();
-        if current.is_some() || !is_change {
-            return current;
-        }
-        let span = tracing::info_span!(parent: None, "watcher", otel.kind = "producer", object = header.identity().to_string());
-        let trace = Trace::below(&span, now)?;
+        let causes = [&key].into_iter().chain(inputs.iter().filter(|_| is_change));
+        let current = causes.filter_map(|cause| traces.get(cause)).filter(|trace| trace.is_current(now) && !is_edit);
+        let trace = match current.reduce(|latest, other| if latest.is_newer_than(other) { latest } else { other }) {
+            latest if !is_change => return latest.cloned(),
+            Some(latest) => latest.clone(),
+            None => {
+                let object = header.identity().to_string();
+                Trace::below(&tracing::info_span!(parent: None, "watcher", otel.kind = "producer", object), now)?
+            }
+        };
         if traces.len() == traces.capacity() {
             traces.retain(|_, trace| trace.is_current(now));
             // Room for as many again keeps these sweeps rare.
@@ -38,4 +46,31 @@ impl Traces {
         traces.insert(key, trace.clone());
         Some(trace)
     }
+}
+
+/// The policies and Clusters that a binding or Work names as having shaped it.
+pub(crate) fn inputs_of(object: &Value) -> Vec<RefHash> {
+    let input = |kind: &Kind, namespace: &str, name: Option<&str>| {
+        Some(Reference::new(&kind.api_version, &kind.kind, namespace, name?).hash())
+    };
+    let mut inputs = Vec::new();
+    if kind::WORK.describes(object) {
+        let namespace = object.annotation(annotation::BINDING_NAMESPACE).unwrap_or_default();
+        for (key, kind, namespace) in [
+            (annotation::APPLIED_OVERRIDES, kind::OVERRIDE_POLICY, namespace),
+            (annotation::APPLIED_CLUSTER_OVERRIDES, kind::CLUSTER_OVERRIDE_POLICY, ""),
+        ] {
+            let record: Value = object.annotation(key).and_then(|text| text.parse().ok()).unwrap_or_default();
+            let applied = record["appliedItems"].items().iter();
+            inputs.extend(applied.filter_map(|item| input(&kind, namespace, item["policyName"].as_str())));
+        }
+    } else if kind::RESOURCE_BINDING.describes(object) || kind::CLUSTER_RESOURCE_BINDING.describes(object) {
+        if let Some((namespace, name)) = claimant(&Meta::of(object)) {
+            let kind = if namespace.is_empty() { kind::CLUSTER_PROPAGATION_POLICY } else { kind::PROPAGATION_POLICY };
+            inputs.extend(input(&kind, &namespace, Some(&name)));
+        }
+        let evictions = object["spec"]["gracefulEvictionTasks"].items().iter();
+        inputs.extend(evictions.filter_map(|task| input(&kind::CLUSTER, "", task["fromCluster"].as_str())));
+    }
+    inputs
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fleetwake_events::{Action, Address, Event, Refusal, Role, Service, Target, View, Write, envelope, history::Sent};
-use fleetwake_schemas::{json::Untyped, keys::label, kind};
+use fleetwake_schemas::{Work, condition, json::Untyped, keys::label, kind};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -81,6 +81,14 @@ impl Gate<'_> {
                 }
                 Ok(Answer::Written(object)) => {
                     view.live.entry(target.clone()).and_modify(|live| *live = object);
+                    // A repair of drift is no answer to an edit.
+                    let is_apply = write.is_some_and(|write| matches!(write.action, Action::Apply(_)));
+                    if let Some(trace) = &self.snapshot.trace
+                        && is_apply
+                        && view.works.iter().any(is_unapplied)
+                    {
+                        self.session.metrics().applied(trace, Timestamp::now());
+                    }
                     (WriteResult::Done, None)
                 }
                 Ok(Answer::Stale(object, message)) => {
@@ -158,9 +166,6 @@ impl Gate<'_> {
         let may_create = matches!(action, Action::Create(_) | Action::Apply(_));
         match answer {
             Ok(object) => {
-                if let (Action::Apply(_), Some(trace)) = (action, &self.snapshot.trace) {
-                    self.session.metrics().applied(trace, Timestamp::now());
-                }
                 let is_gone = object.kind() == "Status" || is_released(&object, matches!(action, Action::Delete(_)));
                 Ok(Answer::Written((!is_gone).then(|| trimmed(target, object))))
             }
@@ -210,6 +215,13 @@ impl Gate<'_> {
 
 async fn read(api: &Api, target: &Target) -> Result<Option<Value>, Error> {
     Ok(api.get(target).await?.map(|object| trimmed(target, object)))
+}
+
+fn is_unapplied(work: &Work) -> bool {
+    let applied = condition::find(&work.status.conditions, condition::APPLIED);
+    !applied.is_some_and(|it| {
+        it.status == condition::Truth::True && it.observed_generation == Some(work.metadata.generation)
+    })
 }
 
 fn trimmed(target: &Target, mut object: Value) -> Value {

@@ -148,6 +148,8 @@ impl Pass<'_> {
         let (session, service) = (self.session, &self.consumer.service);
         let trace = self.span.as_ref().and_then(|(_, trace)| trace.as_ref());
         let gate = Gate { session, service, holding: self.holding, snapshot, is_input: self.turn.task.is_input };
+        // Taken before the writes, so that history can put a decision ahead of the events that it causes.
+        let at = Timestamp::now().as_millisecond();
         let passed = gate.pass(&decision.reads, &decision.writes, &mut self.view).await;
         if passed.all_written() {
             for alert in &decision.alerts {
@@ -155,9 +157,17 @@ impl Pass<'_> {
             }
         }
         if !passed.sent.is_empty() {
+            tracing::debug!(
+                service = service.name,
+                key = snapshot.key.to_string(),
+                trace_id = trace.map(Trace::id),
+                reasons = decision.reasons.iter().map(|reason| reason.code.as_str()).collect::<Vec<_>>().join(","),
+                writes = passed.sent.len(),
+                "decided"
+            );
             let record = Record {
                 v: envelope::VERSION,
-                at: Timestamp::now().as_millisecond(),
+                at,
                 service: service.name.to_owned(),
                 key: snapshot.key.clone(),
                 cause: self.turn.call.cause.to_string(),
@@ -209,7 +219,10 @@ impl Pass<'_> {
                 cause = &*call.cause,
                 trace_id = tracing::field::Empty,
             );
-            let parent = snapshot.trace.as_ref().filter(|trace| trace.is_current(now)).or(call.trace.as_ref());
+            // Of the key's own edit and that of the policy or Cluster which woke it, the later is the cause.
+            let is_latest = |own: &&Trace| call.trace.as_ref().is_none_or(|input| own.is_newer_than(input));
+            let own = snapshot.trace.as_ref().filter(|own| own.is_current(now));
+            let parent = own.filter(is_latest).or(call.trace.as_ref());
             if let Some(parent) = parent {
                 parent.adopt(&span);
                 parent.record_wait("queue wait", call.since.elapsed());
