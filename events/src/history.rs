@@ -8,6 +8,8 @@ use crate::{Reason, Role, Target, envelope};
 
 /// Matches the whole history stream.
 pub const EVERYTHING: &str = "fwh.>";
+/// Match the events of what users write: all templates, and all fleet-wide inputs.
+pub const AUTHORED: [&str; 2] = ["fwh.*.template", "fwh.*.input"];
 
 /// The subject of an object's [`Event`](crate::Event)s. `role` is `None` for a fleet-wide input, which is its own key.
 pub fn event_subject(key: RefHash, role: Option<Role>) -> String {

@@ -36,6 +36,10 @@ enum Command {
     Run(commands::run::Args),
     Migrate(commands::migrate::Args),
     Plan(commands::plan::Args),
+    Explain(commands::explain::Args),
+    History(commands::history::Args),
+    Status(commands::status::Args),
+    Completions(commands::completions::Args),
 }
 
 impl Cli {
@@ -59,6 +63,10 @@ impl Cli {
             Command::Run(args) => commands::run::run(args).await,
             Command::Migrate(args) => commands::migrate::run(args).await,
             Command::Plan(args) => commands::plan::run(args).await,
+            Command::Explain(args) => commands::explain::run(args).await,
+            Command::History(args) => commands::history::run(args).await,
+            Command::Status(args) => commands::status::run(args).await,
+            Command::Completions(args) => commands::completions::run(args),
         }
     }
 }

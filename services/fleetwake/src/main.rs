@@ -1,13 +1,18 @@
 //! Runs one app on many Kubernetes clusters, through Karmada's API.
 
+mod census;
 mod cli;
 mod commands;
 mod connection;
 mod enrollment;
 mod karmada;
+mod moment;
+mod naming;
+mod reasons;
 mod settings;
 mod shutdown;
 mod snapshot;
+mod terminal;
 
 use std::process::ExitCode;
 

@@ -16,5 +16,5 @@ mod world;
 pub use input::{Input, Invalid};
 pub use live::diff::manifest_diff;
 pub use plan::{Options, Plan, PlanError};
-pub use text::printable;
+pub use text::{closest, counted, printable, some_of, title};
 pub use world::{Unsettled, World, Written};

@@ -25,7 +25,8 @@ const CONSUMER_LIFE: Duration = Duration::from_secs(20);
 #[derive(Clone, Copy, Debug)]
 pub enum Start {
     Beginning,
-    At(Timestamp),
+    /// With the last message of each subject.
+    Latest,
 }
 
 /// What a tail yields.
@@ -139,9 +140,8 @@ impl Consumer {
             "filter_subjects": filters, "deliver_policy": "all", "ack_policy": "none",
             "num_replicas": 1, "mem_storage": true, "inactive_threshold": CONSUMER_LIFE.as_nanos() as u64,
         });
-        if let Start::At(time) = start {
-            config["deliver_policy"] = json!("by_start_time");
-            config["opt_start_time"] = json!(time);
+        if let Start::Latest = start {
+            config["deliver_policy"] = json!("last_per_subject");
         }
         let request = json!({"stream_name": stream.name(), "config": config});
         let info = log.call(stream, "CONSUMER.CREATE", &request).await?.map_err(|error| log.unreachable(&error))?;
