@@ -1,4 +1,8 @@
 //! The binary on real servers. The tests share one fleet and take turns; `rig` says how.
 
+mod concurrency;
+mod identity;
 mod pipeline;
+mod quiet;
 mod rig;
+mod spread;

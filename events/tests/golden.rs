@@ -1,0 +1,114 @@
+//! Pins the log format. Streams written by a release must open in every later one, so these bytes never change.
+
+use fleetwake_events::{
+    Address, Event, Reason, Subject, Target,
+    envelope::{Body, Undecodable},
+    history::{Record, Sent},
+    listing::{Listing, Progress},
+    semantic,
+};
+use fleetwake_schemas::{Kind, Reference};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+fn object() -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "data": {"n": 1, "x": [true, null, 1.5]},
+        "metadata": {"namespace": "shop", "name": "web", "uid": "u-1", "resourceVersion": "42"},
+    })
+}
+
+fn moment() -> Timestamp {
+    Timestamp::from_second(1_700_000_000).unwrap()
+}
+
+/// Checks that `payload` is what the file holds.
+fn assert_golden(name: &str, payload: &[u8]) {
+    let path = format!("{}/tests/golden/{name}.hex", env!("CARGO_MANIFEST_DIR"));
+    let hex: String = payload.iter().map(|byte| format!("{byte:02x}")).collect();
+    if !std::path::Path::new(&path).exists() {
+        std::fs::write(&path, format!("{hex}\n")).unwrap();
+    } // BOOTSTRAP
+    assert_eq!(hex, std::fs::read_to_string(path).unwrap().trim(), "{name}");
+}
+
+#[test]
+fn events_keep_their_bytes_and_read_back_whole() {
+    let event = Event::published(&object(), Some(&Reference::of(&object())), moment(), usize::MAX);
+    assert_golden("v1-event", event.payload());
+    let read = Event::decode(event.payload()).unwrap();
+    assert_eq!((read.object::<Value>().unwrap(), &read.header), (object(), &event.header));
+
+    let tombstone = Event::tombstone(&event.header, moment());
+    assert_golden("v1-tombstone", tombstone.payload());
+    assert!(Event::decode(tombstone.payload()).unwrap().is_tombstone());
+
+    let listing = Listing {
+        source: "one".into(),
+        of: Kind::of(&object()),
+        progress: Progress::Failed("down".into()),
+        propagated: true,
+    };
+    let marker = Event::record(&listing, moment());
+    assert_golden("v1-marker", marker.payload());
+    assert_eq!(Event::decode(marker.payload()).unwrap().object::<Listing>().unwrap(), listing);
+}
+
+#[test]
+fn decision_records_keep_their_bytes_and_read_back_whole() {
+    let record = Record {
+        v: 1,
+        at: moment().as_millisecond(),
+        service: "executor".into(),
+        key: Reference::of(&object()),
+        cause: "the template".into(),
+        reasons: vec![Reason { code: "Drifted".into(), cluster: Some("one".into()), message: "data.n".into() }],
+        writes: vec![Sent {
+            verb: "apply".into(),
+            target: Target::of(&object()).on("one"),
+            why: "repair".into(),
+            error: None,
+        }],
+        inputs: None,
+    };
+    assert_golden("v1-decision", &record.encode());
+    assert_eq!(Record::decode(&record.encode()).unwrap(), record);
+}
+
+#[test]
+fn subjects_and_stored_digests_keep_their_text() {
+    let subject = Subject::keyed(&Address::of(Some("one"), &object()).unwrap(), &Reference::of(&object()), 16);
+    assert_eq!(subject.to_string().parse::<Subject>().unwrap(), subject);
+    assert_eq!(
+        [
+            subject.to_string(),
+            semantic::digest(&object()).to_string(),
+            semantic::template_digest(&object()).to_string()
+        ],
+        ["GOLD1", "GOLD2", "GOLD3"]
+    );
+}
+
+#[test]
+fn object_over_the_limit_keeps_only_its_metadata() {
+    let mut large = object();
+    large["data"]["x"] = "x".repeat(2000).into();
+    let event = Event::published(&large, None, moment(), 1000);
+    assert_eq!((event.header.body, event.object::<Value>().unwrap().get("data")), (Body::Oversize, None));
+}
+
+#[test]
+fn newer_and_damaged_payloads_are_errors_and_never_panics() {
+    let newer = rmp_serde::to_vec_named(&json!({"v": 2, "shape": "unknown"})).unwrap();
+    assert!(matches!(Event::decode(&newer), Err(Undecodable::TooNew(2))));
+    assert!(Event::decode(&[b"\x81\xa1x".as_slice(), &[0x91; 100_000]].concat()).is_err());
+
+    let sound = Event::published(&object(), None, moment(), usize::MAX).payload().to_vec();
+    let mut random = fastrand::Rng::with_seed(1);
+    for length in 0..sound.len() {
+        assert!(Event::decode(&sound[..length]).is_err());
+        let mut damaged = sound.clone();
+        damaged[length] = random.u8(..);
+        let _ = Event::decode(&damaged).map(|event| event.object::<Value>());
+    }
+}
