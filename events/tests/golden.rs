@@ -26,9 +26,6 @@ fn moment() -> Timestamp {
 fn assert_golden(name: &str, payload: &[u8]) {
     let path = format!("{}/tests/golden/{name}.hex", env!("CARGO_MANIFEST_DIR"));
     let hex: String = payload.iter().map(|byte| format!("{byte:02x}")).collect();
-    if !std::path::Path::new(&path).exists() {
-        std::fs::write(&path, format!("{hex}\n")).unwrap();
-    } // BOOTSTRAP
     assert_eq!(hex, std::fs::read_to_string(path).unwrap().trim(), "{name}");
 }
 
@@ -85,7 +82,11 @@ fn subjects_and_stored_digests_keep_their_text() {
             semantic::digest(&object()).to_string(),
             semantic::template_digest(&object()).to_string()
         ],
-        ["GOLD1", "GOLD2", "GOLD3"]
+        [
+            "fw.15.member.one.5bb9f2b3a0f4d51058b2cf90e76ec0cf.5bb9f2b3a0f4d51058b2cf90e76ec0cf",
+            "0c346daeb3cd31655953d672e41657e1",
+            "793c69de57ab1831a144fc3d006cc2ae"
+        ]
     );
 }
 

@@ -30,7 +30,9 @@ pub(super) async fn raise(hub: &Api, service: &str, alert: &Alert) {
         "lastTimestamp": now,
         "count": 1,
     });
-    if let Err(error) = hub.send(&Write::create(&event, "")).await {
-        tracing::warn!(about = about.to_string(), error = error.to_string(), "cannot create an Event");
+    let error = hub.send(&Write::create(&event, "")).await.err().map(|error| error.to_string());
+    // A namespace that is being deleted takes no new Events, and has nobody left to read them.
+    if let Some(error) = error.filter(|error| !error.contains("being terminated")) {
+        tracing::warn!(about = about.to_string(), error, "cannot create an Event");
     }
 }
