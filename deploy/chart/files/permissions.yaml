@@ -1,0 +1,88 @@
+# What each service may do on the hub. `templates` gives its verbs on the kinds in rbac.templates, by subresource.
+# Only the watcher lists or watches. The others get single objects: before a delete, after a conflict, and when the log
+# has left a body out.
+
+everyone:
+  - nonResourceURLs: [/api, /api/*, /apis, /apis/*]
+    verbs: [get]
+
+# The watcher follows these, and the others may get them.
+followed:
+  - apiGroups: [policy.karmada.io]
+    resources:
+      [propagationpolicies, clusterpropagationpolicies, overridepolicies, clusteroverridepolicies, clustertaintpolicies]
+  - {apiGroups: [work.karmada.io], resources: [resourcebindings, clusterresourcebindings]}
+  - {apiGroups: [cluster.karmada.io], resources: [clusters]}
+  - {apiGroups: [config.karmada.io], resources: [resourceinterpretercustomizations]}
+  - {apiGroups: [apps.karmada.io], resources: [workloadrebalancers]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses]}
+
+services:
+  watcher:
+    templates: {"": [get, list, watch]}
+    rules:
+      - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+      - {apiGroups: [work.karmada.io], resources: [works], verbs: [get, list, watch]}
+      - {apiGroups: [cluster.karmada.io], resources: [clusters/status], verbs: [patch]}
+    credentials:
+      - {apiGroups: [""], resources: [secrets], verbs: [get]}
+      # The agents of pull-mode clusters renew these.
+      - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+  detector:
+    # Some API servers demand `finalizers` for an owner reference that blocks deletion.
+    templates: {"": [get, patch], /finalizers: [update]}
+    rules:
+      - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+      - apiGroups: [policy.karmada.io]
+        resources:
+          - propagationpolicies
+          - propagationpolicies/status
+          - clusterpropagationpolicies
+          - clusterpropagationpolicies/status
+        verbs: [patch]
+      - {apiGroups: [config.karmada.io], resources: [resourceinterpretercustomizations/status], verbs: [patch]}
+      - apiGroups: [work.karmada.io]
+        resources: [resourcebindings, clusterresourcebindings]
+        verbs: [create, patch, delete]
+      - &binding-status
+        apiGroups: [work.karmada.io]
+        resources: [resourcebindings/status, clusterresourcebindings/status]
+        verbs: [patch]
+      - &get-works {apiGroups: [work.karmada.io], resources: [works], verbs: [get]}
+      - &events {apiGroups: [""], resources: [events], verbs: [create]}
+  scheduler:
+    rules:
+      - &bindings {apiGroups: [work.karmada.io], resources: [resourcebindings, clusterresourcebindings], verbs: [patch]}
+      - *binding-status
+      - &clusters {apiGroups: [cluster.karmada.io], resources: [clusters], verbs: [patch]}
+      - {apiGroups: [apps.karmada.io], resources: [workloadrebalancers], verbs: [delete]}
+      - {apiGroups: [apps.karmada.io], resources: [workloadrebalancers/status], verbs: [patch]}
+      - *events
+  renderer:
+    templates: {"": [get]}
+    rules:
+      - {apiGroups: [work.karmada.io], resources: [works], verbs: [get, create, patch, delete]}
+      - *bindings
+      - *binding-status
+      - *clusters
+      # Execution namespaces. RBAC cannot name them by their prefix.
+      - {apiGroups: [""], resources: [namespaces], verbs: [get, create, delete]}
+      - apiGroups: [policy.karmada.io]
+        resources: [overridepolicies/status, clusteroverridepolicies/status]
+        verbs: [patch]
+      - *events
+  executor:
+    templates: {"": [get]}
+    rules:
+      - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+      - {apiGroups: [work.karmada.io], resources: [works], verbs: [get, patch]}
+      - {apiGroups: [work.karmada.io], resources: [works/status], verbs: [patch]}
+      - *events
+    credentials:
+      - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  aggregator:
+    templates: {"": [get], /status: [patch]}
+    rules:
+      - *binding-status
+      - *get-works
+      - *events

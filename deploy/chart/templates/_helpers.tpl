@@ -1,0 +1,109 @@
+{{/* The prefix of every name. It leaves room for a suffix and a StatefulSet's revision label. */}}
+{{- define "fleetwake.name" -}}
+{{- ternary .Release.Name (printf "%s-fleetwake" .Release.Name) (contains "fleetwake" .Release.Name) | trunc 40 | trimSuffix "-" -}}
+{{- end }}
+
+{{/* The helpers below take (list $ component). */}}
+
+{{- define "fleetwake.selector" -}}
+app.kubernetes.io/name: fleetwake
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "fleetwake.labels" -}}
+{{ include "fleetwake.selector" . }}
+app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end }}
+
+{{- define "fleetwake.metadata" -}}
+name: {{ include "fleetwake.name" (first .) }}-{{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "fleetwake.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "fleetwake.spread" -}}
+topologySpreadConstraints:
+  {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+  - topologyKey: {{ . }}
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        {{- include "fleetwake.selector" $ | nindent 8 }}
+  {{- end }}
+{{- end }}
+
+{{- define "fleetwake.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "fleetwake.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  # An outage of NATS or the hub makes every Pod unready, and must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "fleetwake.selector" . | nindent 6 }}
+{{- end }}
+
+{{/* What all Pods have in common. Takes (list $ settings). */}}
+{{- define "fleetwake.pod" -}}
+{{- $settings := last . -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+  {{- with $settings.runAsUser }}
+  runAsUser: {{ int . }}
+  runAsGroup: {{ int . }}
+  fsGroup: {{ int . }}
+  {{- end }}
+{{- with (first .).Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- range $key := list "nodeSelector" "tolerations" "priorityClassName" }}
+{{- with get $settings $key }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "fleetwake.confined" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* What all containers of the Fleetwake image have in common. Takes (list $ settings). */}}
+{{- define "fleetwake.container" -}}
+{{- $image := (first .).Values.image -}}
+image: "{{ $image.repository }}:{{ $image.tag | default (first .).Chart.AppVersion }}"
+imagePullPolicy: {{ $image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+resources: {{ toJson (last .).resources }}
+{{ include "fleetwake.confined" . }}
+{{- end }}
+
+{{/* The arguments for logging and for the hub. Takes (list $ component). */}}
+{{- define "fleetwake.commonArgs" -}}
+{{- $values := (first .).Values -}}
+- {{ printf "--log=%s" $values.logging.level | quote }}
+- --log-format={{ $values.logging.format }}
+{{- if $values.hub.kubeconfigSecret }}
+- --kubeconfig=/etc/fleetwake/hub/kubeconfig
+{{- end }}
+{{- end }}
+
+{{/* A Pod sees its own key of the hub's Secret, and no other. Takes (list $ component). */}}
+{{- define "fleetwake.hubVolume" -}}
+{{- $hub := (first .).Values.hub -}}
+- name: hub
+  secret:
+    secretName: {{ $hub.kubeconfigSecret | quote }}
+    items: [{key: {{ ternary (last .) "kubeconfig" $hub.keyPerService }}, path: kubeconfig}]
+{{- end }}

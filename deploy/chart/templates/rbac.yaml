@@ -1,0 +1,32 @@
+{{- $permissions := .Files.Get "files/permissions.yaml" | fromYaml }}
+{{- $credentials := .Values.rbac.credentialsNamespace }}
+{{- if and .Values.rbac.create (not .Values.hub.kubeconfigSecret) (ne $credentials .Release.Namespace) }}
+{{- if not (lookup "v1" "Namespace" "" $credentials) }}
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ quote $credentials }}
+  labels: {karmada.io/system: "true"}
+  # The members' credentials outlive the release.
+  annotations: {helm.sh/resource-policy: keep}
+{{- end }}
+{{- end }}
+{{- range $name, $service := $permissions.services }}
+{{- $rules := concat $permissions.everyone $service.rules }}
+{{- range $permissions.followed }}
+{{- $verbs := ternary (list "get" "list" "watch") (list "get") (eq $name "watcher") }}
+{{- $rules = append $rules (merge (dict "verbs" $verbs) .) }}
+{{- end }}
+{{- range $subresource, $verbs := $service.templates }}
+{{- range $kinds := concat $.Values.rbac.templates $.Values.rbac.extraTemplates }}
+{{- $resources := list }}
+{{- range $kinds.resources }}{{ $resources = append $resources (print . $subresource) }}{{ end }}
+{{- $rules = append $rules (dict "apiGroups" $kinds.apiGroups "resources" $resources "verbs" $verbs) }}
+{{- end }}
+{{- end }}
+{{- $grants := list (dict "rules" $rules) }}
+{{- with $service.credentials }}{{ $grants = append $grants (dict "rules" . "namespace" $credentials) }}{{ end }}
+---
+{{ include "fleetwake.account" (dict "root" $ "name" $name "grants" $grants "annotations" dict) }}
+{{- end }}

@@ -1,0 +1,123 @@
+{{- $nats := include "fleetwake.natsAccess" . | fromYaml }}
+{{- $skipped := .Values.settings.skippedNamespaces }}
+{{- if not .Values.hub.kubeconfigSecret }}
+{{- /* Else a policy for all Deployments or Secrets would send Fleetwake itself to the members. */}}
+{{- $skipped = append $skipped .Release.Namespace }}
+{{- end }}
+{{- range $name := list "watcher" "detector" "scheduler" "renderer" "executor" "aggregator" }}
+{{- $service := mergeOverwrite (deepCopy $.Values.defaults) (get $.Values.services $name | default dict) }}
+{{- $this := list $ $name }}
+{{- $scales := and $service.autoscaling.enabled (ne $name "watcher") }}
+{{- $most := int (ternary $service.autoscaling.maxReplicas $service.replicas $scales) }}
+{{- if and (ne $name "watcher") (gt $most (int $.Values.log.partitions)) }}
+{{- fail (printf "the %s may have %d replicas, but only log.partitions (%d) of them would get work" $name $most (int $.Values.log.partitions)) }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "fleetwake.metadata" $this | nindent 2 }}
+spec:
+  {{- if not $scales }}
+  replicas: {{ int $service.replicas }}
+  {{- end }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "fleetwake.selector" $this | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "fleetwake.labels" $this | nindent 8 }}
+        fleetwake.io/metrics: "true"
+      {{- with $service.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "fleetwake.name" $ }}-{{ $name }}
+      automountServiceAccountToken: {{ not $.Values.hub.kubeconfigSecret }}
+      {{- include "fleetwake.pod" (list $ $service) | nindent 6 }}
+      {{- include "fleetwake.spread" $this | nindent 6 }}
+      initContainers:
+        # Not in the hook, which runs before the bundled NATS exists. A service that came first would choose the layout.
+        - name: streams
+          {{- include "fleetwake.container" (list $ $service) | nindent 10 }}
+          args:
+            - init
+            - --only=streams
+            - --wait=5m
+            - --partitions={{ int $.Values.log.partitions }}
+            - --history-age={{ $.Values.log.historyAge }}
+            - --history-mib={{ int $.Values.log.historyMiB }}
+            - --log-format={{ $.Values.logging.format }}
+          env:
+            {{- toYaml $nats.env | nindent 12 }}
+          volumeMounts: {{ toJson $nats.mounts }}
+      containers:
+        - name: {{ $name }}
+          {{- include "fleetwake.container" (list $ $service) | nindent 10 }}
+          args:
+            - run
+            - {{ $name }}
+            {{- if ne $name "watcher" }}
+            - --concurrency={{ int $service.concurrency }}
+            {{- end }}
+            - "--http-addr={{ $.Values.http.address }}:{{ int $.Values.http.port }}"
+            - {{ printf "--scheduler-name=%s" $.Values.settings.schedulerName | quote }}
+            - {{ printf "--skipped-propagating-namespaces=%s" (join "," $skipped) | quote }}
+            {{- with $.Values.settings.skippedAPIs }}
+            - {{ printf "--skipped-propagating-apis=%s" (join ";" .) | quote }}
+            {{- end }}
+            {{- include "fleetwake.commonArgs" $this | nindent 12 }}
+            {{- range $service.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            {{- concat $nats.env $.Values.env | toYaml | nindent 12 }}
+          ports:
+            - {name: http, containerPort: {{ int $.Values.http.port }}}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
+            periodSeconds: 5
+          volumeMounts:
+            {{- range $nats.mounts }}
+            - {{ toJson . }}
+            {{- end }}
+            {{- if $.Values.hub.kubeconfigSecret }}
+            - {name: hub, mountPath: /etc/fleetwake/hub, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- range $nats.volumes }}
+        - {{ toJson . }}
+        {{- end }}
+        {{- if $.Values.hub.kubeconfigSecret }}
+        {{- include "fleetwake.hubVolume" $this | nindent 8 }}
+        {{- end }}
+---
+{{ include "fleetwake.disruptionBudget" $this }}
+{{- if $scales }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "fleetwake.metadata" $this | nindent 2 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "fleetwake.name" $ }}-{{ $name }}}
+  minReplicas: {{ max 1 (int $service.replicas) }}
+  maxReplicas: {{ $most }}
+  metrics:
+    - type: Pods
+      pods:
+        metric: {name: fleetwake_queue_depth}
+        target: {type: AverageValue, averageValue: {{ int $service.autoscaling.queueDepth | quote }}}
+  behavior:
+    # A replica that takes over partitions queues all their keys for a moment, which is no reason for another.
+    scaleUp: {stabilizationWindowSeconds: 60}
+{{- end }}
+{{- end }}

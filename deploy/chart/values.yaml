@@ -1,0 +1,130 @@
+# docs/deploy.md explains the choices behind these values.
+
+image:
+  # Build it from the Dockerfile, push it, and name it here.
+  repository: fleetwake
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+hub:
+  # A Secret with the hub's kubeconfig. Empty: the hub is the cluster that the chart is installed in.
+  kubeconfigSecret: ""
+  # false: every Pod uses the key `kubeconfig`. true: each uses the key of its own name (init, watcher, ...).
+  keyPerService: false
+
+rbac:
+  # ClusterRoles for the services. None are made for a hub that is reached by kubeconfig.
+  create: true
+  # The kinds that policies may propagate. For all: [{apiGroups: ["*"], resources: ["*"]}]
+  templates:
+    - apiGroups: [""]
+      resources: [configmaps, namespaces, persistentvolumeclaims, pods, secrets, serviceaccounts, services]
+    - apiGroups: [apps]
+      resources: [daemonsets, deployments, replicasets, statefulsets]
+    - apiGroups: [autoscaling]
+      resources: [horizontalpodautoscalers]
+    - apiGroups: [batch]
+      resources: [cronjobs, jobs]
+    - apiGroups: [networking.k8s.io]
+      resources: [ingresses, networkpolicies]
+    - apiGroups: [policy]
+      resources: [poddisruptionbudgets]
+  # Further kinds, such as your custom resources, in the same form.
+  extraTemplates: []
+  # The namespace of the Secrets that Clusters refer to. `fleetwake join` uses this one.
+  credentialsNamespace: karmada-cluster
+
+# What every service gets, unless `services` says otherwise.
+defaults:
+  replicas: 2
+  # Keys that a replica works on at once; for the executor, in each cluster. The watcher has no such setting.
+  concurrency: 16
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  autoscaling:
+    # Needs an adapter that serves fleetwake_queue_depth as a Pod metric. The watcher has no queue, and never scales.
+    enabled: false
+    maxReplicas: 8
+    queueDepth: 100
+  extraArgs: []
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  # Set it to null where the platform assigns user ids.
+  runAsUser: 65532
+
+# Any key of `defaults`, for one service.
+services:
+  watcher: {}
+  detector: {}
+  scheduler: {}
+  renderer: {}
+  executor: {}
+  aggregator: {}
+
+# Settings that all services share.
+settings:
+  schedulerName: default-scheduler
+  # Regular expressions. When the hub is this cluster, the release's namespace is added.
+  skippedNamespaces: ["kube-.*"]
+  skippedAPIs: []
+
+log:
+  # The most replicas of a service that can share the work. Fixed once the streams exist.
+  partitions: 16
+  historyAge: 168h
+  historyMiB: 1024
+
+logging:
+  level: info
+  format: json
+
+http:
+  # "[::]" on an IPv6 cluster.
+  address: 0.0.0.0
+  port: 8080
+
+# Variables for every service, such as OTEL_EXPORTER_OTLP_ENDPOINT, in the form of a container's `env`.
+env: []
+
+nats:
+  # false: use your own, at `externalNats.url`.
+  enabled: true
+  image: nats:2.15-alpine
+  storage: 10Gi
+  storageClassName: ""
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+    limits: {memory: 2Gi}
+  nodeSelector: {}
+  tolerations: []
+  runAsUser: 65532
+  # A Secret with the keys `password` and `route-password`, of letters and digits. Empty: the chart makes one.
+  existingSecret: ""
+  # A Secret with tls.crt, tls.key and ca.crt, for clients and routes. Empty: no TLS.
+  tlsSecret: ""
+
+externalNats:
+  # One or more URLs, separated by commas.
+  url: ""
+  # How to log in: none, creds, nkey, token or password.
+  auth: none
+  # A Secret with the key of that name; for `password`, also the key `user`.
+  authSecret: ""
+  # A Secret with ca.crt, for a private authority.
+  caSecret: ""
+  # A Secret with tls.crt and tls.key, for a server that asks for a client certificate.
+  clientCertSecret: ""
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Labels for all three, such as the one that your Prometheus selects by.
+  labels: {}
