@@ -89,13 +89,19 @@ resources: {{ toJson (last .).resources }}
 {{ include "fleetwake.confined" . }}
 {{- end }}
 
-{{/* The arguments for logging and for the hub. Takes (list $ component). */}}
-{{- define "fleetwake.commonArgs" -}}
-{{- $values := (first .).Values -}}
-- {{ printf "--log=%s" $values.logging.level | quote }}
-- --log-format={{ $values.logging.format }}
-{{- if $values.hub.kubeconfigSecret }}
-- --kubeconfig=/etc/fleetwake/hub/kubeconfig
+{{/* The arguments for logging. Takes $. */}}
+{{- define "fleetwake.logArgs" -}}
+- {{ printf "--log=%s" .Values.logging.level | quote }}
+- --log-format={{ .Values.logging.format }}
+{{- end }}
+
+{{/* The user's variables, and the one that names the hub. Takes $. */}}
+{{- define "fleetwake.env" -}}
+{{- if .Values.hub.kubeconfigSecret }}
+- {name: KUBECONFIG, value: /etc/fleetwake/hub/kubeconfig}
+{{- end }}
+{{- range .Values.env }}
+- {{ toJson . }}
 {{- end }}
 {{- end }}
 

@@ -35,10 +35,9 @@ spec:
             - init
             - --only=crds
             - --wait=60s
-            {{- include "fleetwake.commonArgs" $this | nindent 12 }}
-          {{- with .Values.env }}
-          env: {{ toJson . }}
-          {{- end }}
+            {{- include "fleetwake.logArgs" . | nindent 12 }}
+          env:
+            {{- include "fleetwake.env" . | indent 12 }}
       {{- if .Values.hub.kubeconfigSecret }}
           volumeMounts:
             - {name: hub, mountPath: /etc/fleetwake/hub, readOnly: true}

@@ -50,7 +50,7 @@ spec:
             - --partitions={{ int $.Values.log.partitions }}
             - --history-age={{ $.Values.log.historyAge }}
             - --history-mib={{ int $.Values.log.historyMiB }}
-            - --log-format={{ $.Values.logging.format }}
+            {{- include "fleetwake.logArgs" $ | nindent 12 }}
           env:
             {{- toYaml $nats.env | nindent 12 }}
           volumeMounts: {{ toJson $nats.mounts }}
@@ -64,17 +64,19 @@ spec:
             - --concurrency={{ int $service.concurrency }}
             {{- end }}
             - "--http-addr={{ $.Values.http.address }}:{{ int $.Values.http.port }}"
-            - {{ printf "--scheduler-name=%s" $.Values.settings.schedulerName | quote }}
-            - {{ printf "--skipped-propagating-namespaces=%s" (join "," $skipped) | quote }}
-            {{- with $.Values.settings.skippedAPIs }}
-            - {{ printf "--skipped-propagating-apis=%s" (join ";" .) | quote }}
-            {{- end }}
-            {{- include "fleetwake.commonArgs" $this | nindent 12 }}
+            {{- include "fleetwake.logArgs" $ | nindent 12 }}
             {{- range $service.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          # Variables, so that `kubectl exec ... fleetwake explain` has the same hub, NATS and settings.
           env:
-            {{- concat $nats.env $.Values.env | toYaml | nindent 12 }}
+            - {name: FLEETWAKE_SCHEDULER_NAME, value: {{ quote $.Values.settings.schedulerName }}}
+            - {name: FLEETWAKE_SKIPPED_PROPAGATING_NAMESPACES, value: {{ join "," $skipped | quote }}}
+            {{- with $.Values.settings.skippedAPIs }}
+            - {name: FLEETWAKE_SKIPPED_PROPAGATING_APIS, value: {{ join ";" . | quote }}}
+            {{- end }}
+            {{- toYaml $nats.env | nindent 12 }}
+            {{- include "fleetwake.env" $ | indent 12 }}
           ports:
             - {name: http, containerPort: {{ int $.Values.http.port }}}
           livenessProbe:
