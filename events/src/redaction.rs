@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 /// The object without anything that may hold a Secret's bytes, if it has any such part.
 ///
-/// That is a Secret, a Work that carries one, and an override policy that selects Secrets.
+/// That is a Secret, a Work that carries one, and an override policy that may set one's data.
 pub fn without_secrets(object: &Value) -> Option<Value> {
     let spec = &object["spec"];
     if object.is_secret() {
@@ -25,7 +25,7 @@ pub fn without_secrets(object: &Value) -> Option<Value> {
         json::set(&mut stub, &["spec", "workload", "manifests"], manifests);
         json::set(&mut stub, &["status"], object["status"].clone());
         Some(stub)
-    } else if is_override(object) && spec["resourceSelectors"].items().iter().any(Untyped::is_secret) {
+    } else if is_override(object) && may_write_secrets(spec) {
         let mut stub = outline(object);
         json::set(&mut stub, &["spec", "resourceSelectors"], spec["resourceSelectors"].clone());
         Some(stub)
@@ -63,6 +63,16 @@ pub fn scrub(message: &str, request: &Value) -> String {
     })
 }
 
+/// A policy without selectors matches every object, but only two overriders can reach a Secret's data.
+fn may_write_secrets(spec: &Value) -> bool {
+    let sets_any_field =
+        |rule: &Value| ["plaintext", "fieldOverrider"].iter().any(|by| !rule["overriders"][by].items().is_empty());
+    match spec["resourceSelectors"].items() {
+        [] => spec["overrideRules"].items().iter().chain([spec]).any(sets_any_field),
+        selectors => selectors.iter().any(Untyped::is_secret),
+    }
+}
+
 fn is_override(object: &Value) -> bool {
     kind::OVERRIDE_POLICY.describes(object) || kind::CLUSTER_OVERRIDE_POLICY.describes(object)
 }
@@ -88,7 +98,9 @@ mod tests {
             "apiVersion": "policy.karmada.io/v1alpha1", "kind": "OverridePolicy", "metadata": {"name": "o"},
             "spec": {"resourceSelectors": [{"apiVersion": "v1", "kind": "Secret"}], "overriders": {"plaintext": [{"value": "hunter2"}]}},
         });
-        for object in [secret(), work, policy] {
+        let mut blanket = policy.clone();
+        blanket["spec"] = json!({"overrideRules": [{"overriders": policy["spec"]["overriders"]}]});
+        for object in [secret(), work, policy, blanket] {
             let stub = without_secrets(&object).unwrap();
             assert!(!stub.to_string().contains("hunter2"), "{stub}");
             assert_eq!(stub.meta("name"), object.meta("name"));
