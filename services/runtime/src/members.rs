@@ -1,7 +1,7 @@
 //! Clients of member clusters, built from each Cluster and its Secret.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -23,6 +23,7 @@ const SUSPECT_LIFE: Duration = Duration::from_secs(2);
 pub struct Members {
     hub: Api,
     clients: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Client>>>>>,
+    doubted: Mutex<HashSet<String>>,
 }
 
 struct Client {
@@ -36,17 +37,23 @@ struct Client {
 impl Members {
     /// Members whose Secrets are on this hub.
     pub fn new(hub: Api) -> Self {
-        Self { hub, clients: Mutex::default() }
+        Self { hub, clients: Mutex::default(), doubted: Mutex::default() }
     }
 
     /// The client of a member.
     pub async fn api(&self, cluster: &Cluster) -> Result<Api, Error> {
-        self.read_within(cluster, CREDENTIALS_LIFE).await
+        let is_doubted = self.doubted.lock().contains(&cluster.metadata.name);
+        self.read_within(cluster, if is_doubted { SUSPECT_LIFE } else { CREDENTIALS_LIFE }).await
     }
 
     /// The client of a member that has just failed, with its credentials read again.
     pub async fn fresh_api(&self, cluster: &Cluster) -> Result<Api, Error> {
         self.read_within(cluster, SUSPECT_LIFE).await
+    }
+
+    /// Has a member's credentials read again soon, because it has denied a request.
+    pub(crate) fn doubt(&self, cluster: &str) {
+        self.doubted.lock().insert(cluster.to_owned());
     }
 
     pub(crate) fn forget(&self, cluster: &str) {
@@ -60,6 +67,7 @@ impl Members {
         if let Some(client) = known.as_ref().filter(|client| client.read_at.elapsed() < life) {
             return Ok(client.api.clone());
         }
+        self.doubted.lock().remove(&cluster.metadata.name);
         let settings = match (self.settings(cluster).await, known) {
             (Ok(settings), _) => settings,
             // The hub's trouble is no reason to stop serving a member, and a Secret goes before its Cluster has emptied.

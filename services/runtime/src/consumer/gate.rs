@@ -138,6 +138,10 @@ impl Gate<'_> {
                 Some(_) if !self.holding.lease.is_valid() => return Err(Trouble::LeaseLapsed),
                 Some(write) => self.write(&api, write).await,
             };
+            // A token that was rotated out may still be valid, and only have lost its rights.
+            if let Ok(Answer::Refused(Refusal { code: 403, .. })) | Err(Error::Refused { code: 403, .. }) = &answer {
+                target.cluster.iter().for_each(|member| self.session.members().doubt(member));
+            }
             let answer = answer
                 .map_err(|error| self.session.breakers.trouble(self.session, target.cluster.as_deref(), error))?;
             if let Answer::Read(object) | Answer::Written(object) | Answer::Stale(object, _) = &answer {
