@@ -54,7 +54,8 @@ pub(crate) async fn follow(source: &Arc<Source>) -> Result<(), Error> {
                 }
             }
         }
-        let is_complete = source.session.with_inputs(|_, listings| listings.missing_core().is_none());
+        let is_complete =
+            source.session.has_inputs() && source.session.with_inputs(|_, listings| listings.missing_core().is_none());
         if is_complete && tidied.elapsed() >= TIDY_EVERY {
             let unneeded: Vec<_> = mirrors.extract_if(.., |_, (_, needed_at)| needed_at.elapsed() > LINGER).collect();
             for (_, (mirror, _)) in unneeded {

@@ -84,6 +84,13 @@ impl Ledger {
         self.objects.keys().copied()
     }
 
+    /// Takes on the objects of a later reading of the log that this ledger lacks.
+    pub(crate) fn adopt(&mut self, logged: Self) {
+        for (object, tracked) in logged.objects {
+            self.objects.entry(object).or_insert(tracked);
+        }
+    }
+
     /// Brings the log in line with these objects; `None` stands for one that is gone. Each object is tried.
     pub(crate) async fn reconcile(
         &mut self,

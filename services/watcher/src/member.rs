@@ -34,7 +34,7 @@ pub(crate) async fn follow(source: &Arc<Source>, name: &str) -> Result<(), Error
     }
     mirrors.extend(inherited.into_iter().map(|(id, kind, mirror)| (id, (kind, mirror.start()))));
     loop {
-        let cluster = source.session.cluster(name);
+        let (is_replayed, cluster) = (source.session.has_inputs(), source.session.cluster(name));
         let now_at =
             cluster.as_ref().map(|cluster| (cluster.spec.api_endpoint.clone(), cluster.spec.proxy_url.clone()));
         if connection.replace(now_at.clone()).is_some_and(|was_at| was_at != now_at) {
@@ -49,7 +49,8 @@ pub(crate) async fn follow(source: &Arc<Source>, name: &str) -> Result<(), Error
             });
             listings.missing_core().is_none().then(|| kinds.collect())
         });
-        if let Some(wanted) = wanted {
+        // During a replay the markers can arrive before the Cluster, which would look like its departure.
+        if let Some(wanted) = wanted.filter(|_| is_replayed) {
             let is_outdated = |id: &GroupKind, kind: &Kind| {
                 wanted.get(id).is_none_or(|wanted| wanted.as_ref().is_some_and(|wanted| wanted != kind))
             };

@@ -9,7 +9,9 @@ use std::{
 
 use fleetwake_events::{
     Event, Subject,
+    address::INPUT_KINDS,
     listing::{Listing, Progress, core_kinds},
+    subject,
 };
 use fleetwake_runtime::{
     api::{self, Api, Observed, Resource, Selector},
@@ -23,12 +25,18 @@ use serde_json::Value;
 use tokio::time::{Instant, interval_at, sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{demand::group_kind, ledger::Ledger, source::Source};
+use crate::{
+    demand::group_kind,
+    ledger::{self, Ledger},
+    source::Source,
+};
 
 /// How soon a kind that gets installed is noticed.
 const DISCOVER_EVERY: Duration = Duration::from_secs(2);
 /// How soon a purged stream is noticed.
 const AUDIT_EVERY: Duration = Duration::from_secs(10);
+/// How long a first list may take before the hub's is reported, and a member must have shown that it is alive.
+const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(3);
 /// Publishes in flight at once.
 const CHUNK: usize = 128;
 
@@ -61,6 +69,14 @@ impl From<log::Error> for Failure {
     fn from(error: log::Error) -> Self {
         Self::Log(error)
     }
+}
+
+/// Where a watch takes up after a list.
+struct Listed {
+    api: Api,
+    resource: Resource,
+    selector: Selector,
+    version: String,
 }
 
 pub(crate) struct Mirror {
@@ -114,7 +130,15 @@ impl Mirror {
         let (source, mut backoff) = (Arc::clone(&self.source), Backoff::up_to(Duration::from_secs(3)));
         loop {
             let started = Instant::now();
-            let problem = match self.list_and_watch().await {
+            let (is_listed, ended) = match self.list_audibly().await {
+                Ok(Some(listed)) => (true, self.watch(listed).await),
+                unwatched => (false, unwatched.map(drop)),
+            };
+            // A hub that cannot be listed may come back restored. Its kinds are then listed at different moments, and a
+            // template from before must not be acted on beside Works from after. Anywhere else the log is merely stale.
+            let is_outage = matches!(&ended, Err(Failure::Api(error)) if !matches!(error, api::Error::Busy { .. }));
+            let voids_marker = is_outage && !is_listed && source.member.is_none();
+            let problem = match ended {
                 Ok(()) => continue,
                 Err(Failure::Api(api::Error::Refused { code: 410, .. }))
                     if started.elapsed() > Duration::from_secs(1) =>
@@ -127,8 +151,7 @@ impl Mirror {
                 Err(Failure::Log(error)) => return error,
             };
             self.report(&problem);
-            // Once a kind was listed the log is merely stale, which it always may be.
-            if self.marker.as_ref().is_none_or(|marker| marker.progress != Progress::Listed) {
+            if voids_marker || self.progress() != &Progress::Listed {
                 match self.mark(Progress::Failed(problem)).await {
                     Ok(()) | Err(log::Error::Refused(_)) => {}
                     Err(error) => return error,
@@ -155,13 +178,39 @@ impl Mirror {
         }
     }
 
-    async fn list_and_watch(&mut self) -> Result<(), Failure> {
+    fn progress(&self) -> &Progress {
+        self.marker.as_ref().map_or(&Progress::Pending, |marker| &marker.progress)
+    }
+
+    /// Lists, and says so on `/readyz` if the hub keeps a kind's keys waiting.
+    async fn list_audibly(&mut self) -> Result<Option<Listed>, Failure> {
+        let (source, kind) = (Arc::clone(&self.source), self.kind.clone());
+        let is_awaited = source.member.is_none() && self.progress() == &Progress::Pending;
+        let mut list = pin!(self.list());
+        tokio::select! {
+            listed = &mut list => return listed,
+            () = sleep(FIRST_LIST_PATIENCE), if is_awaited => {}
+        }
+        let message = format!("the watcher is still listing {} on the hub", kind.kind);
+        source.session.problems().raise(&source.topic(&kind.to_string()), message);
+        list.await
+    }
+
+    /// Brings the log in line with the API server. `None` when the kind is not served.
+    async fn list(&mut self) -> Result<Option<Listed>, Failure> {
         let source = Arc::clone(&self.source);
         let api = source.api().await?;
+        // New bindings wait for this list, and a member that hangs would keep them for a request's whole deadline.
+        if source.member.is_some()
+            && self.progress() == &Progress::Pending
+            && let Err(silence @ api::Error::Unreachable(_)) = api.probe(FIRST_LIST_PATIENCE).await
+        {
+            return Err(silence.into());
+        }
         let is_template = source.member.is_none() && self.propagated;
         let served = if is_template { api.preferred(&self.kind).await? } else { api.rediscover(&self.kind).await? };
         let Some(resource) = served.filter(|resource| resource.can_watch) else {
-            return self.await_installation(&api).await;
+            return self.await_installation(&api).await.map(|()| None);
         };
         let selector =
             Selector::labels(&source.member.as_ref().map(|_| format!("{}=true", label::MANAGED)).unwrap_or_default());
@@ -187,7 +236,7 @@ impl Mirror {
         self.remove(unseen.into_iter().collect()).await?;
         refusal?;
         self.listed(resource.kind.clone()).await?;
-        self.watch(&api, &resource, &selector, version).await
+        Ok(Some(Listed { api, resource, selector, version }))
     }
 
     async fn await_installation(&mut self, api: &Api) -> Result<(), Failure> {
@@ -212,18 +261,12 @@ impl Mirror {
         self.mark(Progress::Listed).await
     }
 
-    /// Follows the changes after `version`. However the watch ends, a list comes next: a server that stopped may come
-    /// back restored, and the periodic list repairs what a frozen predecessor published last.
-    async fn watch(
-        &mut self,
-        api: &Api,
-        resource: &Resource,
-        selector: &Selector,
-        version: String,
-    ) -> Result<(), Failure> {
+    /// Follows the changes after a list. However the watch ends, a list comes next: a server that stopped may come
+    /// back restored.
+    async fn watch(&mut self, Listed { api, resource, selector, version }: Listed) -> Result<(), Failure> {
         let source = Arc::clone(&self.source);
         let mut recovered = pin!(source.recovered.notified());
-        let mut chunks = pin!(api.watch(resource, selector, &version).await?.ready_chunks(CHUNK));
+        let mut chunks = pin!(api.watch(&resource, &selector, &version).await?.ready_chunks(CHUNK));
         let mut audits = interval_at(Instant::now() + AUDIT_EVERY, AUDIT_EVERY);
         loop {
             tokio::select! {
@@ -236,6 +279,16 @@ impl Mirror {
             }
         }
         sleep(Duration::from_millis(200)).await;
+        Ok(self.adopt_strays().await?)
+    }
+
+    /// A frozen predecessor's last publish can bring back an object that this mirror never saw. Live reads make that
+    /// harmless for a template or a Work, but a policy would stay in force, so the next list has to know of it.
+    async fn adopt_strays(&mut self) -> Result<(), log::Error> {
+        if self.source.member.is_none() && INPUT_KINDS.contains(&self.kind) {
+            let mut logged = ledger::read(&self.source, vec![subject::INPUTS.to_owned()]).await?;
+            self.ledger.adopt(logged.remove(&group_kind(&self.kind)).unwrap_or_default().1);
+        }
         Ok(())
     }
 
