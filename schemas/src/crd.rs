@@ -52,8 +52,13 @@ pub fn all() -> Vec<Value> {
         define::<OverrideSpec, Verdict>(&kind::OVERRIDE_POLICY, "Namespaced", &["op"], &[accepted()]),
         define::<OverrideSpec, Verdict>(&kind::CLUSTER_OVERRIDE_POLICY, "Cluster", &["cop"], &[accepted()]),
         define::<TaintPolicySpec, Verdict>(&kind::CLUSTER_TAINT_POLICY, "Cluster", &[], &[]),
-        define::<BindingSpec, BindingStatus>(&kind::RESOURCE_BINDING, "Namespaced", &["rb"], &binding),
-        define::<BindingSpec, BindingStatus>(&kind::CLUSTER_RESOURCE_BINDING, "Cluster", &["crb"], &binding),
+        without_rules(define::<BindingSpec, BindingStatus>(&kind::RESOURCE_BINDING, "Namespaced", &["rb"], &binding)),
+        without_rules(define::<BindingSpec, BindingStatus>(
+            &kind::CLUSTER_RESOURCE_BINDING,
+            "Cluster",
+            &["crb"],
+            &binding,
+        )),
         define::<WorkSpec, WorkStatus>(&kind::WORK, "Namespaced", &["wk"], &work),
         define::<CustomizationSpec, Verdict>(&kind::CUSTOMIZATION, "Cluster", &["ric"], &target),
         define::<RebalancerSpec, RebalancerStatus>(&kind::REBALANCER, "Cluster", &[], &finished),
@@ -98,6 +103,19 @@ fn define<Spec: JsonSchema, Status: JsonSchema>(
             }],
         },
     })
+}
+
+/// A binding's placement passed these rules as part of its policy. Checking them on each of its writes only costs time.
+fn without_rules(mut schema: Value) -> Value {
+    match &mut schema {
+        Value::Object(fields) => {
+            fields.remove("x-kubernetes-validations");
+            fields.values_mut().for_each(|field| *field = without_rules(field.take()));
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| *item = without_rules(item.take())),
+        _ => {}
+    }
+    schema
 }
 
 fn column(name: &str, r#type: &str, path: &str) -> Value {
