@@ -19,7 +19,9 @@ pub fn divide<'a>(view: &View, spec: &'a BindingSpec, template: &Value) -> BTree
     let held = |cluster| view.work_in(cluster).and_then(|work| of(work.manifest()?)).unwrap_or(0);
     let party = |name, weight| Party { name, weight, floor: 0, cap: total, held: held(name) };
     let parties: Vec<_> = spec.targets().into_iter().map(|to| party(&to.name, to.replicas.into())).collect();
-    let seats = apportion(total, &parties, false).unwrap_or_else(|| vec![0; parties.len()]);
+    // Ties fall the same way as those between its replicas did.
+    let descending = view.key.hash().0 >> 127 == 1;
+    let seats = apportion(total, &parties, descending).unwrap_or_else(|| vec![0; parties.len()]);
     parties.iter().map(|party| party.name).zip(seats).collect()
 }
 

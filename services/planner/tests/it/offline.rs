@@ -35,6 +35,22 @@ fn workload_that_fits_nowhere_is_a_failure_with_its_reason() {
 }
 
 #[test]
+fn job_breaks_ties_for_replicas_and_completions_the_same_way() {
+    let third =
+        "{apiVersion: cluster.karmada.io/v1alpha1, kind: Cluster, metadata: {name: zed}, spec: {syncMode: Push}}";
+    let divided = policy("batch/v1", "Job", "{replicaScheduling: {replicaSchedulingType: Divided}}");
+    for (name, parallelism, completions) in
+        [("a", "one=2 two=1 zed=1", "one=3 two=2 zed=1"), ("d", "one=1 two=1 zed=2", "one=1 two=2 zed=3")]
+    {
+        let spec = "{parallelism: 4, completions: 6, template: {spec: {containers: [{name: app, image: app}]}}}";
+        let job = format!("{{apiVersion: batch/v1, kind: Job, metadata: {{name: {name}}}, spec: {spec}}}");
+        let plan = plan(&[CLUSTERS, third, &job, &divided]);
+        assert_eq!(field_by_cluster(&plan, "Job", "/spec/parallelism"), parallelism);
+        assert_eq!(field_by_cluster(&plan, "Job", "/spec/completions"), completions);
+    }
+}
+
+#[test]
 fn handwritten_files_get_the_servers_defaults() {
     let documents = [CLUSTERS, &WEB.replace("replicas: 4", ""), &policy("apps/v1", "Deployment", "{}")];
     let plan = Plan::offline(input(&documents), Options { namespace: "shop".into(), ..Options::default() }).unwrap();
