@@ -113,7 +113,10 @@ fn by_room(request: &Request, chosen: &mut [Candidate], amount: i64) -> Option<(
     }
     let amount = amount - chosen.iter().map(base).sum::<i64>();
     if request.strategy == Strategy::Aggregated {
-        chosen.sort_by_key(|c| (c.floor == 0, base(c) == 0, Reverse(c.weight)));
+        // Among clusters that hold as many, shrinking keeps the one that the binding lists first.
+        let shrinks = !is_fresh && !grows;
+        let place = |name: &str| request.binding.spec.clusters.iter().position(|target| target.name == name);
+        chosen.sort_by_key(|c| (c.floor == 0, base(c) == 0, Reverse(c.weight), shrinks.then(|| place(c.name()))));
         let mut covered = 0;
         for candidate in &mut *chosen {
             if covered >= amount && candidate.floor == 0 {

@@ -67,6 +67,14 @@ fn new_binding_costs_two_writes_and_a_new_image_one() {
 }
 
 #[test]
+fn aggregated_shrinks_into_the_first_listed_of_equal_clusters() {
+    let mut hub = Hub::new(&[9, 9], 18, aggregated());
+    assert_eq!(hub.placed(), "a9 b9");
+    hub.edit(json!({"spec": {"clusters": [{"name": "b", "replicas": 9}, {"name": "a", "replicas": 9}]}}));
+    assert_eq!(hub.scale(4), "b4");
+}
+
+#[test]
 fn scaling_to_zero_keeps_the_clusters() {
     let mut hub = Hub::new(&[9, 9, 0], 4, dynamic());
     hub.settle();
