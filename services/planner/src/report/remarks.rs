@@ -1,14 +1,15 @@
 //! Things in a plan that are allowed, but probably not what the user meant.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use fleetwake_schemas::validation;
+use fleetwake_events::Fleet;
+use fleetwake_schemas::{Meta, placement::ClusterAffinity, validation};
 
 use super::table::strategy;
 use crate::{
     Plan,
     outcome::policy_title,
-    text::{some_of, title},
+    text::{closest, some_of, title},
 };
 
 pub fn of(plan: &Plan) -> Vec<String> {
@@ -41,5 +42,42 @@ pub fn of(plan: &Plan) -> Vec<String> {
         idle.extend((!claimants.contains(&id)).then(|| title(&policy.kind, &id.0, &id.1)));
     }
     remarks.extend((!idle.is_empty()).then(|| format!("These policies claim nothing: {}.", some_of(&idle))));
+    remarks.extend(unknown_clusters(fleet));
     remarks
+}
+
+/// A misspelt cluster name matches nothing, so its replicas go elsewhere or its override is left out.
+fn unknown_clusters(fleet: &Fleet) -> Option<String> {
+    let mut unknown = BTreeMap::new();
+    let mut check = |kind: &str, meta: &Meta, clusters: &ClusterAffinity| {
+        for name in clusters.cluster_names.iter().chain(&clusters.exclude) {
+            if !fleet.clusters.contains_key(name) {
+                unknown.entry(name.clone()).or_insert_with(|| title(kind, &meta.namespace, &meta.name));
+            }
+        }
+    };
+    for policy in fleet.policies.iter() {
+        let placement = &policy.spec.placement;
+        let terms = placement.cluster_affinities.iter();
+        let overflows = terms.clone().flat_map(|term| &term.overflow_affinities).map(|term| &term.clusters);
+        let preferences = placement.replica_scheduling.iter().flat_map(|rule| &rule.weight_preference);
+        let weighted = preferences.flat_map(|by| &by.static_weight_list).map(|entry| &entry.target_cluster);
+        let own = placement.cluster_affinity.iter().chain(terms.map(|term| &term.clusters));
+        for clusters in own.chain(overflows).chain(weighted) {
+            check(&policy.kind, &policy.metadata, clusters);
+        }
+    }
+    for policy in fleet.overrides.iter() {
+        let of_rules = policy.spec.override_rules.iter().flat_map(|rule| &rule.target_cluster);
+        for clusters in of_rules.chain(&policy.spec.target_cluster) {
+            check(&policy.kind, &policy.metadata, clusters);
+        }
+    }
+    let describe = |(name, policy): (String, String)| match closest(&name, fleet.clusters.keys().map(String::as_str)) {
+        Some(known) => format!("{name} in {policy} (did you mean \"{known}\"?)"),
+        None => format!("{name} in {policy}"),
+    };
+    let unknown: Vec<String> = unknown.into_iter().map(describe).collect();
+    let is_worth_saying = !unknown.is_empty() && !fleet.clusters.is_empty();
+    is_worth_saying.then(|| format!("Policies name Clusters that the files lack: {}.", some_of(&unknown)))
 }

@@ -77,6 +77,23 @@ fn assumptions_and_likely_mistakes_are_said() {
 }
 
 #[test]
+fn misspelt_cluster_name_gets_a_note() {
+    let listed = policy("apps/v1", "Deployment", "{clusterAffinity: {clusterNames: [one, tow]}}");
+    let weights = "{replicaScheduling: {weightPreference: {staticWeightList: \
+                   [{targetCluster: {clusterNames: [tow]}, weight: 1}]}}}";
+    let weighted = policy("apps/v1", "Deployment", weights);
+    let tuned = "{apiVersion: policy.karmada.io/v1alpha1, kind: OverridePolicy, metadata: {name: place}, \
+                 spec: {overrideRules: [{targetCluster: {exclude: [tow]}, overriders: {}}]}}";
+    for document in [listed.as_str(), weighted.as_str(), tuned] {
+        let notes: String = plan(&[CLUSTERS, WEB, document]).notes().collect();
+        assert_has(&notes, "Policies name Clusters that the files lack: tow in ");
+        assert_has(&notes, "Policy default/place (did you mean \"two\"?).");
+    }
+    let notes: String = plan(&[CLUSTERS, WEB, &listed.replace("tow", "two")]).notes().collect();
+    assert!(!notes.contains("Policies name Clusters"), "{notes}");
+}
+
+#[test]
 fn yaml_and_json_are_the_same_list() {
     let tricky = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, \
                   data: {'on': 'yes', a: '0644', b: '1e3', c: '', d: \"x\\n y\\n\\n\", e: '1_000'}}";
