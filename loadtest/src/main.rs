@@ -1,3 +1,79 @@
-//! Measures Fleetwake, or Karmada, from the outside.
+//! Measures Fleetwake, or Karmada, from the outside. `docs/performance.md` describes the method.
+//!
+//! ```text
+//! scenario ──▶ Load ──writes──▶ Site (hub, members) ◀── Engine
+//!               ├─ Observer   when each change arrived
+//!               ├─ Reading    requests and CPU time
+//!               └─ end_state  whether the outcome is right
+//! simulated ─▶ real NATS and schedulers, with a hub in memory
+//! ```
 
-fn main() {}
+mod end_state;
+mod engine;
+mod load;
+mod observer;
+mod options;
+mod progress;
+mod reading;
+mod results;
+mod scenario;
+mod simulated;
+mod site;
+mod statistics;
+mod workload;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::{options::Options, results::Results};
+
+/// The tool shares its cores with what it measures.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match run(&Options::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(options: &Options) -> Result<()> {
+    options.check()?;
+    std::fs::create_dir_all(&options.out).with_context(|| format!("cannot make {}", options.out.display()))?;
+    let mut results = Results::new(options);
+    let outcome = scenario::run_all(options, &mut results, &stop_on_signal()?).await;
+    results.failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
+    print!("{}", results.table());
+    results.save(&options.out)?;
+    eprintln!("results.json, results.txt and results.svg are in {}", options.out.display());
+    outcome
+}
+
+fn stop_on_signal() -> Result<CancellationToken> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let stop = CancellationToken::new();
+    let stopping = stop.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+            if stopping.is_cancelled() {
+                std::process::exit(130);
+            }
+            eprintln!("Stopping. A second signal skips the clean-up.");
+            stopping.cancel();
+        }
+    });
+    Ok(stop)
+}

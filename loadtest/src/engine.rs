@@ -1,0 +1,124 @@
+//! The processes under test.
+
+pub mod karmada;
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Result, bail, ensure};
+use fleetwake_sandbox::{Fleet, Launch, Nats, Process, Workdir};
+use parking_lot::Mutex;
+
+use crate::options::Options;
+
+const LOG_LINES: usize = 15;
+const MIB: f64 = 1024.0 * 1024.0;
+
+/// A running control plane.
+pub struct Engine {
+    /// What a restart kills.
+    controllers: Mutex<Vec<Controller>>,
+    /// What a restart leaves running. It counts towards CPU and memory.
+    servers: Vec<Arc<Process>>,
+    workdir: Workdir,
+    /// Whatever else has to live as long as the engine.
+    _kept: Box<dyn Send + Sync>,
+}
+
+struct Controller {
+    name: &'static str,
+    launch: Launch,
+    process: Arc<Process>,
+}
+
+impl Engine {
+    fn start(
+        workdir: &Workdir,
+        controllers: Vec<(&'static str, Launch)>,
+        servers: Vec<Arc<Process>>,
+        kept: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        let spawn = |(name, launch)| Ok(Controller { name, process: Arc::new(workdir.spawn(name, &launch)?), launch });
+        let controllers = Mutex::new(controllers.into_iter().map(spawn).collect::<Result<_>>()?);
+        Ok(Self { controllers, servers, workdir: workdir.clone(), _kept: Box::new(kept) })
+    }
+
+    /// Sends SIGKILL to the controllers, and starts them again.
+    pub fn restart(&self) -> Result<()> {
+        let mut controllers = self.controllers.lock();
+        controllers.iter().for_each(|controller| controller.process.kill());
+        for Controller { name, launch, process } in controllers.iter_mut() {
+            *process = Arc::new(self.workdir.spawn(name, launch)?);
+        }
+        Ok(())
+    }
+
+    /// The CPU time of its present processes.
+    pub fn cpu_seconds(&self) -> Option<f64> {
+        self.processes().iter().map(|process| process.cpu_seconds()).sum()
+    }
+
+    /// The sum of its present processes' peaks of resident memory.
+    pub fn peak_mib(&self) -> Option<f64> {
+        self.processes().iter().map(|process| peak_mib(process)).sum()
+    }
+
+    /// Fails if a process has ended.
+    pub fn check(&self) -> Result<()> {
+        self.processes().iter().try_for_each(|process| check_running(process))
+    }
+
+    fn processes(&self) -> Vec<Arc<Process>> {
+        let controllers = self.controllers.lock();
+        controllers.iter().map(|controller| &controller.process).chain(&self.servers).cloned().collect()
+    }
+}
+
+/// The most resident memory that a process has had.
+pub fn peak_mib(process: &Process) -> Option<f64> {
+    process.peak_rss_bytes().map(|bytes| bytes as f64 / MIB)
+}
+
+/// Fails, with the end of its log, if the process has ended.
+pub fn check_running(process: &Process) -> Result<()> {
+    let Some(status) = process.exit_status() else { return Ok(()) };
+    bail!("a process has ended ({status}); {} ends:\n{}", process.log_path().display(), process.log_tail(LOG_LINES))
+}
+
+/// The `fleetwake` binary, with a NATS of its own and a hub.
+#[derive(Clone)]
+pub struct Fleetwake {
+    pub nats: Arc<Nats>,
+    launch: Launch,
+}
+
+impl Fleetwake {
+    /// Starts NATS. The hub is the context `hub` of the kubeconfig.
+    pub async fn new(kubeconfig: &Path, options: &Options) -> Result<Self> {
+        let nats = Nats::builder().start().await?;
+        // These win over KUBECONFIG, and replace whatever the user's shell points at.
+        let launch = Launch::new(options.fleetwake()?).env("FLEETWAKE_KUBECONFIG", kubeconfig);
+        let launch = launch.env("FLEETWAKE_CONTEXT", "hub").env("NATS_URL", nats.url());
+        Ok(Self { nats: Arc::new(nats), launch })
+    }
+
+    /// Starts NATS, and runs `fleetwake init` on the fleet's hub.
+    pub async fn install(fleet: &Fleet, options: &Options) -> Result<Self> {
+        let fleetwake = Self::new(fleet.hub().kubeconfig(), options).await?;
+        let init = fleet.spawn("init", &fleetwake.launch.clone().arg("init"))?;
+        let status = init.wait(Duration::from_secs(120)).await?;
+        ensure!(status.success(), "fleetwake init failed:\n{}", init.log_tail(LOG_LINES));
+        Ok(fleetwake)
+    }
+
+    /// Runs these services in one process, as the engine.
+    pub fn run(&self, services: &[&str]) -> Result<Engine> {
+        let launch = self.launch.clone().arg("run").args(services);
+        let servers = self.nats.nodes().iter().map(|node| node.process()).collect();
+        Engine::start(self.nats.workdir(), vec![("fleetwake", launch)], servers, Arc::clone(&self.nats))
+    }
+
+    /// Starts one more replica of a service.
+    pub fn spawn(&self, service: &str, flags: &[String]) -> Result<Process> {
+        Ok(self.nats.workdir().spawn(service, &self.launch.clone().args(["run", service]).args(flags))?)
+    }
+}

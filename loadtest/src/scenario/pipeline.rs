@@ -1,0 +1,125 @@
+//! The scenarios that load an engine as a whole, and so suit any engine.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio_util::sync::CancellationToken;
+
+use crate::{engine::Engine, load::Load, observer::Journey, reading::Reading, results::Sheet, statistics::percentile};
+
+/// Creates all Deployments at once.
+pub async fn burst(load: &Load<'_>, mut sheet: Sheet) -> Result<Sheet> {
+    let (count, before) = (load.options.workloads, load.reading().await?);
+    let journeys = load.burst(count).await?;
+    sheet.add("all delivered", "s", percentile(&to_delivered(&journeys), 100));
+    sheet.add("all ready", "s", percentile(&to_ready(&journeys), 100));
+    add_costs(&mut sheet, "Deployment", count, used_since(load, &before).await?);
+    sheet.add("engine peak memory", "MiB", peak_mib(load));
+    Ok(sheet)
+}
+
+/// Updates at a fixed rate: first with nothing else going on, then during a second burst.
+pub async fn steady(load: &Load<'_>, mut sheet: Sheet) -> Result<Sheet> {
+    let (options, among, stop) = (load.options, load.size(), CancellationToken::new());
+    let before = load.reading().await?;
+    let journeys = load.ready(&load.update_steadily(among, options.updates, &stop).await?).await?;
+    add_latencies(&mut sheet, "at rest", &journeys);
+    add_costs(&mut sheet, "update", journeys.len(), used_since(load, &before).await?);
+    if options.second_burst > 0 {
+        let burst = async { load.burst(options.second_burst).await.map(|_| stop.cancel()) };
+        let (tickets, ()) = tokio::try_join!(load.update_steadily(among, usize::MAX, &stop), burst)?;
+        add_latencies(&mut sheet, "during a burst", &load.ready(&tickets).await?);
+        load.settle().await?;
+    }
+    Ok(sheet)
+}
+
+/// Kills the engine twice: once with changes to deliver, and once with none, to count the writes of a restart alone.
+pub async fn restart(load: &Load<'_>, engine: &Engine, mut sheet: Sheet) -> Result<Sheet> {
+    let killed = Instant::now();
+    engine.restart()?;
+    let first = load.delivered(&[load.update(load.size() - 1, killed).await?]).await?;
+    let outage = killed.elapsed();
+    sheet.add("first change delivered", "s", percentile(&to_delivered(&first), 100));
+    let tickets = load.update_steadily(load.size(), load.options.updates, &CancellationToken::new()).await?;
+    add_latencies(&mut sheet, "during the sweep", &load.ready(&tickets).await?);
+
+    let before = load.settle().await?;
+    engine.restart()?;
+    // An engine that has not begun is still too, so first allow what it has just needed, and more.
+    tokio::time::sleep(outage + Duration::from_secs(2)).await;
+    let used = used_since(load, &before).await?;
+    add_writes(&mut sheet, "writes with nothing changed", 1, used.as_ref());
+    Ok(sheet)
+}
+
+/// Edits the policy so that every Deployment leaves all members but the first.
+pub async fn move_everything(load: &Load<'_>, mut sheet: Sheet) -> Result<Sheet> {
+    let before = load.reading().await?;
+    let moved = to_delivered(&load.delivered(&load.move_to_first_member().await?).await?);
+    sheet.add("Deployments moved", "", Some(moved.len() as f64));
+    sheet.add("all moved", "s", percentile(&moved, 100));
+    add_costs(&mut sheet, "Deployment", moved.len(), used_since(load, &before).await?);
+    Ok(sheet)
+}
+
+/// Grows one site to a size, and then to ten times that.
+pub async fn growth(load: &Load<'_>, sheet: &mut Sheet) -> Result<()> {
+    load.warm_up().await?;
+    let (small, before) = (load.options.growth_from, load.reading().await?);
+    let mut costs = Vec::new();
+    for (more, size) in [(small, small), (9 * small, 10 * small)] {
+        load.burst(more).await?;
+        let cpu = used_since(load, &before).await?.and_then(|used| ms_each(used.engine_cpu, size));
+        sheet.add(&format!("engine CPU each, at {size}"), "ms", cpu);
+        sheet.add(&format!("engine peak memory, at {size}"), "MiB", peak_mib(load));
+        costs.push([cpu, peak_mib(load)]);
+    }
+    for (index, name) in ["CPU each, large over small", "memory, large over small"].into_iter().enumerate() {
+        sheet.add(name, "times", costs[1][index].zip(costs[0][index]).map(|(large, small)| large / small));
+    }
+    load.check().await
+}
+
+/// The seconds that each change took to reach every member.
+pub fn to_delivered(journeys: &[Journey]) -> Vec<f64> {
+    journeys.iter().filter_map(|journey| Some((journey.delivered? - journey.due).as_secs_f64())).collect()
+}
+
+fn to_ready(journeys: &[Journey]) -> Vec<f64> {
+    journeys.iter().filter_map(|journey| Some((journey.ready? - journey.due).as_secs_f64())).collect()
+}
+
+async fn used_since(load: &Load<'_>, before: &Option<Reading>) -> Result<Option<Reading>> {
+    Ok(load.settle().await?.zip(before.as_ref()).map(|(now, before)| now.since(before)))
+}
+
+fn peak_mib(load: &Load) -> Option<f64> {
+    load.site.local.as_ref()?.engine.peak_mib()
+}
+
+fn ms_each(seconds: Option<f64>, count: usize) -> Option<f64> {
+    Some(seconds? * 1000.0 / count as f64)
+}
+
+fn add_latencies(sheet: &mut Sheet, when: &str, journeys: &[Journey]) {
+    sheet.add(&format!("{when}: updates timed"), "", Some(journeys.len() as f64));
+    for (stage, seconds) in [("delivered", to_delivered(journeys)), ("ready", to_ready(journeys))] {
+        for percent in [50, 99] {
+            sheet.add(&format!("{when}: {stage}, p{percent}"), "ms", ms_each(percentile(&seconds, percent), 1));
+        }
+    }
+}
+
+fn add_costs(sheet: &mut Sheet, each: &str, count: usize, used: Option<Reading>) {
+    let used = used.as_ref();
+    add_writes(sheet, &format!("writes per {each}"), count, used);
+    sheet.add(&format!("engine CPU per {each}"), "ms", ms_each(used.and_then(|used| used.engine_cpu), count));
+    sheet.add(&format!("API server CPU per {each}"), "ms", ms_each(used.and_then(|used| used.server_cpu), count));
+}
+
+fn add_writes(sheet: &mut Sheet, name: &str, count: usize, used: Option<&Reading>) {
+    let kinds = used.iter().flat_map(|used| &used.writes);
+    let parts = kinds.map(|(kind, writes)| (kind.clone(), *writes as f64 / count as f64)).collect();
+    sheet.add(name, "requests", used.map(|used| used.total_writes() / count as f64)).parts = parts;
+}

@@ -1,0 +1,64 @@
+//! Publishes the simulated hub's objects as the watcher would, but for history and traces.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use fleetwake_events::{
+    Address, Event, Subject,
+    listing::{HUB, Listing, Progress, core_kinds},
+};
+use fleetwake_runtime::log::{Log, Publication};
+use fleetwake_schemas::{Kind, Reference, kind};
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::sync::mpsc::Receiver;
+
+/// Publishes in flight at once.
+pub const CHUNK: usize = 128;
+
+/// The way into the log.
+#[derive(Clone)]
+pub struct Feed {
+    pub log: Log,
+    pub partitions: u16,
+}
+
+impl Feed {
+    /// Stores the event of a binding or a Cluster.
+    pub async fn publish(&self, object: &Value) -> Result<()> {
+        let (identity, address) = (Reference::of(object), Address::of(None, object));
+        let subject = match &address {
+            Some(address) => Subject::keyed(address, &identity, self.partitions),
+            None => Subject::Input(identity.hash()),
+        };
+        let key = address.as_ref().map(|address| &address.key);
+        self.store(subject, Event::published(object, key, Timestamp::now(), self.log.max_event_bytes())).await
+    }
+
+    /// Says that the log holds every object, without which no service writes.
+    pub async fn mark_listed(&self) -> Result<()> {
+        let deployment = Kind::new("apps/v1", "Deployment");
+        for of in core_kinds().chain([deployment.clone()]) {
+            let propagated = [&deployment, &kind::NAMESPACE, &kind::PRIORITY_CLASS].contains(&&of);
+            let listing = Listing { source: HUB.to_owned(), of, progress: Progress::Listed, propagated };
+            self.store(Subject::listing(HUB, &listing.of), Event::record(&listing, Timestamp::now())).await?;
+        }
+        Ok(())
+    }
+
+    /// Publishes each change, or of several that wait for one binding the last. It ends only by failing.
+    pub async fn follow(self, mut changes: Receiver<(usize, Value)>) -> Result<()> {
+        let mut chunk = Vec::new();
+        while changes.recv_many(&mut chunk, CHUNK).await > 0 {
+            let latest: BTreeMap<_, _> = chunk.drain(..).collect();
+            try_join_all(latest.values().map(|binding| self.publish(binding))).await?;
+        }
+        bail!("the hub has ended")
+    }
+
+    async fn store(&self, subject: Subject, event: Event) -> Result<()> {
+        self.log.publish(Publication::new(subject, event.payload().clone())).await?;
+        Ok(())
+    }
+}
