@@ -22,6 +22,7 @@ use crate::{connection::HubArgs, karmada::controllers::Controllers, settings::Se
 /// The exit status when the switch is not safe. A failure to find out is 1, and a mistake in the flags is 2.
 const UNSAFE: u8 = 3;
 const MEMBERS_AT_ONCE: usize = 8;
+const BUSY_RETRIES: usize = 10;
 
 /// Move a fleet between Karmada and Fleetwake
 #[derive(clap::Args)]
@@ -97,11 +98,22 @@ async fn survey(hub: &Api) -> Result<Survey> {
     let clusters = objects.iter().filter(|object| kind::CLUSTER.describes(object));
     let clusters = clusters.filter_map(|cluster| Cluster::deserialize(cluster).ok()).filter(Cluster::is_push);
     let reads = stream::iter(clusters).map(async |cluster| {
-        let copies = copies(&members, &cluster, &objects).await;
+        let copies = patiently(|| copies(&members, &cluster, &objects)).await;
         (cluster.metadata.name, copies.map_err(|error| error.to_string()))
     });
     let members = reads.buffer_unordered(MEMBERS_AT_ONCE).collect().await;
     Ok(Survey { hub: objects, members, own_crds })
+}
+
+/// A server answers 429 to the first list of a custom kind, while it fills its cache.
+async fn patiently<T, F: Future<Output = Result<T, api::Error>>>(read: impl Fn() -> F) -> Result<T, api::Error> {
+    for _ in 0..BUSY_RETRIES {
+        match read().await {
+            Err(api::Error::Busy { retry_after, .. }) => tokio::time::sleep(retry_after).await,
+            answer => return answer,
+        }
+    }
+    read().await
 }
 
 /// A member's managed objects of the kinds in its Works, and whatever else stands where a Work wants its copy.
