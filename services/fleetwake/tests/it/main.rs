@@ -2,6 +2,7 @@
 
 mod concurrency;
 mod identity;
+mod karmada;
 mod pipeline;
 mod quiet;
 mod rig;

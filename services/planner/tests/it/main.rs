@@ -5,6 +5,7 @@ mod examples;
 mod files;
 mod fixture;
 mod live;
+mod migration;
 mod mistakes;
 mod offline;
 mod world;
