@@ -1,6 +1,6 @@
 //! `fleetwake migrate check`: what a switch from or to Karmada would do. It only reads, and needs no NATS.
 
-use std::{collections::BTreeSet, io::Write, process::ExitCode};
+use std::{collections::BTreeSet, process::ExitCode};
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
@@ -17,7 +17,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{init::INSTALLED, run::CONSUMERS};
-use crate::{connection::HubArgs, karmada::controllers::Controllers, settings::SettingsArgs, snapshot};
+use crate::{
+    connection::HubArgs, karmada::controllers::Controllers, settings::SettingsArgs, snapshot, terminal::FormatArgs,
+};
 
 /// The exit status when the switch is not safe. A failure to find out is 1, and a mistake in the flags is 2.
 const UNSAFE: u8 = 3;
@@ -49,20 +51,12 @@ struct CheckArgs {
     /// List what Karmada would do differently after a hand-back
     #[arg(long, env = "FLEETWAKE_BACK")]
     back: bool,
-    /// How to print the result
-    #[arg(short, long, env = "FLEETWAKE_OUTPUT", default_value = "table", value_name = "FORMAT")]
-    output: Format,
+    #[command(flatten)]
+    output: FormatArgs,
     #[command(flatten)]
     settings: SettingsArgs,
     #[command(flatten)]
     hub: HubArgs,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
-    Yaml,
 }
 
 pub async fn run(Args { command: Command::Check(args) }: Args) -> Result<ExitCode> {
@@ -74,12 +68,7 @@ pub async fn run(Args { command: Command::Check(args) }: Args) -> Result<ExitCod
     let survey = survey(&args.hub.connect().await?).await?;
     let check = if args.back { Survey::hand_back } else { Survey::take_over };
     let report = check(&survey, &services, args.settings.settings(), Timestamp::now())?;
-    let mut out = std::io::stdout().lock();
-    match args.output {
-        Format::Table => report.write_text(&mut out)?,
-        Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?,
-        Format::Yaml => write!(out, "{}", serde_saphyr::to_string(&report)?)?,
-    }
+    args.output.print(&report, |report, page| page.text = report.to_string())?;
     Ok(if report.safe { ExitCode::SUCCESS } else { UNSAFE.into() })
 }
 

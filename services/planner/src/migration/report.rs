@@ -1,6 +1,6 @@
 //! The outcome of a check, for people and as JSON.
 
-use std::io;
+use std::fmt;
 
 use comfy_table::{Table, presets};
 use fleetwake_events::Target;
@@ -60,9 +60,11 @@ impl Report {
         let safe = !findings.iter().any(|finding| finding.blocks) && !writes.iter().any(|write| write.reaches_member);
         Self { safe, writes, findings }
     }
+}
 
-    /// Writes each write with its diff, a table of the findings, and the verdict.
-    pub fn write_text(&self, out: &mut dyn io::Write) -> io::Result<()> {
+/// Each write with its diff, a table of the findings, and the verdict.
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         for PlannedWrite { service, verb, target, reason, diff, .. } in &self.writes {
             writeln!(out, "{}", printable(&format!("{verb} {target} ({service}): {reason}")))?;
             diff.iter().try_for_each(|line| writeln!(out, "    {line}"))?;
