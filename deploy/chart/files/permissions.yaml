@@ -6,6 +6,13 @@ everyone:
   - nonResourceURLs: [/api, /api/*, /apis, /apis/*]
     verbs: [get]
 
+# Each service reads Karmada's leader Leases, so that the two never do the same work.
+fence:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [karmada-controller-manager, karmada-scheduler]
+    verbs: [get]
+
 # The watcher follows these, and the others may get them.
 followed:
   - apiGroups: [policy.karmada.io]

@@ -13,7 +13,7 @@ metadata:
 {{- end }}
 {{- end }}
 {{- range $name, $service := $permissions.services }}
-{{- $rules := concat $permissions.everyone $service.rules }}
+{{- $rules := concat $permissions.everyone $permissions.fence $service.rules }}
 {{- range $permissions.followed }}
 {{- $verbs := ternary (list "get" "list" "watch") (list "get") (eq $name "watcher") }}
 {{- $rules = append $rules (merge (dict "verbs" $verbs) .) }}
