@@ -4,6 +4,7 @@ mod concurrency;
 mod identity;
 mod karmada;
 mod pipeline;
+mod plan;
 mod quiet;
 mod rig;
 mod spread;

@@ -51,6 +51,7 @@ impl Kinds {
             metadata: metadata_schema(),
         };
         crd::all().iter().for_each(|definition| kinds.define(definition));
+        kinds.schemas.values_mut().for_each(mark_quantities);
         kinds.served = kinds.schemas.keys().cloned().collect();
         for object in objects {
             if object.kind() == "CustomResourceDefinition" {
@@ -103,6 +104,15 @@ impl Kinds {
         let kind = Kind::of(object);
         problems.extend(self.misspelt_kind(&kind));
         schema::check(&object["metadata"], &self.metadata, "metadata", &mut problems);
+        if !kind.kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+            problems.push("kind: may hold only letters and digits".to_owned());
+        }
+        if !object.meta("namespace").is_empty() && !names::is_dns_label(object.meta("namespace")) {
+            problems.push("metadata.namespace: must be at most 63 lower-case letters, digits and dashes".to_owned());
+        }
+        if is_built_in(kind.group()) && object["spec"]["replicas"].as_i64().is_some_and(i64::is_negative) {
+            problems.push("spec.replicas: must be at least 0".to_owned());
+        }
         if let Some(schema) = self.schemas.get(&kind) {
             schema::check(object, schema, "", &mut problems);
         }
@@ -124,6 +134,16 @@ impl Kinds {
             Some(format!("apiVersion: {name} is not served as {}{}", kind.api_version, suggestion(&meant.api_version)))
         } else {
             Some(format!("kind: unknown kind{}", suggestion(name)))
+        }
+    }
+}
+
+/// In Fleetwake's own schemas, whatever may be a number or a string is a quantity.
+fn mark_quantities(schema: &mut Value) {
+    if let Value::Object(node) = schema {
+        node.values_mut().for_each(mark_quantities);
+        if node.contains_key("x-kubernetes-int-or-string") {
+            node.insert("format".to_owned(), "quantity".into());
         }
     }
 }

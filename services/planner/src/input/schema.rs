@@ -1,6 +1,7 @@
 //! Checking a value against a CRD's schema, with an unknown field as an error.
 
-use fleetwake_schemas::json::Untyped;
+use fleetwake_schemas::{Quantity, Time, json::Untyped};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::text::closest;
@@ -38,6 +39,10 @@ pub fn check(value: &Value, schema: &Value, path: &str, problems: &mut Vec<Strin
         report(format!("must be at most {}{unit}", schema[most]));
     } else if schema["format"] == "int32" && size.abs() > f64::from(i32::MAX) {
         report("does not fit in 32 bits".to_owned());
+    } else if schema["format"] == "quantity" && Quantity::from_json(value).is_err() {
+        report("must be a quantity such as 500m or 4Gi".to_owned());
+    } else if schema["format"] == "date-time" && Time::deserialize(value).is_err() {
+        report("must be a time such as 2030-01-31T12:00:00Z".to_owned());
     }
     for (index, item) in value.items().iter().enumerate() {
         check(item, &schema["items"], &format!("{path}[{index}]"), problems);

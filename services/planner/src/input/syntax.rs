@@ -68,6 +68,16 @@ fn describe(error: &Error) -> String {
         (_, breach) if matches!(breach, Some(BudgetBreach::Depth { .. })) || message.contains("recursion limit") => {
             format!("it is nested more than {MAX_DEPTH} levels deep")
         }
+        (Error::IOError { .. }, _) => "it is neither UTF-8 nor UTF-16 with a byte-order mark".to_owned(),
+        // The parser's message quotes the value, which may be a password that looks like `12e4567`.
+        _ if message.contains("not a finite number") => {
+            let line = error.location().map_or(0, |at| at.line());
+            format!("the value at line {line} reads as a number that JSON cannot hold; put it in quotes")
+        }
+        _ if message.contains("<document start>") => format!("{message}; put `---` between objects, or use a List"),
+        _ if message.contains("expected string scalar") => {
+            format!("{message}; a key must be a string. If this is a template, render it first")
+        }
         _ => message,
     }
 }

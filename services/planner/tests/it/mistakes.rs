@@ -31,6 +31,15 @@ fn mistake_is_named_with_its_field_and_a_suggestion() {
         (WEB.replace("name: web", "generateName: web-"), "metadata.name: is required"),
         (format!("{WEB}---{}", WEB.replace('4', "5")), "is defined differently in app.yaml:2, document 1"),
         (format!("{WEB}  replicas: 5"), "duplicate"),
+        (WEB.replace('4', "-4"), "spec.replicas: must be at least 0"),
+        (WEB.replace("name: web", "name: web, namespace: My_Team"), "metadata.namespace: must be"),
+        (CLUSTERS.replace("kind: Cluster", "kind: ' Cluster '"), "kind: may hold only"),
+        (
+            CLUSTERS.replace("spec:", "status: {resourceSummary: {allocatable: {memory: 4GB}}}, spec:"),
+            "status.resourceSummary.allocatable.memory: must be a quantity",
+        ),
+        ("kind: {{ .Values.kind }}".to_owned(), "render it first"),
+        ("{\"kind\": \"A\"}\n{\"kind\": \"B\"}".to_owned(), "put `---` between objects"),
         ("just words".to_owned(), "must be a map"),
         ("{apiVersion: kustomize.config.k8s.io/v1beta1, kind: Kustomization}".to_owned(), "kubectl kustomize"),
     ] {
@@ -59,10 +68,20 @@ fn field_that_may_be_newer_than_fleetwake_is_only_noted() {
 }
 
 #[test]
+fn file_in_another_encoding_is_refused_with_the_cause() {
+    let error = fleetwake_planner::Input::default().read("app.yaml", &b"name: caf\xe9\n"[..]).unwrap_err();
+    assert_has(&error.to_string(), "neither UTF-8 nor UTF-16");
+}
+
+#[test]
 fn error_never_quotes_a_secret() {
-    for broken in ["data: {password: hunter2!}", "stringData: {password: [hunter2]}", "stringData: {password: 'hunter2"]
-    {
+    for broken in [
+        "data: {password: hunter2!}",
+        "stringData: {password: [hunter2]}",
+        "stringData: {password: 12e4567}",
+        "stringData: {password: 'hunter2",
+    ] {
         let message = refusal(&format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: login}}\n{broken}"));
-        assert!(!message.contains("hunter2"), "{message}");
+        assert!(!message.contains("hunter2") && !message.contains("12e4567"), "{message}");
     }
 }
