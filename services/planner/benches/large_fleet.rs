@@ -92,7 +92,7 @@ spec:
         )?;
     }
     for n in 0..workloads {
-        let (team, with_dependencies) = (n % NAMESPACES, n / NAMESPACES % 5 == 0);
+        let (team, with_dependencies) = (n % NAMESPACES, (n / NAMESPACES).is_multiple_of(5));
         let placement = PLACEMENTS[n % PLACEMENTS.len()].replace("CELL", &(n % 25).to_string());
         writeln!(
             text,

@@ -106,11 +106,9 @@ pub fn without_binding(decision: &mut Decision, view: &View, ctx: &Context) {
             // Nothing may be watching a kind that has neither policy nor binding.
             decision.wake_by(Time(ctx.now).plus_seconds(RESTORE_SECONDS));
             let born = Meta::of(template).creation_timestamp;
-            // A Work that names another template but is younger than this one came from a backup.
-            let is_left_over = |work: &&Work| {
-                let rendered_from = work.manifest().and_then(|manifest| manifest.annotation(annotation::TEMPLATE_UID));
-                rendered_from.is_some_and(|uid| uid != template.meta("uid")) && work.metadata.creation_timestamp < born
-            };
+            // A Work that is younger than the template is its own, or came from a backup. The UID in the manifest does
+            // not tell: the old binding may have rendered the new template before it went.
+            let is_left_over = |work: &&Work| work.metadata.creation_timestamp.is_some_and(|made| Some(made) < born);
             if !is_selected(template, ctx) && has_waited(decision, born, ctx) {
                 for work in due.into_iter().filter(is_left_over) {
                     delete(decision, work, "the template was replaced by one that nothing claims");

@@ -9,7 +9,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use fleetwake_events::{Action, Role, Settings, Target};
-use fleetwake_schemas::{Time, json::Untyped, kind, names};
+use fleetwake_schemas::{
+    Time,
+    json::{Untyped, to_json},
+    kind, names,
+};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -44,6 +48,8 @@ struct Simulation {
     protected: BTreeSet<Need>,
     /// Copies whose Work went while the hub might still want them. If it then does not, nothing removes them.
     released: BTreeSet<Target>,
+    /// Re-created bindings. They adopt whatever runs, also if the policy changed meanwhile, until they are rebalanced.
+    adopted: BTreeSet<Target>,
     story: Vec<String>,
 }
 
@@ -60,13 +66,23 @@ impl Simulation {
         faults.resume(&world);
         // Until an app has been seen to need a shared object, that object may go with another app.
         let protected = user.needs().into_iter().filter(|(_, copy)| copy.kind.kind == "Deployment").collect();
-        Self { rng, faults, world, protected, user, released: BTreeSet::new(), story: Vec::new() }
+        Self {
+            rng,
+            faults,
+            world,
+            protected,
+            user,
+            released: BTreeSet::new(),
+            adopted: BTreeSet::new(),
+            story: Vec::new(),
+        }
     }
 
     fn round(&mut self) -> Result<(), String> {
         for _ in 0..STEPS_PER_ROUND {
             match self.rng.u16(..1000) {
                 0..4 => {
+                    self.pass_time(1);
                     self.story.push(format!("USER: {}", self.user.act(&mut self.rng, &mut self.world)));
                     self.protected = &self.protected & &self.user.needs();
                 }
@@ -86,6 +102,7 @@ impl Simulation {
             self.review_writes()?;
             settled.map_err(|fault| fault.to_string())?;
             self.report_ready();
+            self.rebalance_adopted();
             // Long enough for the waits that give a restore its time.
             self.pass_time(300);
         }
@@ -97,6 +114,17 @@ impl Simulation {
 
     fn pass_time(&mut self, seconds: i64) {
         self.world.advance(Time(self.world.store.now).plus_seconds(seconds));
+    }
+
+    fn rebalance_adopted(&mut self) {
+        let now = to_json(&Time(Time(self.world.store.now).plus_seconds(1)));
+        for target in std::mem::take(&mut self.adopted) {
+            let Some(mut binding) = self.world.get(&target) else { continue };
+            if binding["spec"]["placement"]["replicaScheduling"].is_object() {
+                binding["spec"]["rescheduleTriggeredAt"] = now.clone();
+                self.world.edit(&target, |_| binding);
+            }
+        }
     }
 
     /// Plays the members' Deployment controllers.
@@ -115,6 +143,9 @@ impl Simulation {
         for written in self.world.journal.replace(Vec::new()).unwrap_or_default() {
             let (service, write) = (written.service, written.write);
             self.story.push(format!("  {service}: {} {}: {}", write.action.verb(), write.target, write.why));
+            if matches!(&write.action, Action::Create(binding) if binding["spec"]["clusters"].is_array()) {
+                self.adopted.insert(write.target.clone());
+            }
             if let Some(work) = written.before.filter(|_| write.target.kind == kind::WORK) {
                 let cluster = names::cluster_of_namespace(&write.target.namespace).unwrap();
                 let copy = Target::of(&work["spec"]["workload"]["manifests"][0]).on(cluster);
