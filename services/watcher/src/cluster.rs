@@ -17,6 +17,8 @@ use self::{capacity::Capacity, health::Health};
 use crate::source::Source;
 
 const PROBE_EVERY: Duration = Duration::from_secs(2);
+/// A new Cluster's first status loses the race with its finalizer and taint, and the log shows those in a moment.
+const CONFLICT_PAUSE: Duration = Duration::from_millis(200);
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 /// How often APIs and capacity are refreshed. The status is written only if they changed.
 const SURVEY_EVERY: Duration = Duration::from_secs(6);
@@ -27,6 +29,7 @@ const FIELDS_IGNORED: &str = "FieldsIgnored";
 pub(crate) async fn keep_status(source: &Arc<Source>, name: &str, failure_threshold: Duration) {
     let mut keeper = Keeper { source, health: Health::new(failure_threshold), capacity: None, surveyed_at: None };
     loop {
+        let mut pause = PROBE_EVERY;
         if let Some(cluster) = source.session.cluster(name) {
             let mut status = cluster.status.clone();
             if cluster.is_push() {
@@ -34,9 +37,11 @@ pub(crate) async fn keep_status(source: &Arc<Source>, name: &str, failure_thresh
             } else {
                 keeper.check_agent(&cluster, &mut status).await;
             }
-            keeper.write(&cluster, status).await;
+            if let Err(Error::Conflict(_)) = keeper.write(&cluster, status).await {
+                pause = CONFLICT_PAUSE;
+            }
         }
-        sleep(PROBE_EVERY).await;
+        sleep(pause).await;
     }
 }
 
@@ -116,16 +121,16 @@ impl Keeper<'_> {
         }
     }
 
-    async fn write(&mut self, cluster: &Cluster, status: ClusterStatus) {
+    async fn write(&mut self, cluster: &Cluster, status: ClusterStatus) -> Result<(), Error> {
         if status == cluster.status {
-            return;
+            return Ok(());
         }
         let guard = if status.conditions == cluster.status.conditions { Guard::Uid } else { Guard::Version };
         let Some(write) = Write::update_status(cluster, &Cluster { status, ..cluster.clone() }, guard, "") else {
-            return;
+            return Ok(());
         };
         self.source.own().await;
-        if let Err(error) = self.source.session.hub().send(&write).await {
+        self.source.session.hub().send(&write).await.map(drop).inspect_err(|error| {
             self.surveyed_at = None;
             if !matches!(error, Error::Conflict(_) | Error::Missing(_)) {
                 tracing::warn!(
@@ -134,7 +139,7 @@ impl Keeper<'_> {
                     "cannot write the Cluster's status"
                 );
             }
-        }
+        })
     }
 }
 
