@@ -269,6 +269,7 @@ impl Consumer {
         }
         let failing: Vec<_> = {
             let queue = self.queue.lock();
+            report.holding = queue.holding();
             (report.queued, report.in_flight, report.failing) =
                 (queue.depth(), queue.running().count(), queue.failing().count());
             queue.failing().take(FAILURES_REPORTED).map(|(task, error)| (task.clone(), error.to_owned())).collect()

@@ -40,6 +40,8 @@ pub struct ServiceReport {
     /// Keys that are ready to run.
     pub queued: usize,
     pub in_flight: usize,
+    /// Keys with a write that is held back, for merging or under the eviction rate.
+    pub holding: usize,
     pub failing: usize,
     /// Some of the failing keys.
     pub failures: Vec<FailingKey>,

@@ -200,6 +200,10 @@ impl Queue {
         self.lanes.values().map(|lane| lane.ready.len()).sum()
     }
 
+    pub(crate) fn holding(&self) -> usize {
+        self.entries.values().filter(|entry| entry.held_since.is_some()).count()
+    }
+
     pub(crate) fn running(&self) -> impl Iterator<Item = &Task> {
         self.started_at.keys()
     }
