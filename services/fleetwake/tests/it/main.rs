@@ -1,10 +1,15 @@
 //! The binary on real servers. The tests share one fleet and take turns; `rig` says how.
 
 mod concurrency;
+mod failover;
+mod faults;
 mod identity;
 mod karmada;
+mod outages;
 mod pipeline;
 mod plan;
 mod quiet;
 mod rig;
+mod scale_out;
+mod security;
 mod spread;

@@ -5,9 +5,12 @@
 
 pub mod engine;
 pub mod objects;
+pub mod probes;
+pub mod shop;
 
 use std::{collections::BTreeMap, fmt::Debug, process::Output, time::Duration};
 
+use fleetwake_runtime::report;
 use fleetwake_sandbox::{Api, Capacity, Fleet, Nats, NatsBuilder, RequestCounts, Signal, StandIn, eventually, object};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
@@ -237,11 +240,14 @@ impl Rig {
 
     /// Waits for a spell without writes, and returns the counts so far.
     pub async fn settle(&self) -> Vec<RequestCounts> {
+        let log = self.log().await;
         let (mut before, deadline) = (self.writes().await, tokio::time::Instant::now() + PATIENCE);
         loop {
-            tokio::time::sleep(STILLNESS).await;
+            // On a busy machine a write is held for merging longer than the spell lasts.
+            let reports = report::gather(&log, usize::MAX, STILLNESS).await.unwrap();
+            let is_holding = reports.iter().flat_map(|report| &report.services).any(|service| service.holding > 0);
             let now = self.writes().await;
-            if now == before {
+            if now == before && !is_holding {
                 return now;
             }
             assert!(tokio::time::Instant::now() < deadline, "writes never stop: {:?}", difference(&now, &before));

@@ -31,7 +31,7 @@ impl Rig {
 impl Engine {
     /// The status and text of a route; 0 and the error if there is no answer.
     pub async fn get(&self, route: &str) -> (u16, String) {
-        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         match client.get(format!("http://{}{route}", self.port.address())).send().await {
             Ok(answer) => (answer.status().as_u16(), answer.text().await.unwrap_or_default()),
             Err(error) => (0, error.to_string()),
