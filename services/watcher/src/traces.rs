@@ -61,7 +61,7 @@ pub(crate) fn inputs_of(object: &Value) -> Vec<RefHash> {
             (annotation::APPLIED_CLUSTER_OVERRIDES, kind::CLUSTER_OVERRIDE_POLICY, ""),
         ] {
             let record: Value = object.annotation(key).and_then(|text| text.parse().ok()).unwrap_or_default();
-            let applied = record["appliedItems"].items().iter();
+            let applied = record.items().iter();
             inputs.extend(applied.filter_map(|item| input(&kind, namespace, item["policyName"].as_str())));
         }
     } else if kind::RESOURCE_BINDING.describes(object) || kind::CLUSTER_RESOURCE_BINDING.describes(object) {

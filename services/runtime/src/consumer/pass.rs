@@ -223,6 +223,12 @@ impl Pass<'_> {
             let is_latest = |own: &&Trace| call.trace.as_ref().is_none_or(|input| own.is_newer_than(input));
             let own = snapshot.trace.as_ref().filter(|own| own.is_current(now));
             let parent = own.filter(is_latest).or(call.trace.as_ref());
+            if own != parent
+                && let Some(key) = self.holding.partition.state.lock().keys.get_mut(&self.turn.task.key)
+            {
+                // Services of this process are woken by the answers to these writes, before the log brings the trace.
+                key.trace = parent.cloned();
+            }
             if let Some(parent) = parent {
                 parent.adopt(&span);
                 parent.record_wait("queue wait", call.since.elapsed());
