@@ -130,6 +130,9 @@ fn describe(explanation: &Explanation, page: &mut Page) {
         });
         describe_reasons(reasons, page);
     }
+    if explanation.conditions.is_empty() && explanation.services.iter().all(|told| told.reasons.is_empty()) {
+        page.rows(2, [vec![Tone::Good.of("no service finds a fault in it")]]);
+    }
     if !explanation.conditions.is_empty() {
         page.heading("Conditions");
         page.rows(

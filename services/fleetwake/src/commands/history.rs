@@ -44,7 +44,7 @@ pub struct Args {
     /// Keep printing what happens; with -o json, one entry a line
     #[arg(short, long)]
     follow: bool,
-    /// Also show bookkeeping, and every change of status
+    /// Also show bookkeeping, every change of status, and each repeat of a failed write
     #[arg(long)]
     all: bool,
     #[command(flatten)]

@@ -73,13 +73,17 @@ impl Narrator {
                 (tone.of(format!("{subject} {}", verb.replace("seen", "first seen"))), details)
             }
             What::Decision { service, cause, reasons, writes, .. } => {
-                let details = reasons.iter().map(reasons::row).chain(writes.iter().map(|sent| self.write_row(sent)));
+                let mut writes: Vec<_> = writes.iter().collect();
+                writes.sort_by_key(|sent| &sent.target);
+                let unsaid = reasons.iter().filter(|reason| writes.iter().all(|sent| sent.why != reason.message));
+                let details = unsaid.map(reasons::row).chain(writes.iter().map(|sent| self.write_row(sent)));
                 (Tone::Actor.of(format!("{service} decided, woken by {cause}")), details.collect())
             }
         }
     }
 
     fn write_row(&self, Sent { verb, target, why, error }: &Sent) -> Vec<Cell> {
+        let why = why.replace(&target.to_string(), "it");
         let request = format!("{} {}: {why}", verb.replace("status", "update the status of"), self.short(target));
         match error {
             None => vec![Tone::Faint.of(">"), Tone::Plain.of(request)],

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleetwake_events::{
-    Event, Reason,
+    Event, Reason, Target,
     envelope::Body,
     history::{CLUSTER_HEADER, Record, Sent},
 };
@@ -57,6 +57,8 @@ pub(super) struct Timeline {
     shows_all: bool,
     /// The latest event of each object, by role, cluster and identity.
     latest: BTreeMap<(String, Option<String>, Reference), Event>,
+    /// The error of each write that failed the last time that it was sent.
+    failing: BTreeMap<(Target, String), String>,
     /// A tail that has lost its place starts again from the beginning.
     sequence: u64,
     entries: Vec<Entry>,
@@ -64,7 +66,7 @@ pub(super) struct Timeline {
 
 impl Timeline {
     pub(super) fn new(since: Option<Timestamp>, shows_all: bool) -> Self {
-        Self { since, shows_all, latest: BTreeMap::new(), sequence: 0, entries: Vec::new() }
+        Self { since, shows_all, latest: BTreeMap::new(), failing: BTreeMap::new(), sequence: 0, entries: Vec::new() }
     }
 
     /// Whether no message has been added.
@@ -101,10 +103,19 @@ impl Timeline {
         self.since.is_some_and(|since| millis < since.as_millisecond())
     }
 
-    fn decision(&self, Record { at, service, cause, reasons, writes, inputs, .. }: Record) -> Option<What> {
-        // What such a write says shows in the event that follows it.
-        let only_reports = writes.iter().all(|sent| sent.verb == "status" && sent.error.is_none());
-        let is_shown = !self.is_too_early(at) && (self.shows_all || !only_reports);
+    fn decision(&mut self, Record { at, service, cause, reasons, writes, inputs, .. }: Record) -> Option<What> {
+        if self.is_too_early(at) {
+            return None;
+        }
+        let mut is_shown = self.shows_all;
+        for Sent { verb, target, error, .. } in &writes {
+            let request = (target.clone(), verb.clone());
+            is_shown |= match error {
+                Some(error) => self.failing.insert(request, error.clone()).as_ref() != Some(error),
+                // What a write of status says shows in the event that follows it.
+                None => self.failing.remove(&request).is_some() || verb != "status",
+            };
+        }
         is_shown.then(|| What::Decision { service, cause, reasons, writes, replayable: inputs.is_some() })
     }
 
