@@ -64,11 +64,10 @@ impl Evidence {
         match subject {
             Subject::Input(_) => {
                 let object = event.object::<Value>().ok();
-                let selectors = object.iter().flat_map(|policy| policy["spec"]["resourceSelectors"].items());
-                let mut kinds = selectors.map(Untyped::kind);
-                if header.body == Body::Oversize
-                    || (header.body == Body::Redacted && kinds.any(|it| it == self.key.kind))
-                {
+                let selectors = object.as_ref().map_or(&[][..], |policy| policy["spec"]["resourceSelectors"].items());
+                let may_apply = ["", &self.key.namespace].contains(&header.namespace.as_str())
+                    && (selectors.is_empty() || selectors.iter().any(|selector| selector.kind() == self.key.kind));
+                if header.body == Body::Oversize || (header.body == Body::Redacted && may_apply) {
                     self.withheld.push(Target::hub(header.object_kind(), &header.namespace, &header.name));
                 }
                 self.fleet.set(&header.identity(), object.as_ref());
