@@ -10,7 +10,7 @@ use fleetwake_planner::printable;
 use serde::Serialize;
 
 /// Below this, wrapping the last column would read worse than letting the terminal fold it.
-const NARROWEST_COLUMN: usize = 16;
+const NARROWEST_COLUMN: usize = 12;
 const GAP: usize = 2;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
