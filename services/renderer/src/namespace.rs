@@ -59,7 +59,7 @@ fn remove(decision: &mut Decision, view: &View, ctx: &Context) {
     let is_automatic = |work: &&Work| !work::is_bound(work) && !work.metadata.is_terminating();
     for work in view.works.iter().filter(is_automatic) {
         // A Work that still has the UID it had beside its Namespace has seen that Namespace go. A restored one has not.
-        let is_witness = work.metadata.annotation(annotation::WORK_UID) == Some(&work.metadata.uid);
+        let is_witness = removal::is_witness(work);
         match decision.read(view, view.template_target(&kind::NAMESPACE.api_version)) {
             Live::Present(namespace) if namespace.is_terminating() => {
                 removal::delete(decision, work, "the Namespace is being deleted");

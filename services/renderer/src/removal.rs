@@ -59,13 +59,17 @@ pub fn with_binding(decision: &mut Decision, view: &View, ctx: &Context, binding
                 && binding.spec.required_by.is_empty()
                 && policy::claimant(&Meta::of(template)).is_none()
                 && !is_selected(template, ctx);
+            for work in bound_works(view).filter(|_| !is_dismissed) {
+                decision.write(make_witness(work));
+            }
             (
                 bound_works(view).filter(|_| is_dismissed).collect(),
                 "the binding was deleted and nothing claims the template",
             )
         }
         _ => {
-            let is_ours = |work: &&Work| view.bindings.iter().any(|binding| !is_anothers(work, binding));
+            let is_ours =
+                |work: &&Work| is_witness(work) || view.bindings.iter().any(|binding| !is_anothers(work, binding));
             (bound_works(view).filter(is_ours).collect(), "the template was deleted")
         }
     };
@@ -88,8 +92,12 @@ pub fn release_bindings(decision: &mut Decision, view: &View) {
 /// Deletes Works whose template is gone, or was replaced by one that nothing claims, once a restore has had its time.
 pub fn without_binding(decision: &mut Decision, view: &View, ctx: &Context) {
     let Some(known) = view.template.as_ref().or_else(|| bound_works(view).find_map(Work::manifest)) else { return };
-    let due: Vec<_> =
-        bound_works(view).filter(|work| has_waited(decision, work.metadata.creation_timestamp, ctx)).collect();
+    let seems_deleted = view.template.as_ref().is_none_or(Untyped::is_terminating);
+    let due: Vec<_> = bound_works(view)
+        .filter(|work| {
+            (seems_deleted && is_witness(work)) || has_waited(decision, work.metadata.creation_timestamp, ctx)
+        })
+        .collect();
     if bound_works(view).next().is_some() {
         decision.note("Unbound", "the Works have no binding; they go if no template or policy takes them up");
     }
@@ -131,6 +139,18 @@ pub fn has_waited(decision: &mut Decision, since: Option<Time>, ctx: &Context) -
 /// Whether another binding, such as the one that this was restored from, last rendered the Work.
 pub fn is_anothers(work: &Work, binding: &Binding) -> bool {
     work.metadata.annotation(annotation::BINDING_UID).is_some_and(|uid| uid != binding.metadata.uid)
+}
+
+/// Whether the Work has seen its template under this UID, so that the template's absence is no restore under way.
+pub fn is_witness(work: &Work) -> bool {
+    work.metadata.annotation(annotation::WORK_UID) == Some(work.metadata.uid.as_str())
+}
+
+/// Marks a Work that outlives its binding. The template may go next, as it does when a namespace is emptied.
+fn make_witness(old: &Work) -> Option<Write> {
+    let mut new = old.clone();
+    new.metadata.annotations.insert(annotation::WORK_UID.to_owned(), old.metadata.uid.clone());
+    Write::update(old, &new, Guard::Uid, "the Work outlives its binding")
 }
 
 /// Deletes a Work, and says why.

@@ -134,3 +134,18 @@ fn another_controllers_work_is_left_alone() {
     hub.wait(9999);
     assert_eq!(hub.settle(&work).writes, []);
 }
+
+#[test]
+fn template_that_is_deleted_just_after_its_binding_takes_its_works_at_once() {
+    for is_bound_again in [false, true] {
+        let mut hub = Hub::running();
+        hub.delete(&binding());
+        assert_eq!(settle_after(&mut hub, 0), ["a", "b"]);
+        if is_bound_again {
+            hub.bind(&deployment(), &[("a", 2), ("b", 1)]);
+            hub.delete(&binding());
+        }
+        hub.delete(&deployment());
+        assert_eq!(settle_after(&mut hub, 0), NONE);
+    }
+}
