@@ -1,8 +1,8 @@
 //! Promising room to a placement until the clusters' summaries show it as used.
 
-use fleetwake_events::promise::Promise;
+use fleetwake_events::{Context, promise::Promise};
 use fleetwake_schemas::{
-    Binding, Quantity, Resources,
+    Binding, Quantity, Reference, Resources,
     binding::{AffinityGroups, ClusterReport, Health, TargetCluster},
 };
 use jiff::{SignedDuration, Timestamp};
@@ -70,6 +70,12 @@ pub fn release(request: &Request) -> Option<Promise> {
     let is_contested = own.taken.keys().any(|cluster| request.peers.iter().any(|peer| peer.rules_out(cluster)));
     let groups = if is_contested { AffinityGroups::default() } else { own.groups.clone() };
     Some(Promise { room: Default::default(), groups, expires: after(now, AFTERGLOW), ..own.clone() })
+}
+
+/// An empty promise in place of that of a deleted binding, whose replicas no member is going to report.
+pub fn give_up(key: &Reference, ctx: &Context) -> Option<Promise> {
+    ctx.fleet.promises.get(key).filter(|own| !is_ending(own, ctx.now))?;
+    Some(Promise { key: key.clone(), expires: after(ctx.now, SignedDuration::from_secs(2)), ..Promise::default() })
 }
 
 /// The promised replicas that are in the binding's placement but not yet on the member.

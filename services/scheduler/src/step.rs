@@ -30,7 +30,7 @@ pub fn decide_without_failover(view: &View, ctx: &Context) -> Decision {
 
 fn decide_key(view: &View, ctx: &Context, fails_over: bool) -> Decision {
     let Some(binding) = view.binding().filter(|binding| !binding.metadata.is_terminating()) else {
-        return Decision::default();
+        return Decision { promise: reservation::give_up(&view.key, ctx), ..Decision::default() };
     };
     decide_among(view, binding, &Peer::all_of(binding, ctx.fleet), ctx, fails_over)
 }

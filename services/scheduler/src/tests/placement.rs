@@ -252,3 +252,14 @@ fn explanation_has_every_clusters_verdict_also_when_nothing_changes() {
     assert_eq!(told(&hub)[1..], verdicts);
     assert!(hub.decide().reasons.is_empty());
 }
+
+#[test]
+fn deleted_binding_gives_its_promised_room_back() {
+    let mut first = Hub::new(&[10, 8], 7, aggregated());
+    assert_eq!(first.placed(), "a7");
+    first.edit(json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));
+    let given_up = first.decide().promise.unwrap();
+    assert!(first.fleet.promises.offer(given_up));
+    assert_eq!(first.decide().promise, None);
+    assert_eq!(neighbour(&first, 7, aggregated()).placed(), "a7");
+}
