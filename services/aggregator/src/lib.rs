@@ -46,6 +46,8 @@ fn decide(view: &View, ctx: &Context) -> Decision {
         if let Some(template) = picture.template {
             update_template(&mut decision, template, &picture, ctx, pace);
         }
+    } else if let Some(template) = picture.template.filter(|_| picture.needs_no_copy()) {
+        update_template(&mut decision, template, &picture, ctx, Pace::Now);
     }
     if ctx.explain || !decision.writes.is_empty() {
         explanation::tell(&mut decision, &picture, ctx.explain);

@@ -77,6 +77,15 @@ impl<'a> Picture<'a> {
             || self.copies.iter().any(CopyState::is_reported)
     }
 
+    /// Whether the scheduler has divided zero replicas, so that no member is ever going to answer.
+    pub(crate) fn needs_no_copy(&self) -> bool {
+        let (status, generation) = (&self.binding.status, self.binding.metadata.generation);
+        self.copies.is_empty()
+            && self.unplaced.is_none()
+            && status.scheduler_observed_generation == generation
+            && condition::is_true(&status.conditions, condition::SCHEDULED)
+    }
+
     /// Whether every cluster of the placement runs the template as it is now, and is healthy.
     pub(crate) fn is_settled(&self) -> bool {
         self.unplaced.is_none() && self.staying().all(CopyState::is_done)

@@ -125,3 +125,16 @@ fn a_broken_script_leaves_the_template_alone_and_says_so_once() {
     assert_eq!((scene.healths().len(), &scene.template["status"]), (2, &json!({})));
     assert_eq!(scene.step().alerts, []);
 }
+
+#[test]
+fn a_workload_that_starts_at_zero_replicas_is_rolled_out_once_it_is_scheduled() {
+    let mut scene = Scene::new();
+    scene.works.clear();
+    scene.template["spec"]["replicas"] = 0.into();
+    scene.binding["spec"]["replicas"] = 0.into();
+    scene.binding["spec"]["clusters"] = json!([]);
+    assert_eq!(scene.paces(), []);
+    scene.binding["status"]["schedulerObservedGeneration"] = 5.into();
+    assert_eq!(scene.paces(), [Now]);
+    assert_eq!(scene.template["status"]["observedGeneration"], 1);
+}
