@@ -23,11 +23,7 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
     }
     match decision.read(view, Target::hub(kind::NAMESPACE, "", &name)) {
         Live::Absent if is_leaving => decision.write(with_finalizer(cluster, false)),
-        Live::Absent => {
-            let metadata = json!({"name": name, "labels": {label::SYSTEM: "true"}});
-            let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
-            decision.write(Write::create(&namespace, "the cluster needs a place for its Works"));
-        }
+        Live::Absent => decision.write(create_namespace(&name)),
         Live::Present(namespace) if namespace.is_terminating() => {
             decision.note("NamespaceTerminating", format!("waiting until namespace {name} and its Works are gone"));
             decision.wake_by(ctx.now.checked_add(POLL).unwrap_or(ctx.now));
@@ -42,6 +38,19 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
         Live::Present(_) | Live::Unread => {}
     }
     decision
+}
+
+/// Creates an execution namespace that a Work has found missing. Its deletion by hand wakes no tender.
+pub fn restore_namespace(decision: &mut Decision, view: &View, name: &str) {
+    if decision.read(view, Target::hub(kind::NAMESPACE, "", name)) == Live::Absent {
+        decision.write(create_namespace(name));
+    }
+}
+
+fn create_namespace(name: &str) -> Write {
+    let metadata = json!({"name": name, "labels": {label::SYSTEM: "true"}});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+    Write::create(&namespace, "the cluster needs a place for its Works")
 }
 
 /// Whether the Cluster is being deleted while its agent, the only one who could release its Works, is away.

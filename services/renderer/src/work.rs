@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
+    cluster::restore_namespace,
     draft::{self, Draft, set_annotation},
     failure::Failure,
 };
@@ -68,6 +69,9 @@ pub fn ensure(
         return Ok(());
     }
     if let Some(refusal) = view.refusals.get(&target(work)) {
+        if refusal.code == 404 {
+            restore_namespace(decision, view, &work.metadata.namespace);
+        }
         return Err(Failure::refused(refusal));
     }
     let mut draft = render(cluster, old)?;

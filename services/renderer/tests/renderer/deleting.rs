@@ -149,3 +149,11 @@ fn template_that_is_deleted_just_after_its_binding_takes_its_works_at_once() {
         assert_eq!(settle_after(&mut hub, 0), NONE);
     }
 }
+
+#[test]
+fn execution_namespace_that_was_deleted_by_hand_comes_back() {
+    let mut hub = Hub::new();
+    hub.closed.insert("karmada-es-a".into(), 404);
+    hub.settle(&deployment());
+    assert!(hub.has(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "karmada-es-a"}})));
+}
