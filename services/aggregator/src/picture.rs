@@ -125,7 +125,7 @@ impl CopyState<'_> {
     }
 
     fn is_current(&self) -> bool {
-        self.has_template && self.has_share && self.is_reported()
+        self.has_template && self.has_share && self.is_reported() && !self.is_refused()
     }
 
     fn has_failed(&self) -> bool {
@@ -156,9 +156,11 @@ fn report(cluster: &str, work: Option<&Work>, is_trusted: bool) -> ClusterReport
     report.applied = applied.status == Truth::True;
     if !report.applied {
         report.applied_message.clone_from(&applied.message);
-    } else if let Some(reflected) = work.status.manifest_statuses.iter().find(|it| it.identifier.ordinal == 0) {
+    }
+    if let Some(reflected) = work.status.manifest_statuses.iter().find(|it| it.identifier.ordinal == 0) {
         report.status.clone_from(&reflected.status);
-        report.health = reflected.health.filter(|_| is_trusted && work.is_reported()).or(report.health);
+        let is_current = is_trusted && report.applied && work.is_reported();
+        report.health = reflected.health.filter(|_| is_current).or(report.health);
     }
     report
 }

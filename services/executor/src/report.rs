@@ -7,6 +7,7 @@ use fleetwake_schemas::{
     binding::Health,
     condition::{self, APPLIED, DISPATCHING, Truth},
     json::{Untyped, to_json},
+    keys::annotation,
     kind,
     work::{ManifestIdentifier, ManifestStatus, WorkStatus},
 };
@@ -130,7 +131,10 @@ fn manifest_status(
         }
         Outcome::Failed(failure) => {
             step.note(failure.code, &failure.message);
-            (Ok(None), Ok(Health::Unknown))
+            // A copy whose update was refused goes on running, and its pods still count.
+            let is_ours = |copy: &&Value| copy.annotation(annotation::WORK_NAME) == Some(work.metadata.name.as_str());
+            let running = step.watched_copy(manifest).filter(is_ours);
+            (running.map_or(Ok(None), |copy| interpreter.reflect_status(copy)), Ok(Health::Unknown))
         }
     };
     if let Some(error) = reflected.as_ref().err().or(health.as_ref().err()) {

@@ -112,7 +112,7 @@ async fn start() -> Result<(Servers, Config)> {
         // These members have no token controller to wait for.
         join::join(&hub, name, config_of(fleet.member(name)?).await?, &description, Duration::ZERO).await
     };
-    try_join_all(MEMBERS.map(|member| join(member))).await?;
+    try_join_all(MEMBERS.each_ref().map(|member| join(*member))).await?;
 
     let config = Config {
         hub,

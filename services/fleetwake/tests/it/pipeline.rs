@@ -30,6 +30,14 @@ async fn deployment_is_divided_reported_edited_repaired_and_removed() {
     rig.reaches(&web, REPLICAS, json!({"member1": 4, "member2": 2})).await;
     assert_eq!(rig.across(&web, UID).await, uids);
 
+    let invalid = json!({"plaintext": [{"operator": "add", "path": "/spec/minReadySeconds", "value": -1}]});
+    let rules = json!({"spec": {"overrideRules": [{"overriders": invalid}]}});
+    rig.apply(&[&rig.object(POLICY_API, "OverridePolicy", "invalid", rules)]).await;
+    let is_refused = async || rig.bindings().await[0]["status"].to_string().contains("minReadySeconds");
+    expect("the members' refusal", true, is_refused).await;
+    rig.settle().await;
+    rig.reports(&web, "/status/readyReplicas", json!(6)).await;
+
     rig.hub().delete(&web).await.unwrap();
     rig.leaves_nothing(&web).await;
 }
