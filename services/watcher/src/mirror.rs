@@ -22,7 +22,7 @@ use fleetwake_schemas::{Kind, RefHash, Reference, keys::label, kind};
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::Value;
-use tokio::time::{Instant, interval_at, sleep, timeout};
+use tokio::time::{Instant, interval_at, sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
@@ -33,8 +33,6 @@ use crate::{
 
 /// How soon a kind that gets installed is noticed.
 const DISCOVER_EVERY: Duration = Duration::from_secs(2);
-/// New bindings wait for every member's marker, so a member that hangs is marked as failing after this long.
-const MEMBER_PATIENCE: Duration = Duration::from_secs(2);
 /// How soon a purged stream is noticed.
 const AUDIT_EVERY: Duration = Duration::from_secs(10);
 /// How long a first list may take before the hub's is reported, and a member must have shown that it is alive.
@@ -209,7 +207,8 @@ impl Mirror {
         {
             return Err(silence.into());
         }
-        let served = self.discover(&api).await?;
+        let is_template = source.member.is_none() && self.propagated;
+        let served = if is_template { api.preferred(&self.kind).await? } else { api.rediscover(&self.kind).await? };
         let Some(resource) = served.filter(|resource| resource.can_watch) else {
             return self.await_installation(&api).await.map(|()| None);
         };
@@ -238,21 +237,6 @@ impl Mirror {
         refusal?;
         self.listed(resource.kind.clone()).await?;
         Ok(Some(Listed { api, resource, selector, version }))
-    }
-
-    async fn discover(&mut self, api: &Api) -> Result<Option<Resource>, Failure> {
-        let kind = self.kind.clone();
-        if self.source.member.is_none() {
-            return Ok(if self.propagated { api.preferred(&kind).await? } else { api.rediscover(&kind).await? });
-        }
-        let mut answer = pin!(api.rediscover(&kind));
-        if let Ok(served) = timeout(MEMBER_PATIENCE, &mut answer).await {
-            return Ok(served?);
-        }
-        if self.marker.as_ref().is_none_or(|marker| marker.progress == Progress::Pending) {
-            self.mark(Progress::Failed(format!("{} is slow to answer", api.address()))).await?;
-        }
-        Ok(answer.await?)
     }
 
     async fn await_installation(&mut self, api: &Api) -> Result<(), Failure> {
