@@ -1,11 +1,13 @@
 //! The binary on real servers. The tests share one fleet and take turns; `rig` says how.
 
 mod concurrency;
+mod deploy;
 mod failover;
 mod faults;
 mod identity;
 mod inspection;
 mod karmada;
+mod membership;
 mod outages;
 mod pipeline;
 mod plan;
