@@ -38,7 +38,7 @@ pub fn of(step: &mut Step, work: &Work) -> Poll<Demand> {
         return Poll::Ready(Demand::Wanted("its Namespace goes to every cluster"));
     }
     let is_claimed = [label::POLICY_ID, label::CLUSTER_POLICY_ID].iter().any(|id| template.label(id).is_some());
-    Poll::Ready(match ready!(binding(step, Some(work))) {
+    Poll::Ready(match ready!(binding(step, work)) {
         Some(binding) if binding.spec.wants(step.cluster) => Demand::Wanted("its binding still names this cluster"),
         Some(binding) if is_scheduled(&binding) => Demand::Unwanted("its binding no longer names this cluster"),
         Some(_) => {
@@ -56,12 +56,10 @@ pub fn of(step: &mut Step, work: &Work) -> Poll<Demand> {
 }
 
 /// The key's binding, unless it is absent or being deleted. After a restore it may have another of its names.
-pub fn binding(step: &mut Step, work: Option<&Work>) -> Poll<Option<Binding>> {
+fn binding(step: &mut Step, work: &Work) -> Poll<Option<Binding>> {
     let key = &step.view.key;
     let scope = Scope::of(&key.namespace);
-    let recorded = work
-        .and_then(|work| work.metadata.annotation(scope.name_annotation))
-        .filter(|name| names::is_object_name(name));
+    let recorded = work.metadata.annotation(scope.name_annotation).filter(|name| names::is_object_name(name));
     for name in recorded.map(str::to_owned).into_iter().chain(names::binding_names(key)) {
         let found = ready!(step.read(Target::hub(scope.kind.clone(), &key.namespace, &name)));
         let found = found.and_then(|binding| Binding::deserialize(binding).ok());

@@ -17,7 +17,6 @@ mod outcome;
 mod removal;
 mod report;
 mod step;
-mod stray;
 
 use fleetwake_events::{Change, Context, Decision, Fleet, Interest, Role, Service, View, Wake};
 use fleetwake_schemas::{Kind, Reference, kind};
@@ -50,18 +49,10 @@ fn decide(view: &View, ctx: &Context) -> Decision {
             apply::decide(&mut step, work);
         }
     }
-    for copy in view.copies.iter().filter(|_| view.works.is_empty()) {
-        let _ = stray::decide(&mut step, &copy.object);
-    }
     if ctx.explain {
         for identity in view.copies.iter().map(|copy| Reference::of(&copy.object)) {
             if !view.works.iter().any(|work| manifest::is_in(work, &identity)) {
-                step.note(
-                    "NoWork",
-                    format!(
-                        "no Work holds {identity}; it is never deleted unless its template is placed on other clusters"
-                    ),
-                );
+                step.note("NoWork", format!("no Work holds {identity}; a copy without a Work is never deleted"));
             }
         }
     }

@@ -157,28 +157,9 @@ fn work_of_another_controller_removes_only_what_it_delivered() {
 }
 
 #[test]
-fn copy_without_a_work_or_a_template_is_never_deleted() {
+fn copy_without_a_work_is_never_deleted() {
     let mut world = doomed();
     world.objects.remove(&Target::of(&world.raw_work()));
     assert_eq!(world.settle(), NOTHING);
     assert!(world.said("NoWork").contains("never deleted"));
-}
-
-#[test]
-fn copy_without_a_work_goes_only_when_its_own_template_is_placed_elsewhere() {
-    let cases: [(&str, &str, &[&str]); 3] =
-        [("t", "two", &["delete ConfigMap"]), ("t", "one", &[]), ("restored", "two", &[])];
-    for (uid, placed_on, writes) in cases {
-        let origin = json!({"metadata": {"annotations": {annotation::TEMPLATE_UID: "t"}}});
-        let mut world = World::rendered(with(settings(json!({})), origin)).settled();
-        world.objects.remove(&Target::of(&world.raw_work()));
-        world.put(with(claimed(), json!({"metadata": {"uid": uid}})));
-        let scheduled = json!({
-            "metadata": {"name": "web-configmap"},
-            "status": {"conditions": [{"type": "Scheduled", "status": "True"}]},
-        });
-        world.put(with(binding(&[placed_on]), scheduled));
-        assert_eq!(world.settle(), writes, "{uid} on {placed_on}");
-        assert_eq!(world.last.wake_at.is_some(), placed_on == "one");
-    }
 }
