@@ -61,18 +61,20 @@ impl Address {
     ///
     /// Fleetwake's own configuration has none, and neither has a Work outside an execution namespace.
     pub fn of(member: Option<&str>, object: &Value) -> Option<Self> {
+        let (kind, api_version) = (object.kind(), object.api_version());
+        let is = |known: &Kind| known.kind == kind && known.api_version == api_version;
         let (key, role, cluster) = if let Some(cluster) = member {
             (key_of_copy(cluster, object), Role::Member, cluster)
-        } else if RESOURCE_BINDING.describes(object) || CLUSTER_RESOURCE_BINDING.describes(object) {
+        } else if is(&RESOURCE_BINDING) || is(&CLUSTER_RESOURCE_BINDING) {
             let bound = |field: &str| object["spec"]["resource"][field].as_str().unwrap_or_default();
             (
                 Reference::new(bound("apiVersion"), bound("kind"), object.meta("namespace"), bound("name")),
                 Role::Binding,
                 "",
             )
-        } else if WORK.describes(object) {
+        } else if is(&WORK) {
             (key_of_work(object), Role::Work, names::cluster_of_namespace(object.meta("namespace"))?)
-        } else if is_input(object) && !kind::PRIORITY_CLASS.describes(object) {
+        } else if INPUT_KINDS.iter().any(is) && !is(&kind::PRIORITY_CLASS) {
             return None;
         } else {
             (Reference::of(object), Role::Template, "")
@@ -93,8 +95,9 @@ pub fn is_foreign_work(key: &Reference) -> bool {
 
 /// A Work rendered from a template shares that template's key. Any other Work is its own key.
 fn key_of_work(work: &Value) -> Reference {
+    let name = work.annotation(annotation::STAND_IN).unwrap_or(work.meta("name"));
     match work["spec"]["workload"]["manifests"].items() {
-        [manifest] if is_rendered(work, manifest, work.meta("name")) => Reference::of(manifest),
+        [manifest] if is_rendered(work, manifest, name) => Reference::of(manifest),
         _ => Reference::of(work),
     }
 }

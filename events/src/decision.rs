@@ -16,6 +16,10 @@ pub struct Decision {
     pub writes: Vec<Write>,
     /// Objects to read from their API server.
     pub reads: Vec<Target>,
+    /// Whether nothing is left once the writes have gone through, which spares the step that would find that out.
+    ///
+    /// It counts only if every answer is [as intended](Write::is_as_intended).
+    pub is_last: bool,
     pub reasons: Vec<Reason>,
     /// Kubernetes Events, raised once the writes have gone through. Only failures and evictions get one.
     pub alerts: Vec<Alert>,

@@ -6,10 +6,10 @@ use fleetwake_schemas::{
     json::{self, Untyped},
 };
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, Serializer, de::DeserializeOwned, ser::SerializeMap};
 use serde_json::Value;
 
-use crate::{redaction, semantic};
+use crate::{packing, redaction, semantic};
 
 /// The format that this release writes, and the newest that it reads.
 pub const VERSION: u32 = 1;
@@ -68,22 +68,61 @@ pub enum Undecodable {
     Mistyped(String),
 }
 
-#[derive(Serialize)]
-struct Wire<'a, T> {
-    #[serde(flatten)]
-    header: &'a Header,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    object: Option<&'a T>,
+/// The header's fields and the object. `#[serde(flatten)]` would encode all of it twice.
+struct Wire<'a>(&'a Header, Option<Carried<'a>>);
+
+#[derive(Clone, Copy)]
+enum Carried<'a> {
+    Plain(&'a Value),
+    Packed(&'a [u8]),
+}
+
+/// Bytes, which serde would otherwise write as a list of numbers.
+struct Binary<'a>(&'a [u8]);
+
+impl Serialize for Binary<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(self.0)
+    }
+}
+
+impl Serialize for Wire<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let Self(
+            Header { v, at, api_version, kind, namespace, name, uid, resource_version, content, body, key },
+            object,
+        ) = self;
+        let mut map = to.serialize_map(Some(10 + usize::from(key.is_some()) + usize::from(object.is_some())))?;
+        map.serialize_entry("v", v)?;
+        map.serialize_entry("at", at)?;
+        let identity = [("apiVersion", api_version), ("kind", kind), ("namespace", namespace), ("name", name)];
+        for (field, text) in identity.into_iter().chain([("uid", uid), ("resourceVersion", resource_version)]) {
+            map.serialize_entry(field, text)?;
+        }
+        map.serialize_entry("content", content)?;
+        map.serialize_entry("body", body)?;
+        key.iter().try_for_each(|key| map.serialize_entry("key", key))?;
+        match object {
+            Some(Carried::Plain(object)) => map.serialize_entry("object", object)?,
+            Some(Carried::Packed(bytes)) => map.serialize_entry("packed", &Binary(bytes))?,
+            None => {}
+        }
+        map.end()
+    }
 }
 
 impl Event {
     /// The event to publish for an object: without Secrets, and within `max_bytes`.
     pub fn published(object: &Value, key: Option<&Reference>, now: Timestamp, max_bytes: usize) -> Self {
-        let event = match redaction::without_secrets(object) {
-            Some(stub) => Self::carrying(&stub, key, Body::Redacted, now),
-            None => Self::carrying(object, key, Body::Whole, now),
+        let redacted = redaction::without_secrets(object);
+        let (shown, body) = redacted.as_ref().map_or((object, Body::Whole), |stub| (stub, Body::Redacted));
+        let (header, plain) = (Header::of(shown, key, body, content_of(shown, body), now), encoded(shown));
+        let event = if plain.len() < packing::LEAST_BYTES {
+            Self::encode(header, Some(Carried::Plain(shown)))
+        } else {
+            Self::encode(header, Some(Carried::Packed(&packing::pack(&plain))))
         };
-        if event.payload.len() <= max_bytes {
+        if event.payload.len().max(plain.len()) <= max_bytes {
             return event;
         }
         let mut stub = redaction::outline(object);
@@ -97,6 +136,11 @@ impl Event {
         Self::carrying(object, key, Body::Whole, now)
     }
 
+    /// The same, for a caller that tells changes of content by itself.
+    pub fn with_content(object: &Value, content: RefHash, now: Timestamp) -> Self {
+        Self::encode(Header::of(object, None, Body::Whole, content, now), Some(Carried::Plain(object)))
+    }
+
     /// An event that carries one of Fleetwake's own records rather than an API object.
     pub fn record(record: &impl Serialize, now: Timestamp) -> Self {
         Self::carrying(&json::to_json(record), None, Body::Whole, now)
@@ -106,7 +150,7 @@ impl Event {
     pub fn derive(&self, record: &impl Serialize) -> Self {
         let record = json::to_json(record);
         let header = Header { content: semantic::digest(&record), body: Body::Whole, ..self.header.clone() };
-        Self::encode(header, Some(&record))
+        Self::encode(header, Some(Carried::Plain(&record)))
     }
 
     /// The event that says that the object of `last` is gone.
@@ -115,28 +159,12 @@ impl Event {
     }
 
     fn carrying(object: &Value, key: Option<&Reference>, body: Body, now: Timestamp) -> Self {
-        // What is left out may have changed with any version. A hash of it would let a reader test guesses.
-        let content = if body == Body::Whole { semantic::content_digest(object) } else { semantic::digest(object) };
-        let header = Header {
-            v: VERSION,
-            at: now.as_millisecond(),
-            api_version: object.api_version().to_owned(),
-            kind: object.kind().to_owned(),
-            namespace: object.meta("namespace").to_owned(),
-            name: object.meta("name").to_owned(),
-            uid: object.meta("uid").to_owned(),
-            resource_version: object.meta("resourceVersion").to_owned(),
-            content,
-            body,
-            key: key.cloned(),
-        };
-        Self::encode(header, Some(object))
+        Self::encode(Header::of(object, key, body, content_of(object, body), now), Some(Carried::Plain(object)))
     }
 
-    fn encode(header: Header, object: Option<&Value>) -> Self {
-        // Writing JSON values to memory cannot fail.
-        let payload = rmp_serde::to_vec_named(&Wire { header: &header, object }).unwrap_or_default();
-        Self { header, payload: payload.into_boxed_slice().into() }
+    fn encode(header: Header, object: Option<Carried>) -> Self {
+        let payload = Bytes::copy_from_slice(&encoded(&Wire(&header, object)));
+        Self { header, payload }
     }
 
     /// Reads a payload from the log. It is copied, so that it does not pin the buffer that it arrived in.
@@ -162,12 +190,18 @@ impl Event {
     /// Decodes the object or record.
     pub fn object<T: DeserializeOwned>(&self) -> Result<T, Undecodable> {
         #[derive(Deserialize)]
-        struct Carried<T> {
-            object: T,
+        struct Either<'a, T> {
+            object: Option<T>,
+            packed: Option<&'a [u8]>,
         }
-        read::<Carried<T>>(&self.payload)
-            .map(|carried| carried.object)
-            .map_err(|error| Undecodable::Mistyped(error.to_string()))
+        let mistyped = |error: rmp_serde::decode::Error| Undecodable::Mistyped(error.to_string());
+        match read(&self.payload).map_err(mistyped)? {
+            Either { object: Some(object), .. } => Ok(object),
+            Either { packed: Some(packed), .. } => {
+                read(&packing::unpack(packed).ok_or(Undecodable::Malformed)?).map_err(mistyped)
+            }
+            Either { .. } => Err(Undecodable::Mistyped("the event has none".into())),
+        }
     }
 
     /// Whether the object is gone.
@@ -179,7 +213,19 @@ impl Event {
 /// As deep as the JSON parser lets an object be, and far from the end of a thread's stack.
 const MAX_DEPTH: usize = 132;
 
-pub(crate) fn read<T: DeserializeOwned>(payload: &[u8]) -> Result<T, rmp_serde::decode::Error> {
+fn encoded(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(8192);
+    // Writing JSON values to memory cannot fail.
+    let _ = rmp_serde::encode::write_named(&mut bytes, value);
+    bytes
+}
+
+fn content_of(object: &Value, body: Body) -> RefHash {
+    // What is left out may have changed with any version. A hash of it would let a reader test guesses.
+    if body == Body::Whole { semantic::content_digest(object) } else { semantic::digest(object) }
+}
+
+pub(crate) fn read<'a, T: Deserialize<'a>>(payload: &'a [u8]) -> Result<T, rmp_serde::decode::Error> {
     let mut decoder = rmp_serde::Deserializer::from_read_ref(payload);
     decoder.set_max_depth(MAX_DEPTH);
     T::deserialize(&mut decoder)
@@ -195,6 +241,23 @@ pub fn trim(object: &mut Value, is_copy: bool) {
 }
 
 impl Header {
+    fn of(object: &Value, key: Option<&Reference>, body: Body, content: RefHash, now: Timestamp) -> Self {
+        let meta = |field: &str| object.meta(field).to_owned();
+        Self {
+            v: VERSION,
+            at: now.as_millisecond(),
+            api_version: object.api_version().to_owned(),
+            kind: object.kind().to_owned(),
+            namespace: meta("namespace"),
+            name: meta("name"),
+            uid: meta("uid"),
+            resource_version: meta("resourceVersion"),
+            content,
+            body,
+            key: key.cloned(),
+        }
+    }
+
     /// The object's kind.
     pub fn object_kind(&self) -> Kind {
         Kind::new(&self.api_version, &self.kind)

@@ -14,6 +14,7 @@ pub mod fleet;
 pub mod history;
 pub mod link;
 pub mod listing;
+mod packing;
 pub mod promise;
 pub mod redaction;
 mod selecting;
@@ -21,6 +22,7 @@ pub mod semantic;
 pub mod service;
 pub mod settings;
 pub mod subject;
+pub mod urgency;
 pub mod view;
 pub mod write;
 

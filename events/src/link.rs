@@ -9,6 +9,7 @@ use fleetwake_schemas::{
     Binding, Reference,
     binding::{AffinityGroups, Dependency, TargetCluster},
     json::Untyped,
+    keys::annotation,
     policy::ConflictResolution,
 };
 use serde::{Deserialize, Serialize};
@@ -48,6 +49,12 @@ impl Link {
             preserve_resources_on_deletion: spec.preserve_resources_on_deletion,
             groups: spec.workload_affinity_groups.clone(),
         })
+    }
+
+    /// Whether a binding may have a link, without the cost of reading all of it.
+    pub fn is_possible(binding: &Value) -> bool {
+        binding.annotation(annotation::DEPENDENCIES).is_some()
+            || binding["spec"].get("workloadAffinityGroups").is_some()
     }
 
     /// Whether the binding depends on this object. Dependencies never leave the binding's namespace.

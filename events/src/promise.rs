@@ -3,7 +3,7 @@
 //! A scheduler publishes its promise before it writes the placement. Every replica folds promises in the order of the
 //! log and admits the same ones, so two that raced for the same room agree on who got it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use fleetwake_schemas::{Reference, Resources, binding::AffinityGroups, quantity::add_resources};
 use jiff::Timestamp;
@@ -29,15 +29,15 @@ pub struct Promise {
 /// The promises in force.
 #[derive(Clone, Debug, Default)]
 pub struct Promises {
-    by_key: BTreeMap<Reference, Promise>,
-    totals: BTreeMap<String, Resources>,
+    by_key: HashMap<Reference, Box<Promise>>,
+    totals: HashMap<String, Resources>,
     grouped: BTreeSet<Reference>,
 }
 
 impl Promises {
     /// The promise to one key.
     pub fn get(&self, key: &Reference) -> Option<&Promise> {
-        self.by_key.get(key)
+        self.by_key.get(key).map(AsRef::as_ref)
     }
 
     /// All that is promised in one cluster.
@@ -47,7 +47,7 @@ impl Promises {
 
     /// The promises to workloads of this namespace that are in an affinity or anti-affinity group.
     pub fn grouped_in(&self, namespace: &str) -> impl Iterator<Item = &Promise> {
-        self.grouped.iter().filter(move |key| key.namespace == namespace).filter_map(|key| self.by_key.get(key))
+        self.grouped.iter().filter(move |key| key.namespace == namespace).filter_map(|key| self.get(key))
     }
 
     /// Replaces a key's promise, unless an earlier one of another key stands in its way.
@@ -60,7 +60,7 @@ impl Promises {
             if kept.groups != AffinityGroups::default() {
                 self.grouped.insert(kept.key.clone());
             }
-            self.by_key.insert(kept.key.clone(), kept);
+            self.by_key.insert(kept.key.clone(), Box::new(kept));
         }
         admitted
     }
@@ -79,7 +79,7 @@ impl Promises {
         let promise = self.by_key.remove(key)?;
         self.grouped.remove(key);
         self.count(&promise, -1);
-        Some(promise)
+        Some(*promise)
     }
 
     fn count(&mut self, promise: &Promise, sign: i64) {

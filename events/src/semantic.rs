@@ -6,6 +6,10 @@ use serde_json::{Map, Value};
 /// Whether two values mean the same.
 pub fn same(a: &Value, b: &Value) -> bool {
     match (a, b) {
+        // Keys are sorted, so maps with the same keys need no look-ups.
+        (Value::Object(a), Value::Object(b)) if a.len() == b.len() && a.keys().eq(b.keys()) => {
+            a.values().zip(b.values()).all(|(a, b)| same(a, b))
+        }
         (Value::Object(a), Value::Object(b)) => {
             a.iter().all(|(key, value)| same(value, b.get(key).unwrap_or(&Value::Null)))
                 && b.iter().all(|(key, value)| value.is_null() || a.contains_key(key))
@@ -55,14 +59,14 @@ pub fn template_digest(template: &Value) -> RefHash {
     })
 }
 
-fn digest_without(value: &Value, skip: &dyn Fn(&[&str]) -> bool) -> RefHash {
-    let mut bytes = Vec::with_capacity(2048);
-    encode(value, &mut Vec::new(), skip, &mut bytes);
+fn digest_without(value: &Value, skip: &impl Fn(&[&str]) -> bool) -> RefHash {
+    let mut bytes = Vec::with_capacity(8192);
+    encode(value, &mut Vec::with_capacity(16), skip, &mut bytes);
     RefHash::of_bytes(&bytes)
 }
 
 /// An encoding in which no two meanings collide. Stored digests depend on it, so it never changes.
-fn encode<'a>(value: &'a Value, path: &mut Vec<&'a str>, skip: &dyn Fn(&[&str]) -> bool, out: &mut Vec<u8>) {
+fn encode<'a>(value: &'a Value, path: &mut Vec<&'a str>, skip: &impl Fn(&[&str]) -> bool, out: &mut Vec<u8>) {
     let text = |tag: u8, text: &str, out: &mut Vec<u8>| {
         out.push(tag);
         out.extend((text.len() as u32).to_be_bytes());

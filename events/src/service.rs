@@ -22,8 +22,13 @@ pub struct Context<'a> {
 pub enum Interest {
     /// Every change.
     Everything,
+    /// The same, but while the hub is swamped the key is woken only after a while, once for many changes.
+    Unhurried,
     /// Every change outside the status.
     Content,
+    /// The same, and changes of the status while the key is [`waiting`](Decision::waiting) or its binding has a false
+    /// condition.
+    ContentOrTrouble,
     /// None, and the view has the object only while the key has no binding.
     WhileUnbound,
 }

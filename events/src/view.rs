@@ -56,9 +56,10 @@ impl View {
         self.bindings.iter().find(|binding| !binding.metadata.is_terminating()).or(self.bindings.first())
     }
 
-    /// The key's Work in a cluster: the first that is not being deleted, or else the first.
+    /// The key's Work in a cluster: the first that is not being deleted, or else the first. A stand-in is none.
     pub fn work_in(&self, cluster: &str) -> Option<&Work> {
-        self.works.iter().filter(|work| work.cluster() == cluster).min_by_key(|work| work.metadata.is_terminating())
+        let there = self.works.iter().filter(|work| work.cluster() == cluster && !work.is_stand_in());
+        there.min_by_key(|work| work.metadata.is_terminating())
     }
 
     /// What a live read found. A create that meets an object of the same name counts as a read of that object.

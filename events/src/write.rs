@@ -3,13 +3,13 @@
 use std::fmt;
 
 use fleetwake_schemas::{
-    Kind, Reference,
+    Kind, RefHash, Reference,
     json::{self, Untyped, to_json},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::semantic::merge_patch;
+use crate::semantic::{digest, merge_patch};
 
 /// One object on the hub or on a member.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -112,12 +112,20 @@ pub struct Write {
     pub pace: Pace,
     /// For people. It goes to logs and history, so it never quotes an object's content.
     pub why: String,
+    /// The hub objects that can answer for what it creates. If it lands late and all are gone, it is taken back.
+    pub made_for: Vec<Target>,
+    /// A digest of the status that it is meant to leave.
+    pub intended_status: Option<RefHash>,
 }
 
 impl Write {
     /// Creates an object on the hub.
     pub fn create(object: &impl Serialize, why: impl Into<String>) -> Self {
-        let object = to_json(object);
+        Self::create_untyped(to_json(object), why)
+    }
+
+    /// The same, without a copy of the object being made.
+    pub fn create_untyped(object: Value, why: impl Into<String>) -> Self {
         Self::new(Target::of(&object), Action::Create(object), why)
     }
 
@@ -141,7 +149,10 @@ impl Write {
             [&before, &after].map(|object| object.get("status").filter(|status| !status.is_null()).unwrap_or(&empty));
         let mut patch = json!({"status": merge_patch(old, new)?});
         guard.add_to(&mut patch, &["metadata"], &before);
-        Some(Self::new(Target::of(&before), Action::PatchStatus(patch), why))
+        Some(Self {
+            intended_status: Some(digest(new)),
+            ..Self::new(Target::of(&before), Action::PatchStatus(patch), why)
+        })
     }
 
     /// Applies a manifest to a member.
@@ -166,8 +177,14 @@ impl Write {
         Self { pace, ..self }
     }
 
+    /// Whether the server's answer is sure to hold nobody else's change, given whether its content is as it was before.
+    pub fn is_as_intended(&self, answer: &Value, is_same_content: bool) -> bool {
+        matches!(self.action, Action::Create(_))
+            || (is_same_content && self.intended_status.is_some_and(|intended| intended == digest(&answer["status"])))
+    }
+
     fn new(target: Target, action: Action, why: impl Into<String>) -> Self {
-        Self { target, action, pace: Pace::Now, why: why.into() }
+        Self { target, action, pace: Pace::Now, why: why.into(), made_for: Vec::new(), intended_status: None }
     }
 }
 
@@ -211,6 +228,15 @@ mod tests {
         assert_eq!(Write::update_status(&before, &object(json!({}), json!({"n": 1.0})), Guard::Uid, ""), None);
         let write = Write::update(&before, &object(json!({}), json!(null)), Guard::Uid, "").unwrap();
         assert_eq!(write.action, Action::Patch(json!({"metadata": {"uid": "u", "annotations": {"a": null}}})));
+    }
+
+    #[test]
+    fn answer_that_holds_someone_elses_change_is_not_as_intended() {
+        let with = |status| object(json!({}), status);
+        let write = Write::update_status(&with(json!({"n": 1})), &with(json!({"n": 2})), Guard::Uid, "").unwrap();
+        assert!(write.is_as_intended(&with(json!({"n": 2})), true));
+        assert!(!write.is_as_intended(&with(json!({"n": 2})), false));
+        assert!(!write.is_as_intended(&with(json!({"n": 2, "stale": 1})), true));
     }
 
     #[test]

@@ -4,7 +4,9 @@ use fleetwake_events::{
     Address, Event, Reason, Subject, Target,
     envelope::{Body, Undecodable},
     history::{Record, Sent},
+    link::Link,
     listing::{Listing, Progress},
+    promise::Promise,
     semantic,
 };
 use fleetwake_schemas::{Kind, Reference};
@@ -49,6 +51,48 @@ fn events_keep_their_bytes_and_read_back_whole() {
     let marker = Event::record(&listing, moment());
     assert_golden("v1-marker", marker.payload());
     assert_eq!(Event::decode(marker.payload()).unwrap().object::<Listing>().unwrap(), listing);
+}
+
+/// The compressor may improve, so only reading is pinned.
+#[test]
+fn packed_event_reads_back_whole() {
+    let mut large = object();
+    large["data"]["text"] = "work.karmada.io/conflict-resolution, terminationGracePeriodSeconds; ".repeat(10).into();
+    let fresh = Event::published(&large, None, moment(), usize::MAX);
+    assert!(fresh.payload().len() < 400, "{} bytes", fresh.payload().len());
+    let hex = include_str!("golden/v1-packed.hex").trim();
+    let stored: Vec<_> =
+        (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect();
+    for payload in [&stored[..], fresh.payload()] {
+        let read = Event::decode(payload).unwrap();
+        assert_eq!((read.object::<Value>().unwrap(), &read.header), (large.clone(), &fresh.header));
+    }
+    let mut random = fastrand::Rng::with_seed(1);
+    for at in 0..stored.len() {
+        let mut damaged = stored.clone();
+        damaged[at] = random.u8(..);
+        let _ = Event::decode(&damaged).map(|event| event.object::<Value>());
+    }
+}
+
+#[test]
+fn links_and_promises_keep_their_bytes_and_read_back_whole() {
+    let key = json!({"group": "apps", "kind": "Deployment", "namespace": "shop", "name": "web"});
+    let link: Link = serde_json::from_value(json!({
+        "key": key, "bindingName": "web-deployment", "bindingId": "id", "clusters": [{"name": "one", "replicas": 2}],
+        "draining": ["two"], "dependencies": [{"apiVersion": "v1", "kind": "Secret", "name": "s"}],
+        "conflictResolution": "Abort", "preserveResourcesOnDeletion": false, "groups": {"affinityGroup": "g"},
+    }))
+    .unwrap();
+    let promise: Promise = serde_json::from_value(json!({
+        "key": key, "taken": {"one": {"cpu": "500m"}}, "shares": {"one": 2}, "room": {"one": {"cpu": "4"}},
+        "groups": {}, "expires": "2023-11-14T22:18:20Z",
+    }))
+    .unwrap();
+    let events = [Event::record(&link, moment()), Event::record(&promise, moment())];
+    assert_golden("v1-link", events[0].payload());
+    assert_golden("v1-promise", events[1].payload());
+    assert_eq!((events[0].object::<Link>().unwrap(), events[1].object::<Promise>().unwrap()), (link, promise));
 }
 
 #[test]

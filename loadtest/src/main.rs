@@ -26,8 +26,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
+use fleetwake_runtime::shutdown;
 
 use crate::{options::Options, results::Results};
 
@@ -50,30 +49,10 @@ async fn run(options: &Options) -> Result<()> {
     options.check()?;
     std::fs::create_dir_all(&options.out).with_context(|| format!("cannot make {}", options.out.display()))?;
     let mut results = Results::new(options);
-    let outcome = scenario::run_all(options, &mut results, &stop_on_signal()?).await;
+    let outcome = scenario::run_all(options, &mut results, &shutdown::on_signal()?).await;
     results.failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
     print!("{}", results.table());
     results.save(&options.out)?;
     eprintln!("results.json, results.txt and results.svg are in {}", options.out.display());
     outcome
-}
-
-fn stop_on_signal() -> Result<CancellationToken> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let stop = CancellationToken::new();
-    let stopping = stop.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-            if stopping.is_cancelled() {
-                std::process::exit(130);
-            }
-            eprintln!("Stopping. A second signal skips the clean-up.");
-            stopping.cancel();
-        }
-    });
-    Ok(stop)
 }

@@ -16,6 +16,8 @@ pub const APPLIED: &str = "Applied";
 pub const DISPATCHING: &str = "Dispatching";
 /// On a Cluster: its API server answers.
 pub const READY: &str = "Ready";
+/// On a Cluster or binding, present only while true: it has a field that is not acted on.
+pub const FIELDS_IGNORED: &str = "FieldsIgnored";
 
 /// Keeps a message from a member or a script well inside the API's limit.
 const MAX_MESSAGE_BYTES: usize = 4096;
@@ -91,4 +93,14 @@ pub fn set(conditions: &mut Vec<Condition>, mut new: Condition, now: Timestamp) 
 /// Removes the condition of this type.
 pub fn clear(conditions: &mut Vec<Condition>, r#type: &str) {
     conditions.retain(|condition| condition.r#type != r#type);
+}
+
+/// Names the fields that are set but not acted on, or removes that condition if there are none.
+pub fn note_ignored(conditions: &mut Vec<Condition>, fields: &[(bool, &str)], now: Timestamp) {
+    let ignored: Vec<_> = fields.iter().filter_map(|(is_set, field)| is_set.then_some(*field)).collect();
+    if ignored.is_empty() {
+        return clear(conditions, FIELDS_IGNORED);
+    }
+    let message = format!("Fleetwake does not act on {}", ignored.join(", "));
+    set(conditions, Condition::new(FIELDS_IGNORED, true, "FieldIgnored", message), now);
 }

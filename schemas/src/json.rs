@@ -66,13 +66,18 @@ pub fn to_json(typed: &impl Serialize) -> Value {
 
 /// Sets a nested field, making the maps on the way. Unlike indexing, it cannot panic on an odd object.
 pub fn set(object: &mut Value, path: &[&str], value: impl Into<Value>) {
-    let field = path.iter().fold(object, |node, step| {
-        if !node.is_object() {
-            *node = Value::Object(serde_json::Map::new());
-        }
-        &mut node[*step]
-    });
-    *field = value.into();
+    let Some((step, rest)) = path.split_first() else {
+        *object = value.into();
+        return;
+    };
+    // Indexing copies the key each time, also where the field is there.
+    if let Some(field) = object.get_mut(*step) {
+        return set(field, rest, value);
+    }
+    if !object.is_object() {
+        *object = Value::Object(serde_json::Map::new());
+    }
+    set(&mut object[*step], rest, value);
 }
 
 /// Removes a nested field and returns it.

@@ -45,6 +45,10 @@ pub mod annotation {
     pub const BINDING_UID: &str = "fleetwake.io/binding-uid";
     /// On a workload's Work: the replicas that the scheduler gave its cluster, before any override.
     pub const SHARE: &str = "fleetwake.io/share";
+    /// On a workload's Work: a digest of the placement rules behind its share. A new binding takes it on if they differ.
+    pub const RULES: &str = "fleetwake.io/rules";
+    /// On a Work that only keeps a copy accounted for: the name of the deleted Work whose place it holds.
+    pub const STAND_IN: &str = "fleetwake.io/stand-in-for";
     /// On a Namespace's Work: its own UID, which tells the original from a restored one.
     pub const WORK_UID: &str = "fleetwake.io/work-uid";
     /// On a member copy: the manifest that was last applied.

@@ -1,6 +1,6 @@
 //! The names of derived objects: Karmada's wherever they work, else one with the reference hash.
 
-use crate::{Reference, keys};
+use crate::{RefHash, Reference, keys};
 
 const MAX_NAME: usize = 253;
 const EXECUTION_PREFIX: &str = "karmada-es-";
@@ -26,6 +26,11 @@ pub fn work_names(reference: &Reference) -> Vec<String> {
     let scope = if reference.namespace.is_empty() { String::new() } else { format!("{}-", reference.namespace) };
     let hash = short_hash(&format!("{scope}{name}-{}", reference.kind).to_lowercase());
     candidates(format!("{name}-{hash}"), reference)
+}
+
+/// The name of the Work that stands in for the deleted Work with this UID.
+pub fn stand_in_name(uid: &str) -> String {
+    format!("stand-in-{}", RefHash::of_parts(&[uid]))
 }
 
 /// The label by which a dependency's binding names one binding that needs it.

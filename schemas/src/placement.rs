@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cluster,
+    Cluster, RefHash,
     selector::{LabelSelector, Requirement},
     taint::Toleration,
 };
@@ -145,6 +145,11 @@ pub struct OverflowTerm {
 }
 
 impl Placement {
+    /// Tells these rules from others, once both have their defaults.
+    pub fn digest(&self) -> String {
+        RefHash::of_bytes(&serde_json::to_vec(self).unwrap_or_default()).to_string()
+    }
+
     /// Fills in what Karmada's CRD and webhook would, so that placements compare by meaning.
     pub fn with_defaults(mut self) -> Self {
         for constraint in &mut self.spread_constraints {

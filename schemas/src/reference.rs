@@ -86,7 +86,9 @@ impl RefHash {
 
 impl fmt::Display for RefHash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", self.0)
+        // Several times faster than `{:032x}`, and hashes are in every subject and label.
+        let digits: [u8; 32] = std::array::from_fn(|at| b"0123456789abcdef"[(self.0 >> (124 - 4 * at)) as usize & 15]);
+        f.write_str(str::from_utf8(&digits).unwrap_or_default())
     }
 }
 

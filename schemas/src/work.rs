@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Condition, Object, binding::Health, condition, names};
+use crate::{Condition, Object, binding::Health, condition, keys::annotation, names};
 
 /// A Work.
 pub type Work = Object<WorkSpec, WorkStatus>;
@@ -68,6 +68,11 @@ impl Work {
     /// The first manifest, which is the only one in a binding's Work.
     pub fn manifest(&self) -> Option<&Value> {
         self.spec.workload.manifests.first()
+    }
+
+    /// Whether it only holds the place of a deleted Work, and so is neither rendered, applied nor reported on.
+    pub fn is_stand_in(&self) -> bool {
+        self.metadata.annotation(annotation::STAND_IN).is_some()
     }
 
     /// Whether the status speaks of the current spec. Karmada records no generation, so its reports count as current.

@@ -82,7 +82,8 @@ services:
     templates: {"": [get]}
     rules:
       - {apiGroups: [""], resources: [namespaces], verbs: [get]}
-      - {apiGroups: [work.karmada.io], resources: [works], verbs: [get, patch]}
+      # It creates and deletes only stand-ins for deleted Works.
+      - {apiGroups: [work.karmada.io], resources: [works], verbs: [get, create, patch, delete]}
       - {apiGroups: [work.karmada.io], resources: [works/status], verbs: [patch]}
       - *events
     credentials:

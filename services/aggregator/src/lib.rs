@@ -21,9 +21,9 @@ use picture::Picture;
 pub const SERVICE: Service = Service {
     name: "aggregator",
     reads: &[
-        (Role::Template, Interest::Everything),
-        (Role::Binding, Interest::Everything),
-        (Role::Work, Interest::Everything),
+        (Role::Template, Interest::Unhurried),
+        (Role::Binding, Interest::Unhurried),
+        (Role::Work, Interest::Unhurried),
     ],
     reads_secrets: false,
     reads_across_keys: false,
@@ -39,7 +39,8 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     };
     let picture = Picture::of(view, binding, ctx.fleet);
     // Waiting is how this key alone hears that its lost cluster is back.
-    let mut decision = Decision { waiting: picture.copies.iter().any(|copy| copy.is_lost), ..Decision::default() };
+    let waiting = picture.copies.iter().any(|copy| copy.is_lost);
+    let mut decision = Decision { waiting, is_last: true, ..Decision::default() };
     if picture.has_begun() {
         let pace = if picture.is_settled() || picture.has_bad_news() { Pace::Now } else { Pace::Soon };
         decision.write(binding_status::update(&picture, ctx.now).map(|write| write.paced(pace)));

@@ -51,7 +51,7 @@ impl<'a> Picture<'a> {
         let needed = spec.targets().into_iter().map(|target| (target.name.as_str(), (false, None)));
         let scheduled = spec.clusters.iter().map(|it| (it.name.as_str(), (false, has_replicas.then_some(it.replicas))));
         let wanted: BTreeMap<_, _> = draining.chain(needed).chain(scheduled).collect();
-        let living = view.works.iter().rev().filter(|work| !work.metadata.is_terminating());
+        let living = view.works.iter().rev().filter(|work| !work.metadata.is_terminating() && !work.is_stand_in());
         let works: BTreeMap<_, _> = living.map(|work| (work.cluster(), work)).collect();
 
         let is_evicting = !spec.graceful_eviction_tasks.is_empty();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fleetwake_events::{Address, Context, Decision, Live, Target, View, Write};
 use fleetwake_interpreter::Interpreter;
-use fleetwake_schemas::{Cluster, Kind, binding::TargetCluster, json::Untyped, keys::annotation, names};
+use fleetwake_schemas::{Binding, Cluster, Kind, binding::TargetCluster, json::Untyped, keys::annotation, names};
 use serde_json::Value;
 
 use crate::{binding::Draft, detection::Template, look_again};
@@ -25,11 +25,15 @@ pub fn create(mut draft: Draft, template: &Template, view: &View, ctx: &Context,
     let Some(name) = free_name(&draft.binding.scope().kind, view, ctx, decision) else { return };
     draft.adopt(template, view);
     draft.mark(template, &view.key);
+    decision.is_last = is_placed && draft.obstacle.is_none() && decision.writes.is_empty();
     let mut binding = draft.binding;
     binding.metadata.name = name;
     binding.spec.resource.resource_version.clone_from(&template.meta.resource_version);
     if is_placed {
         binding.spec.clusters = running(view, ctx);
+        if let Some(rules) = other_rules(view, &binding) {
+            binding.metadata.annotations.insert(annotation::RULES.to_owned(), rules.to_owned());
+        }
         for target in &binding.spec.clusters {
             decision.note_on(&target.name, "Resumed", "the new binding starts from the copy that is there");
         }
@@ -59,6 +63,17 @@ fn free_name(kind: &Kind, view: &View, ctx: &Context, decision: &mut Decision) -
     decision.note("NameTaken", format!("bindings of other objects are named {}", names.join(" and ")));
     look_again(decision, ctx);
     None
+}
+
+/// The rules that the running shares came from, if they are not the binding's. The scheduler then sees an edit.
+fn other_rules<'a>(view: &'a View, binding: &Binding) -> Option<&'a str> {
+    let living = view.works.iter().filter(|work| !work.metadata.is_terminating());
+    let recorded: Vec<_> = living.filter_map(|work| work.metadata.annotation(annotation::RULES)).collect();
+    let current = binding.spec.placement.as_ref().filter(|_| !recorded.is_empty())?.clone().with_defaults().digest();
+    let other = recorded.iter().copied().find(|rules| *rules != current)?;
+    // A Work that an edit did not change keeps the old rules, so a mix shows an unfinished edit only by its sum.
+    let running: i64 = binding.spec.clusters.iter().map(|target| i64::from(target.replicas)).sum();
+    (!recorded.contains(&current.as_str()) || running != i64::from(binding.spec.replicas)).then_some(other)
 }
 
 /// Where the template runs, going by each cluster's Work or else its copy.

@@ -19,8 +19,8 @@ use crate::{
     drift, fields,
     manifest::{self, Stamp},
     outcome::{Failure, Gap, Outcome},
-    report,
-    step::Step,
+    report, stand_in,
+    step::{Step, work_target},
 };
 
 /// How often to read an object whose changes do not reach this key through the log.
@@ -66,6 +66,8 @@ pub fn decide<'a>(step: &mut Step<'a>, work: &'a Work) {
     }
     if outcomes.len() == work.spec.workload.manifests.len() {
         report::decide(step, work, &outcomes, &interpreter);
+        let is_in_sync = outcomes.iter().all(|outcome| matches!(outcome, Outcome::InSync(_)));
+        step.decision.is_last = is_in_sync && step.view.works.len() == 1;
     }
 }
 
@@ -104,8 +106,9 @@ impl<'a> Delivery<'a, '_> {
         if is_dormant(self.work) && !is_watched {
             return Poll::Ready(Outcome::Held(None, Gap::Missing));
         }
+        let copy = ready!(step.copy(self.manifest));
         let desired = manifest::prepare(&step.view.key, self.work, self.manifest);
-        let Some(copy) = ready!(step.copy(self.manifest)) else {
+        let Some(copy) = copy else {
             return self.close(step, Gap::Missing, desired, None);
         };
         if !is_watched {
@@ -220,7 +223,10 @@ impl<'a> Delivery<'a, '_> {
             return Poll::Pending;
         }
         let (code, why) = gap.describe(&self.target);
-        step.write(Write::apply(step.cluster, manifest::request(desired, self.stamp, copy), &why));
+        let write = Write::apply(step.cluster, manifest::request(desired, self.stamp, copy), &why);
+        let made_for =
+            if copy.is_none() { vec![work_target(self.work), stand_in::target(self.work)] } else { Vec::new() };
+        step.write(Write { made_for, ..write });
         step.note(code, why);
         Poll::Pending
     }

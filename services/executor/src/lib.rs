@@ -3,6 +3,7 @@
 //! ```text
 //! live Work ────────▶ apply (each manifest against its copy: drift, fields) ──▶ report (one status write)
 //! terminating Work ─▶ demand (is the copy still wanted?) ──▶ removal (delete, let go or keep; then the finalizer)
+//!                                                      └───▶ stand_in (if kept, until the next Work is written)
 //! ```
 //!
 //! Nothing is remembered between decisions. A copy's annotation says which manifest it was given, and its
@@ -16,6 +17,7 @@ mod manifest;
 mod outcome;
 mod removal;
 mod report;
+mod stand_in;
 mod step;
 
 use fleetwake_events::{Change, Context, Decision, Fleet, Interest, Role, Service, View, Wake};
@@ -45,6 +47,8 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     for work in &view.works {
         if work.metadata.is_terminating() {
             removal::decide(&mut step, work);
+        } else if work.is_stand_in() {
+            stand_in::decide(&mut step, work);
         } else {
             apply::decide(&mut step, work);
         }

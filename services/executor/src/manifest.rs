@@ -23,6 +23,9 @@ const ASSIGNED: [&str; 8] = [
     "uid",
 ];
 
+/// An apply with a version conflicts with any object that has another, and still creates one that is missing.
+const UNUSED_VERSION: &str = "9223372036854775807";
+
 /// Which manifest a copy was last given: the value of [`annotation::APPLIED`].
 #[derive(Clone, Copy)]
 pub struct Stamp {
@@ -98,15 +101,17 @@ pub fn prepare(key: &Reference, work: &Work, manifest: &Value) -> Value {
     desired
 }
 
-/// The body of the apply. The copy's UID keeps it from landing on another object of the same name.
+/// The body of the apply. It lands only on the given copy, or if there is none, only where no object has the name.
 pub fn request(mut desired: Value, stamp: Stamp, copy: Option<&Value>) -> Value {
     // A retention script may have copied these from the member.
     for field in ASSIGNED {
         json::remove(&mut desired, &["metadata", field]);
     }
     annotate(&mut desired, annotation::APPLIED, &stamp.to_string());
-    if let Some(uid) = copy.map(|copy| copy.meta("uid")).filter(|uid| !uid.is_empty()) {
-        json::set(&mut desired, &["metadata", "uid"], uid);
+    match copy.map(|copy| copy.meta("uid")) {
+        None => json::set(&mut desired, &["metadata", "resourceVersion"], UNUSED_VERSION),
+        Some("") => {}
+        Some(uid) => json::set(&mut desired, &["metadata", "uid"], uid),
     }
     desired
 }

@@ -16,6 +16,7 @@ use crate::{
     demand::{self, Demand},
     manifest,
     outcome::Failure,
+    stand_in,
     step::Step,
 };
 
@@ -50,7 +51,9 @@ fn settle<'a>(step: &mut Step<'a>, work: &'a Work) -> Poll<(&'static str, String
         return Poll::Pending;
     };
     let why = match if is_leaving { Demand::Unwanted("its cluster is leaving the fleet") } else { ready!(demand) } {
-        Demand::Wanted(why) => return Poll::Ready(("StillWanted", format!("the copy stays, because {why}"))),
+        Demand::Wanted(why) => {
+            return stand_in::ensure(step, work).map(|()| ("StillWanted", format!("the copy stays, because {why}")));
+        }
         Demand::Unwanted(why) => why,
     };
     if cluster.is_lost() {
@@ -71,7 +74,7 @@ fn settle<'a>(step: &mut Step<'a>, work: &'a Work) -> Poll<(&'static str, String
 /// Ready once the member holds no copy of this manifest that is the Work's to remove.
 fn remove<'a>(step: &mut Step<'a>, work: &Work, manifest: &Value, preserves: bool, why: &str) -> Poll<()> {
     let identity = Reference::of(manifest);
-    if step.view.works.iter().any(|other| !other.metadata.is_terminating() && manifest::is_in(other, &identity)) {
+    if ready!(step.is_held(&identity, |other| !other.is_stand_in())) {
         return Poll::Ready(());
     }
     let copy = ready!(step.copy(manifest));

@@ -103,6 +103,17 @@ impl<'a> Step<'a> {
         })
     }
 
+    /// Whether the hub confirms that a Work which `counts` holds this object and is not being deleted.
+    pub fn is_held(&mut self, identity: &Reference, counts: impl Fn(&Work) -> bool) -> Poll<bool> {
+        let living = self.view.works.iter().filter(|other| !other.metadata.is_terminating());
+        for other in living.filter(|other| counts(other) && manifest::is_in(other, identity)) {
+            if ready!(self.read(work_target(other))).is_some_and(|live| !live.is_terminating()) {
+                return Poll::Ready(true);
+            }
+        }
+        Poll::Ready(false)
+    }
+
     /// Ready once a live read shows that the view has the Work's current spec. If it has not, the log brings it.
     pub fn confirm(&mut self, work: &Work) -> Poll<()> {
         let is_current = |live: &Value| {

@@ -10,7 +10,6 @@ mod moment;
 mod naming;
 mod reasons;
 mod settings;
-mod shutdown;
 mod snapshot;
 mod terminal;
 
@@ -22,10 +21,16 @@ use clap::Parser;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    cli::Cli::parse().run().await.unwrap_or_else(|error| {
+fn main() -> ExitCode {
+    // Printed once the runtime has gone, so that no task logs after the error.
+    run().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().on_thread_park(fleetwake_runtime::doze).build()?;
+    runtime.block_on(cli::Cli::parse().run())
 }

@@ -7,7 +7,6 @@ mod input;
 mod live;
 pub mod migration;
 mod outcome;
-mod parallel;
 mod plan;
 mod report;
 mod text;

@@ -1,6 +1,9 @@
 //! What has become of each template in a world.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use fleetwake_events::Role;
 use fleetwake_schemas::{
@@ -30,10 +33,10 @@ pub type Outcomes = BTreeMap<Reference, Outcome>;
 pub fn outcomes(world: &World) -> Outcomes {
     let mut entries: Vec<_> = world.entries().filter(|entry| !entry.is_terminating).collect();
     entries.sort_unstable_by_key(|entry| entry.sequence);
-    let mut all = Outcomes::new();
+    let mut all = HashMap::<_, Outcome>::new();
     for entry in entries {
         let Some(address) = entry.address.as_ref().filter(|address| address.role != Role::Member) else { continue };
-        let (outcome, entry) = (all.entry(address.key.clone()).or_default(), Arc::clone(entry));
+        let (outcome, entry) = (all.entry(&address.key).or_default(), Arc::clone(entry));
         match address.role {
             Role::Template => outcome.template = Some(entry),
             Role::Binding => outcome.binding = Some(entry),
@@ -42,7 +45,7 @@ pub fn outcomes(world: &World) -> Outcomes {
     }
     // The namespaces that hold Works are Fleetwake's own doing.
     all.retain(|key, _| !key.is_namespace() || names::cluster_of_namespace(&key.name).is_none());
-    all
+    all.into_iter().map(|(key, outcome)| (key.clone(), outcome)).collect()
 }
 
 impl Outcome {
@@ -57,7 +60,8 @@ impl Outcome {
 
     /// The binding's conditions that say why it is not placed or rendered as its policy asks.
     pub fn failures(&self) -> Vec<Condition> {
-        let mut conditions = self.binding().map(|binding| binding.status.conditions).unwrap_or_default();
+        let troubled = self.binding.as_ref().filter(|entry| entry.urgency.is_troubled).and_then(|_| self.binding());
+        let mut conditions = troubled.map(|binding| binding.status.conditions).unwrap_or_default();
         conditions.retain(|held| held.status == Truth::False && held.r#type != condition::FULLY_APPLIED);
         conditions
     }

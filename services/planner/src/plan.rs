@@ -67,11 +67,12 @@ impl Plan {
         let kinds = template_kinds(&objects);
         notes.extend(defaults::assume_status(&mut objects, &kinds));
         let mut world = World::new(&PLANNING, options.settings, moment_after(&objects));
-        for mut object in objects {
-            defaults::fill_counts(&mut object);
-            defaults::encode_string_data(&mut object);
-            world.load(None, object);
+        for object in &mut objects {
+            defaults::fill_counts(object);
+            defaults::encode_string_data(object);
         }
+        world.leave_policies_alone();
+        world.load_all(objects);
         world.settle()?;
         Ok(Self { outcomes: outcomes(&world), world, baseline: None, notes }.with_remarks())
     }
@@ -108,8 +109,7 @@ impl Plan {
 
     /// Writes the bindings and Works as a Kubernetes `List`.
     pub fn write_json(&self, out: &mut dyn io::Write) -> io::Result<()> {
-        serde_json::to_writer_pretty(&mut *out, &list::List::of(self))?;
-        writeln!(out)
+        list::write_json(self, out)
     }
 
     /// The same `List` in YAML.

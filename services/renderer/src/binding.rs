@@ -3,9 +3,10 @@
 use fleetwake_events::{Context, Decision, Guard, View, Write, redaction};
 use fleetwake_interpreter::{Interpreter, needs_bundled_script};
 use fleetwake_schemas::{
-    Binding, Kind, Reference, Work,
+    Binding, Kind, Reference, Work, condition,
     json::{self, Untyped},
     keys::{annotation, label},
+    kind,
 };
 use serde_json::Value;
 
@@ -48,13 +49,24 @@ pub fn decide(decision: &mut Decision, view: &View, ctx: &Context) {
         decision.waiting = true;
         decision.note("AwaitingDetector", "the binding has yet to catch up with the template");
     } else if !readiness::is_scheduled(binding, ctx.settings) {
+        decision.waiting = true;
         decision.note("AwaitingScheduler", "the scheduler has yet to place the binding's current spec");
     } else {
         removal::unwanted(decision, view, ctx, binding);
         render(decision, &mut failures, view, ctx, (binding, template), edits);
         adopt_the_rest(decision, view, binding);
         failures.report(decision, view, binding, ctx);
+        decision.is_last = only_creates_works(decision, view, binding);
     }
+}
+
+/// Whether this is a first render in which nothing went wrong, now or earlier.
+fn only_creates_works(decision: &Decision, view: &View, binding: &Binding) -> bool {
+    view.works.is_empty()
+        && !decision.waiting
+        && decision.writes.iter().all(|write| write.target.kind == kind::WORK)
+        && binding.metadata.has_finalizer(binding.scope().finalizer)
+        && condition::find(&binding.status.conditions, condition::RENDERED).is_none()
 }
 
 /// Adds or releases the finalizer that lets the renderer see a binding go.
@@ -79,6 +91,7 @@ fn render(
     let (spec, overrides) = (&binding.spec, Overrides::of(template, ctx.fleet));
     let interpreter = spec.is_workload().then(|| Interpreter::new(ctx.fleet));
     let completions = completions::divide(view, spec, template);
+    let rules = binding.applied_placement().map(|placement| placement.digest());
     let script_failed = |error| Failure::new("InterpreterFailed", redaction::scrub(&format!("{error}"), template));
     for target in spec.targets() {
         let mut is_held = false;
@@ -97,6 +110,7 @@ fn render(
             draft.bind(binding, &target.name, template.generation());
             if spec.is_workload() {
                 draft.annotate_work(annotation::SHARE, &target.replicas.to_string());
+                rules.iter().for_each(|rules| draft.annotate_work(annotation::RULES, rules));
             }
             if let Some(running) = old.and_then(Work::manifest).filter(|_| edits == Edits::Hold) {
                 is_held = hold_back(&mut draft, running, interpreter.as_ref()).map_err(script_failed)?;

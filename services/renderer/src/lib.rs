@@ -29,7 +29,7 @@ pub const SERVICE: Service = Service {
     name: "renderer",
     reads: &[
         (Role::Template, Interest::Content),
-        (Role::Binding, Interest::Everything),
+        (Role::Binding, Interest::ContentOrTrouble),
         (Role::Work, Interest::Content),
     ],
     reads_secrets: true,

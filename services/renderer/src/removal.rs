@@ -41,6 +41,7 @@ pub fn unwanted(decision: &mut Decision, view: &View, ctx: &Context, binding: &B
         if has_left(binding, work.cluster(), ctx) && !is_filling_up {
             delete_if_unwanted(decision, view, ctx, binding, work);
         } else {
+            decision.waiting = true;
             decision.note_on(work.cluster(), "WorkKept", "the binding's placement is not yet complete");
         }
     }
@@ -116,7 +117,9 @@ pub fn without_binding(decision: &mut Decision, view: &View, ctx: &Context) {
             let born = Meta::of(template).creation_timestamp;
             // A Work that is younger than the template is its own, or came from a backup. The UID in the manifest does
             // not tell: the old binding may have rendered the new template before it went.
-            let is_left_over = |work: &&Work| work.metadata.creation_timestamp.is_some_and(|made| Some(made) < born);
+            let is_left_over = |work: &&Work| {
+                work.is_stand_in() || work.metadata.creation_timestamp.is_some_and(|made| Some(made) < born)
+            };
             if !is_selected(template, ctx) && has_waited(decision, born, ctx) {
                 for work in due.into_iter().filter(is_left_over) {
                     delete(decision, work, "the template was replaced by one that nothing claims");

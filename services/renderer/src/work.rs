@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fleetwake_events::{Address, Context, Decision, Guard, Live, Target, View, Write};
 use fleetwake_schemas::{
     Cluster, Meta, RefHash, Work,
-    json::Untyped,
+    json::{self, Untyped},
     keys::{annotation, finalizer, label},
     kind, names,
     work::WorkSpec,
@@ -117,24 +117,29 @@ fn write_for(view: &View, old: &Work, mut draft: Draft) -> Option<Write> {
     stamp(view, old, &mut draft);
     let keeps_manifest = old.manifest().is_some_and(|manifest| draft::are_alike(manifest, &draft.manifest, &[]));
     let (suspends, preserves) = (draft.spec.suspend_dispatching, draft.spec.preserve_resources_on_deletion);
-    let metadata = merged(&old.metadata, draft.meta);
+    // Like the informational keys of a manifest, the rules catch up with the next real change and never cause one.
+    let rules = draft.meta.annotations.remove_entry(annotation::RULES);
+    let mut metadata = merged(&old.metadata, draft.meta);
     if keeps_manifest
         && (old.spec.suspend_dispatching, old.spec.preserve_resources_on_deletion) == (suspends, preserves)
         && (metadata == old.metadata || (is_untouched(old) && suits_karmada(&old.metadata, &metadata)))
     {
         return None;
     }
+    metadata.annotations.extend(rules);
     let mut new = Work { metadata, ..old.clone() };
     (new.spec.suspend_dispatching, new.spec.preserve_resources_on_deletion) = (suspends, preserves);
-    if !keeps_manifest {
-        list_managed_keys(&mut draft.manifest);
-        new.spec.workload.manifests = vec![draft.manifest];
+    if keeps_manifest {
+        return Write::update(old, &new, Guard::Uid, "the Work's flags or bookkeeping changed");
     }
-    match old.manifest() {
-        None => Some(Write::create(&new, "the cluster needs a copy")),
-        Some(_) if keeps_manifest => Write::update(old, &new, Guard::Uid, "the Work's flags or bookkeeping changed"),
-        Some(_) => Write::update(old, &new, Guard::Uid, "the rendered manifest changed"),
+    list_managed_keys(&mut draft.manifest);
+    if old.manifest().is_none() {
+        let mut new = json::to_json(&new);
+        json::set(&mut new, &["spec", "workload", "manifests"], Value::Array(vec![draft.manifest]));
+        return Some(Write::create_untyped(new, "the cluster needs a copy"));
     }
+    new.spec.workload.manifests = vec![draft.manifest];
+    Write::update(old, &new, Guard::Uid, "the rendered manifest changed")
 }
 
 /// Adds the keys that lead from a copy back to its Work and its template.

@@ -3,6 +3,7 @@
 mod discovery;
 mod error;
 mod follow;
+mod lean;
 
 use std::{sync::Arc, time::Duration};
 
@@ -30,6 +31,7 @@ pub struct Api {
     client: kube::Client,
     address: Arc<str>,
     catalog: Arc<discovery::Catalog>,
+    is_lean: bool,
 }
 
 impl Api {
@@ -44,7 +46,12 @@ impl Api {
         let host = url.authority().map_or("", |authority| authority.as_str().rsplit('@').next().unwrap_or_default());
         let address: Arc<str> = format!("{}://{host}", url.scheme_str().unwrap_or("https")).into();
         let client = kube::Client::try_from(config).map_err(|error| Error::unreachable(&address, &error))?;
-        Ok(Self { client, address, catalog: Arc::default() })
+        Ok(Self { client, address, catalog: Arc::default(), is_lean: false })
+    }
+
+    /// The same client, but the objects that it lists, watches or has written come without `managedFields`.
+    pub(crate) fn lean(self) -> Self {
+        Self { is_lean: true, ..self }
     }
 
     /// The server's URL, without credentials.
@@ -126,9 +133,11 @@ impl Api {
             Action::Apply(manifest) => yaml_safe_json(manifest).into_bytes(),
             _ => serde_json::to_vec(action.body()).unwrap_or_default(),
         };
-        let path = format!("{path}fieldManager={FIELD_MANAGER}");
+        // To warn of unknown fields the server would parse each body twice, and nobody reads those warnings.
+        let path = format!("{path}fieldManager={FIELD_MANAGER}&fieldValidation=Ignore");
         let sent = self.exchange(method, &path, (header::CONTENT_TYPE, media), body, DEADLINE);
         match sent.instrument(span(action.verb(), target)).await {
+            Ok(answer) if self.is_lean => self.parse::<lean::Lean>(&answer).map(Value::from),
             Ok(answer) => self.parse(&answer),
             Err(error) => Err(error.reworded(|message| redaction::scrub(message, action.body()))),
         }
@@ -168,6 +177,9 @@ impl Api {
 }
 
 fn span(verb: &'static str, target: &Target) -> tracing::Span {
+    if !crate::telemetry::is_exporting() {
+        return tracing::Span::none();
+    }
     let name = format!("{verb} {}", target.kind.kind);
     tracing::info_span!("request", otel.name = name, otel.kind = "client", object = %target)
 }

@@ -2,13 +2,16 @@
 
 mod alert;
 mod breaker;
+mod deferred;
 mod gate;
 mod pace;
 mod pass;
 mod queue;
+mod retraction;
 mod snapshot;
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     panic::AssertUnwindSafe,
     sync::Arc,
@@ -18,13 +21,17 @@ use std::{
 use fleetwake_events::{Interest, Role, Service, Wake};
 use fleetwake_schemas::{RefHash, Reference};
 use futures::FutureExt;
+use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-use self::queue::{Call, Outcome, Queue, Task, Turn};
 pub(crate) use self::{breaker::Breakers, pace::Pacer};
+use self::{
+    deferred::Deferred,
+    queue::{Call, Outcome, Queue, Task, Turn},
+};
 use crate::{
-    Consume, Session,
+    Consume, Session, beat,
     lease::Lease,
     report::{FailingKey, ServiceReport},
     telemetry::Trace,
@@ -33,6 +40,10 @@ use crate::{
 
 /// How many failing keys a report names.
 const FAILURES_REPORTED: usize = 20;
+/// How many of a partition's keys skip the sweep's queue at a take-over, and how lately they must have changed.
+const MOST_RECENT: usize = 32;
+const RECENT_MS: i64 = 60_000;
+const REPLAY_POLL: Duration = Duration::from_millis(50);
 
 /// Locks are taken in the order inputs, partition, `owned`, `queue`.
 pub(crate) struct Consumer {
@@ -41,6 +52,7 @@ pub(crate) struct Consumer {
     partitions: u16,
     owned: RwLock<BTreeMap<u16, Holding>>,
     queue: Mutex<Queue>,
+    deferred: Mutex<Deferred>,
     has_work: Notify,
 }
 
@@ -58,6 +70,7 @@ impl Consumer {
             partitions,
             owned: RwLock::default(),
             queue: Mutex::default(),
+            deferred: Mutex::default(),
             has_work: Notify::new(),
         }
     }
@@ -79,10 +92,14 @@ impl Consumer {
     /// Starts passes as workers and work become free.
     pub(crate) async fn dispatch(self: Arc<Self>, session: Arc<Session>) {
         loop {
+            // A sweep rarely finds anything, and would slow the replays that changes are waiting for.
+            let (may_sweep, now) = (session.replaying.available_permits() > 0, Instant::now());
             let (turns, timer) = {
                 let mut queue = self.queue.lock();
-                (queue.start(self.concurrency, Instant::now()), queue.next_timer())
+                queue.is_sweep_held = !may_sweep;
+                (queue.start(self.concurrency, now), queue.next_timer())
             };
+            let timer = timer.into_iter().chain((!may_sweep).then(|| now + REPLAY_POLL)).min();
             for turn in turns {
                 tokio::spawn(
                     session.ended.clone().run_until_cancelled_owned(Arc::clone(&self).take(turn, Arc::clone(&session))),
@@ -91,6 +108,17 @@ impl Consumer {
             match timer {
                 Some(due) => drop(tokio::time::timeout_at(due.into(), self.has_work.notified()).await),
                 None => self.has_work.notified().await,
+            }
+        }
+    }
+
+    /// Queues deferred calls as they fall due.
+    pub(crate) async fn release_deferred(&self, session: &Session) {
+        while self.service.reads.iter().any(|(_, interest)| *interest == Interest::Unhurried) {
+            tokio::time::sleep_until(beat::next()).await;
+            let due = self.deferred.lock().take_due(Instant::now(), session.pacer.is_swamped());
+            if !due.is_empty() {
+                self.push(due);
             }
         }
     }
@@ -124,18 +152,23 @@ impl Consumer {
         }
     }
 
-    pub(crate) fn object_changed(&self, partition: u16, key: RefHash, priority: i32, place: &Place, news: News) {
-        let is_concerned = match self.service.interest(place.role) {
-            Some(Interest::Everything) => true,
-            Some(Interest::Content) => news == News::Content,
-            Some(Interest::WhileUnbound) | None => false,
+    pub(crate) fn object_changed(&self, session: &Session, hash: RefHash, key: &Key, place: &Place, news: News) {
+        let interest = self.service.interest(place.role);
+        let only_if_waiting = match (interest, news) {
+            (Some(Interest::WhileUnbound) | None, _) | (Some(Interest::Content), News::Status) => return,
+            (Some(Interest::ContentOrTrouble), News::Status) => !key.urgency.is_troubled,
+            _ => false,
         };
-        if is_concerned && self.owned.read().contains_key(&partition) {
-            let lane = self.service.per_cluster.then(|| place.cluster.as_str().into());
-            self.push([(
-                Task { key, lane, is_input: false },
-                Call { priority, ..Call::change(cause_of(place, news)) },
-            )]);
+        if !self.owned.read().contains_key(&hash.partition(self.partitions)) {
+            return;
+        }
+        let task =
+            Task { key: hash, lane: self.service.per_cluster.then(|| place.cluster.as_str().into()), is_input: false };
+        let call = || Call { priority: key.urgency.priority, ..Call::change(cause_of(place, news)) };
+        if interest == Some(Interest::Unhurried) && session.pacer.is_swamped() {
+            self.deferred.lock().add(task, call(), (place.role, news) == (Role::Work, News::Status));
+        } else if !only_if_waiting || self.queue.lock().is_waiting(&task) {
+            self.push([(task, call())]);
         }
     }
 
@@ -197,11 +230,17 @@ impl Consumer {
         self.has_work.notify_one();
     }
 
-    /// Queues every key of a partition, behind new changes.
+    /// Queues every key of a partition, behind new changes. The keys that changed last may have been missed, and count as new.
     pub(crate) fn sweep(&self, number: u16, state: &PartitionState) {
-        if state.is_ready && self.owned.read().contains_key(&number) {
-            let call = Call::sweep("a start or take-over");
-            state.keys.iter().for_each(|(hash, key)| self.push(self.tasks(*hash, key, &call)));
+        if !state.is_ready || !self.owned.read().contains_key(&number) {
+            return;
+        }
+        let (call, recently) = (Call::sweep("a start or take-over"), Timestamp::now().as_millisecond() - RECENT_MS);
+        let mut keys: Vec<_> = state.keys.iter().map(|(hash, key)| (key.changed_at(), *hash, key)).collect();
+        keys.sort_unstable_by_key(|(changed_at, ..)| Reverse(*changed_at));
+        for (rank, (changed_at, hash, key)) in keys.into_iter().enumerate() {
+            let is_sweep = changed_at < recently || rank >= MOST_RECENT;
+            self.push(self.tasks(hash, key, &Call { is_sweep, ..call.clone() }));
         }
     }
 
@@ -226,7 +265,7 @@ impl Consumer {
         let lanes: BTreeSet<_> =
             places.map(|place| self.service.per_cluster.then_some(place.cluster.as_str())).collect();
         let task = |lane: Option<&str>| Task { key: hash, lane: lane.map(Arc::from), is_input: false };
-        lanes.into_iter().map(|lane| (task(lane), Call { priority: key.priority, ..call.clone() })).collect()
+        lanes.into_iter().map(|lane| (task(lane), Call { priority: key.urgency.priority, ..call.clone() })).collect()
     }
 
     fn push(&self, calls: impl IntoIterator<Item = (Task, Call)>) {
@@ -269,7 +308,7 @@ impl Consumer {
         }
         let failing: Vec<_> = {
             let queue = self.queue.lock();
-            report.holding = queue.holding();
+            report.holding = queue.holding() + self.deferred.lock().len();
             (report.queued, report.in_flight, report.failing) =
                 (queue.depth(), queue.running().count(), queue.failing().count());
             queue.failing().take(FAILURES_REPORTED).map(|(task, error)| (task.clone(), error.to_owned())).collect()

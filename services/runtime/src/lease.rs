@@ -4,6 +4,7 @@
 //! lasts as long as that owner's heartbeat. Every change is a compare-and-set, and only the server's clock is compared.
 
 mod balance;
+mod lookout;
 mod table;
 
 use std::{
@@ -23,7 +24,7 @@ use crate::log::{Error, Item, Log, Publication, Start, Stream};
 
 pub(crate) const EVERYTHING: &str = "$KV.fleetwake-leases.>";
 
-const RENEW_EVERY: Duration = Duration::from_secs(1);
+const RENEW_EVERY: Duration = Duration::from_millis(500);
 /// A replica that has been silent for this long loses its leases.
 const LIFE: Duration = Duration::from_secs(5);
 /// How long work in flight may finish before a lease is handed on. A hand-over must fit in one second.
@@ -81,6 +82,11 @@ impl Drop for Serving {
     }
 }
 
+/// Empties a replica's heartbeat unless it has been renewed since `sequence`. Its next renewal then fails.
+fn fence(id: &str, sequence: u64) -> Publication {
+    Publication { after: Some(sequence), ttl: Some(HEARTBEAT_TTL), ..Publication::new(replica_subject(id), "") }
+}
+
 /// One replica's part in every group that it has joined.
 pub(crate) struct Replica<'a> {
     pub log: &'a Log,
@@ -95,7 +101,7 @@ impl Replica<'_> {
     pub(crate) async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
         let good_until = Arc::new(Mutex::new(Instant::now()));
         let (table, table_changed) = (Mutex::new(Table::default()), Notify::new());
-        let mut serving = BTreeMap::new();
+        let (mut serving, mut presence) = (BTreeMap::new(), lookout::appear(self.log, self.id).await?);
         let share = async {
             loop {
                 tokio::select! {
@@ -112,6 +118,8 @@ impl Replica<'_> {
             ended = self.beat(&good_until) => return ended,
             ended = self.follow(&table, &table_changed) => return ended,
             () = share => {}
+            () = lookout::answer(self.log, &mut presence) => {}
+            () = lookout::watch(self.log, self.id, &table) => {}
             () = stop.cancelled() => {}
         }
         join_all(serving.into_values().map(Serving::drain)).await;
@@ -141,9 +149,15 @@ impl Replica<'_> {
 
     async fn follow(&self, table: &Mutex<Table>, changed: &Notify) -> Result<(), Error> {
         let mut tail = self.log.tail(Stream::Leases, vec![EVERYTHING.to_owned()], Start::Beginning).await?;
+        let own = replica_subject(self.id);
         loop {
             match tail.next().await? {
-                Item::Message(delivery) => table.lock().fold(&delivery),
+                Item::Message(delivery) => {
+                    // Its own heartbeat is this replica's clock. The others' change nothing.
+                    if !table.lock().fold(&delivery) && delivery.subject.as_str() != own {
+                        continue;
+                    }
+                }
                 Item::CaughtUp => table.lock().is_complete = true,
                 Item::Restart => *table.lock() = Table::default(),
             }
@@ -158,13 +172,7 @@ impl Replica<'_> {
         serving: &mut BTreeMap<String, Serving>,
         good_until: &Arc<Mutex<Instant>>,
     ) {
-        // Emptying a silent replica's heartbeat fences it: its next renewal fails.
-        let fence = |(id, sequence)| Publication {
-            after: Some(sequence),
-            ttl: Some(HEARTBEAT_TTL),
-            ..Publication::new(replica_subject(id), "")
-        };
-        let mut writes: Vec<_> = table.silent(self.id, LIFE).map(fence).collect();
+        let mut writes: Vec<_> = table.silent(self.id, LIFE).map(|(id, sequence)| fence(id, sequence)).collect();
         let mut leaving = Vec::new();
         for group in &self.groups {
             let Some(items) = (group.items)() else { continue };

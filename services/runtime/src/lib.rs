@@ -10,6 +10,7 @@
 //! and the next one rebuilds everything from the log.
 
 pub mod api;
+mod beat;
 mod consumer;
 pub mod health;
 mod http;
@@ -21,8 +22,10 @@ mod process;
 pub mod report;
 pub mod retry;
 mod session;
+pub mod shutdown;
 pub mod telemetry;
 mod view;
 
+pub use beat::doze;
 pub use process::{Config, Consume, Process, Source};
 pub use session::Session;

@@ -1,5 +1,6 @@
 //! The connection to NATS, and publishing to its streams.
 
+mod outbox;
 mod streams;
 mod tail;
 
@@ -14,6 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+pub(crate) use self::outbox::Outbox;
 pub use self::{
     streams::{Layout, Stream},
     tail::{Delivery, Item, Start, Tail},
@@ -217,13 +219,6 @@ impl Log {
             // A replicated stream has a second code for a race with a message that is still in flight.
             Response::Err { error } if [10071, 10164].contains(&error.error_code().0) => Err(Error::Raced),
             Response::Err { error } => Err(Error::Refused(error.to_string())),
-        }
-    }
-
-    /// Adds a message to history, without waiting: history never holds up the work that it records.
-    pub async fn remember(&self, subject: String, headers: HeaderMap, payload: Bytes) {
-        if let Err(error) = self.client.publish_with_headers(subject, headers, payload).await {
-            tracing::debug!("a history entry was dropped: {error}");
         }
     }
 

@@ -78,6 +78,7 @@ impl Process {
 
     /// The same, but it serves only its probes until it is [released](Self::release).
     pub fn held(config: Config) -> Arc<Self> {
+        let config = Config { hub: config.hub.lean(), ..config };
         let host: String = std::env::var("HOSTNAME")
             .unwrap_or_default()
             .chars()

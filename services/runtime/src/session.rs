@@ -3,22 +3,26 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak},
+    time::Duration,
 };
 
+use async_nats::HeaderMap;
+use bytes::Bytes;
 use fleetwake_events::{Change, Fleet, Settings, listing::Listings};
 use fleetwake_schemas::Cluster;
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Process, Source,
     api::Api,
+    beat,
     consumer::{Breakers, Consumer, Pacer},
     health::Problems,
     lease::{Group, Lease, Replica},
-    log::{Error, Log},
+    log::{Error, Log, Outbox},
     members::Members,
     metrics::Metrics,
     report::{self, Report, ServiceReport},
@@ -36,7 +40,10 @@ pub struct Session {
     pub(crate) breakers: Breakers,
     pub(crate) pacer: Pacer,
     pub(crate) items_changed: Notify,
+    /// Held by the partition whose turn it is to replay.
+    pub(crate) replaying: Semaphore,
     pub(crate) ended: CancellationToken,
+    outbox: Outbox,
     process: Arc<Process>,
     this: Weak<Self>,
     followed: Mutex<BTreeMap<u16, Weak<Partition>>>,
@@ -59,7 +66,9 @@ impl Session {
             breakers: Breakers::default(),
             pacer: Pacer::new(process.config.evictions_per_second),
             items_changed: Notify::new(),
+            replaying: Semaphore::new(1),
             ended: CancellationToken::new(),
+            outbox: Outbox::default(),
             process,
             this: Weak::clone(this),
             followed: Mutex::default(),
@@ -114,6 +123,16 @@ impl Session {
         self.metrics().events_published.inc();
     }
 
+    /// Adds a message to history, without waiting: history never holds up the work that it records.
+    pub fn remember(&self, subject: String, headers: HeaderMap, payload: Bytes) {
+        self.outbox.add(subject, headers, payload);
+    }
+
+    /// Until when events should be gathered, if the hub is so slow that the wait is small beside each write.
+    pub fn gather_until(&self) -> Option<tokio::time::Instant> {
+        self.pacer.is_swamped().then(beat::next)
+    }
+
     /// Ends the session, so that the next one starts from the log.
     pub fn fail(&self, error: Error) {
         self.failure.lock().get_or_insert(error);
@@ -164,8 +183,11 @@ impl Session {
         let _ends_all_tasks = self.ended.clone().drop_guard();
         for consumer in &self.consumers {
             self.spawn(|session| Arc::clone(consumer).dispatch(session));
+            let consumer = Arc::clone(consumer);
+            self.spawn(|session| async move { consumer.release_deferred(&session).await });
         }
         self.spawn(|session| async move { session.inputs.expire(&session).await });
+        self.spawn(|session| async move { session.outbox.keep_sending(&session.log).await });
         self.spawn(|session| async move { session.answer_status_requests().await });
         self.spawn(|session| async move {
             if let Err(error) = session.inputs.follow(&session).await {
@@ -177,7 +199,14 @@ impl Session {
             self.process.config.source.iter().map(|source| self.group_of_source(source)).chain(consumers).collect();
         let replica = Replica { log: &self.log, id: &self.process.id, groups, items_changed: &self.items_changed };
         tokio::select! {
-            ended = replica.run(stop) => ended,
+            ended = replica.run(stop) => {
+                let last_entries = async {
+                    self.outbox.send(&self.log).await;
+                    self.log.client().flush().await
+                };
+                let _ = tokio::time::timeout(Duration::from_secs(1), last_entries).await;
+                ended
+            }
             () = self.log.interrupted() => Err(Error::Unreachable(format!("the connection to NATS at {} broke", self.process.config.nats))),
             () = self.ended.cancelled() => self.failure.lock().take().map_or(Ok(()), Err),
         }

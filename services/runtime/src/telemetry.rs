@@ -2,7 +2,12 @@
 
 mod export;
 
-use std::{collections::HashMap, io::IsTerminal, time::Duration};
+use std::{
+    collections::HashMap,
+    io::IsTerminal,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use async_nats::HeaderMap;
 use fleetwake_events::history::TRACE_HEADER;
@@ -29,6 +34,13 @@ const BEGAN_HEADER: &str = "Fleetwake-Began";
 const TRACE_LIFE_MS: i64 = 10 * 60 * 1000;
 /// Libraries log each failed request, or whole messages with their credentials. The runtime reports failures itself.
 const QUIET_LIBRARIES: [&str; 8] = ["kube_client", "async_nats", "hyper", "h2", "rustls", "tower", "tonic", "reqwest"];
+
+static IS_EXPORTING: AtomicBool = AtomicBool::new(false);
+
+/// Whether spans go to a collector. If not, those that give no id to logs or history are not worth making.
+pub(crate) fn is_exporting() -> bool {
+    IS_EXPORTING.load(Relaxed)
+}
 
 /// How a process reports.
 pub struct Options {
@@ -69,7 +81,10 @@ pub fn install(options: &Options) -> Result<Telemetry, Error> {
         variable("OTEL_SDK_DISABLED").eq_ignore_ascii_case("true") || variable("OTEL_TRACES_EXPORTER") == "none";
     // Without an exporter spans are not recorded, but they still get the ids that logs and history show.
     let provider = match if is_off { None } else { export::Exporter::from_environment()? } {
-        Some(exporter) => provider.with_batch_exporter(exporter).build(),
+        Some(exporter) => {
+            IS_EXPORTING.store(true, Relaxed);
+            provider.with_batch_exporter(exporter).build()
+        }
         None => provider.with_sampler(Sampler::AlwaysOff).build(),
     };
     global::set_tracer_provider(provider.clone());
@@ -170,6 +185,9 @@ impl Trace {
 
     /// Adds a span for time that has already passed.
     pub(crate) fn record_wait(&self, name: &'static str, length: Duration) {
+        if !is_exporting() {
+            return;
+        }
         let (tracer, end) = (global::tracer("fleetwake"), std::time::SystemTime::now());
         tracer
             .span_builder(name)

@@ -44,8 +44,9 @@ impl<'a> Gauge<'a> {
         let is_modelled = !cluster.spec.resource_models.is_empty() && !summary.allocatable_modelings.is_empty();
         let mut fits = UNLIMITED;
         let mut displaced = 0;
+        let promised_to_others = self.promised_to_others(name);
         for (resource, need) in &self.needs {
-            let promised = self.promised_to_others(name, resource);
+            let promised = promised_to_others(resource);
             if !is_modelled || resource == PODS || promised.is_positive() {
                 fits = fits.min(times(unused(summary, resource) - promised, *need));
             }
@@ -60,9 +61,12 @@ impl<'a> Gauge<'a> {
     }
 
     /// How much of a resource other bindings are about to use there.
-    pub fn promised_to_others(&self, cluster: &str, resource: &str) -> Quantity {
-        let of = |all: Option<&Resources>| all.map(|all| amount(all, resource)).unwrap_or_default();
-        of(self.promises.taken_in(cluster)) - of(self.own.and_then(|own| own.taken.get(cluster)))
+    pub fn promised_to_others(&self, cluster: &str) -> impl Fn(&str) -> Quantity + use<'a> {
+        let (all, own) = (self.promises.taken_in(cluster), self.own.and_then(|own| own.taken.get(cluster)));
+        move |resource| {
+            let of = |taken: Option<&Resources>| taken.map(|taken| amount(taken, resource)).unwrap_or_default();
+            of(all) - of(own)
+        }
     }
 
     /// Counts each node as having only the lower bounds of its grade.

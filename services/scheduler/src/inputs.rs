@@ -163,8 +163,8 @@ impl<'a> Member<'a> {
         if let Some(summary) = status.resource_summary.as_ref().filter(|_| request.replicas() > 0) {
             member.unused = gauge.needs.keys().map(|name| capacity::unused(summary, name).nanos()).collect();
             if request.ctx.fleet.promises.taken_in(&metadata.name).is_some() {
-                let promised = |name: &String| gauge.promised_to_others(&metadata.name, name).nanos();
-                member.promised = gauge.needs.keys().map(promised).collect();
+                let promised = gauge.promised_to_others(&metadata.name);
+                member.promised = gauge.needs.keys().map(|name| promised(name).nanos()).collect();
             }
             member.model = (!summary.allocatable_modelings.is_empty())
                 .then(|| (spec.resource_models.as_slice().into(), summary.allocatable_modelings.as_slice().into()));

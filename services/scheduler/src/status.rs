@@ -97,6 +97,7 @@ pub fn report(
             None => condition::clear(&mut after.conditions, kind),
         }
     }
+    condition::note_ignored(&mut after.conditions, &ignored_fields(request), now);
     if after != before {
         // Other services own entries of the same list.
         let (guard, pace) =
@@ -105,6 +106,24 @@ pub fn report(
         let write = Write::update_status(&before, &after, guard, "record how scheduling went");
         decision.write(write.map(|write| write.paced(pace)));
     }
+}
+
+/// Whether each field is set where Karmada would act on it.
+fn ignored_fields(request: &Request) -> [(bool, &'static str); 3] {
+    let (binding, weighs_room) = (request.binding, request.looks_at_room());
+    let has_claim = binding.spec.replica_requirements.as_ref().is_some_and(|needs| needs.node_claim.is_some());
+    let is_foreign = |namespace: &str| !namespace.is_empty() && namespace != binding.metadata.namespace;
+    [
+        (weighs_room && has_claim, "spec.replicaRequirements.nodeClaim (room is measured by cluster, not by node)"),
+        (
+            weighs_room && binding.spec.components.len() > 1,
+            "the requests of spec.components (their room is not measured)",
+        ),
+        (
+            binding.dependencies().iter().any(|dependency| is_foreign(&dependency.namespace)),
+            "dependencies in other namespaces (they are not propagated)",
+        ),
+    ]
 }
 
 fn spread_problem(request: &Request) -> Option<Problem> {

@@ -2,7 +2,11 @@
 
 use fleetwake_events::{Context, Decision, Guard, Live, Pace, Target, View, Write};
 use fleetwake_schemas::{
-    Binding, Time, keys::annotation::APPLIED_PLACEMENT, kind, placement::Placement, policy::DEFAULT_SCHEDULER,
+    Binding, Time,
+    keys::annotation::{APPLIED_PLACEMENT, RULES},
+    kind,
+    placement::Placement,
+    policy::DEFAULT_SCHEDULER,
 };
 
 use crate::{
@@ -150,9 +154,13 @@ impl<'a> Step<'a> {
                 }
             }
         }
+        let is_placed = failure.is_none();
         status::report(&mut self.decision, &self.request, &self.last, failure, blocked);
+        let release = reservation::release(&self.request);
         if self.decision.writes.is_empty() {
-            self.decision.promise = reservation::release(&self.request);
+            self.decision.promise = release;
+        } else {
+            self.decision.is_last = is_placed && release.is_none();
         }
         self.decision
     }
@@ -230,6 +238,7 @@ impl<'a> Step<'a> {
         if self.applied.as_ref() != Some(self.request.placement) {
             let text = serde_json::to_string(self.request.placement).unwrap_or_default();
             self.after.metadata.annotations.insert(APPLIED_PLACEMENT.to_owned(), text);
+            self.after.metadata.annotations.remove(RULES);
         }
     }
 

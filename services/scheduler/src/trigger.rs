@@ -1,7 +1,12 @@
 //! Whether a binding needs scheduling, and how much of its placement should survive.
 
 use fleetwake_events::Fleet;
-use fleetwake_schemas::{Binding, keys::label, placement::Placement, policy::claimant};
+use fleetwake_schemas::{
+    Binding,
+    keys::{annotation, label},
+    placement::Placement,
+    policy::claimant,
+};
 
 use crate::{
     candidate::tier_in,
@@ -27,7 +32,11 @@ impl Trigger {
         let spec = &request.binding.spec;
         let placed: i64 = spec.clusters.iter().map(|target| i64::from(target.replicas)).sum();
         let Some(applied) = applied else {
-            return Some(if spec.clusters.is_empty() { Self::New } else { Self::Seeded });
+            return Some(match request.binding.metadata.annotation(annotation::RULES) {
+                _ if spec.clusters.is_empty() => Self::New,
+                Some(_) => Self::PlacementEdited,
+                None => Self::Seeded,
+            });
         };
         if spec.reschedule_triggered_at > last.at {
             Some(Self::Rebalance)

@@ -24,7 +24,6 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 const SURVEY_EVERY: Duration = Duration::from_secs(6);
 /// How long a pull-mode cluster's agent may leave its Lease unrenewed.
 const AGENT_SILENCE_SECONDS: i64 = 40;
-const FIELDS_IGNORED: &str = "FieldsIgnored";
 
 pub(crate) async fn keep_status(source: &Arc<Source>, name: &str, failure_threshold: Duration) {
     let mut keeper = Keeper { source, health: Health::new(failure_threshold), capacity: None, surveyed_at: None };
@@ -150,15 +149,5 @@ fn note_ignored_fields(cluster: &Cluster, status: &mut ClusterStatus) {
         (!spec.proxy_header.is_empty(), "spec.proxyHeader"),
         (spec.impersonator_secret_ref.is_some(), "spec.impersonatorSecretRef (there is no cluster proxy)"),
     ];
-    let ignored: Vec<_> = fields.into_iter().filter_map(|(is_set, field)| is_set.then_some(field)).collect();
-    if ignored.is_empty() {
-        condition::clear(&mut status.conditions, FIELDS_IGNORED);
-    } else {
-        let message = format!("Fleetwake does not act on {}", ignored.join(", "));
-        condition::set(
-            &mut status.conditions,
-            Condition::new(FIELDS_IGNORED, true, "FieldIgnored", message),
-            Timestamp::now(),
-        );
-    }
+    condition::note_ignored(&mut status.conditions, &fields, Timestamp::now());
 }

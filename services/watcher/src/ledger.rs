@@ -10,7 +10,7 @@ use fleetwake_events::{
     semantic,
 };
 use fleetwake_runtime::log::{Delivery, Error, Stream};
-use fleetwake_schemas::{Binding, Kind, RefHash, Reference, json::Untyped, keys::annotation};
+use fleetwake_schemas::{Binding, Kind, RefHash, Reference, json::Untyped};
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -148,7 +148,7 @@ impl Tracked {
                 is_hub.then(|| source.traces.for_event(key, &inputs, &event.header, is_edit, is_change, now)).flatten();
             let sequence =
                 source.publish(&subject, &event, last.map_or(0, |last| last.sequence), trace.as_ref()).await?;
-            source.remember(&subject, &event, trace.as_ref()).await;
+            source.remember(&subject, &event, trace.as_ref());
             known.inspect(|index| drop(self.entries.remove(*index)));
             if !event.is_tombstone() {
                 self.entries.reserve_exact(1);
@@ -184,9 +184,7 @@ fn events_of(source: &Source, object: &Value, now: Timestamp) -> Vec<(Subject, E
         |address: &Address| address.role != Role::Template || !session.settings().skips_namespace(&identity.namespace);
     if let Some(address) = Address::of(source.member.as_deref(), object).filter(is_followed) {
         let keyed = event(Some(&address.key));
-        let may_link = object.annotation(annotation::DEPENDENCIES).is_some()
-            || object["spec"].get("workloadAffinityGroups").is_some();
-        let link = (address.role == Role::Binding && may_link)
+        let link = (address.role == Role::Binding && Link::is_possible(object))
             .then(|| Link::of(&Binding::deserialize(object).ok()?))
             .flatten();
         let link = link.map(|link| (Subject::Link(identity.hash()), keyed.derive(&link)));

@@ -10,6 +10,7 @@
 //! A mirror always lists, publishes what differs from the log, and then watches. It keeps no checkpoint.
 
 mod cluster;
+mod continuity;
 mod demand;
 mod hub;
 mod ledger;

@@ -18,14 +18,15 @@ use fleetwake_runtime::{
     log::{self, Stream},
     retry::Backoff,
 };
-use fleetwake_schemas::{Kind, RefHash, Reference, keys::label, kind};
+use fleetwake_schemas::{Kind, RefHash, Reference, json::Untyped, keys::label, kind};
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::Value;
-use tokio::time::{Instant, interval_at, sleep};
+use tokio::time::{Instant, interval_at, sleep, timeout_at};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
+    continuity::{AUDIT_EVERY, Continuity},
     demand::group_kind,
     ledger::{self, Ledger},
     source::Source,
@@ -33,8 +34,6 @@ use crate::{
 
 /// How soon a kind that gets installed is noticed.
 const DISCOVER_EVERY: Duration = Duration::from_secs(2);
-/// How soon a purged stream is noticed.
-const AUDIT_EVERY: Duration = Duration::from_secs(10);
 /// How long a first list may take before the hub's is reported, and a member must have shown that it is alive.
 const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(3);
 /// Publishes in flight at once.
@@ -261,25 +260,55 @@ impl Mirror {
         self.mark(Progress::Listed).await
     }
 
-    /// Follows the changes after a list. However the watch ends, a list comes next: a server that stopped may come
-    /// back restored.
-    async fn watch(&mut self, Listed { api, resource, selector, version }: Listed) -> Result<(), Failure> {
-        let source = Arc::clone(&self.source);
-        let mut recovered = pin!(source.recovered.notified());
-        let mut chunks = pin!(api.watch(&resource, &selector, &version).await?.ready_chunks(CHUNK));
-        let mut audits = interval_at(Instant::now() + AUDIT_EVERY, AUDIT_EVERY);
-        loop {
-            tokio::select! {
-                chunk = chunks.next() => match chunk {
-                    Some(chunk) => self.publish(chunk).await?,
-                    None => break,
-                },
-                _ = audits.tick() => self.audit().await?,
-                () = &mut recovered => break,
-            }
+    /// Follows the changes after a list, until the next list is due.
+    async fn watch(&mut self, mut listed: Listed) -> Result<(), Failure> {
+        let mut continuity = Continuity::new(Instant::now());
+        while self.watch_once(&mut listed, &mut continuity).await? {
+            tracing::debug!("resuming the watch of {}", self.kind);
         }
         sleep(Duration::from_millis(200)).await;
         Ok(self.adopt_strays().await?)
+    }
+
+    /// Returns whether the watch was only cut off, and can go on from where it was.
+    async fn watch_once(&mut self, listed: &mut Listed, continuity: &mut Continuity) -> Result<bool, Failure> {
+        let (source, Listed { api, resource, selector, version }) = (Arc::clone(&self.source), listed);
+        let mut recovered = pin!(source.recovered.notified());
+        let mut chunks = pin!(api.watch(resource, selector, version).await?.ready_chunks(CHUNK));
+        if !continuity.connected(Instant::now()) {
+            return Ok(false);
+        }
+        let mut audits = interval_at(Instant::now() + AUDIT_EVERY, AUDIT_EVERY);
+        loop {
+            let mut chunk = tokio::select! {
+                chunk = chunks.next() => match chunk {
+                    Some(chunk) => chunk,
+                    None => return Ok(continuity.may_resume(Instant::now())),
+                },
+                _ = audits.tick() => {
+                    continuity.woke(Instant::now());
+                    self.audit().await?;
+                    continue;
+                }
+                () = &mut recovered => return Ok(false),
+            };
+            if let Some(deadline) = source.session.gather_until() {
+                while chunk.len() < CHUNK
+                    && let Ok(Some(more)) = timeout_at(deadline, chunks.next()).await
+                {
+                    chunk.extend(more);
+                }
+            }
+            let mut objects = chunk.iter().flatten().filter_map(|observed| match observed {
+                Observed::Changed(object) | Observed::Deleted(object) => Some(object),
+                Observed::Bookmark => None,
+            });
+            if let Some(last) = objects.next_back() {
+                last.meta("resourceVersion").clone_into(version);
+                continuity.heard(Instant::now());
+            }
+            self.publish(chunk).await?;
+        }
     }
 
     /// A frozen predecessor's last publish can bring back an object that this mirror never saw. Live reads make that

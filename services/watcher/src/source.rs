@@ -87,7 +87,7 @@ impl Source {
     }
 
     /// Copies an object's event to history.
-    pub(crate) async fn remember(&self, subject: &Subject, event: &Event, trace: Option<&Trace>) {
+    pub(crate) fn remember(&self, subject: &Subject, event: &Event, trace: Option<&Trace>) {
         let mut headers = Trace::headers(trace);
         let subject = match subject {
             Subject::Keyed { key, role, cluster, .. } => {
@@ -99,7 +99,7 @@ impl Source {
             Subject::Input(input) => history::event_subject(*input, None),
             _ => return,
         };
-        self.session.log.remember(subject, headers, event.payload().clone()).await;
+        self.session.remember(subject, headers, event.payload().clone());
     }
 
     /// The topic under which this source's problem with `what` is raised.

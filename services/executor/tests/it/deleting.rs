@@ -3,7 +3,7 @@
 use fleetwake_events::Target;
 use fleetwake_schemas::{
     json::Untyped,
-    keys::{annotation, label},
+    keys::{annotation, finalizer, label},
 };
 use serde_json::{Value, json};
 
@@ -11,6 +11,7 @@ use crate::world::{NOTHING, World, cluster, settings, with, work};
 
 const DELETES: &[&str] = &["delete ConfigMap", "patch Work"];
 const KEEPS: &[&str] = &["patch Work"];
+const STANDS_IN: &[&str] = &["create Work", "patch Work"];
 const LETS_GO: &[&str] = &["patch ConfigMap", "patch Work"];
 
 fn terminating() -> Value {
@@ -50,12 +51,12 @@ fn copy_is_deleted_only_when_the_hub_confirms_that_it_is_unwanted() {
         ("moved elsewhere", vec![claimed(), binding(&["two"])], DELETES),
         ("dependency that nobody needs", vec![settings(json!({}))], DELETES),
         ("cluster unjoined", vec![claimed(), binding(&["one"]), leaving.clone()], DELETES),
-        ("Work deleted by hand", vec![claimed(), binding(&["one"])], KEEPS),
-        ("still draining", vec![claimed(), with(binding(&["two"]), draining)], KEEPS),
-        ("old binding collected after a restore", vec![claimed(), with(binding(&["two"]), terminating())], KEEPS),
-        ("binding not restored", vec![claimed()], KEEPS),
-        ("binding back under another name", vec![settings(json!({})), renamed], KEEPS),
-        ("binding never scheduled", vec![claimed(), binding(&[])], KEEPS),
+        ("Work deleted by hand", vec![claimed(), binding(&["one"])], STANDS_IN),
+        ("still draining", vec![claimed(), with(binding(&["two"]), draining)], STANDS_IN),
+        ("old binding collected after a restore", vec![claimed(), with(binding(&["two"]), terminating())], STANDS_IN),
+        ("binding not restored", vec![claimed()], STANDS_IN),
+        ("binding back under another name", vec![settings(json!({})), renamed], STANDS_IN),
+        ("binding never scheduled", vec![claimed(), binding(&[])], STANDS_IN),
         (
             "cluster left with its workloads",
             vec![with(leaving.clone(), json!({"metadata": {"annotations": {annotation::KEEP_WORKLOADS: "true"}}}))],
@@ -74,6 +75,47 @@ fn copy_is_deleted_only_when_the_hub_confirms_that_it_is_unwanted() {
     }
 }
 
+fn stand_in(world: &World) -> Option<Value> {
+    world.objects.values().find(|object| object.annotation(annotation::STAND_IN).is_some()).cloned()
+}
+
+/// A Work was deleted while its copy was wanted, and has gone.
+fn replaced_by_a_stand_in() -> (World, Value) {
+    let mut world = doomed();
+    world.put(claimed());
+    world.put(binding(&["one"]));
+    assert_eq!(world.settle(), STANDS_IN);
+    let gone = world.objects.remove(&Target::of(&world.raw_work())).unwrap();
+    assert_eq!(world.settle(), NOTHING);
+    (world, gone)
+}
+
+#[test]
+fn stand_in_is_suspended_and_goes_when_the_next_work_comes() {
+    let (mut world, gone) = replaced_by_a_stand_in();
+    assert_eq!(stand_in(&world).unwrap()["spec"]["suspendDispatching"], true);
+    world.put(with(gone, json!({"metadata": {"deletionTimestamp": null, "finalizers": [finalizer::WORK]}})));
+    assert_eq!(world.settle(), ["delete Work"]);
+    assert_eq!((stand_in(&world), world.copy().is_null()), (None, false));
+}
+
+#[test]
+fn stand_in_takes_the_copy_along_if_the_hub_loses_interest_first() {
+    let (mut world, _) = replaced_by_a_stand_in();
+    world.put(binding(&["two"]));
+    world.put(with(stand_in(&world).unwrap(), terminating()));
+    assert_eq!(world.settle(), DELETES);
+}
+
+#[test]
+fn deletion_finishes_where_the_hub_takes_no_stand_in() {
+    let mut world = doomed();
+    world.put(claimed());
+    world.refusal = Some((403, "the namespace is being terminated"));
+    assert_eq!(world.settle(), STANDS_IN);
+    assert_eq!((stand_in(&world), world.copy().is_null()), (None, false));
+}
+
 #[test]
 fn deletion_waits_briefly_for_a_new_bindings_placement() {
     let mut world = doomed();
@@ -90,7 +132,7 @@ fn deletion_waits_briefly_for_a_new_bindings_placement() {
 fn namespace_that_goes_everywhere_outlives_its_work() {
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}});
     let opted_out = with(namespace.clone(), json!({"metadata": {"labels": {label::SKIP_AUTO_PROPAGATION: "true"}}}));
-    for (template, writes) in [(&namespace, KEEPS), (&opted_out, &["delete Namespace", "patch Work"])] {
+    for (template, writes) in [(&namespace, STANDS_IN), (&opted_out, &["delete Namespace", "patch Work"])] {
         let mut world = deleted(World::rendered(namespace.clone()));
         world.put(template.clone());
         assert_eq!(world.settle(), writes);

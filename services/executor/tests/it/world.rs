@@ -211,7 +211,11 @@ impl World {
                 assert_eq!(guard["uid"], old.unwrap().meta("uid"));
                 None
             }
-            (Action::Create(_), _) => unreachable!("the executor creates by applying"),
+            (Action::Create(_), Some((code, words))) => {
+                view.refusals.insert(write.target.clone(), Refusal { code, message: words.into() });
+                return;
+            }
+            (Action::Create(work), None) => Some(with(work.clone(), json!({"metadata": {"uid": "twin"}}))),
         };
         view.live.entry(write.target.clone()).and_modify(|read| read.clone_from(&new));
         match new {
@@ -224,9 +228,9 @@ impl World {
 /// An apply by the only writer, with every list atomic.
 fn apply(body: &Value, old: &Value) -> Value {
     assert_eq!(body.meta("uid"), old.meta("uid"), "an apply must name the copy that it was decided for");
+    assert_eq!(body.meta("resourceVersion").is_empty(), !old.is_null(), "a create must not land on another object");
     let uid = if old.is_null() { "new" } else { old.meta("uid") };
-    let metadata =
-        json!({"uid": uid, "generation": old.generation() + 1, "managedFields": [entry("fleetwake", "Apply", body)]});
+    let metadata = json!({"uid": uid, "resourceVersion": null, "generation": old.generation() + 1, "managedFields": [entry("fleetwake", "Apply", body)]});
     let mut new = with(body.clone(), json!({"metadata": metadata}));
     json::set(&mut new, &["status"], old["status"].clone());
     new

@@ -3,7 +3,7 @@
 mod guide;
 mod sample;
 
-use std::{num::NonZeroUsize, process::ExitCode, sync::Arc, time::Duration};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use fleetwake_events::Settings;
@@ -11,6 +11,7 @@ use fleetwake_runtime::{
     Config, Consume, Process,
     api::Api,
     log::{Access, Layout, Log},
+    shutdown,
 };
 use fleetwake_sandbox::{Capacity, Cluster, Fleet, Nats, StandIn, Tool};
 use fleetwake_watcher::Watcher;
@@ -20,14 +21,13 @@ use tokio::net::TcpListener;
 use super::{
     init::{self, duration},
     join::{self, Description},
-    run::CONSUMERS,
+    run::{CONCURRENCY, CONSUMERS, EVICTION_RATE, FAILURE_THRESHOLD},
 };
-use crate::{connection::load_kubeconfig, shutdown};
+use crate::connection::load_kubeconfig;
 
 /// Each member's name, region, `env` label and cores.
 const MEMBERS: [(&str, &str, &str, u64); 3] =
     [("member1", "eu", "prod", 64), ("member2", "us", "prod", 32), ("member3", "us", "standby", 32)];
-const CONCURRENCY: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 const EXAMPLES: &str = "Examples:
   fleetwake dev              # runs until Ctrl-C
@@ -114,14 +114,15 @@ async fn start() -> Result<(Servers, Config)> {
     };
     try_join_all(MEMBERS.each_ref().map(|member| join(*member))).await?;
 
+    let failure_threshold = duration(FAILURE_THRESHOLD)?;
     let config = Config {
         hub,
         nats: access,
         layout,
         settings: Settings::default(),
         consumers: CONSUMERS.map(|service| Consume { service, concurrency: CONCURRENCY }).into(),
-        source: Some(Arc::new(Watcher { keeps_cluster_status: true, failure_threshold: Duration::from_secs(30) })),
-        evictions_per_second: 2.0,
+        source: Some(Arc::new(Watcher { keeps_cluster_status: true, failure_threshold })),
+        evictions_per_second: EVICTION_RATE,
     };
     Ok((Servers { _stand_in: stand_in, fleet, nats }, config))
 }

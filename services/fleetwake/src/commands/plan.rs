@@ -75,7 +75,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Plan::offline(input, options(Options::default().namespace))?
     };
 
-    let mut out = io::BufWriter::new(io::stdout().lock());
+    let mut out = io::BufWriter::with_capacity(1 << 18, io::stdout().lock());
     let written = match args.output {
         Format::Table => plan.write_text(&mut out, args.explain),
         Format::Json => plan.write_json(&mut out),
@@ -91,6 +91,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if !matches!(args.output, Format::Table) {
         failures.iter().for_each(|failure| eprintln!("warning: {failure}"));
     }
+    // The process is about to end, and freeing a large plan piece by piece takes a noticeable time.
+    let plan = std::mem::ManuallyDrop::new(plan);
     Ok(ExitCode::from(match args.exit_code {
         true if !failures.is_empty() => EXIT_FAILURES,
         true if plan.has_changes() => EXIT_CHANGES,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroUsize, process::Ex
 use anyhow::{Context, Result, bail};
 use clap::{Arg, ArgMatches, Command, builder::PossibleValuesParser};
 use fleetwake_events::Service;
-use fleetwake_runtime::{Config, Consume, Process, Source, api::Api, log::Layout};
+use fleetwake_runtime::{Config, Consume, Process, Source, api::Api, log::Layout, shutdown};
 use fleetwake_watcher::Watcher;
 use tokio::net::TcpListener;
 
@@ -17,7 +17,6 @@ use crate::{
         fence::{Alive, Fence, FenceArgs, Leader},
     },
     settings::SettingsArgs,
-    shutdown,
 };
 
 /// Every consumer. Its name, its concurrency flag and its place in `all` come from this list.
@@ -31,6 +30,11 @@ pub const CONSUMERS: [Service; 5] = [
 
 const ALL: &str = "all";
 
+/// The defaults that `dev` runs with too.
+pub const CONCURRENCY: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+pub const EVICTION_RATE: f64 = 2.0;
+pub const FAILURE_THRESHOLD: &str = "30s";
+
 /// Run services until stopped. Start any number of replicas: they share the work by themselves
 #[derive(clap::Args)]
 #[command(
@@ -41,7 +45,7 @@ pub struct Args {
     #[arg(required = true, value_name = "SERVICE", value_parser = PossibleValuesParser::new([ALL].into_iter().chain(service_names())))]
     services: Vec<String>,
     /// Keys that each service works on at once; for the executor, in each cluster
-    #[arg(long, env = "FLEETWAKE_CONCURRENCY", default_value = "16", value_name = "N")]
+    #[arg(long, env = "FLEETWAKE_CONCURRENCY", default_value_t = CONCURRENCY, value_name = "N")]
     concurrency: NonZeroUsize,
     #[command(flatten)]
     own_concurrency: OwnConcurrency,
@@ -49,10 +53,10 @@ pub struct Args {
     #[arg(long, env = "FLEETWAKE_HTTP_ADDR", value_name = "IP:PORT")]
     http_addr: Option<SocketAddr>,
     /// Evictions a second in the whole fleet; 0 stops them
-    #[arg(long, env = "FLEETWAKE_EVICTION_RATE", default_value = "2", value_name = "N", value_parser = rate)]
+    #[arg(long, env = "FLEETWAKE_EVICTION_RATE", default_value_t = EVICTION_RATE, value_name = "N", value_parser = rate)]
     eviction_rate: f64,
     /// How long a member must fail its probes before it counts as not ready
-    #[arg(long, env = "FLEETWAKE_CLUSTER_FAILURE_THRESHOLD", default_value = "30s", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, env = "FLEETWAKE_CLUSTER_FAILURE_THRESHOLD", default_value = FAILURE_THRESHOLD, value_name = "DURATION", value_parser = duration)]
     cluster_failure_threshold: Duration,
     /// Leave the status of Clusters to another controller
     #[arg(long, env = "FLEETWAKE_NO_CLUSTER_STATUS")]
@@ -133,6 +137,9 @@ impl Args {
 }
 
 pub async fn run(mut args: Args) -> Result<ExitCode> {
+    // Huge pages suit a short `plan`. A service would only hold more memory.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let stop = shutdown::on_signal()?;
     if let Some(objections) = args.karmada_controllers.as_ref().and_then(|controllers| args.objections(controllers)) {
         bail!("by --karmada-controllers, Karmada's controller-manager does the same work: {objections}");

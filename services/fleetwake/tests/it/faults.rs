@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fleetwake_events::{Event, Subject};
 use fleetwake_runtime::log::Publication;
-use fleetwake_sandbox::{Fault, HttpProxy, Mode, Signal, TcpProxy};
+use fleetwake_sandbox::{Fault, HttpProxy, Mode, SeenRequest, Signal, TcpProxy};
 use http::Method;
 use serde_json::json;
 use tokio::{io::AsyncWriteExt, net::TcpListener};
@@ -61,6 +61,65 @@ async fn replica_frozen_past_its_lease_writes_nothing_that_lasts() {
     shop.converges().await;
     shop.churn().await;
     shop.converges().await;
+}
+
+#[tokio::test]
+async fn copy_that_a_frozen_replica_creates_after_its_work_has_gone_is_taken_back() {
+    let rig = Rig::start().await;
+    let member = rig.intercept("member1").await;
+    let frozen = rig.run_all().await;
+    let web = rig.deployment("web", 1, "app:1");
+    member.inject_for(Method::PATCH, "/deployments/web", Fault::Stall);
+    rig.apply(&[&rig.policy("web", &[&web], on(&["member1"])), &web]).await;
+    let is_create = |request: SeenRequest| request.method == Method::PATCH && request.path.ends_with("/web");
+    expect("a create in flight", true, async || member.requests().into_iter().any(is_create)).await;
+    frozen.process.signal(Signal::Stop).unwrap();
+
+    rig.fleet.register_members().await.unwrap();
+    let _successor = rig.spawn(&["all"]);
+    rig.placed(&web, &["member1"]).await;
+    rig.hub().delete(&web).await.unwrap();
+    rig.leaves_nothing(&web).await;
+    member.clear_faults();
+    rig.placed(&web, &["member1"]).await;
+
+    frozen.process.signal(Signal::Cont).unwrap();
+    frozen.logs("which this replica created after").await;
+    rig.leaves_nothing(&web).await;
+}
+
+#[tokio::test]
+async fn copy_that_loses_its_work_and_then_its_place_is_not_left_behind() {
+    let rig = Rig::start().await;
+    let others = rig.spawn(&["watcher", "detector", "scheduler", "executor", "aggregator"]);
+    let renderer = rig.spawn(&["renderer"]);
+    others.ready().await;
+    rig.members_ready().await;
+    let web = rig.deployment("web", 1, "app:1");
+    rig.apply(&[&rig.policy("web", &[&web], on(&["member1", "member2"])), &web]).await;
+    let uids = rig.placed(&web, &["member1", "member2"]).await;
+    let stand_ins = async || -> Vec<_> {
+        let works = rig
+            .works()
+            .await
+            .into_iter()
+            .filter(|work| work["spec"]["workload"]["manifests"][0]["kind"] == "Deployment");
+        works.map(|work| work["metadata"]["annotations"]["fleetwake.io/stand-in-for"].is_string()).collect()
+    };
+    renderer.stop().await;
+    for work in rig.works().await {
+        rig.hub().delete(&work).await.unwrap();
+    }
+    expect("stand-ins in place of the Works", vec![true, true], stand_ins).await;
+    rig.apply(&[&rig.policy("web", &[&web], on(&["member1"]))]).await;
+    expect("the new placement", json!([{"name": "member1", "replicas": 1}]), async || {
+        rig.bindings().await[0]["spec"]["clusters"].clone()
+    })
+    .await;
+
+    let _renderer = rig.spawn(&["renderer"]);
+    rig.reaches(&web, UID, json!({"member1": uids["member1"]})).await;
+    expect("one ordinary Work", vec![false], stand_ins).await;
 }
 
 #[tokio::test]

@@ -10,6 +10,8 @@ use std::{
 
 use axum::{Router, body::Bytes, extract::DefaultBodyLimit};
 use base64::{Engine as _, engine::general_purpose::STANDARD};
+use fleetwake_events::{Event, history};
+use fleetwake_runtime::log::{Delivery, Stream};
 use fleetwake_schemas::keys::{annotation, label};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -64,13 +66,22 @@ async fn no_secret_reaches_the_nats_store_a_log_or_a_span() {
     rig.hub().delete(&template).await.unwrap();
     rig.leaves_nothing(&template).await;
     engine.stop().await;
+    // Objects are stored compressed, so the files alone would not show everything. History has every event.
+    let mut unpacked = String::new();
+    let unpack = |delivery: Delivery| {
+        let object = Event::decode(&delivery.payload).and_then(|event| event.object::<Value>());
+        unpacked.extend(object.map(|object| object.to_string()));
+    };
+    rig.log().await.replay(Stream::History, vec![history::EVERYTHING.to_owned()], unpack).await.unwrap();
     rig.nats.stop().await.unwrap();
 
     let tokens = rig.fleet.members().iter().chain([rig.fleet.hub()]).map(|cluster| cluster.endpoint().token.clone());
     let forms: Vec<_> = values.into_iter().chain(tokens).flat_map(|value| [STANDARD.encode(&value), value]).collect();
     let spans = String::from_utf8_lossy(&spans.lock().unwrap()).into_owned();
     let store = contents(rig.nats.nodes()[0].store_dir());
-    for (place, text) in [("the NATS store", store), ("the log", engine.process.log()), ("the spans", spans)] {
+    for (place, text) in
+        [("the NATS store", store), ("its events", unpacked), ("the log", engine.process.log()), ("the spans", spans)]
+    {
         assert!(text.contains("visible-name"), "{place} does not even name the Secret");
         let leaked: Vec<_> = forms.iter().filter(|form| text.contains(*form)).collect();
         assert!(leaked.is_empty(), "{place} holds {leaked:?}");

@@ -20,6 +20,7 @@ use fleetwake_schemas::{
     Kind, Reference,
     json::{self, Untyped},
 };
+use rayon::prelude::*;
 use serde_json::Value;
 
 use crate::text::{printable, some_of, title};
@@ -104,7 +105,7 @@ impl Input {
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(Invalid::oversize(name));
         }
-        for (document, number) in syntax::documents(&mut bytes.as_slice()).zip(1_u64..) {
+        for (document, number) in syntax::documents(&bytes).into_iter().zip(1_u64..) {
             let (line, object) =
                 document.map_err(|error| Invalid::one(format!("{name}, document {number}: {error}")))?;
             self.add(format!("{name}:{line}, document {number}"), object);
@@ -143,25 +144,19 @@ impl Input {
         let kinds = Kinds::of(self.documents.iter().map(|document| &document.object).chain(hub));
         let (mut found, mut problems) = (BTreeMap::<Reference, Document>::new(), Vec::new());
         let (mut unscoped, mut unserved, mut unknown) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
-        for Document { origin, mut object } in self.documents {
+        let examine = |Document { origin, mut object }| {
             let is_named = !object.kind().is_empty() && !object.meta("name").is_empty();
             let named =
                 if is_named { format!(" ({})", title(object.kind(), "", object.meta("name"))) } else { String::new() };
-            if is_named {
-                match kinds.is_namespaced(&object) {
-                    Some(true)
-                        if object["metadata"]["namespace"].is_null() || object["metadata"]["namespace"] == "" =>
-                    {
-                        json::set(&mut object, &["metadata", "namespace"], namespace);
-                    }
-                    Some(true) => {}
-                    Some(false) => _ = json::remove(&mut object, &["metadata", "namespace"]),
-                    None if hub.iter().any(|known| known.kind() == object.kind()) => {}
-                    None => _ = unscoped.insert(object.kind().to_owned()),
-                }
+            let is_unscoped = is_named && !put_in_scope(&mut object, &kinds, namespace);
+            let (faults, built_in) = (kinds.problems(&object), built_in::check(&object));
+            (Document { origin, object }, named, is_unscoped, faults, built_in)
+        };
+        let examined: Vec<_> = self.documents.into_par_iter().map(examine).collect();
+        for (Document { origin, object }, named, is_unscoped, mut faults, built_in) in examined {
+            if is_unscoped && hub.iter().all(|known| known.kind() != object.kind()) {
+                unscoped.insert(object.kind().to_owned());
             }
-            let mut faults = kinds.problems(&object);
-            let built_in = built_in::check(&object);
             faults.extend(built_in.problems);
             unknown.extend(built_in.unknown.iter().map(|field| format!("{origin}{named}: {field}")));
             if !faults.is_empty() {
@@ -190,6 +185,19 @@ impl Input {
             .collect();
         Ok(Checked { objects: found.into_values().map(|document| document.object).collect(), notes })
     }
+}
+
+/// Gives an object its namespace or takes it away, and says whether the scope of its kind is known.
+fn put_in_scope(object: &mut Value, kinds: &Kinds, namespace: &str) -> bool {
+    match kinds.is_namespaced(object) {
+        Some(true) if object["metadata"]["namespace"].is_null() || object["metadata"]["namespace"] == "" => {
+            json::set(object, &["metadata", "namespace"], namespace);
+        }
+        Some(true) => {}
+        Some(false) => _ = json::remove(object, &["metadata", "namespace"]),
+        None => return false,
+    }
+    true
 }
 
 pub(crate) fn template_kinds<'a>(objects: impl IntoIterator<Item = &'a Value>) -> BTreeSet<Kind> {

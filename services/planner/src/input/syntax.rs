@@ -1,5 +1,8 @@
 //! Reading YAML and JSON as kubectl does, within limits.
 
+use std::io::{self, Read};
+
+use rayon::prelude::*;
 use serde_json::Value;
 use serde_saphyr::{Error, NonFiniteFloatPolicy, Spanned, UserMessageFormatter, budget::BudgetBreach};
 
@@ -11,10 +14,37 @@ const MAX_DEPTH: usize = 100;
 const MAX_ALIAS_VALUES: usize = 100_000;
 /// Aliases may make a file this much larger than twice its size.
 const MAX_GROWTH_BYTES: usize = 4 << 20;
+/// A larger file is read in two halves, side by side.
+const LARGE_FILE_BYTES: usize = 1 << 20;
 
 /// The documents of a file, each with the line that it starts on. Empty ones are left out.
-pub fn documents<'a>(bytes: &'a mut &[u8]) -> impl Iterator<Item = Result<(u64, Value), String>> + 'a {
-    let mut allowance = 2 * bytes.len() + MAX_GROWTH_BYTES;
+pub fn documents(bytes: &[u8]) -> Vec<Result<(u64, Value), String>> {
+    let allowance = 2 * bytes.len() + MAX_GROWTH_BYTES;
+    let (first, second) = bytes.split_at(middle_marker(bytes).unwrap_or(bytes.len()));
+    // Blank lines in place of the first half keep the numbers of the second half's lines.
+    let lines = if second.is_empty() { 0 } else { first.iter().filter(|byte| **byte == b'\n').count() };
+    let halves = [(0, first), (lines, second)].into_par_iter();
+    let parse = |(lines, half)| parse(&mut io::repeat(b'\n').take(lines as u64).chain(half), allowance);
+    let mut left = allowance;
+    let within = |document: Parsed| {
+        let (line, value, size) = document?;
+        left = left.checked_sub(size).ok_or_else(overgrown)?;
+        Ok((line, value))
+    };
+    halves.flat_map_iter(parse).collect::<Vec<_>>().into_iter().map(within).collect()
+}
+
+/// Where the first `---` line past the middle of a large file begins. In YAML such a line always starts a document.
+fn middle_marker(bytes: &[u8]) -> Option<usize> {
+    let text = str::from_utf8(bytes).ok().filter(|text| text.len() > LARGE_FILE_BYTES && !text.contains("\n%"))?;
+    let middle = text.ceil_char_boundary(text.len() / 2);
+    Some(middle + text[middle..].find("\n---\n")? + 1)
+}
+
+/// A document's line, its value and its size.
+type Parsed = Result<(u64, Value, usize), String>;
+
+fn parse(stream: &mut impl Read, mut allowance: usize) -> Vec<Parsed> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_reader_input_bytes: None,
@@ -33,11 +63,20 @@ pub fn documents<'a>(bytes: &'a mut &[u8]) -> impl Iterator<Item = Result<(u64, 
         // A snippet could quote a Secret.
         with_snippet: false,
     };
-    serde_saphyr::read_with_options::<_, Spanned<Value>>(bytes, options).map(move |document| {
-        let Spanned { mut value, referenced, .. } = document.map_err(|error| describe(&error))?;
-        allowance = allowance.checked_sub(normalize(&mut value)).ok_or_else(overgrown)?;
-        Ok((referenced.line(), value))
-    })
+    let mut documents = Vec::new();
+    for document in serde_saphyr::read_with_options::<_, Spanned<Value>>(stream, options) {
+        documents.push(document.map_err(|error| describe(&error)).and_then(
+            |Spanned { mut value, referenced, .. }| {
+                let size = normalize(&mut value);
+                allowance = allowance.checked_sub(size).ok_or_else(overgrown)?;
+                Ok((referenced.line(), value, size))
+            },
+        ));
+        if documents.last().is_some_and(Result::is_err) {
+            break;
+        }
+    }
+    documents
 }
 
 /// Makes `2.0` and `1e3` whole numbers, as kubectl sends them. Returns the least number of bytes that spell the value.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::Fleet;
 use fleetwake_schemas::{Meta, placement::ClusterAffinity, validation};
+use rayon::prelude::*;
 
 use super::table::strategy;
 use crate::{
@@ -33,7 +34,7 @@ pub fn of(plan: &Plan) -> Vec<String> {
         return remarks;
     }
 
-    let claimants: BTreeSet<_> = plan.outcomes.values().filter_map(|outcome| outcome.claimant()).collect();
+    let claimants: BTreeSet<_> = plan.outcomes.par_iter().filter_map(|(_, outcome)| outcome.claimant()).collect();
     let mut idle = Vec::new();
     for policy in fleet.policies.iter() {
         let id = (policy.metadata.namespace.clone(), policy.metadata.name.clone());

@@ -9,6 +9,7 @@ use fleetwake_schemas::{
     keys::annotation,
     placement::{DivisionPreference, Placement},
 };
+use rayon::prelude::*;
 use serde_json::Value;
 
 use crate::{
@@ -23,10 +24,9 @@ pub fn write(plan: &Plan, out: &mut dyn io::Write) -> io::Result<()> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(["OBJECT", "POLICY", "CLUSTERS", "WHY"]);
     let (mut placed, mut copies, mut clusters) = (0, 0, BTreeSet::new());
-    for (key, outcome) in &plan.outcomes {
-        if outcome.binding.is_some() || !outcome.works.is_empty() {
-            table.add_row(row(key, outcome));
-        }
+    let shown = plan.outcomes.par_iter().filter(|(_, outcome)| outcome.binding.is_some() || !outcome.works.is_empty());
+    table.add_rows(shown.map(|(key, outcome)| row(key, outcome)).collect::<Vec<_>>());
+    for outcome in plan.outcomes.values() {
         placed += usize::from(!outcome.works.is_empty());
         copies += outcome.works.len();
         clusters.extend(outcome.works.keys());

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -13,12 +13,13 @@ use fleetwake_events::{
 };
 use fleetwake_schemas::{RefHash, Reference};
 use jiff::Timestamp;
+use rayon::prelude::*;
 use serde_json::Value;
 
-use super::store::Entry;
+use super::{Entry, transition::Transition};
 
 /// What a service decides in one go.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Unit {
     Tended(Reference),
     /// A key, with its cluster if the service decides each apart.
@@ -41,15 +42,21 @@ type Objects = BTreeMap<RefHash, Arc<Entry>>;
 pub struct Consumer {
     pub service: Service,
     pub fleet: Fleet,
+    /// Whether propagation policies get their IDs and verdicts, which no placement depends on.
+    pub tends_policies: bool,
     listings: Listings,
-    keys: BTreeMap<Reference, Objects>,
+    keys: HashMap<Reference, Objects>,
+    /// The same keys, in an order in which those of one kind are together.
+    ordered: BTreeSet<Reference>,
     /// The sequence of the newest entry read, for each input and each link.
     seen: HashMap<RefHash, u64>,
     tended: BTreeSet<Reference>,
-    due: BTreeSet<Unit>,
+    due: HashSet<Unit>,
     /// Matched against the keys once for a whole batch, so that many changes do not each scan them.
     wakes: Vec<Wake>,
     waiting: BTreeSet<Unit>,
+    /// The keys that passed over a change of status, and must look again if they turn out to wait.
+    unheeded: HashSet<Reference>,
     timers: BTreeMap<Unit, Timestamp>,
 }
 
@@ -58,13 +65,16 @@ impl Consumer {
         Self {
             service,
             fleet: Fleet::default(),
+            tends_policies: true,
             listings: Listings::complete(),
-            keys: BTreeMap::new(),
+            keys: HashMap::new(),
+            ordered: BTreeSet::new(),
             seen: HashMap::new(),
             tended: BTreeSet::new(),
-            due: BTreeSet::new(),
+            due: HashSet::new(),
             wakes: Vec::new(),
             waiting: BTreeSet::new(),
+            unheeded: HashSet::new(),
             timers: BTreeMap::new(),
         }
     }
@@ -94,7 +104,13 @@ impl Consumer {
         }
         let Some(address) = &entry.address else { return };
         let Some(interest) = self.service.interest(address.role) else { return };
-        let objects = self.keys.entry(address.key.clone()).or_default();
+        let objects = match self.keys.get_mut(&address.key) {
+            Some(objects) => objects,
+            None => {
+                self.ordered.insert(address.key.clone());
+                self.keys.entry(address.key.clone()).or_default()
+            }
+        };
         if objects.get(&entry.id).is_some_and(|known| known.sequence >= entry.sequence) {
             return;
         }
@@ -107,10 +123,15 @@ impl Consumer {
                 Some(Listing { source: HUB.to_owned(), of, progress: Progress::Listed, propagated: true }),
             );
         }
+        let is_edit =
+            old.is_none_or(|old| (old.whole.header.content, old.whole.header.body) != (header.content, header.body));
         let wakes = match interest {
-            Interest::Everything => true,
-            Interest::Content => {
-                old.is_none_or(|old| (old.whole.header.content, old.whole.header.body) != (header.content, header.body))
+            Interest::Everything | Interest::Unhurried => true,
+            Interest::Content => is_edit,
+            Interest::ContentOrTrouble if is_edit || entry.urgency.is_troubled => true,
+            Interest::ContentOrTrouble => {
+                self.unheeded.insert(address.key.clone());
+                self.waiting.contains(&Unit::Key(address.key.clone(), None))
             }
             Interest::WhileUnbound => false,
         };
@@ -143,10 +164,11 @@ impl Consumer {
     pub fn take_batch(&mut self) -> Vec<Unit> {
         self.resolve_wakes();
         let mut batch: Vec<_> = std::mem::take(&mut self.due).into_iter().collect();
+        batch.par_sort_unstable();
         batch.sort_by_cached_key(|unit| {
             let objects = self.keys.get(unit.key()).into_iter().flat_map(Objects::values);
             let priority =
-                objects.filter(|entry| entry.role() == Some(Role::Binding)).map(|entry| entry.priority).max();
+                objects.filter(|entry| entry.role() == Some(Role::Binding)).map(|entry| entry.urgency.priority).max();
             (matches!(unit, Unit::Key(..)), Reverse(priority.unwrap_or_default()))
         });
         batch
@@ -178,12 +200,21 @@ impl Consumer {
         }
     }
 
+    /// Whether the unit's view has the entry that a transition follows, so that the answer holds no other news.
+    pub fn has_read(&self, unit: &Unit, transition: &Transition) -> bool {
+        let known = self.keys.get(unit.key()).and_then(|objects| objects.get(&transition.id));
+        known.map(|entry| entry.sequence) == transition.after
+    }
+
     /// Remembers when the unit wants to be decided again.
     pub fn rest(&mut self, unit: &Unit, last: &Decision) {
         match last.wake_at {
             Some(moment) => self.timers.insert(unit.clone(), moment),
             None => self.timers.remove(unit),
         };
+        if self.unheeded.remove(unit.key()) && last.waiting {
+            self.due.insert(unit.clone());
+        }
         if last.waiting {
             self.waiting.insert(unit.clone());
         } else {
@@ -225,8 +256,9 @@ impl Consumer {
     fn observe_input(&mut self, entry: &Entry) {
         let input = entry.whole.header.identity();
         let change = self.fleet.set(&input, entry.object().as_ref());
+        let is_tended = self.tends_policies || !matches!(change, Some(Change::Policy(_)));
         self.react(change);
-        if self.service.tender(&input).is_some() {
+        if is_tended && self.service.tender(&input).is_some() {
             self.due.insert(Unit::Tended(input.clone()));
             self.tended.insert(input);
         }
@@ -255,7 +287,7 @@ impl Consumer {
         }
         let mut due: Vec<_> = named.iter().flat_map(|key| self.units_of(key)).collect();
         for first in &kinds {
-            let keys = self.keys.range(first..).map(|(key, _)| key).take_while(|key| {
+            let keys = self.ordered.range(first..).take_while(|key| {
                 let within = first.namespace.is_empty() || first.namespace == key.namespace;
                 within && key.kind == first.kind && key.group == first.group
             });

@@ -1,21 +1,24 @@
 //! A hub and its members in memory, with services that run on them as they do in the runtime.
 
 mod consumer;
+mod entry;
 mod ownership;
 #[cfg(test)]
 mod simulation;
+mod step;
 mod store;
+mod transition;
 
 use std::sync::Arc;
 
-use fleetwake_events::{Decision, Fleet, Reason, Service, Settings, Target, Write};
+use fleetwake_events::{Fleet, Reason, Service, Settings, Target, Write};
 use fleetwake_schemas::Reference;
 use jiff::Timestamp;
+use rayon::prelude::*;
 use serde_json::Value;
 
-use crate::parallel;
-use consumer::{Consumer, Reads, Unit};
-pub(crate) use store::Entry;
+use consumer::{Consumer, Reads};
+pub(crate) use entry::Entry;
 use store::Store;
 
 /// Far more steps than any service takes for one key.
@@ -23,7 +26,7 @@ const MAX_STEPS: usize = 32;
 /// Far more turns than the services take in answering each other.
 const MAX_BATCHES: usize = 500;
 /// Units that are decided side by side.
-const ABREAST: usize = 128;
+const ABREAST: usize = 512;
 
 /// API servers in memory, and the services that write to them. Time moves only when told to.
 ///
@@ -65,16 +68,30 @@ impl World {
         Self { store, consumers: services.iter().copied().map(Consumer::new).collect(), settings, journal: None }
     }
 
+    /// Leaves propagation policies as they were loaded, for a caller that has checked them and does not show them.
+    pub(crate) fn leave_policies_alone(&mut self) {
+        self.consumers.iter_mut().for_each(|consumer| consumer.tends_policies = false);
+    }
+
     /// Puts an object, as it is, on the hub (`member` is `None`) or on a member.
     pub fn load(&mut self, member: Option<&str>, object: Value) {
-        self.store.load(member, object);
+        let target = Target { cluster: member.map(str::to_owned), ..Target::of(&object) };
+        self.store.commit(self.store.place(&target).load(object));
+    }
+
+    /// Puts objects on the hub, of which no two have the same identity.
+    pub(crate) fn load_all(&mut self, objects: Vec<Value>) {
+        let load = |object: Value| self.store.place(&Target::of(&object)).load(object);
+        for transition in objects.into_par_iter().map(load).collect::<Vec<_>>() {
+            self.store.commit(transition);
+        }
     }
 
     /// Changes an object on the hub as a user would, so that its versions move. `edit` gets the stored one, if any.
     pub fn edit(&mut self, target: &Target, edit: impl FnOnce(Option<&Value>) -> Value) {
         match self.store.get(target) {
             Some(before) => self.store.replace(None, &before, edit(Some(&before))),
-            None => self.store.load(None, edit(None)),
+            None => self.load(None, edit(None)),
         }
     }
 
@@ -99,9 +116,7 @@ impl World {
             self.deliver();
             let mut batches = self.consumers.iter_mut().map(Consumer::take_batch).enumerate();
             let Some((service, batch)) = batches.find(|(_, batch)| !batch.is_empty()) else { break };
-            // The scheduler's keys compete for room, so each must see what the one before it was promised.
-            let is_serial = self.consumers[service].service.name == fleetwake_scheduler::SERVICE.name;
-            for units in batch.chunks(if is_serial { 1 } else { ABREAST }) {
+            for units in batch.chunks(ABREAST) {
                 self.run(service, units, if round < MAX_BATCHES { MAX_STEPS } else { 0 })?;
                 self.deliver();
             }
@@ -152,71 +167,12 @@ impl World {
 
     fn deliver(&mut self) {
         self.store.collect_garbage();
-        for entry in std::mem::take(&mut self.store.log) {
-            for consumer in &mut self.consumers {
-                consumer.observe(&entry);
-                consumer.observe_link(&entry);
+        let log = std::mem::take(&mut self.store.log);
+        self.consumers.par_iter_mut().for_each(|consumer| {
+            for entry in &log {
+                consumer.observe(entry);
+                consumer.observe_link(entry);
             }
-        }
+        });
     }
-
-    /// Takes units to their end in lockstep. Their writes go out in order, so the number of cores changes no result.
-    fn run(&mut self, service: usize, units: &[Unit], max_steps: usize) -> Result<(), Unsettled> {
-        let mut turns: Vec<_> = units.iter().map(|unit| (unit, Reads::new())).collect();
-        for step in 0.. {
-            let decisions = parallel::map(&turns, |(unit, reads)| self.decide(service, unit, reads));
-            for ((unit, mut reads), decision) in std::mem::take(&mut turns).into_iter().zip(decisions) {
-                if step == max_steps && !is_final(&decision) {
-                    let last_step = decision.writes.first().map_or("a read", |write| &write.why).to_owned();
-                    let service = self.consumers[service].service.name;
-                    return Err(Unsettled { service, key: Box::new(unit.key().clone()), last_step });
-                }
-                if self.carry_out(service, unit, &mut reads, decision) {
-                    turns.push((unit, reads));
-                }
-            }
-            if turns.is_empty() {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn decide(&self, service: usize, unit: &Unit, reads: &Reads) -> Decision {
-        self.consumers[service].decide(unit, reads, &self.settings, self.store.now, false)
-    }
-
-    /// Sends one step's reads and writes, and says whether the service must decide again.
-    fn carry_out(&mut self, service: usize, unit: &Unit, reads: &mut Reads, decision: Decision) -> bool {
-        let consumer = &mut self.consumers[service];
-        if is_final(&decision) {
-            consumer.rest(unit, &decision);
-            return false;
-        }
-        if decision.promise.is_some_and(|promise| !consumer.fleet.promises.offer(promise)) {
-            return true;
-        }
-        for target in decision.reads {
-            consumer.overlay(unit, self.store.entry(&target));
-            reads.insert(target.clone(), self.store.get(&target));
-        }
-        for write in decision.writes {
-            let target = &write.target;
-            let before = self.journal.as_ref().and_then(|_| self.store.get(target));
-            let is_accepted = self.store.send(&write);
-            if !is_accepted || reads.contains_key(target) {
-                reads.insert(target.clone(), self.store.get(target));
-            }
-            consumer.overlay(unit, self.store.entry(target));
-            if let Some(journal) = self.journal.as_mut().filter(|_| is_accepted) {
-                let after = self.store.get(target);
-                journal.push(Written { service: consumer.service.name, key: unit.key().clone(), write, before, after });
-            }
-        }
-        true
-    }
-}
-
-fn is_final(decision: &Decision) -> bool {
-    decision.writes.is_empty() && decision.reads.is_empty() && decision.promise.is_none()
 }

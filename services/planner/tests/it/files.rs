@@ -35,6 +35,18 @@ fn file_gives_the_same_plan_however_it_was_saved() {
 }
 
 #[test]
+fn large_file_is_read_whole_and_its_errors_keep_their_place() {
+    let padding = format!("# {}\n", "é".repeat(300_000));
+    let large = |last: &str| [CLUSTERS, &padding, WEB, &padding, &padding, last].join("\n---\n");
+    let rule = policy("apps/v1", "Deployment", "{}");
+    assert_eq!(plan_of(large(&rule).as_bytes()), plan_of([CLUSTERS, WEB, &rule].join("\n---\n").as_bytes()));
+
+    let error = |text: &str| Input::default().read("app.yaml", text.as_bytes()).unwrap_err().to_string();
+    let broken = large("a: b: c");
+    assert_eq!(error(&broken), error(&broken.replace('é', "")));
+}
+
+#[test]
 fn items_of_a_typed_list_get_its_kind() {
     let list = "{apiVersion: v1, kind: ConfigMapList, items: [{metadata: {name: a}, data: {k: v}}]}";
     let plan = plan(&[CLUSTERS, list, &policy("v1", "ConfigMap", "{}")]);

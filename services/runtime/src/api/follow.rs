@@ -7,10 +7,10 @@ use futures::{AsyncBufReadExt, Stream, StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::{Api, DEADLINE, Error, Resource, discovery::escape};
+use super::{Api, DEADLINE, Error, Resource, discovery::escape, lean::Lean};
 
 /// Small enough that a page of large objects stays a few megabytes.
-const PAGE_SIZE: usize = 250;
+const PAGE_SIZE: usize = 200;
 /// A server sends a bookmark each minute. A watch that is silent for longer has lost its connection.
 const SILENCE: Duration = Duration::from_secs(150);
 /// A range, so that the lists which follow the watches do not all come at once.
@@ -60,7 +60,8 @@ impl Api {
         let path =
             format!("{}?limit={PAGE_SIZE}&continue={}{}", resource.collection_path(""), escape(next), selector.0);
         let list: List = self.read(&path).await?;
-        let mut objects: Vec<_> = list.items.iter().flatten().filter_map(|item| parse_object(item, resource)).collect();
+        let mut objects: Vec<_> =
+            list.items.iter().flatten().filter_map(|item| parse_object(item, resource, self.is_lean)).collect();
         for object in &mut objects {
             json::set(object, &["apiVersion"], &*resource.kind.api_version);
             json::set(object, &["kind"], &*resource.kind.kind);
@@ -90,24 +91,37 @@ impl Api {
         let lines = stream::unfold(lines, |mut lines| async move {
             Some((tokio::time::timeout(SILENCE, lines.next()).await.ok()??, lines))
         });
-        let (address, resource) = (self.address.clone(), resource.clone());
+        let (address, resource, is_lean) = (self.address.clone(), resource.clone(), self.is_lean);
         Ok(lines.filter_map(move |line| {
             let line = line.map_err(|error| Error::unreachable(&address, &error));
-            std::future::ready(line.and_then(|line| parse_line(&line, &resource)).transpose())
+            std::future::ready(line.and_then(|line| parse_line(&line, &resource, is_lean)).transpose())
         }))
     }
 }
 
-fn parse_line(line: &str, resource: &Resource) -> Result<Option<Observed>, Error> {
-    #[derive(Deserialize)]
-    struct Line<'a> {
-        r#type: &'a str,
-        #[serde(borrow)]
-        object: &'a RawValue,
-    }
-    let line: Line = serde_json::from_str(line).map_err(|_| Error::Unreachable("a watch broke off".into()))?;
-    let Some(object) = parse_object(line.object, resource) else { return Ok(None) };
-    match line.r#type {
+#[derive(Deserialize)]
+struct Line<'a, T> {
+    r#type: &'a str,
+    object: T,
+}
+
+fn parse_line(line: &str, resource: &Resource, is_lean: bool) -> Result<Option<Observed>, Error> {
+    let parsed = if is_lean {
+        serde_json::from_str(line).map(|line: Line<Lean>| (line.r#type, line.object.into()))
+    } else {
+        serde_json::from_str(line).map(|line: Line<Value>| (line.r#type, line.object))
+    };
+    let (change, object) = match parsed {
+        Ok(parsed) => parsed,
+        // Either the line is cut off, or only its object is too deep.
+        Err(_) => {
+            let line: Line<&RawValue> =
+                serde_json::from_str(line).map_err(|_| Error::Unreachable("a watch broke off".into()))?;
+            let Some(object) = parse_object(line.object, resource, is_lean) else { return Ok(None) };
+            (line.r#type, object)
+        }
+    };
+    match change {
         "ADDED" | "MODIFIED" => Ok(Some(Observed::Changed(object))),
         "DELETED" => Ok(Some(Observed::Deleted(object))),
         "BOOKMARK" => Ok(Some(Observed::Bookmark)),
@@ -116,7 +130,7 @@ fn parse_line(line: &str, resource: &Resource) -> Result<Option<Observed>, Error
 }
 
 /// An object nested too deeply for the parser is passed over, so that it cannot stop the rest of its kind.
-fn parse_object(raw: &RawValue, resource: &Resource) -> Option<Value> {
+fn parse_object(raw: &RawValue, resource: &Resource, is_lean: bool) -> Option<Value> {
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Named {
@@ -124,10 +138,11 @@ fn parse_object(raw: &RawValue, resource: &Resource) -> Option<Value> {
         namespace: String,
         name: String,
     }
-    serde_json::from_str(raw.get())
+    let text = raw.get();
+    let parsed = if is_lean { serde_json::from_str::<Lean>(text).map(Value::from) } else { serde_json::from_str(text) };
+    parsed
         .inspect_err(|_| {
-            let named =
-                serde_json::from_str::<Named>(raw.get()).ok().and_then(|object| object.metadata).unwrap_or_default();
+            let named = serde_json::from_str::<Named>(text).ok().and_then(|object| object.metadata).unwrap_or_default();
             let kind = &resource.kind.kind;
             tracing::warn!(
                 namespace = named.namespace,

@@ -1,6 +1,9 @@
 //! The one way out to an API server. It checks the lease, sends, and lays each answer over the views.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use fleetwake_events::{Action, Address, Event, Refusal, Role, Service, Target, View, Write, envelope, history::Sent};
 use fleetwake_schemas::{Work, condition, json::Untyped, keys::label, kind};
@@ -8,7 +11,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Holding, snapshot::Snapshot};
+use super::{Holding, retraction, snapshot::Snapshot};
 use crate::{
     Session,
     api::{Api, Error},
@@ -44,6 +47,8 @@ pub(super) struct Passed {
     /// The targets and verbs of writes that were refused, or that the kind has no status subresource for.
     pub futile: Vec<(Target, &'static str)>,
     pub trouble: Option<Trouble>,
+    /// How many answers showed the write's own change and no other.
+    pub as_intended: usize,
 }
 
 impl Passed {
@@ -54,7 +59,10 @@ impl Passed {
 
 enum Answer {
     Read(Option<Value>),
-    Written(Option<Value>),
+    Written {
+        object: Option<Value>,
+        is_as_intended: bool,
+    },
     /// The object was not as the view had it. This is how it is.
     Stale(Option<Value>, String),
     Refused(Refusal),
@@ -79,7 +87,8 @@ impl Gate<'_> {
                     passed.futile.extend(futile);
                     continue;
                 }
-                Ok(Answer::Written(object)) => {
+                Ok(Answer::Written { object, is_as_intended }) => {
+                    passed.as_intended += usize::from(is_as_intended);
                     view.live.entry(target.clone()).and_modify(|live| *live = object);
                     // A repair of drift is no answer to an edit.
                     let is_apply = write.is_some_and(|write| matches!(write.action, Action::Apply(_)));
@@ -142,15 +151,19 @@ impl Gate<'_> {
             if let Ok(Answer::Refused(Refusal { code: 403, .. })) | Err(Error::Refused { code: 403, .. }) = &answer {
                 target.cluster.iter().for_each(|member| self.session.members().doubt(member));
             }
-            let answer = answer
+            let mut answer = answer
                 .map_err(|error| self.session.breakers.trouble(self.session, target.cluster.as_deref(), error))?;
-            if let Answer::Read(object) | Answer::Written(object) | Answer::Stale(object, _) = &answer {
+            let mut is_same_content = false;
+            if let Answer::Read(object) | Answer::Written { object, .. } | Answer::Stale(object, _) = &answer {
                 if !self.is_input {
-                    self.overlay(target, object.as_ref());
+                    is_same_content = self.overlay(target, object.as_ref());
                 } else if target.identity() == self.snapshot.key {
                     let event = object.as_ref().map(|object| Event::in_memory(object, None, Timestamp::now()));
                     self.session.inputs.answer(self.session, &self.snapshot.key, event, input_asked_at.as_ref());
                 }
+            }
+            if let (Some(write), Answer::Written { object: Some(object), is_as_intended }) = (write, &mut answer) {
+                *is_as_intended = write.is_as_intended(object, is_same_content);
             }
             Ok(answer)
         };
@@ -165,13 +178,20 @@ impl Gate<'_> {
             return Ok(Answer::Impossible);
         }
         let started = Instant::now();
-        let answer = api.send(write).await;
-        self.session.pacer.observe(started.elapsed());
+        let answer = if write.made_for.is_empty() {
+            api.send(write).await
+        } else {
+            let (hub, lease) = (self.session.hub().clone(), Arc::clone(&self.holding.lease));
+            retraction::send(api.clone(), hub, lease, write.clone()).await
+        };
+        if target.cluster.is_none() {
+            self.session.pacer.observe(started.elapsed());
+        }
         let may_create = matches!(action, Action::Create(_) | Action::Apply(_));
         match answer {
             Ok(object) => {
                 let is_gone = object.kind() == "Status" || is_released(&object, matches!(action, Action::Delete(_)));
-                Ok(Answer::Written((!is_gone).then(|| trimmed(target, object))))
+                Ok(Answer::Written { object: (!is_gone).then(|| trimmed(target, object)), is_as_intended: false })
             }
             Err(Error::Missing(message)) if may_create => Ok(Answer::Refused(Refusal { code: 404, message })),
             Err(Error::Conflict(message) | Error::Missing(message)) => {
@@ -188,7 +208,9 @@ impl Gate<'_> {
     }
 
     /// Shows an answer in the key's view at once, so that its echo through the log decides nothing new.
-    fn overlay(&self, target: &Target, object: Option<&Value>) {
+    ///
+    /// Returns whether its content is what the step was decided from.
+    fn overlay(&self, target: &Target, object: Option<&Value>) -> bool {
         let (key, identity, member) = (&self.snapshot.key, target.identity().hash(), target.cluster.as_deref());
         let is_followed = |object: &&Value| member.is_none() || object.label(label::MANAGED) == Some("true");
         let addressed = object.filter(is_followed).and_then(|object| Some((Address::of(member, object)?, object)));
@@ -201,8 +223,9 @@ impl Gate<'_> {
                 (Place { role, cluster, object: identity }, Some(Event::in_memory(object, Some(key), Timestamp::now())))
             }
             (None, Some((place, _))) => (place.clone(), None),
-            (None, None) => return,
+            (None, None) => return false,
         };
+        let is_same = known.zip(event.as_ref()).is_some_and(|((_, old), new)| old.content == new.header.content);
         // The log will never confirm an overlay in a role that this process does not follow.
         if self.session.consumers.iter().any(|consumer| consumer.service.interest(place.role).is_some()) {
             self.holding.partition.answer(
@@ -214,6 +237,7 @@ impl Gate<'_> {
                 self.service.name,
             );
         }
+        is_same
     }
 }
 

@@ -6,32 +6,65 @@ use fleetwake_events::{Pace, Write};
 use parking_lot::Mutex;
 
 use super::queue::Outcome;
+use crate::beat;
 
 /// How long a write that expects more news waits for it when the API servers are idle, and when they are swamped.
 const MERGE_WINDOW: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(20));
 /// The window in units of the usual write latency. News comes later when writes are slow, and is then worth more.
 const WRITES_PER_WINDOW: f64 = 40.0;
+/// A hub whose writes usually take this many seconds has a queue.
+const SWAMPED_LATENCY: f64 = 0.15;
+/// After this long without a write, the queue is taken to be gone.
+const SWAMPED_FOR: Duration = Duration::from_secs(1);
+const FIRST_STATUS: Duration = Duration::from_secs(3);
 /// Evictions that may go at once, in seconds' worth of the rate.
 const EVICTION_BURST: f64 = 5.0;
 
 pub(crate) struct Pacer {
     /// For the whole fleet.
     evictions_per_second: f64,
-    /// A moving average, in seconds.
-    write_latency: Mutex<f64>,
+    /// A moving average for the hub, in seconds, and when it last moved.
+    write_latency: Mutex<(f64, Instant)>,
     /// Evictions spent, and when they were last paid off.
     eviction_debt: Mutex<(f64, Instant)>,
 }
 
 impl Pacer {
     pub(crate) fn new(evictions_per_second: f64) -> Self {
-        Self { evictions_per_second, write_latency: Mutex::new(0.0), eviction_debt: Mutex::new((0.0, Instant::now())) }
+        Self {
+            evictions_per_second,
+            write_latency: Mutex::new((0.0, Instant::now())),
+            eviction_debt: Mutex::new((0.0, Instant::now())),
+        }
     }
 
     pub(super) fn observe(&self, latency: Duration) {
-        let mut average = self.write_latency.lock();
+        let (average, observed_at) = &mut *self.write_latency.lock();
+        if observed_at.elapsed() > latency + SWAMPED_FOR {
+            *average = 0.0;
+        }
         // One request that hangs says little about the rest.
         *average += (latency.as_secs_f64().min(1.0) - *average) / 16.0;
+        *observed_at = Instant::now();
+        if *average > SWAMPED_LATENCY {
+            beat::allow_dozing(SWAMPED_FOR);
+        }
+    }
+
+    pub(crate) fn is_swamped(&self) -> bool {
+        let (average, observed_at) = *self.write_latency.lock();
+        average > SWAMPED_LATENCY && observed_at.elapsed() < SWAMPED_FOR
+    }
+
+    /// Puts off the step after an apply while the hub is swamped. The copy's first status usually comes sooner, and
+    /// would make that step's report outdated.
+    pub(super) fn awaits_news(&self, outcome: &mut Outcome) -> bool {
+        let (is_swamped, now) = (self.is_swamped(), Instant::now());
+        if is_swamped {
+            outcome.held_since = Some(now);
+            outcome.due = outcome.due.into_iter().chain([now + FIRST_STATUS]).min();
+        }
+        is_swamped
     }
 
     /// Takes out the writes that must wait, and notes in the outcome until when.
@@ -41,7 +74,7 @@ impl Pacer {
             let until = match write.pace {
                 Pace::Now => return true,
                 Pace::Soon => {
-                    let window = Duration::from_secs_f64(*self.write_latency.lock() * WRITES_PER_WINDOW);
+                    let window = Duration::from_secs_f64(self.write_latency.lock().0 * WRITES_PER_WINDOW);
                     held_since.unwrap_or(now) + window.clamp(MERGE_WINDOW.0, MERGE_WINDOW.1)
                 }
                 Pace::Eviction if self.admit_eviction(share, now) => return true,

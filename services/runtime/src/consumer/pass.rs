@@ -1,9 +1,12 @@
 //! One turn of one key: decide, act, and decide again until nothing is left to do.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::ControlFlow,
+    time::{Duration, Instant},
+};
 
 use fleetwake_events::{
-    Context, Decision, Event, Fleet, Subject, Target, View, Write, envelope,
+    Action, Context, Decision, Event, Fleet, Subject, Target, View, Write, envelope,
     history::{self, Record},
     promise::Promise,
 };
@@ -16,7 +19,7 @@ use super::{
     queue::{Outcome, Turn},
     snapshot::{Absent, Snapshot},
 };
-use crate::{Session, log::Publication, telemetry::Trace};
+use crate::{Session, log::Publication, telemetry::Trace, view::Place};
 
 /// Far more than any decision needs, so a service that never settles is backed off like any other failure.
 const MOST_STEPS: usize = 32;
@@ -29,6 +32,8 @@ struct Pass<'a> {
     holding: &'a Holding,
     turn: &'a Turn,
     view: View,
+    /// What the view was decoded from.
+    filled: Vec<(Place, Event)>,
     outcome: Outcome,
     last_writes: Vec<Write>,
     /// The targets and verbs of writes that this pass does not try again.
@@ -45,6 +50,7 @@ pub(super) async fn run(consumer: &Consumer, session: &Session, holding: &Holdin
         holding,
         turn,
         view,
+        filled: Vec::new(),
         outcome: Outcome::default(),
         last_writes: Vec::new(),
         futile: Vec::new(),
@@ -83,7 +89,9 @@ impl Pass<'_> {
                 };
             let Some(decision) = self.next_step(&snapshot)? else { return Ok(()) };
             let span = self.span(&snapshot);
-            self.act(&snapshot, decision).instrument(span).await?;
+            if self.act(&snapshot, decision).instrument(span).await?.is_break() {
+                return Ok(());
+            }
         }
         Err(Trouble::Failed(format!("no rest after {MOST_STEPS} steps")))
     }
@@ -97,7 +105,7 @@ impl Pass<'_> {
             return Ok(Some(Decision { reads, ..Decision::default() }));
         }
         let (started, now) = (Instant::now(), Timestamp::now());
-        snapshot.fill(&mut self.view).map_err(|error| Trouble::Failed(error.to_string()))?;
+        snapshot.fill(&mut self.view, &mut self.filled).map_err(|error| Trouble::Failed(error.to_string()))?;
         let mut decision = self.decide(snapshot, now);
         let is_idle = decision.writes.is_empty() && self.last_writes.is_empty();
         self.session.metrics().decided(self.consumer.service.name, started.elapsed(), is_idle);
@@ -114,7 +122,7 @@ impl Pass<'_> {
         });
         self.session.pacer.hold(&mut decision.writes, self.turn.held_since, self.consumer.share(), &mut self.outcome);
         if decision.writes.len() < wanted {
-            (decision.alerts, decision.promise) = Default::default();
+            (decision.alerts, decision.promise, decision.is_last) = Default::default();
         }
         if let Some(write) = decision.writes.iter().find(|write| self.last_writes.contains(write)) {
             return Err(Trouble::Failed(format!("{} does not take the write ({})", write.target, write.why)));
@@ -139,11 +147,11 @@ impl Pass<'_> {
         tokio::task::block_in_place(|| decide(&fleet))
     }
 
-    async fn act(&mut self, snapshot: &Snapshot, mut decision: Decision) -> Result<(), Trouble> {
+    async fn act(&mut self, snapshot: &Snapshot, mut decision: Decision) -> Result<ControlFlow<()>, Trouble> {
         if let Some(promise) = decision.promise.take()
             && !self.reserve(promise).await?
         {
-            return Ok(());
+            return Ok(ControlFlow::Continue(()));
         }
         let (session, service) = (self.session, &self.consumer.service);
         let trace = self.span.as_ref().and_then(|(_, trace)| trace.as_ref());
@@ -151,7 +159,8 @@ impl Pass<'_> {
         // Taken before the writes, so that history can put a decision ahead of the events that it causes.
         let at = Timestamp::now().as_millisecond();
         let passed = gate.pass(&decision.reads, &decision.writes, &mut self.view).await;
-        if passed.all_written() {
+        let all_written = passed.all_written();
+        if all_written {
             for alert in &decision.alerts {
                 alert::raise(session.hub(), service.name, alert).await;
             }
@@ -179,16 +188,23 @@ impl Pass<'_> {
             if payload.len() > session.log.max_event_bytes() {
                 payload = Record { inputs: None, ..record }.encode();
             }
-            session
-                .log
-                .remember(history::decision_subject(self.turn.task.key), Trace::headers(trace), payload.into())
-                .await;
+            session.remember(history::decision_subject(self.turn.task.key), Trace::headers(trace), payload.into());
         }
         self.futile.extend(passed.futile);
+        let is_done = decision.is_last && decision.reads.is_empty() && passed.as_intended == decision.writes.len();
+        let has_applied = all_written && decision.writes.iter().all(|write| matches!(write.action, Action::Apply(_)));
+        // Not twice in a row, so that an apply which never sticks is still found out.
+        if has_applied
+            && self.turn.held_since.is_none()
+            && decision.reads.is_empty()
+            && session.pacer.awaits_news(&mut self.outcome)
+        {
+            return Ok(ControlFlow::Break(()));
+        }
         if !decision.writes.is_empty() {
             self.last_writes = decision.writes;
         }
-        passed.trouble.map_or(Ok(()), Err)
+        passed.trouble.map_or(Ok(if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }), Err)
     }
 
     /// Publishes a promise, and says whether it was admitted.

@@ -86,6 +86,8 @@ struct Lane {
 /// It holds one entry for each key with something pending, however many events there were.
 #[derive(Default)]
 pub(crate) struct Queue {
+    /// While it is set, only changes start.
+    pub is_sweep_held: bool,
     entries: HashMap<Task, Entry>,
     lanes: HashMap<Option<Arc<str>>, Lane>,
     timers: BTreeSet<(Instant, Task)>,
@@ -120,6 +122,14 @@ impl Queue {
         }
     }
 
+    /// Whether a task ended waiting. If it is running and ends that way, it runs again.
+    pub(crate) fn is_waiting(&mut self, task: &Task) -> bool {
+        if let Some(started_at) = self.started_at.get_mut(task) {
+            *started_at = u64::MAX;
+        }
+        self.waiting.contains(task)
+    }
+
     /// The tasks to start, so that no lane runs more than `concurrency`.
     pub(crate) fn start(&mut self, concurrency: usize, now: Instant) -> Vec<Turn> {
         while self.timers.first().is_some_and(|(due, _)| *due <= now) {
@@ -135,8 +145,10 @@ impl Queue {
                     .ready
                     .range((true, Reverse(i32::MAX), 0)..)
                     .next()
-                    .filter(|_| lane.turns % SWEEP_TURN == SWEEP_TURN - 1);
-                let Some(rank) = sweep.or(lane.ready.first_key_value()).map(|(rank, _)| *rank) else { break };
+                    .filter(|_| lane.turns % SWEEP_TURN == SWEEP_TURN - 1 && !self.is_sweep_held);
+                let first =
+                    lane.ready.first_key_value().filter(|((is_sweep, ..), _)| !(*is_sweep && self.is_sweep_held));
+                let Some(rank) = sweep.or(first).map(|(rank, _)| *rank) else { break };
                 let Some((task, entry)) =
                     lane.ready.remove(&rank).and_then(|task| Some((task.clone(), self.entries.get_mut(&task)?)))
                 else {
@@ -248,6 +260,16 @@ mod tests {
     }
 
     #[test]
+    fn held_sweep_lets_only_changes_start() {
+        let mut queue = Queue { is_sweep_held: true, ..Queue::default() };
+        queue.push(task(0, None), Call::sweep(""));
+        (1..=9).for_each(|key| queue.push(task(key, None), Call::change("")));
+        assert_eq!(keys(&queue.start(16, Instant::now())), [1, 2, 3, 4, 5, 6, 7, 8, 9]);
+        queue.is_sweep_held = false;
+        assert_eq!(keys(&queue.start(16, Instant::now())), [0]);
+    }
+
+    #[test]
     fn full_lane_holds_up_no_other() {
         let (mut queue, now) = (Queue::default(), Instant::now());
         (1..=9).for_each(|key| queue.push(task(key, Some("hung")), Call::change("")));
@@ -275,6 +297,18 @@ mod tests {
             now = queue.next_timer().unwrap();
         }
         assert!(delays.is_sorted() && queue.failing().count() == 1, "{delays:?}");
+    }
+
+    #[test]
+    fn news_for_a_waiting_key_reruns_a_running_one_only_if_it_ends_waiting() {
+        for is_waiting in [false, true] {
+            let (mut queue, now) = (Queue::default(), Instant::now());
+            queue.push(task(1, None), Call::change(""));
+            let turn = queue.start(1, now).remove(0);
+            assert!(!queue.is_waiting(&turn.task));
+            queue.finish(turn, Outcome { is_waiting, ..Outcome::default() }, now);
+            assert_eq!(queue.start(1, now).len(), usize::from(is_waiting));
+        }
     }
 
     #[test]

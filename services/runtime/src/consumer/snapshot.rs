@@ -99,20 +99,28 @@ impl Snapshot {
         self.objects.iter().filter(|(place, event)| is_withheld(place, event.header.body)).map(target).collect()
     }
 
-    /// Replaces the objects of a view with these, and keeps what the pass has learnt.
-    pub(super) fn fill(&self, view: &mut View) -> Result<(), Undecodable> {
-        (view.key, view.template) = (self.key.clone(), None);
-        (view.bindings, view.works, view.copies) = Default::default();
-        for (place, event) in &self.objects {
-            match place.role {
-                Role::Template => view.template = Some(event.object()?),
-                Role::Binding => view.bindings.push(event.object()?),
-                Role::Work => view.works.push(event.object()?),
-                Role::Member => {
-                    view.copies.push(MemberCopy { cluster: place.cluster.clone(), object: event.object()? })
-                }
+    /// Brings a view from the objects that it was `filled` from to these, and keeps what the pass has learnt.
+    pub(super) fn fill(&self, view: &mut View, filled: &mut Vec<(Place, Event)>) -> Result<(), Undecodable> {
+        view.key.clone_from(&self.key);
+        let earlier = std::mem::take(filled);
+        for role in Role::ALL {
+            let in_role = |(place, _): &&(Place, Event)| place.role == role;
+            let buffer = |(_, event): &(Place, Event)| event.payload().as_ptr();
+            let mut objects = self.objects.iter().filter(in_role);
+            if objects.clone().map(buffer).eq(earlier.iter().filter(in_role).map(buffer)) {
+                continue;
+            }
+            let copy = |(place, event): &(Place, Event)| {
+                Ok(MemberCopy { cluster: place.cluster.clone(), object: event.object()? })
+            };
+            match role {
+                Role::Template => view.template = objects.next_back().map(|(_, event)| event.object()).transpose()?,
+                Role::Binding => view.bindings = objects.map(|(_, event)| event.object()).collect::<Result<_, _>>()?,
+                Role::Work => view.works = objects.map(|(_, event)| event.object()).collect::<Result<_, _>>()?,
+                Role::Member => view.copies = objects.map(copy).collect::<Result<_, _>>()?,
             }
         }
+        filled.clone_from(&self.objects);
         view.bindings.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         view.works.sort_by(|a, b| (a.cluster(), &a.metadata.name).cmp(&(b.cluster(), &b.metadata.name)));
         Ok(())

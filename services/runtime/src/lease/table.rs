@@ -36,7 +36,7 @@ impl Table {
     /// Reads the bucket once.
     pub async fn read(log: &Log) -> Result<Self, Error> {
         let mut table = Self::default();
-        log.replay(Stream::Leases, vec![EVERYTHING.to_owned()], |delivery| table.fold(&delivery)).await?;
+        log.replay(Stream::Leases, vec![EVERYTHING.to_owned()], |delivery| _ = table.fold(&delivery)).await?;
         Ok(table)
     }
 
@@ -55,16 +55,18 @@ impl Table {
         owners.filter(|(_, owner)| replicas.contains(owner)).collect()
     }
 
-    pub(super) fn fold(&mut self, delivery: &Delivery) {
+    /// Returns whether it was more than the renewal of a heartbeat.
+    pub(super) fn fold(&mut self, delivery: &Delivery) -> bool {
         let (value, subject) = (String::from_utf8_lossy(&delivery.payload).into_owned(), delivery.subject.as_str());
-        if value.is_empty() && subject.starts_with(REPLICAS) {
+        let is_heartbeat = subject.starts_with(REPLICAS);
+        let is_renewal = is_heartbeat && self.entries.get(subject).is_some_and(|known| known.value == value);
+        if value.is_empty() && is_heartbeat {
             self.entries.remove(subject);
         } else {
-            self.entries.insert(
-                subject.to_owned(),
-                Entry { value, sequence: delivery.sequence, stored_at: delivery.stored_at },
-            );
+            let entry = Entry { value, sequence: delivery.sequence, stored_at: delivery.stored_at };
+            self.entries.insert(subject.to_owned(), entry);
         }
+        !is_renewal
     }
 
     pub(super) fn sequence(&self, subject: &str) -> u64 {
@@ -77,6 +79,12 @@ impl Table {
         self.under(REPLICAS)
             .filter(move |(_, entry)| Some(entry.stored_at) < limit)
             .map(|(id, entry)| (id, entry.sequence))
+    }
+
+    /// The replica after this one, in a ring by id, with the sequence of its heartbeat.
+    pub(super) fn neighbour(&self, id: &str) -> Option<(String, u64)> {
+        let others = self.under(REPLICAS).filter(|(other, _)| *other != id);
+        others.min_by_key(|(other, _)| *other < id).map(|(other, entry)| (other.to_owned(), entry.sequence))
     }
 
     fn under<'a>(&'a self, prefix: &str) -> impl Iterator<Item = (&'a str, &'a Entry)> + use<'a> {

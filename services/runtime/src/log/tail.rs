@@ -122,10 +122,10 @@ impl Tail {
         if let Some(item) = self.consumer.next().await {
             return Ok(item);
         }
-        tracing::info!(filters = ?self.filters, "a consumer of {} may have missed events; replaying", self.stream.name());
         if self.log.info(self.stream).await?["created"] != self.created {
             return Err(Error::Lost(self.stream.name()));
         }
+        tracing::info!(filters = ?self.filters, "a consumer of {} may have missed events; replaying", self.stream.name());
         self.consumer = Consumer::create(&self.log, self.stream, &self.filters, self.start).await?;
         Ok(Item::Restart)
     }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    pin::pin,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -10,11 +11,12 @@ use fleetwake_events::{
     Event, Role, Subject,
     listing::{HUB, Listings},
     subject,
+    urgency::Urgency,
 };
 use fleetwake_schemas::{Kind, RefHash, Reference};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde::Deserialize;
+use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 
 use super::slot::{News, Slot, Stamp};
@@ -25,6 +27,10 @@ use crate::{
 };
 
 const EXPIRE_EVERY: Duration = Duration::from_secs(15);
+/// Well within the time for which the server keeps an unused consumer.
+const LONGEST_WAIT_FOR_A_TURN: Duration = Duration::from_secs(12);
+/// A replay that hears nothing for this long lets the next one start.
+const STALLED_REPLAY: Duration = Duration::from_millis(300);
 
 /// Where an object stands within its key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,8 +62,7 @@ pub(crate) struct State {
 pub(crate) struct Key {
     pub reference: Reference,
     pub trace: Option<Trace>,
-    /// The binding's `schedulePriority`.
-    pub priority: i32,
+    pub urgency: Urgency,
     slots: Vec<(Place, Slot)>,
 }
 
@@ -65,6 +70,11 @@ impl Key {
     /// The objects that exist, in order of place.
     pub(crate) fn objects(&self) -> impl Iterator<Item = (&Place, &Event)> {
         self.slots.iter().filter_map(|(place, slot)| Some((place, slot.current()?)))
+    }
+
+    /// When a watcher last saw one of its objects change, in milliseconds since 1970.
+    pub(crate) fn changed_at(&self) -> i64 {
+        self.objects().map(|(_, event)| event.header.at).max().unwrap_or_default()
     }
 
     /// The state of every object, to compare with after a request.
@@ -87,22 +97,11 @@ impl Key {
         });
         let slot = &mut self.slots[index].1;
         let news = change(slot)?;
-        if (place.role, news) == (Role::Binding, News::Content) {
-            self.priority = slot.current().map_or(0, priority_of);
+        if place.role == Role::Binding {
+            self.urgency = slot.current().and_then(|binding| binding.object().ok()).unwrap_or_default();
         }
         Some(news)
     }
-}
-
-fn priority_of(binding: &Event) -> i32 {
-    #[derive(Default, Deserialize)]
-    #[serde(default, rename_all = "camelCase")]
-    struct Path {
-        spec: Option<Box<Path>>,
-        schedule_priority: Option<Box<Path>>,
-        priority: i32,
-    }
-    binding.object::<Path>().ok().and_then(|binding| binding.spec?.schedule_priority).map_or(0, |found| found.priority)
 }
 
 impl State {
@@ -110,7 +109,7 @@ impl State {
         self.keys.entry(hash).or_insert_with(|| Key {
             reference: reference.clone(),
             trace: None,
-            priority: 0,
+            urgency: Urgency::default(),
             slots: Vec::new(),
         })
     }
@@ -148,7 +147,7 @@ impl Partition {
         let key = state.key(hash, key);
         if let Some(news) = key.change(place, |slot| slot.answer(event, asked_at)) {
             for consumer in session.consumers.iter().filter(|consumer| consumer.service.name != asker) {
-                consumer.object_changed(self.number, hash, key.priority, place, news);
+                consumer.object_changed(session, hash, key, place, news);
             }
         }
     }
@@ -200,7 +199,7 @@ impl Partition {
                     session
                         .consumers
                         .iter()
-                        .for_each(|consumer| consumer.object_changed(self.number, hash, key.priority, &place, news));
+                        .for_each(|consumer| consumer.object_changed(session, hash, key, &place, news));
                 }
             }
             _ => {}
@@ -218,8 +217,21 @@ async fn read(session: &Session, number: u16, partition: &Weak<Partition>) -> Re
         .log
         .tail(Stream::State, filters.chain([subject::LISTINGS.to_owned()]).collect(), Start::Beginning)
         .await?;
+    // One replay at a time, so that the first partitions are served long before the last.
+    let mut turn = timeout(LONGEST_WAIT_FOR_A_TURN, session.replaying.acquire()).await.ok();
     loop {
-        let item = tail.next().await?;
+        let mut next = pin!(tail.next());
+        let item = match turn {
+            None => next.await?,
+            Some(_) => match timeout(STALLED_REPLAY, &mut next).await {
+                Ok(item) => item?,
+                Err(_) => {
+                    turn = None;
+                    next.await?
+                }
+            },
+        };
+        turn.take_if(|_| !matches!(item, Item::Message(_)));
         let Some(partition) = partition.upgrade() else { return Ok(()) };
         partition.fold(session, item);
     }
@@ -231,14 +243,14 @@ async fn expire(session: &Session, partition: &Weak<Partition>) {
         let Some(partition) = partition.upgrade() else { return };
         let now = Timestamp::now();
         partition.state.lock().keys.retain(|hash, key| {
-            key.slots.retain_mut(|(place, slot)| {
-                if let Some(news) = slot.expire(now) {
-                    session.consumers.iter().for_each(|consumer| {
-                        consumer.object_changed(partition.number, *hash, key.priority, place, news)
-                    });
+            let overdue = key.slots.iter_mut().filter_map(|(place, slot)| Some((slot.expire(now)?, place.clone())));
+            for (news, place) in overdue.collect::<Vec<_>>() {
+                key.change(&place, |_| Some(news));
+                for consumer in &session.consumers {
+                    consumer.object_changed(session, *hash, key, &place, news);
                 }
-                !slot.is_vacant()
-            });
+            }
+            key.slots.retain(|(_, slot)| !slot.is_vacant());
             !key.slots.is_empty()
         });
     }

@@ -23,7 +23,7 @@ pub(crate) enum News {
 pub(crate) struct Stamp {
     uid: String,
     version: u64,
-    content: RefHash,
+    pub content: RefHash,
 }
 
 #[derive(Default)]
@@ -66,7 +66,7 @@ impl Slot {
     /// `asked_at` is the stamp from before the request. While it stands the answer is the newer, whatever its version.
     pub(super) fn answer(&mut self, event: Option<Event>, asked_at: Option<&Stamp>) -> Option<News> {
         self.changing(|slot| {
-            let stamp = slot.stamp();
+            let (stamp, is_whole) = (slot.stamp(), slot.current().is_some_and(|it| it.header.body == Body::Whole));
             let overlay = match (event, slot.latest()) {
                 (None, _) if stamp.as_ref().map(|now| &now.uid) != asked_at.map(|then| &then.uid) => None,
                 (None, _) => slot.current().map(|gone| Event::tombstone(&gone.header, Timestamp::now())),
@@ -75,6 +75,9 @@ impl Slot {
                 {
                     match &mut slot.overlay {
                         Some(overlay) => overlay.0 = event,
+                        // The log's event is the same, in less memory.
+                        None if stamp.as_ref().is_some_and(|logged| logged.content == event.header.content)
+                            && is_whole => {}
                         None => slot.logged = Some(event),
                     }
                     None

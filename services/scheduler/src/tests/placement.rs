@@ -263,3 +263,21 @@ fn deleted_binding_gives_its_promised_room_back() {
     assert_eq!(first.decide().promise, None);
     assert_eq!(neighbour(&first, 7, aggregated()).placed(), "a7");
 }
+
+#[test]
+fn field_that_is_not_acted_on_is_named_only_where_it_would_matter() {
+    let claim = json!({"spec": {"replicaRequirements": {"nodeClaim": {"nodeSelector": {"disk": "ssd"}}}}});
+    let abroad = json!([{"apiVersion": "v1", "kind": "ConfigMap", "namespace": "elsewhere", "name": "c"}]).to_string();
+    let dependency = json!({"metadata": {"annotations": {"resourcebinding.karmada.io/dependencies": abroad}}});
+    for (placement, patch, named) in [
+        (dynamic(), &claim, Some("nodeClaim")),
+        (weighted(&[("a", 1)]), &claim, None),
+        (weighted(&[("a", 1)]), &dependency, Some("other namespaces")),
+    ] {
+        let mut hub = Hub::new(&[10], 2, placement);
+        hub.edit(patch.clone());
+        assert_eq!(hub.placed(), "a2");
+        let said = hub.typed().status.conditions.into_iter().find(|condition| condition.r#type == "FieldsIgnored");
+        assert_eq!(said.map(|condition| condition.message.contains(named.unwrap())), named.map(|_| true));
+    }
+}

@@ -39,7 +39,7 @@ fn reason(code: &str, cluster: Option<&str>, message: String) -> Reason {
 
 /// The writes that a service has yet to send, and the waits that it names.
 pub(super) fn of_decision(service: &str, lane: Option<&str>, decision: &Decision) -> Vec<Reason> {
-    let pending = decision.writes.iter().map(|Write { target, action, pace, why }| {
+    let pending = decision.writes.iter().map(|Write { target, action, pace, why, .. }| {
         let verb = action.verb().replace("status", "update the status of");
         let why = why.replace(&target.to_string(), "it");
         let turn = if *pace == Pace::Eviction { ", under the eviction rate limit" } else { "" };

@@ -136,7 +136,7 @@ impl Faults {
         match turn.decided.take() {
             None => turn.decided = Some(world.decide(service, &turn.unit, &turn.reads)),
             Some(decision) => {
-                if !world.carry_out(service, &turn.unit, &mut turn.reads, decision) {
+                if !world.carry_out(service, &turn.unit, &mut turn.reads, world.prepare(decision)) {
                     replica.turns.swap_remove(index);
                 }
             }
@@ -148,7 +148,7 @@ impl Faults {
         for mut turn in std::mem::take(&mut self.replicas[service]).turns {
             let mut decision = turn.decided.unwrap_or_default();
             decision.writes.retain(|_| rng.bool());
-            world.carry_out(service, &turn.unit, &mut turn.reads, decision);
+            world.carry_out(service, &turn.unit, &mut turn.reads, world.prepare(decision));
         }
         world.consumers[service] = Consumer::new(world.consumers[service].service);
         self.read(service, usize::MAX, world);

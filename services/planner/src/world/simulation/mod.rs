@@ -9,11 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use fleetwake_events::{Action, Role, Settings, Target};
-use fleetwake_schemas::{
-    Time,
-    json::{Untyped, to_json},
-    kind, names,
-};
+use fleetwake_schemas::{Time, json::Untyped};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -46,10 +42,6 @@ struct Simulation {
     user: User,
     /// What the user has needed without a break since the fleet was last at rest.
     protected: BTreeSet<Need>,
-    /// Copies whose Work went while the hub might still want them. If it then does not, nothing removes them.
-    released: BTreeSet<Target>,
-    /// Re-created bindings. They adopt whatever runs, also if the policy changed meanwhile, until they are rebalanced.
-    adopted: BTreeSet<Target>,
     story: Vec<String>,
 }
 
@@ -66,16 +58,7 @@ impl Simulation {
         faults.resume(&world);
         // Until an app has been seen to need a shared object, that object may go with another app.
         let protected = user.needs().into_iter().filter(|(_, copy)| copy.kind.kind == "Deployment").collect();
-        Self {
-            rng,
-            faults,
-            world,
-            protected,
-            user,
-            released: BTreeSet::new(),
-            adopted: BTreeSet::new(),
-            story: Vec::new(),
-        }
+        Self { rng, faults, world, protected, user, story: Vec::new() }
     }
 
     fn round(&mut self) -> Result<(), String> {
@@ -102,7 +85,6 @@ impl Simulation {
             self.review_writes()?;
             settled.map_err(|fault| fault.to_string())?;
             self.report_ready();
-            self.rebalance_adopted();
             // Long enough for the waits that give a restore its time.
             self.pass_time(300);
         }
@@ -114,17 +96,6 @@ impl Simulation {
 
     fn pass_time(&mut self, seconds: i64) {
         self.world.advance(Time(self.world.store.now).plus_seconds(seconds));
-    }
-
-    fn rebalance_adopted(&mut self) {
-        let now = to_json(&Time(Time(self.world.store.now).plus_seconds(1)));
-        for target in std::mem::take(&mut self.adopted) {
-            let Some(mut binding) = self.world.get(&target) else { continue };
-            if binding["spec"]["placement"]["replicaScheduling"].is_object() {
-                binding["spec"]["rescheduleTriggeredAt"] = now.clone();
-                self.world.edit(&target, |_| binding);
-            }
-        }
     }
 
     /// Plays the members' Deployment controllers.
@@ -143,18 +114,6 @@ impl Simulation {
         for written in self.world.journal.replace(Vec::new()).unwrap_or_default() {
             let (service, write) = (written.service, written.write);
             self.story.push(format!("  {service}: {} {}: {}", write.action.verb(), write.target, write.why));
-            if matches!(&write.action, Action::Create(binding) if binding["spec"]["clusters"].is_array()) {
-                self.adopted.insert(write.target.clone());
-            }
-            if let Some(work) = written.before.filter(|_| write.target.kind == kind::WORK) {
-                let cluster = names::cluster_of_namespace(&write.target.namespace).unwrap();
-                let copy = Target::of(&work["spec"]["workload"]["manifests"][0]).on(cluster);
-                if write.why.starts_with("the copy stays") {
-                    self.released.insert(copy);
-                } else if !work.is_terminating() {
-                    self.released.remove(&copy);
-                }
-            }
             if matches!(write.action, Action::Delete(_)) && self.protected.iter().any(|(_, copy)| *copy == write.target)
             {
                 return Err(format!("{} was deleted while it was wanted", write.target));
@@ -181,8 +140,7 @@ impl Simulation {
         for (place, found) in [("Works", manifests(&self.world)), ("members", self.copies())] {
             for target in planned.keys().chain(found.keys()) {
                 let [want, got] = [&planned, &found].map(|all| all.get(target).map(content).unwrap_or_default());
-                let is_left_behind = place == "members" && want.is_null() && self.released.contains(target);
-                if want != got && !is_left_behind {
+                if want != got {
                     let diff = if want.is_null() || got.is_null() { Vec::new() } else { manifest_diff(&want, &got) };
                     let presence = format!("planned: {}, found: {}", !want.is_null(), !got.is_null());
                     return Err(format!("the {place} differ from the plan in {target} ({presence}) {diff:?}"));

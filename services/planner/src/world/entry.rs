@@ -1,0 +1,74 @@
+//! One version of one object.
+
+use fleetwake_events::{Address, Event, Role, link::Link, redaction, urgency::Urgency};
+use fleetwake_schemas::{Binding, RefHash, json::Untyped};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// An object as the log would carry it. It stays encoded, in a tenth of the memory.
+#[derive(Debug)]
+pub struct Entry {
+    pub id: RefHash,
+    /// Its place among all changes, once it is stored.
+    pub sequence: u64,
+    /// The member that holds it; `None` for the hub.
+    pub member: Option<String>,
+    pub address: Option<Address>,
+    /// Its header's `content` counts the edits, which costs less than a digest.
+    pub whole: Event,
+    pub is_terminating: bool,
+    /// The UIDs of its owners.
+    pub owners: Vec<String>,
+    /// What a service that does not read Secrets gets instead.
+    pub outline: Option<Box<Event>>,
+    /// Of a binding: its link, and how it bears on when its key is decided.
+    pub link: Option<Box<Link>>,
+    pub urgency: Urgency,
+}
+
+impl Entry {
+    pub(super) fn new(id: RefHash, member: Option<&str>, object: &Value, content: RefHash, now: Timestamp) -> Self {
+        let address = Address::of(member, object);
+        let binding = address.as_ref().filter(|address| address.role == Role::Binding).map(|_| object);
+        let linked = binding.filter(|binding| Link::is_possible(binding));
+        let owners = object["metadata"]["ownerReferences"].items().iter().filter_map(|owner| owner["uid"].as_str());
+        Self {
+            id,
+            sequence: 0,
+            member: member.map(str::to_owned),
+            address,
+            whole: Event::with_content(object, content, now),
+            is_terminating: object.is_terminating(),
+            owners: owners.map(str::to_owned).collect(),
+            outline: redaction::without_secrets(object).map(|stub| Box::new(Event::with_content(&stub, content, now))),
+            link: linked.and_then(|binding| Link::of(&Binding::deserialize(binding).ok()?)).map(Box::new),
+            urgency: binding.and_then(|binding| Urgency::deserialize(binding).ok()).unwrap_or_default(),
+        }
+    }
+
+    /// The entry that says that this object is gone.
+    pub(super) fn tombstone(&self, now: Timestamp) -> Self {
+        Self {
+            id: self.id,
+            sequence: 0,
+            member: self.member.clone(),
+            address: self.address.clone(),
+            whole: Event::tombstone(&self.whole.header, now),
+            is_terminating: true,
+            owners: Vec::new(),
+            outline: None,
+            link: None,
+            urgency: Urgency::default(),
+        }
+    }
+
+    /// The object; `None` for a tombstone.
+    pub fn object(&self) -> Option<Value> {
+        (!self.whole.is_tombstone()).then(|| self.whole.object().ok())?
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        self.address.as_ref().map(|address| address.role)
+    }
+}

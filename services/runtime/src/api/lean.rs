@@ -1,0 +1,75 @@
+//! Parsing an object without its `managedFields`, which are most of its nodes.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor},
+};
+use serde_json::{Map, Value};
+
+/// An object without `metadata.managedFields`.
+pub(super) struct Lean(Value);
+
+impl<'de> Deserialize<'de> for Lean {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Without(&["metadata", "managedFields"]).deserialize(from).map(Self)
+    }
+}
+
+impl From<Lean> for Value {
+    fn from(lean: Lean) -> Self {
+        lean.0
+    }
+}
+
+/// Reads a map, and passes over the field at this path.
+struct Without(&'static [&'static str]);
+
+impl<'de> DeserializeSeed<'de> for Without {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Value, D::Error> {
+        from.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Without {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut fields = Map::new();
+        while let Some(name) = entries.next_key::<String>()? {
+            match self.0 {
+                [last] if *last == name => _ = entries.next_value::<IgnoredAny>()?,
+                [next, rest @ ..] if *next == name => _ = fields.insert(name, entries.next_value_seed(Self(rest))?),
+                _ => _ = fields.insert(name, entries.next_value()?),
+            }
+        }
+        Ok(Value::Object(fields))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_objects_own_managers_are_left_out() {
+        let inner = json!({"metadata": {"managedFields": [1]}});
+        let object =
+            json!({"metadata": {"name": "a", "managedFields": [{"f:x": {}}]}, "managedFields": 1, "spec": inner});
+        let lean: Lean = serde_json::from_str(&object.to_string()).unwrap();
+        assert_eq!(lean.0, json!({"metadata": {"name": "a"}, "managedFields": 1, "spec": inner}));
+    }
+}

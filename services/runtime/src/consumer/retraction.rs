@@ -1,0 +1,72 @@
+//! Taking back a create that landed after its lease had passed on.
+//!
+//! No precondition ties a copy to its Work. A replica that froze with the request in hand may create a copy whose Work
+//! has come and gone since. Nobody else can tell that copy from one that a restored hub has forgotten.
+
+use std::{sync::Arc, time::Duration};
+
+use fleetwake_events::{Guard, Write};
+use fleetwake_schemas::{json::Untyped, keys::annotation};
+use serde_json::Value;
+use tokio::sync::oneshot;
+use tracing::Instrument;
+
+use crate::{
+    api::{Api, Error},
+    lease::Lease,
+    retry::Backoff,
+};
+
+/// How long a request that got no answer is given to land.
+const LANDING: Duration = Duration::from_secs(5);
+const MOST_TRIES: usize = 20;
+
+/// Sends the write in a task of its own, since the session ends when a replica finds that it has lost its leases.
+pub(super) async fn send(api: Api, hub: Api, lease: Arc<Lease>, write: Write) -> Result<Value, Error> {
+    let (reply, answer) = oneshot::channel();
+    let task = async move {
+        let answer = api.send(&write).await;
+        let created = answer.as_ref().ok().map(|copy| copy.meta("uid").to_owned());
+        let may_have_landed = matches!(answer, Ok(_) | Err(Error::Unreachable(_)));
+        let is_late = !lease.is_valid();
+        let _ = reply.send(answer);
+        if !is_late || !may_have_landed {
+            return;
+        } else if created.is_none() {
+            tokio::time::sleep(LANDING).await;
+        }
+        let mut backoff = Backoff::up_to(Duration::from_secs(15));
+        for _ in 0..MOST_TRIES {
+            match retract(&api, &hub, &write, created.as_deref()).await {
+                Ok(()) | Err(Error::Missing(_) | Error::Conflict(_)) => return,
+                Err(_) => backoff.wait().await,
+            }
+        }
+        tracing::warn!("cannot tell whether {} was created after its Work had gone", write.target);
+    };
+    tokio::spawn(task.in_current_span());
+    answer.await.unwrap_or_else(|_| Err(Error::Unreachable("the process is stopping".into())))
+}
+
+/// `created` is the copy's UID, if the write was answered.
+async fn retract(api: &Api, hub: &Api, write: &Write, created: Option<&str>) -> Result<(), Error> {
+    // The first is read again, since the last may have handed back to it meanwhile.
+    for owner in write.made_for.iter().chain(write.made_for.first()) {
+        match hub.get(owner).await? {
+            // It may already have found its copy absent, so its end is awaited.
+            Some(owner) if owner.is_terminating() => return Err(Error::Unreachable("it is being deleted".into())),
+            Some(_) => return Ok(()),
+            None => {}
+        }
+    }
+    let stamp = write.action.body().annotation(annotation::APPLIED);
+    let is_ours = |copy: &Value| {
+        copy.annotation(annotation::APPLIED) == stamp && created.is_none_or(|uid| uid == copy.meta("uid"))
+    };
+    if let Some(copy) = api.get(&write.target).await?.filter(is_ours) {
+        let delete = Write::delete(&copy, Guard::Uid, "it was created late");
+        api.send(&Write { target: write.target.clone(), ..delete }).await?;
+        tracing::warn!("deleted {}, which this replica created after its Work had gone", write.target);
+    }
+    Ok(())
+}
