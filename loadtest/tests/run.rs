@@ -1,0 +1,35 @@
+//! The tool as users run it. It needs the `fleetwake` binary, which `cargo test --workspace` builds beside it.
+
+use std::process::Command;
+
+use fleetwake_sandbox::Workdir;
+use serde_json::Value;
+
+/// Whether the run passed, and its `results.json`.
+fn run(args: &[&str]) -> (bool, Value) {
+    let out = Workdir::new().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_fleetwake-loadtest"));
+    let output = command.args(args).arg("--out").arg(out.path()).output().unwrap();
+    let json = std::fs::read(out.path().join("results.json"));
+    let json = json.unwrap_or_else(|_| panic!("no results: {}", String::from_utf8_lossy(&output.stderr)));
+    (output.status.success(), serde_json::from_slice(&json).unwrap())
+}
+
+#[test]
+fn a_small_simulated_run_passes_its_check_and_is_labelled_as_simulated() {
+    let (passed, results) = run(&["simulated", "--bindings=100", "--clusters=5"]);
+    assert!(passed, "{}", results["failure"]);
+    let scenario = &results["scenarios"][0];
+    assert_eq!(scenario["scenario"], "simulated (no real API server)");
+    let figures = scenario["figures"].as_array().unwrap();
+    let decisions = figures.iter().find(|figure| figure["name"] == "decisions per binding").unwrap();
+    assert!(decisions["value"].as_f64().unwrap() >= 2.0, "one places a binding, and one reports that: {decisions}");
+}
+
+#[test]
+fn an_engine_that_does_nothing_fails_and_gets_no_figures() {
+    let (passed, results) = run(&["simulated", "--bindings=100", "--fleetwake=/usr/bin/true"]);
+    assert!(!passed);
+    assert!(results["failure"].as_str().unwrap().contains("a process has ended"), "{results}");
+    assert_eq!(results["scenarios"], Value::Array(Vec::new()));
+}
