@@ -187,11 +187,13 @@ async fn status_and_explain_name_a_missing_service_a_failing_key_and_a_dead_owne
         replicas.as_array().unwrap().iter().map(|replica| replica["owned"].as_array().unwrap().len()).collect()
     };
     expect("the partitions of each scheduler", vec![8, 8], shares).await;
-    scheduler.process.signal(Signal::Kill).unwrap();
+    let frozen_at = std::time::Instant::now();
+    scheduler.process.signal(Signal::Stop).unwrap();
     let page = rig.stdout(&["status"]).await;
-    // On a slow machine the survivor may have taken over already.
-    let survivor = second.metric("fleetwake_leases").await;
-    assert!(page.contains("partitions of the scheduler have no live owner") || survivor == 16.0, "{page}");
+    // On a slow machine its lease may have run out already.
+    let may_have_passed_on = frozen_at.elapsed().as_secs() >= 4;
+    assert!(page.contains("partitions of the scheduler have no live owner") || may_have_passed_on, "{page}");
+    second.counts_past("fleetwake_leases", 15.0).await;
 }
 
 #[test]

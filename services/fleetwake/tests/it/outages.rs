@@ -59,7 +59,8 @@ async fn one_nats_node_of_three_can_be_killed_under_load() {
 async fn full_stream_and_undecodable_event_lose_no_change() {
     let rig = Rig::start().await;
     let (engine, log) = (rig.run_all().await, rig.log().await);
-    let (small, large) = (rig.config_map("small", "1"), rig.config_map("large", &"x".repeat(200_000)));
+    let incompressible: String = std::iter::repeat_with(fastrand::alphanumeric).take(200_000).collect();
+    let (small, large) = (rig.config_map("small", "1"), rig.config_map("large", &incompressible));
     rig.apply(&[&rig.policy("maps", &[&small], on(&["member1"])), &small]).await;
     let uids = rig.placed(&small, &["member1"]).await;
 
