@@ -48,8 +48,7 @@ async fn fleetwake_never_runs_against_karmada_and_can_be_checked_beforehand() {
     let settings = rig.config_map("settings", "old");
     rig.apply(&[&rig.policy("all", &[&settings], on(&["member1"])), &settings]).await;
     rig.placed(&settings, &["member1"]).await;
-    let has_stopped =
-        async || engine.process.log().contains("refusing to run the scheduler while Karmada's runs");
+    let has_stopped = async || engine.process.log().contains("refusing to run the scheduler while Karmada's runs");
     tokio::select! { () = expect("the refusal", true, has_stopped) => {}, never = lead(&rig, "karmada-scheduler") => never }
 
     let check = async || {

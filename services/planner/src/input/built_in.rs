@@ -58,13 +58,11 @@ const CHECKERS: [Checker; 18] = [
 /// Checks all but the object's own metadata and status. Objects of other kinds pass.
 pub fn check(object: &Value) -> Findings {
     let findings = RefCell::<Findings>::default();
-    let mut siblings = CHECKERS.iter().filter(|(api_version, ..)| *api_version == object.api_version());
-    let meant = closest(object.kind(), siblings.clone().map(|(_, kind, _)| *kind));
-    let problem = match siblings.find(|(_, kind, _)| *kind == object.kind()) {
+    let siblings = CHECKERS.iter().filter(|(api_version, ..)| *api_version == object.api_version());
+    let problem = match siblings.clone().find(|(_, kind, _)| *kind == object.kind()) {
         Some((.., check)) => check(Node { value: object, path: String::new(), findings: &findings }).err(),
-        None => {
-            meant.map(|kind| Fault { path: "kind".to_owned(), problem: format!("unknown kind{}", suggestion(kind)) })
-        }
+        None => closest(object.kind(), siblings.map(|(_, kind, _)| *kind))
+            .map(|kind| Fault { path: "kind".to_owned(), problem: format!("unknown kind{}", suggestion(kind)) }),
     };
     let mut findings = findings.into_inner();
     findings.problems.extend(problem.map(|fault| fault.to_string()));
@@ -110,7 +108,7 @@ impl<'a> Node<'a> {
         let is_read = |name: &str| !self.path.is_empty() || !["metadata", "status"].contains(&name);
         let fields = self.value.as_object().into_iter().flatten();
         fields.filter(move |(name, value)| !value.is_null() && is_read(name)).map(|(name, value)| {
-            let path = if self.path.is_empty() { name.clone() } else { format!("{}.{name}", self.path) };
+            let path = if self.path.is_empty() { name.clone() } else { [self.path.as_str(), name].join(".") };
             (name.as_str(), Self { value, path, findings: self.findings })
         })
     }

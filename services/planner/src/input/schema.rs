@@ -53,7 +53,7 @@ pub fn check(value: &Value, schema: &Value, path: &str, problems: &mut Vec<Strin
 }
 
 fn check_fields(object: &Value, schema: &Value, path: &str, problems: &mut Vec<String>) {
-    let at = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
+    let at = |name: &str| if path.is_empty() { name.to_owned() } else { [path, name].join(".") };
     let known = || schema["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
     let is_open = ["x-kubernetes-preserve-unknown-fields", "x-kubernetes-embedded-resource"]
         .iter()

@@ -9,6 +9,7 @@ use std::{
 use fleetwake_events::{
     Change, Context, Decision, Fleet, Interest, MemberCopy, Role, Service, Settings, Subject, Target, View, Wake,
     address::INPUT_KINDS,
+    envelope::Undecodable,
     listing::{HUB, Listing, Listings, Progress},
 };
 use fleetwake_schemas::{RefHash, Reference};
@@ -186,17 +187,34 @@ impl Consumer {
     }
 
     pub fn decide(&self, unit: &Unit, reads: &Reads, settings: &Settings, now: Timestamp, explain: bool) -> Decision {
-        let context = Context { fleet: &self.fleet, listings: &self.listings, settings, now, explain };
+        self.decide_from(unit, &self.view(unit, reads), settings, now, explain)
+    }
+
+    /// What a unit decides from. It does not depend on the fleet, so it can be made ahead of the decision.
+    pub fn view(&self, unit: &Unit, reads: &Reads) -> Result<View, Undecodable> {
         let mut view = View { key: unit.key().clone(), live: reads.clone(), ..View::default() };
-        match unit {
-            Unit::Tended(input) => self.service.tender(input).map(|tend| tend(&view, &context)).unwrap_or_default(),
-            Unit::Key(_, cluster) => {
-                view.cluster.clone_from(cluster);
-                match self.fill(&mut view) {
-                    Ok(()) => (self.service.decide)(&view, &context),
-                    Err(error) => Decision::because("Unreadable", error.to_string()),
-                }
+        if let Unit::Key(_, cluster) = unit {
+            view.cluster.clone_from(cluster);
+            self.fill(&mut view)?;
+        }
+        Ok(view)
+    }
+
+    pub fn decide_from(
+        &self,
+        unit: &Unit,
+        view: &Result<View, Undecodable>,
+        settings: &Settings,
+        now: Timestamp,
+        explain: bool,
+    ) -> Decision {
+        let context = Context { fleet: &self.fleet, listings: &self.listings, settings, now, explain };
+        match (unit, view) {
+            (_, Err(error)) => Decision::because("Unreadable", error.to_string()),
+            (Unit::Tended(input), Ok(view)) => {
+                self.service.tender(input).map(|tend| tend(view, &context)).unwrap_or_default()
             }
+            (Unit::Key(..), Ok(view)) => (self.service.decide)(view, &context),
         }
     }
 
@@ -222,7 +240,7 @@ impl Consumer {
         }
     }
 
-    fn fill(&self, view: &mut View) -> Result<(), fleetwake_events::envelope::Undecodable> {
+    fn fill(&self, view: &mut View) -> Result<(), Undecodable> {
         let objects = self.keys.get(&view.key).into_iter().flat_map(Objects::values);
         let mut present: Vec<_> = objects
             .filter(|entry| !entry.whole.is_tombstone())

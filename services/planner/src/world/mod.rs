@@ -26,7 +26,7 @@ const MAX_STEPS: usize = 32;
 /// Far more turns than the services take in answering each other.
 const MAX_BATCHES: usize = 500;
 /// Units that are decided side by side.
-const ABREAST: usize = 512;
+const ABREAST: usize = 256;
 
 /// API servers in memory, and the services that write to them. Time moves only when told to.
 ///

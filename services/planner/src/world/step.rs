@@ -16,8 +16,8 @@ pub(super) struct Step {
     /// The write itself is kept only for the journal.
     writes: Vec<(Target, Transition, Option<Write>)>,
     first_why: Option<String>,
-    /// Whether its promise is in force already.
-    is_admitted: bool,
+    /// Whether its promise has been offered already, and refused.
+    is_outbid: bool,
     /// Whether it asks for nothing at all.
     is_final: bool,
 }
@@ -27,16 +27,11 @@ impl World {
     pub(super) fn run(&mut self, service: usize, units: &[Unit], max_steps: usize) -> Result<(), Unsettled> {
         let mut turns: Vec<_> = units.iter().map(|unit| (unit, Reads::new())).collect();
         for number in 0.. {
-            // The scheduler's keys compete for room, so each is placed knowing what the one before it was promised.
-            let steps: Vec<_> =
-                if number == 0 && self.consumers[service].service.name == fleetwake_scheduler::SERVICE.name {
-                    let admitted: Vec<_> =
-                        turns.iter().map(|(unit, reads)| self.decide_alone(service, unit, reads)).collect();
-                    let prepare = |(decision, is_admitted)| Step { is_admitted, ..self.prepare(decision) };
-                    admitted.into_par_iter().map(prepare).collect()
-                } else {
-                    turns.par_iter().map(|(unit, reads)| self.prepare(self.decide(service, unit, reads))).collect()
-                };
+            let steps = if number == 0 && self.consumers[service].service.name == fleetwake_scheduler::SERVICE.name {
+                self.compete(service, units)
+            } else {
+                turns.par_iter().map(|(unit, reads)| self.prepare(self.decide(service, unit, reads))).collect()
+            };
             for ((unit, mut reads), step) in std::mem::take(&mut turns).into_iter().zip(steps) {
                 if number == max_steps && !step.is_final {
                     let last_step = step.first_why.unwrap_or_else(|| "a read".to_owned());
@@ -64,12 +59,26 @@ impl World {
         self.consumers[service].decide(unit, reads, &self.settings, self.store.now, false)
     }
 
-    /// Decides, and says whether that has won a promise.
-    fn decide_alone(&mut self, service: usize, unit: &Unit, reads: &Reads) -> (Decision, bool) {
-        let decision = self.decide(service, unit, reads);
-        let promises = &mut self.consumers[service].fleet.promises;
-        let is_admitted = decision.promise.clone().is_some_and(|promise| promises.offer(promise));
-        (decision, is_admitted)
+    /// The first steps of keys that compete for room. Each is decided knowing what the one before it was promised.
+    fn compete(&mut self, service: usize, units: &[Unit]) -> Vec<Step> {
+        let consumer = &mut self.consumers[service];
+        let views: Vec<_> = units.par_iter().map(|unit| consumer.view(unit, &Reads::new())).collect();
+        let mut decided = Vec::with_capacity(units.len());
+        for (unit, view) in units.iter().zip(views) {
+            let mut decision = consumer.decide_from(unit, &view, &self.settings, self.store.now, false);
+            let is_admitted = decision.promise.take().map(|promise| consumer.fleet.promises.offer(promise));
+            decided.push((view, decision, is_admitted));
+        }
+        // The views come along so that they are freed on all cores too.
+        let prepare = |(_view, decision, is_admitted)| {
+            let step = self.prepare(decision);
+            Step {
+                is_final: step.is_final && Option::is_none(&is_admitted),
+                is_outbid: is_admitted == Some(false),
+                ..step
+            }
+        };
+        decided.into_par_iter().map(prepare).collect()
     }
 
     pub(super) fn prepare(&self, mut decision: Decision) -> Step {
@@ -81,14 +90,14 @@ impl World {
         };
         let writes = std::mem::take(&mut decision.writes).into_iter().map(prepare).collect();
         decision.reasons = Vec::new();
-        Step { decision, writes, first_why, is_admitted: false, is_final }
+        Step { decision, writes, first_why, is_outbid: false, is_final }
     }
 
     /// Sends one step's reads and writes, and says whether the service must decide again.
     pub(super) fn carry_out(&mut self, service: usize, unit: &Unit, reads: &mut Reads, step: Step) -> bool {
-        let Step { mut decision, writes, is_admitted, is_final, .. } = step;
+        let Step { mut decision, writes, is_outbid, is_final, .. } = step;
         let consumer = &mut self.consumers[service];
-        if !is_admitted && decision.promise.take().is_some_and(|promise| !consumer.fleet.promises.offer(promise)) {
+        if is_outbid || decision.promise.take().is_some_and(|promise| !consumer.fleet.promises.offer(promise)) {
             return true;
         }
         let mut is_done = is_final || (decision.is_last && decision.reads.is_empty());

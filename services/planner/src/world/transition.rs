@@ -6,7 +6,7 @@ use fleetwake_schemas::{
     json::{self, Untyped, to_json},
 };
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Entry, ownership};
 
@@ -70,43 +70,53 @@ impl Place<'_> {
         if fails("uid") || fails("resourceVersion") {
             return self.to(Next::Refused);
         }
-        let mut after = before.clone();
-        match &action {
-            Action::Create(_) => return self.to(Next::Refused),
-            Action::Patch(patch) => json_patch::merge(&mut after, patch),
-            Action::PatchStatus(patch) => {
-                json_patch::merge(&mut after, &serde_json::json!({"status": patch["status"]}))
+        match action {
+            Action::Create(_) => self.to(Next::Refused),
+            Action::Patch(patch) => self.patch(before, &patch),
+            Action::PatchStatus(mut patch) => {
+                json::remove(&mut patch, &["metadata"]);
+                self.patch(before, &patch)
             }
-            Action::Apply(manifest) => after = ownership::applied(after, manifest),
-            Action::Delete(_) if before.is_terminating() => {}
-            Action::Delete(_) => json::set(&mut after, &["metadata", "deletionTimestamp"], self.timestamp()),
+            Action::Apply(manifest) => self.replace(&before, ownership::applied(before.clone(), &manifest)),
+            Action::Delete(_) if before.is_terminating() => self.to(Next::Unchanged),
+            Action::Delete(_) => self.patch(before, &json!({"metadata": {"deletionTimestamp": self.timestamp()}})),
         }
-        self.replace(&before, after)
     }
 
-    /// Takes the next version of an object, unless it means the same. Without finalizers a deleted object goes.
+    /// Takes the next version of an object.
     pub fn replace(&self, before: &Value, mut after: Value) -> Transition {
-        for section in ["labels", "annotations", "finalizers", "ownerReferences"] {
-            let value = &after["metadata"][section];
-            if value.as_object().is_some_and(|map| map.is_empty()) || value.as_array().is_some_and(Vec::is_empty) {
-                json::remove(&mut after, &["metadata", section]);
-            }
-        }
-        let differs = |field: &str| !semantic::same(&before[field], &after[field]);
-        let starts_generation = starts_generation(before, &after);
-        let is_edit = starts_generation || differs("metadata");
-        if !is_edit && !differs("status") {
+        drop_empty_metadata(&mut after);
+        self.patch(before.clone(), &semantic::merge_patch(before, &after).unwrap_or_else(|| json!({})))
+    }
+
+    /// Applies a merge patch, unless it changes no meaning. Without finalizers a deleted object goes.
+    fn patch(&self, mut object: Value, patch: &Value) -> Transition {
+        let alters_at = |pointer: &str| {
+            patch.pointer(pointer).is_some_and(|part| alters(part, object.pointer(pointer).unwrap_or(&Value::Null)))
+        };
+        let mut content =
+            patch.as_object().into_iter().flatten().filter(|(field, _)| *field != "metadata" && *field != "status");
+        // Kubernetes counts a Deployment's annotations, because they are copied to its ReplicaSets.
+        let annotations_count = object.kind() == "Deployment" && object.api_version() == "apps/v1";
+        let starts_generation = content.any(|(field, part)| alters(part, &object[field]))
+            || alters_at("/metadata/deletionTimestamp")
+            || (annotations_count && alters_at("/metadata/annotations"));
+        let is_edit = starts_generation || alters_at("/metadata");
+        if !is_edit && !alters_at("/status") {
             return self.to(Next::Unchanged);
         }
-        let version = before.meta("resourceVersion").parse::<u64>().unwrap_or_default().saturating_add(1);
-        json::set(&mut after, &["metadata", "resourceVersion"], version.to_string());
-        if before.generation() > 0 && starts_generation {
-            json::set(&mut after, &["metadata", "generation"], before.generation().saturating_add(1));
+        let version = object.meta("resourceVersion").parse::<u64>().unwrap_or_default().saturating_add(1);
+        let generation = object.generation();
+        json_patch::merge(&mut object, patch);
+        drop_empty_metadata(&mut object);
+        json::set(&mut object, &["metadata", "resourceVersion"], version.to_string());
+        if generation > 0 && starts_generation {
+            json::set(&mut object, &["metadata", "generation"], generation.saturating_add(1));
         }
-        if after.is_terminating() && after["metadata"]["finalizers"].items().is_empty() {
+        if object.is_terminating() && object["metadata"]["finalizers"].items().is_empty() {
             return self.to(Next::Removed);
         }
-        self.store(&after, is_edit)
+        self.store(&object, is_edit)
     }
 
     fn create(&self, mut object: Value) -> Transition {
@@ -131,12 +141,19 @@ impl Place<'_> {
     }
 }
 
-fn starts_generation(before: &Value, after: &Value) -> bool {
-    let added = after.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|field| before[field].is_null());
-    let mut fields = before.as_object().into_iter().flat_map(|fields| fields.keys()).chain(added);
-    // Kubernetes counts a Deployment's annotations, because they are copied to its ReplicaSets.
-    let annotations_count = before.kind() == "Deployment" && before.api_version() == "apps/v1";
-    fields.any(|field| field != "metadata" && field != "status" && !semantic::same(&before[field], &after[field]))
-        || before.is_terminating() != after.is_terminating()
-        || (annotations_count && before["metadata"]["annotations"] != after["metadata"]["annotations"])
+/// Whether a merge patch changes the meaning of a value.
+fn alters(patch: &Value, old: &Value) -> bool {
+    match (patch, old) {
+        (Value::Object(fields), Value::Object(_)) => fields.iter().any(|(name, part)| alters(part, &old[name])),
+        _ => !semantic::same(patch, old),
+    }
+}
+
+fn drop_empty_metadata(object: &mut Value) {
+    for section in ["labels", "annotations", "finalizers", "ownerReferences"] {
+        let value = &object["metadata"][section];
+        if value.as_object().is_some_and(|map| map.is_empty()) || value.as_array().is_some_and(Vec::is_empty) {
+            json::remove(object, &["metadata", section]);
+        }
+    }
 }
