@@ -93,7 +93,17 @@ fn render(
     let completions = completions::divide(view, spec, template);
     let rules = binding.applied_placement().map(|placement| placement.digest());
     let script_failed = |error| Failure::new("InterpreterFailed", redaction::scrub(&format!("{error}"), template));
+    let is_predecessors =
+        binding.metadata.owner_references.iter().any(|owner| {
+            owner.kind == view.key.kind && owner.name == view.key.name && owner.uid != template.meta("uid")
+        });
     for target in spec.targets() {
+        // A Work younger than its template passes for that template's own, and would outlast this binding for ever.
+        if is_predecessors && view.work_in(&target.name).is_none() {
+            let why = "the binding belongs to an earlier template; a new Work waits until it is adopted or replaced";
+            decision.note_on(&target.name, "AwaitingDetector", why);
+            continue;
+        }
         let mut is_held = false;
         let outcome = work::ensure(decision, view, ctx, &target.name, |cluster, old| {
             let mut object = template.clone();

@@ -22,7 +22,8 @@ const STEPS_PER_ROUND: usize = 2500;
 
 #[test]
 fn fleet_ends_in_what_plan_gives_and_never_loses_a_wanted_copy() {
-    let seeds = std::env::var("FLEETWAKE_SIMULATION_SEEDS").unwrap_or_else(|_| "0..6".to_owned());
+    // Among these, an old binding renders a re-created template in seed 129.
+    let seeds = std::env::var("FLEETWAKE_SIMULATION_SEEDS").unwrap_or_else(|_| "124..130".to_owned());
     let (first, end) = seeds.split_once("..").expect("seeds are given as FIRST..END");
     let (mut faults, mut last_story) = (Vec::new(), Vec::new());
     for seed in first.parse().unwrap()..end.parse().unwrap() {
