@@ -7,6 +7,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Reference;
+
 /// Labels or annotations.
 pub type Strings = BTreeMap<String, String>;
 
@@ -40,6 +42,13 @@ api_struct! {
             controller: bool,
             block_owner_deletion: bool,
         }
+    }
+}
+
+impl OwnerReference {
+    /// Whether it names this object of the same namespace, under any UID.
+    pub fn names(&self, object: &Reference) -> bool {
+        self.name == object.name && self.kind == object.kind && crate::kind::group_of(&self.api_version) == object.group
     }
 }
 

@@ -107,9 +107,9 @@ impl Draft {
         resource.name.clone_from(&template.meta.name);
         resource.uid.clone_from(&template.meta.uid);
 
-        let is_owner = |owner: &OwnerReference| is_template(owner, &view.key) && owner.uid == resource.uid;
+        let is_owner = |owner: &OwnerReference| owner.names(&view.key) && owner.uid == resource.uid;
         if !meta.owner_references.iter().any(is_owner) {
-            meta.owner_references.retain(|owner| !owner.controller && !is_template(owner, &view.key));
+            meta.owner_references.retain(|owner| !owner.controller && !owner.names(&view.key));
             meta.owner_references.push(OwnerReference {
                 api_version: resource.api_version.clone(),
                 kind: resource.kind.clone(),
@@ -142,11 +142,6 @@ impl Draft {
 /// Whether Fleetwake has never refreshed this binding.
 pub fn is_inherited(binding: &Binding) -> bool {
     binding.metadata.annotation(annotation::TEMPLATE_DIGEST).is_none()
-}
-
-/// Whether an owner reference names the key's template, under any UID.
-pub fn is_template(owner: &OwnerReference, key: &Reference) -> bool {
-    Reference::new(&owner.api_version, &owner.kind, &key.namespace, &owner.name) == *key
 }
 
 /// Brings the stored binding to the draft. Returns whether it is there already.

@@ -136,7 +136,7 @@ fn collect(binding: &Binding, view: &View, ctx: &Context, decision: &mut Decisio
         // Karmada attaches such dependencies. The template's absence from this namespace says nothing about them.
         return decision.note("NoTemplate", "the binding's object is outside its namespace, so it is left as it is");
     }
-    if !binding.metadata.owner_references.iter().any(|owner| binding::is_template(owner, &view.key)) {
+    if !binding.metadata.owner_references.iter().any(|owner| owner.names(&view.key)) {
         return decision.note("NoTemplate", "the binding has no template and no owner, so it is left as it is");
     }
     let target = view.template_target(&binding.spec.resource.api_version);

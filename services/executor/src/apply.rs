@@ -1,6 +1,7 @@
 //! Bringing a member in line with a live Work.
 
 use std::{
+    cell::OnceCell,
     collections::BTreeSet,
     task::{Poll, ready},
 };
@@ -57,7 +58,7 @@ pub fn decide<'a>(step: &mut Step<'a>, work: &'a Work) {
         } else if !seen.insert(Reference::of(manifest)) {
             invalid("names the same object as an earlier one")
         } else {
-            let (target, stamp) = (step.target_of(manifest), Stamp::new(work, manifest));
+            let (target, stamp) = (step.target_of(manifest), OnceCell::new());
             Delivery { work, manifest, target, stamp, interpreter: &interpreter }.advance(step)
         };
         if let Poll::Ready(outcome) = outcome {
@@ -95,7 +96,7 @@ struct Delivery<'a, 'i> {
     work: &'a Work,
     manifest: &'a Value,
     target: Target,
-    stamp: Stamp,
+    stamp: OnceCell<Stamp>,
     interpreter: &'i Interpreter<'i>,
 }
 
@@ -141,6 +142,10 @@ impl<'a> Delivery<'a, '_> {
         }
     }
 
+    fn stamp(&self) -> Stamp {
+        *self.stamp.get_or_init(|| Stamp::new(self.work, self.manifest))
+    }
+
     /// Why the object that is there must not be written.
     fn barrier(&self, step: &mut Step<'a>, copy: &'a Value) -> Poll<Option<Failure>> {
         let target = &self.target;
@@ -174,7 +179,7 @@ impl<'a> Delivery<'a, '_> {
     fn is_inherited(&self, copy: &Value) -> bool {
         manifest::is_managed(copy)
             && match Stamp::on(copy) {
-                Some(stamp) => stamp.digest != self.stamp.digest && fields::has_karmadas(copy),
+                Some(stamp) => stamp.digest != self.stamp().digest && fields::has_karmadas(copy),
                 None => fields::ours(copy).is_none() || fields::has_karmadas(copy),
             }
     }
@@ -192,7 +197,7 @@ impl<'a> Delivery<'a, '_> {
             });
             return (is_edited || drift::missing_field(desired, copy).is_some()).then_some(Gap::Outdated);
         }
-        let is_current = Stamp::on(copy).is_some_and(|stamp| stamp.digest == self.stamp.digest)
+        let is_current = Stamp::on(copy).is_some_and(|stamp| stamp.digest == self.stamp().digest)
             && copy.annotation(annotation::WORK_NAME) == Some(self.work.metadata.name.as_str());
         if is_current { drift::changed_field(desired, copy).map(Gap::Drifted) } else { Some(Gap::Outdated) }
     }
@@ -207,7 +212,7 @@ impl<'a> Delivery<'a, '_> {
         }
         let may_be_stale = match copy {
             Some(copy) => Stamp::on(copy)
-                .is_some_and(|stamp| stamp.generation > self.stamp.generation && stamp.digest != self.stamp.digest),
+                .is_some_and(|stamp| stamp.generation > self.stamp().generation && stamp.digest != self.stamp().digest),
             // The copy may be gone because its Work is.
             None => condition::is_true(&self.work.status.conditions, condition::APPLIED),
         };
@@ -223,7 +228,7 @@ impl<'a> Delivery<'a, '_> {
             return Poll::Pending;
         }
         let (code, why) = gap.describe(&self.target);
-        let write = Write::apply(step.cluster, manifest::request(desired, self.stamp, copy), &why);
+        let write = Write::apply(step.cluster, manifest::request(desired, self.stamp(), copy), &why);
         let made_for =
             if copy.is_none() { vec![work_target(self.work), stand_in::target(self.work)] } else { Vec::new() };
         step.write(Write { made_for, ..write });

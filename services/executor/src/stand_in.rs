@@ -14,7 +14,10 @@ use fleetwake_schemas::{
     work::WorkSpec,
 };
 
-use crate::{manifest, step::Step};
+use crate::{
+    manifest,
+    step::{Step, work_target},
+};
 
 /// Where a Work's stand-in would be.
 pub fn target(work: &Work) -> Target {
@@ -56,12 +59,11 @@ pub fn decide(step: &mut Step, twin: &Work) {
         let holds_copy = twin.manifest().is_some_and(|held| manifest::is_in(other, &Reference::of(held)));
         holds_copy && !other.is_stand_in() && !other.metadata.is_terminating()
     };
-    let write = Write::delete(twin, Guard::Uid, "the copy has a Work again");
     if !step.view.works.iter().any(is_successor) {
         step.explain("StandIn", || {
             "its Work was deleted; the copy stays as it is until the next one is written".into()
         });
-    } else if !step.view.refusals.contains_key(&write.target) {
-        step.write(write);
+    } else if !step.view.refusals.contains_key(&work_target(twin)) {
+        step.write(Write::delete(twin, Guard::Uid, "the copy has a Work again"));
     }
 }

@@ -93,10 +93,8 @@ fn render(
     let completions = completions::divide(view, spec, template);
     let rules = binding.applied_placement().map(|placement| placement.digest());
     let script_failed = |error| Failure::new("InterpreterFailed", redaction::scrub(&format!("{error}"), template));
-    let is_predecessors =
-        binding.metadata.owner_references.iter().any(|owner| {
-            owner.kind == view.key.kind && owner.name == view.key.name && owner.uid != template.meta("uid")
-        });
+    let mut owners = binding.metadata.owner_references.iter();
+    let is_predecessors = owners.any(|owner| owner.names(&view.key) && owner.uid != template.meta("uid"));
     for target in spec.targets() {
         // A Work younger than its template passes for that template's own, and would outlast this binding for ever.
         if is_predecessors && view.work_in(&target.name).is_none() {

@@ -157,3 +157,13 @@ fn execution_namespace_that_was_deleted_by_hand_comes_back() {
     hub.settle(&deployment());
     assert!(hub.has(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "karmada-es-a"}})));
 }
+
+#[test]
+fn binding_of_an_earlier_template_creates_no_work() {
+    for (owners_api, works) in [("apps/v1", 0), ("other.example/v1", 2)] {
+        let mut hub = Hub::new();
+        let owner = json!({"apiVersion": owners_api, "kind": "Deployment", "name": "web", "uid": "earlier"});
+        hub.edit(&binding(), json!({"metadata": {"ownerReferences": [owner]}}));
+        assert_eq!(settle_after(&mut hub, 0).len(), works, "{owners_api}");
+    }
+}
