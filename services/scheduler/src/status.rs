@@ -109,12 +109,18 @@ pub fn report(
 }
 
 /// Whether each field is set where Karmada would act on it.
-fn ignored_fields(request: &Request) -> [(bool, &'static str); 3] {
+fn ignored_fields(request: &Request) -> [(bool, &'static str); 4] {
     let (binding, weighs_room) = (request.binding, request.looks_at_room());
-    let has_claim = binding.spec.replica_requirements.as_ref().is_some_and(|needs| needs.node_claim.is_some());
+    let needs = binding.spec.replica_requirements.as_ref();
+    let has_claim = needs.is_some_and(|needs| needs.node_claim.is_some());
+    let names_quota = needs.is_some_and(|needs| !needs.namespace.is_empty() || !needs.priority_class_name.is_empty());
     let is_foreign = |namespace: &str| !namespace.is_empty() && namespace != binding.metadata.namespace;
     [
         (weighs_room && has_claim, "spec.replicaRequirements.nodeClaim (room is measured by cluster, not by node)"),
+        (
+            weighs_room && names_quota,
+            "spec.replicaRequirements.namespace and priorityClassName (members' quotas do not limit room)",
+        ),
         (
             weighs_room && binding.spec.components.len() > 1,
             "the requests of spec.components (their room is not measured)",

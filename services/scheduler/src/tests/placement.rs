@@ -267,11 +267,13 @@ fn deleted_binding_gives_its_promised_room_back() {
 #[test]
 fn field_that_is_not_acted_on_is_named_only_where_it_would_matter() {
     let claim = json!({"spec": {"replicaRequirements": {"nodeClaim": {"nodeSelector": {"disk": "ssd"}}}}});
+    let quota = json!({"spec": {"replicaRequirements": {"priorityClassName": "gold"}}});
     let abroad = json!([{"apiVersion": "v1", "kind": "ConfigMap", "namespace": "elsewhere", "name": "c"}]).to_string();
     let dependency = json!({"metadata": {"annotations": {"resourcebinding.karmada.io/dependencies": abroad}}});
     for (placement, patch, named) in [
         (dynamic(), &claim, Some("nodeClaim")),
         (weighted(&[("a", 1)]), &claim, None),
+        (dynamic(), &quota, Some("priorityClassName")),
         (weighted(&[("a", 1)]), &dependency, Some("other namespaces")),
     ] {
         let mut hub = Hub::new(&[10], 2, placement);
