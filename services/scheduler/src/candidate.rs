@@ -97,20 +97,22 @@ impl fmt::Display for Objection<'_> {
 pub struct Survey<'a> {
     pub candidates: Vec<Candidate<'a>>,
     pub refused: Vec<(&'a str, Objection<'a>)>,
+    /// Whether the candidates' `free` was measured.
+    pub is_measured: bool,
 }
 
 /// Judges every cluster, under one of `clusterAffinities` if the placement has them.
 pub fn survey<'a>(request: &Request<'a>, term: Option<&AffinityTerm>) -> Survey<'a> {
     let clusters = &request.ctx.fleet.clusters;
-    let mut survey = Survey { candidates: Vec::with_capacity(clusters.len()), refused: Vec::new() };
+    let is_measured = request.ctx.explain || request.looks_at_room();
+    let mut survey = Survey { candidates: Vec::with_capacity(clusters.len()), refused: Vec::new(), is_measured };
     let mut current: Vec<_> = request.binding.spec.clusters.iter().map(|t| (t.name.as_str(), t.replicas)).collect();
     current.sort_unstable();
-    let measures = request.ctx.explain || request.looks_at_room();
     for (name, cluster) in clusters {
         let held = current.binary_search_by_key(&name.as_str(), |(name, _)| name).ok().map(|at| current[at].1);
         match judge(request, term, cluster, held) {
             Ok(mut candidate) => {
-                if measures && candidate.closed.is_none() {
+                if is_measured && candidate.closed.is_none() {
                     candidate.free = request.gauge.free(cluster);
                 }
                 survey.candidates.push(candidate);

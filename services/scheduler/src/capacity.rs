@@ -92,7 +92,8 @@ pub fn unused(summary: &ResourceSummary, resource: &str) -> Quantity {
 
 /// One resource's amount, or zero.
 pub fn amount(all: &Resources, resource: &str) -> Quantity {
-    all.get(resource).copied().unwrap_or_default()
+    // There are few, and a test for equality tells most names apart by their length alone.
+    all.iter().find(|(name, _)| *name == resource).map(|(_, amount)| *amount).unwrap_or_default()
 }
 
 /// How many times `need` fits in `room`.

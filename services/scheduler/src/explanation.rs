@@ -41,7 +41,7 @@ pub fn failure(request: &Request, attempts: &[Attempt]) -> Problem {
 }
 
 fn misfit(request: &Request, attempt: &Attempt) -> String {
-    let Survey { candidates, refused } = &attempt.survey;
+    let Survey { candidates, refused, .. } = &attempt.survey;
     let names = list(candidates.iter().map(Candidate::name), ", ");
     let summary = match attempt.result {
         Err(Misfit::NoRoom) => format!("no room for {} replicas in {names}", request.replicas()),

@@ -1,6 +1,6 @@
 //! The record from which a placement can be decided again, long after the fleet has changed.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, ptr, sync::Arc};
 
 use fleetwake_events::{Context, Decision, Fleet, Settings, Target, View, listing::Listings, promise::Promise};
 use fleetwake_schemas::{
@@ -15,19 +15,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{
-    capacity::{self, Gauge},
-    peers::Peer,
-    placing::Request,
-    spread, step,
-};
+use crate::{candidate::Survey, capacity::Gauge, peers::Peer, placing::Request, reservation, spread, step};
 
-const VERSION: u64 = 1;
+/// Version 1 held each cluster's resources, where version 2 holds the room that they come to.
+const VERSION: u64 = 2;
 
 /// Recorded inputs that this release cannot read.
 #[derive(Debug, thiserror::Error)]
 pub enum Unreplayable {
-    #[error("the record is not one of scheduling inputs in version {VERSION}")]
+    #[error("the record is not one of scheduling inputs in a version up to {VERSION}")]
     Version,
     #[error("the recorded inputs are damaged: {0}")]
     Damaged(#[from] serde_json::Error),
@@ -43,7 +39,6 @@ struct Inputs<'a> {
 }
 
 type Whereabouts<'a> = (Cow<'a, str>, Cow<'a, str>, Cow<'a, [String]>);
-type Model<'a> = (Cow<'a, [ResourceModel]>, Cow<'a, [GradeCount]>);
 
 /// What the decision read of one cluster. There is one for each, so names are short and the usual case is left out.
 #[derive(Default, Serialize, Deserialize)]
@@ -61,14 +56,18 @@ struct Member<'a> {
     taints: Cow<'a, [Taint]>,
     #[serde(rename = "x", skip_serializing_if = "Option::is_none")]
     trouble: Option<Trouble>,
-    /// For each resource that a replica needs, in order of name and in billionths: what is unused.
-    #[serde(rename = "u", skip_serializing_if = "Vec::is_empty")]
+    /// How many more replicas fit.
+    #[serde(rename = "f", skip_serializing_if = "Option::is_none")]
+    free: Option<i64>,
+    /// Version 1: for each resource that a replica needs, in order of name and in billionths, what is unused.
+    #[serde(rename = "u", skip_serializing)]
     unused: Vec<i128>,
-    /// The same for what is promised to others.
-    #[serde(rename = "p", skip_serializing_if = "Vec::is_empty")]
+    /// Version 1: the same for what is promised to others.
+    #[serde(rename = "p", skip_serializing)]
     promised: Vec<i128>,
-    #[serde(rename = "m", skip_serializing_if = "Option::is_none")]
-    model: Option<Model<'a>>,
+    /// Version 1: the grades of nodes, and how many each has.
+    #[serde(rename = "m", skip_serializing)]
+    model: Option<(Vec<ResourceModel>, Vec<GradeCount>)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -81,9 +80,16 @@ struct Trouble {
 const SOUND: Trouble = Trouble { ready: Some(Truth::True), serves: true, deleted: false };
 
 /// The inputs as JSON text: a tree of values for each cluster would cost more than the decision.
-pub fn record(request: &Request) -> Value {
+pub fn record<'a>(request: &Request<'a>, survey: &Survey) -> Value {
     let (keys, is_geographic) = mentioned(request.placement);
-    let member = |cluster| Member::of(cluster, request, &keys, is_geographic);
+    let (resource, mut candidates) = (&request.binding.spec.resource, survey.candidates.iter().peekable());
+    let member = |cluster: &'a Cluster| {
+        let candidate = candidates.next_if(|candidate| ptr::eq(candidate.cluster, cluster));
+        let serves = candidate.is_some() || cluster.serves(&resource.api_version, &resource.kind);
+        let measured = candidate.filter(|_| survey.is_measured).map(|candidate| candidate.free);
+        let free = (request.binding.spec.replicas > 0).then(|| measured.unwrap_or_else(|| request.gauge.free(cluster)));
+        Member { free, ..Member::of(cluster, serves, &keys, is_geographic) }
+    };
     let inputs = Inputs {
         now: request.ctx.now,
         binding: Cow::Borrowed(request.binding),
@@ -98,12 +104,17 @@ pub fn record(request: &Request) -> Value {
 
 /// Decides again from a decision's [`inputs`](Decision::inputs), with every reason.
 pub fn replay(inputs: &Value) -> Result<Decision, Unreplayable> {
-    let text = inputs["json"].as_str().filter(|_| inputs["v"] == VERSION).ok_or(Unreplayable::Version)?;
+    let is_known = matches!(inputs["v"].as_u64(), Some(1..=VERSION));
+    let text = inputs["json"].as_str().filter(|_| is_known).ok_or(Unreplayable::Version)?;
     let Inputs { now, binding, peers, own_promise, clusters } = serde_json::from_str(text)?;
     let mut fleet = Fleet::default();
     let needs = Gauge::new(&binding, &fleet.promises).needs;
     let mut to_others = Promise::default();
-    for member in clusters {
+    for mut member in clusters {
+        if let Some(free) = member.free {
+            let own = own_promise.as_ref().map_or(0, |own| reservation::outstanding(own, &binding, &member.name));
+            member.unused = needs.values().map(|need| (*need * free.saturating_add(own)).nanos()).collect();
+        }
         to_others.taken.insert(member.name.to_string(), amounts(&needs, &member.promised));
         fleet.clusters.insert(member.name.to_string(), Arc::new(member.into_cluster(&binding, &needs)));
     }
@@ -143,15 +154,11 @@ fn amounts(needs: &Resources, nanos: &[i128]) -> Resources {
 }
 
 impl<'a> Member<'a> {
-    fn of(cluster: &'a Cluster, request: &Request, keys: &[&'a str], is_geographic: bool) -> Self {
-        let (Cluster { metadata, spec, status, .. }, gauge) = (cluster, request.gauge);
-        let resource = &request.binding.spec.resource;
-        let trouble = Trouble {
-            ready: condition::find(&status.conditions, READY).map(|ready| ready.status),
-            serves: cluster.serves(&resource.api_version, &resource.kind),
-            deleted: metadata.is_terminating(),
-        };
-        let mut member = Self {
+    fn of(cluster: &'a Cluster, serves: bool, keys: &[&'a str], is_geographic: bool) -> Self {
+        let Cluster { metadata, spec, status, .. } = cluster;
+        let ready = condition::find(&status.conditions, READY).map(|ready| ready.status);
+        let trouble = Trouble { ready, serves, deleted: metadata.is_terminating() };
+        Self {
             name: metadata.name.as_str().into(),
             labels: keys.iter().filter_map(|key| Some(((*key).into(), metadata.label(key)?.into()))).collect(),
             whereabouts: is_geographic
@@ -159,17 +166,7 @@ impl<'a> Member<'a> {
             taints: spec.taints.as_slice().into(),
             trouble: (trouble != SOUND).then_some(trouble),
             ..Self::default()
-        };
-        if let Some(summary) = status.resource_summary.as_ref().filter(|_| request.replicas() > 0) {
-            member.unused = gauge.needs.keys().map(|name| capacity::unused(summary, name).nanos()).collect();
-            if request.ctx.fleet.promises.taken_in(&metadata.name).is_some() {
-                let promised = gauge.promised_to_others(&metadata.name);
-                member.promised = gauge.needs.keys().map(|name| promised(name).nanos()).collect();
-            }
-            member.model = (!summary.allocatable_modelings.is_empty())
-                .then(|| (spec.resource_models.as_slice().into(), summary.allocatable_modelings.as_slice().into()));
         }
-        member
     }
 
     fn into_cluster(self, binding: &Binding, needs: &Resources) -> Cluster {
@@ -186,7 +183,7 @@ impl<'a> Member<'a> {
             region: region.into_owned(),
             zones: zones.into_owned(),
             taints: self.taints.into_owned(),
-            resource_models: models.into_owned(),
+            resource_models: models,
             ..ClusterSpec::default()
         };
         let mut cluster = Cluster::new(&kind::CLUSTER, metadata, spec);
@@ -201,7 +198,7 @@ impl<'a> Member<'a> {
         }));
         status.resource_summary = Some(ResourceSummary {
             allocatable: amounts(needs, &self.unused),
-            allocatable_modelings: grades.into_owned(),
+            allocatable_modelings: grades,
             ..ResourceSummary::default()
         });
         cluster

@@ -157,7 +157,8 @@ impl<'a> Request<'a> {
         for rule in &self.placement.spread_constraints {
             let is_strict = shortlist::applies(self.placement);
             let (fewest, _) = if is_strict { spread::bounds(rule) } else { spread::bounds_for(self, rule) };
-            let groups = spread::count(rule, ranked.iter().map(|candidate| candidate.cluster));
+            let clusters = ranked.iter().map(|candidate| candidate.cluster);
+            let groups = if spread::is_by_cluster(rule) { ranked.len() } else { spread::count(rule, clusters) };
             if groups < fewest {
                 return Err(Misfit::TooFewGroups(rule, groups));
             }

@@ -207,7 +207,7 @@ impl<'a> Step<'a> {
 
     /// Takes the result of the last attempt as the placement.
     fn adopt(&mut self, attempts: &[Attempt<'a>], why: &str) {
-        let Some(Attempt { term, result: Ok(chosen), .. }) = attempts.last() else { return };
+        let Some(Attempt { term, survey, result: Ok(chosen) }) = attempts.last() else { return };
         let targets = placing::targets(&self.before.spec.clusters, chosen);
         let affinity = term.map(|term| term.affinity_name.clone()).unwrap_or_default();
         let is_same_group = affinity == self.last.affinity || term.is_none();
@@ -219,7 +219,7 @@ impl<'a> Step<'a> {
             explanation::tell(&mut self.decision, &self.request, attempts);
         }
         self.decision.promise = reservation::for_placement(&self.request, &targets);
-        self.decision.inputs = self.request.ctx.settings.keeps_history.then(|| inputs::record(&self.request));
+        self.decision.inputs = self.request.ctx.settings.keeps_history.then(|| inputs::record(&self.request, survey));
         let spec = &mut self.after.spec;
         spec.graceful_eviction_tasks.retain(|task| targets.iter().all(|target| target.name != task.from_cluster));
         spec.clusters = targets;

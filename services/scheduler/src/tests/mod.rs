@@ -3,6 +3,7 @@
 mod failover;
 mod placement;
 mod properties;
+mod records;
 mod tending;
 
 use fleetwake_events::{
