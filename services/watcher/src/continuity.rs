@@ -9,10 +9,10 @@ use tokio::time::Instant;
 
 /// How soon a purged stream is noticed. A mirror that has not woken for much longer was frozen.
 pub(crate) const AUDIT_EVERY: Duration = Duration::from_secs(10);
-/// The longest time from the last event of one watch to the start of the next.
+/// The longest time from the last event or bookmark of one watch to the start of the next.
 const LONGEST_GAP: Duration = Duration::from_secs(3);
-/// Lists also repair the log, so they stay this frequent.
-const LIST_AFTER: Duration = Duration::from_secs(600);
+/// Lists also repair the log. A kind with many objects gets a second for each, so lists cost the same at any size.
+const LIST_AFTER: (Duration, Duration) = (Duration::from_secs(600), Duration::from_secs(6 * 3600));
 
 /// What has happened since a list.
 pub(crate) struct Continuity {
@@ -38,8 +38,9 @@ impl Continuity {
         self.heard_at = Some(now);
     }
 
-    pub(crate) fn may_resume(&self, now: Instant) -> bool {
-        !self.was_frozen && now - self.listed_at < LIST_AFTER && self.heard_at.is_some_and(|at| now - at < LONGEST_GAP)
+    pub(crate) fn may_resume(&self, now: Instant, objects: usize) -> bool {
+        let list_after = Duration::from_secs(objects as u64).clamp(LIST_AFTER.0, LIST_AFTER.1);
+        !self.was_frozen && now - self.listed_at < list_after && self.heard_at.is_some_and(|at| now - at < LONGEST_GAP)
     }
 
     /// Notes that a watch has started, and says whether that was in time. It must bring news before it can resume too.
@@ -56,18 +57,24 @@ mod tests {
     #[test]
     fn watch_resumes_only_where_no_restore_fits_in_between() {
         let every_five = |until| (0..=until).step_by(5).collect();
-        for (story, heard, ended, connected, resumes) in [
-            ("cut off in mid-flow", vec![1, 5], 6, 6, true),
-            ("never any news", vec![], 1, 1, false),
-            ("quiet before it ended", vec![1], 9, 9, false),
-            ("slow to connect", vec![5], 6, 9, false),
-            ("frozen with events unread", vec![1, 60], 60, 60, false),
-            ("a list is due", every_five(600), 600, 600, false),
+        for (story, objects, heard, ended, connected, resumes) in [
+            ("cut off in mid-flow", 1, vec![1, 5], 6, 6, true),
+            ("never any news", 1, vec![], 1, 1, false),
+            ("quiet before it ended", 1, vec![1], 9, 9, false),
+            ("slow to connect", 1, vec![5], 6, 9, false),
+            ("frozen with events unread", 1, vec![1, 60], 60, 60, false),
+            ("a list is due", 1, every_five(600), 600, 600, false),
+            ("a long list can wait", 3_000, every_five(600), 600, 600, true),
+            ("but not for ever", 1_000_000, every_five(21_600), 21_600, 21_600, false),
         ] {
             let start = Instant::now();
             let (mut continuity, at) = (Continuity::new(start), |seconds| start + Duration::from_secs(seconds));
             heard.into_iter().for_each(|seconds| continuity.heard(at(seconds)));
-            assert_eq!(continuity.may_resume(at(ended)) && continuity.connected(at(connected)), resumes, "{story}");
+            assert_eq!(
+                continuity.may_resume(at(ended), objects) && continuity.connected(at(connected)),
+                resumes,
+                "{story}"
+            );
         }
     }
 }

@@ -80,6 +80,10 @@ pub(crate) async fn read(source: &Source, filters: Vec<String>) -> Result<Ledger
 }
 
 impl Ledger {
+    pub(crate) fn len(&self) -> usize {
+        self.objects.len()
+    }
+
     pub(crate) fn identities(&self) -> impl Iterator<Item = RefHash> {
         self.objects.keys().copied()
     }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    pin::pin,
+    pin::{Pin, pin},
     sync::Arc,
     time::Duration,
 };
@@ -22,7 +22,10 @@ use fleetwake_schemas::{Kind, RefHash, Reference, json::Untyped, keys::label, ki
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::Value;
-use tokio::time::{Instant, interval_at, sleep, timeout_at};
+use tokio::{
+    sync::futures::Notified,
+    time::{Instant, interval_at, sleep, timeout_at},
+};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
@@ -128,9 +131,10 @@ impl Mirror {
     async fn follow(&mut self) -> log::Error {
         let (source, mut backoff) = (Arc::clone(&self.source), Backoff::up_to(Duration::from_secs(3)));
         loop {
-            let started = Instant::now();
+            // From before the list, which may go to an address that changes meanwhile.
+            let (started, recovered) = (Instant::now(), source.recovered.notified());
             let (is_listed, ended) = match self.list_audibly().await {
-                Ok(Some(listed)) => (true, self.watch(listed).await),
+                Ok(Some(listed)) => (true, self.watch(listed, recovered).await),
                 unwatched => (false, unwatched.map(drop)),
             };
             // A hub that cannot be listed may come back restored. Its kinds are then listed at different moments, and a
@@ -175,6 +179,10 @@ impl Mirror {
                 self.source.session.problems().raise(&self.source.topic(&self.kind.to_string()), message);
             }
         }
+    }
+
+    fn is_of_inputs(&self) -> bool {
+        self.source.member.is_none() && INPUT_KINDS.contains(&self.kind)
     }
 
     fn progress(&self) -> &Progress {
@@ -261,9 +269,9 @@ impl Mirror {
     }
 
     /// Follows the changes after a list, until the next list is due.
-    async fn watch(&mut self, mut listed: Listed) -> Result<(), Failure> {
-        let mut continuity = Continuity::new(Instant::now());
-        while self.watch_once(&mut listed, &mut continuity).await? {
+    async fn watch(&mut self, mut listed: Listed, recovered: Notified<'_>) -> Result<(), Failure> {
+        let (mut continuity, mut recovered) = (Continuity::new(Instant::now()), pin!(recovered));
+        while self.watch_once(&mut listed, &mut continuity, recovered.as_mut()).await? {
             tracing::debug!("resuming the watch of {}", self.kind);
         }
         sleep(Duration::from_millis(200)).await;
@@ -271,9 +279,13 @@ impl Mirror {
     }
 
     /// Returns whether the watch was only cut off, and can go on from where it was.
-    async fn watch_once(&mut self, listed: &mut Listed, continuity: &mut Continuity) -> Result<bool, Failure> {
+    async fn watch_once(
+        &mut self,
+        listed: &mut Listed,
+        continuity: &mut Continuity,
+        mut recovered: Pin<&mut Notified<'_>>,
+    ) -> Result<bool, Failure> {
         let (source, Listed { api, resource, selector, version }) = (Arc::clone(&self.source), listed);
-        let mut recovered = pin!(source.recovered.notified());
         let mut chunks = pin!(api.watch(resource, selector, version).await?.ready_chunks(CHUNK));
         if !continuity.connected(Instant::now()) {
             return Ok(false);
@@ -283,7 +295,9 @@ impl Mirror {
             let mut chunk = tokio::select! {
                 chunk = chunks.next() => match chunk {
                     Some(chunk) => chunk,
-                    None => return Ok(continuity.may_resume(Instant::now())),
+                    // A stray input would stay in force until the next list, so theirs is never put off.
+                    None if self.is_of_inputs() => return Ok(continuity.may_resume(Instant::now(), 0)),
+                    None => return Ok(continuity.may_resume(Instant::now(), self.ledger.len())),
                 },
                 _ = audits.tick() => {
                     continuity.woke(Instant::now());
@@ -305,6 +319,9 @@ impl Mirror {
             });
             if let Some(last) = objects.next_back() {
                 last.meta("resourceVersion").clone_into(version);
+            }
+            // A server sends a bookmark just before a watch's time is up.
+            if chunk.iter().any(Result::is_ok) {
                 continuity.heard(Instant::now());
             }
             self.publish(chunk).await?;
@@ -314,7 +331,7 @@ impl Mirror {
     /// A frozen predecessor's last publish can bring back an object that this mirror never saw. Live reads make that
     /// harmless for a template or a Work, but a policy would stay in force, so the next list has to know of it.
     async fn adopt_strays(&mut self) -> Result<(), log::Error> {
-        if self.source.member.is_none() && INPUT_KINDS.contains(&self.kind) {
+        if self.is_of_inputs() {
             let mut logged = ledger::read(&self.source, vec![subject::INPUTS.to_owned()]).await?;
             self.ledger.adopt(logged.remove(&group_kind(&self.kind)).unwrap_or_default().1);
         }

@@ -137,7 +137,9 @@ async fn deleted_policy_that_a_frozen_watcher_publishes_late_does_not_stay_in_fo
     let late = Publication::new(Subject::Input(event.header.identity().hash()), event.payload().clone());
     rig.log().await.publish(late).await.unwrap();
     rig.reaches(&map, "/metadata/labels/stale", json!({"member1": "yes"})).await;
-    // As the hub does within a quarter of an hour.
+    // As the hub does within a quarter of an hour. A watch that has just had a bookmark resumes, but not twice.
+    hub.end_watches();
+    tokio::time::sleep(STILLNESS).await;
     hub.end_watches();
     rig.reaches(&map, "/metadata/labels/stale", json!({"member1": null})).await;
 }
