@@ -1,6 +1,7 @@
 //! The connection to NATS, and publishing to its streams.
 
 mod outbox;
+mod reader;
 mod streams;
 mod tail;
 
