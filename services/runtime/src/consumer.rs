@@ -9,6 +9,7 @@ mod pass;
 mod queue;
 mod retraction;
 mod snapshot;
+mod throttle;
 
 use std::{
     cmp::Reverse,
@@ -25,7 +26,7 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-pub(crate) use self::{breaker::Breakers, pace::Pacer};
+pub(crate) use self::{breaker::Breakers, pace::Pacer, throttle::Throttle};
 use self::{
     deferred::Deferred,
     queue::{Call, Outcome, Queue, Task, Turn},
@@ -93,7 +94,7 @@ impl Consumer {
     pub(crate) async fn dispatch(self: Arc<Self>, session: Arc<Session>) {
         loop {
             // A sweep rarely finds anything, and would slow the replays that changes are waiting for.
-            let (may_sweep, now) = (session.replaying.available_permits() > 0, Instant::now());
+            let (may_sweep, now) = (!session.is_replaying(), Instant::now());
             let (turns, timer) = {
                 let mut queue = self.queue.lock();
                 queue.is_sweep_held = !may_sweep;

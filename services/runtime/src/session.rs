@@ -19,7 +19,7 @@ use crate::{
     Process, Source,
     api::Api,
     beat,
-    consumer::{Breakers, Consumer, Pacer},
+    consumer::{Breakers, Consumer, Pacer, Throttle},
     health::Problems,
     lease::{Group, Lease, Replica},
     log::{Error, Log, Outbox},
@@ -30,6 +30,9 @@ use crate::{
     view::{Inputs, Partition},
 };
 
+/// Two, so that NATS searches for one while this process decodes the other.
+const REPLAYS_AT_ONCE: usize = 2;
+
 /// Views, leases and queues. When NATS may have lost something they are all dropped together.
 pub struct Session {
     pub log: Log,
@@ -39,8 +42,9 @@ pub struct Session {
     pub(crate) inputs: Inputs,
     pub(crate) breakers: Breakers,
     pub(crate) pacer: Pacer,
+    pub(crate) throttle: Throttle,
     pub(crate) items_changed: Notify,
-    /// Held by the partition whose turn it is to replay.
+    /// Held by the partitions whose turn it is to replay.
     pub(crate) replaying: Semaphore,
     pub(crate) ended: CancellationToken,
     outbox: Outbox,
@@ -65,8 +69,9 @@ impl Session {
             inputs: Inputs::default(),
             breakers: Breakers::default(),
             pacer: Pacer::new(process.config.evictions_per_second),
+            throttle: Throttle::default(),
             items_changed: Notify::new(),
-            replaying: Semaphore::new(1),
+            replaying: Semaphore::new(REPLAYS_AT_ONCE),
             ended: CancellationToken::new(),
             outbox: Outbox::default(),
             process,
@@ -146,6 +151,10 @@ impl Session {
     /// Whether a member is not going to answer again: its Cluster is gone, or is going and is not ready.
     pub(crate) fn is_abandoned(&self, member: &str) -> bool {
         self.cluster(member).is_none_or(|cluster| cluster.metadata.is_terminating() && !cluster.is_ready())
+    }
+
+    pub(crate) fn is_replaying(&self) -> bool {
+        self.replaying.available_permits() < REPLAYS_AT_ONCE
     }
 
     /// Runs a task that ends with the session.

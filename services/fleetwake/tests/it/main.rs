@@ -1,5 +1,6 @@
 //! The binary on real servers. The tests share one fleet and take turns; `rig` says how.
 
+mod busy_hub;
 mod concurrency;
 mod deploy;
 mod failover;
@@ -12,6 +13,7 @@ mod outages;
 mod pipeline;
 mod plan;
 mod quiet;
+mod replay;
 mod rig;
 mod scale_out;
 mod security;

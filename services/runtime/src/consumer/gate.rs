@@ -7,7 +7,7 @@ use std::{
 
 use fleetwake_events::{Action, Address, Event, Refusal, Role, Service, Target, View, Write, envelope, history::Sent};
 use fleetwake_schemas::{Work, condition, json::Untyped, keys::label, kind};
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -59,36 +59,41 @@ impl Passed {
 
 enum Answer {
     Read(Option<Value>),
-    Written {
-        object: Option<Value>,
-        is_as_intended: bool,
-    },
+    Written(Option<Value>),
     /// The object was not as the view had it. This is how it is.
     Stale(Option<Value>, String),
     Refused(Refusal),
     Impossible,
+    /// Nothing was sent.
+    LeaseLapsed,
 }
 
 impl Gate<'_> {
     pub(super) async fn pass(&self, reads: &[Target], writes: &[Write], view: &mut View) -> Passed {
         let reads = reads.iter().map(|target| (target, None));
         let requests = reads.chain(writes.iter().map(|write| (&write.target, Some(write))));
-        let requests: Vec<_> = requests.map(|(target, write)| self.request(target, write)).collect();
+        let send = |(target, write)| self.request(target, write).map(move |answer| (target, write, answer));
+        let requests: Vec<_> = requests.map(send).collect();
         let mut answers = stream::iter(requests).buffer_unordered(FAN_OUT);
         let mut passed = Passed::default();
         while let Some((target, write, answer)) = answers.next().await {
             let futile = write.map(|write| (target.clone(), write.action.verb()));
             let (result, error) = match answer {
-                Ok(Answer::Read(object)) => {
+                Ok((Answer::LeaseLapsed, _)) => {
+                    passed.trouble = Some(Trouble::LeaseLapsed);
+                    continue;
+                }
+                Ok((Answer::Read(object), _)) => {
                     view.live.insert(target.clone(), object);
                     continue;
                 }
-                Ok(Answer::Impossible) => {
+                Ok((Answer::Impossible, _)) => {
                     passed.futile.extend(futile);
                     continue;
                 }
-                Ok(Answer::Written { object, is_as_intended }) => {
-                    passed.as_intended += usize::from(is_as_intended);
+                Ok((Answer::Written(object), is_same_content)) => {
+                    let is_as_intended = |(write, object): (&Write, _)| write.is_as_intended(object, is_same_content);
+                    passed.as_intended += usize::from(write.zip(object.as_ref()).is_some_and(is_as_intended));
                     view.live.entry(target.clone()).and_modify(|live| *live = object);
                     // A repair of drift is no answer to an edit.
                     let is_apply = write.is_some_and(|write| matches!(write.action, Action::Apply(_)));
@@ -100,11 +105,11 @@ impl Gate<'_> {
                     }
                     (WriteResult::Done, None)
                 }
-                Ok(Answer::Stale(object, message)) => {
+                Ok((Answer::Stale(object, message), _)) => {
                     view.live.insert(target.clone(), object);
                     (WriteResult::Conflict, Some(message))
                 }
-                Ok(Answer::Refused(refusal)) => {
+                Ok((Answer::Refused(refusal), _)) => {
                     passed.futile.extend(futile);
                     view.refusals.insert(target.clone(), refusal.clone());
                     (WriteResult::Refused, Some(refusal.message))
@@ -130,44 +135,34 @@ impl Gate<'_> {
         passed
     }
 
-    async fn request<'r>(
-        &self,
-        target: &'r Target,
-        write: Option<&'r Write>,
-    ) -> (&'r Target, Option<&'r Write>, Result<Answer, Trouble>) {
-        let answer = async {
-            let api = match &target.cluster {
-                Some(member) => self.session.breakers.api(self.session, member).await?,
-                None => self.session.hub().clone(),
-            };
-            let input_asked_at =
-                self.is_input.then(|| self.session.inputs.state.read().stamp(target.identity().hash())).flatten();
-            let answer = match write {
-                None => read(&api, target).await.map(Answer::Read),
-                Some(_) if !self.holding.lease.is_valid() => return Err(Trouble::LeaseLapsed),
-                Some(write) => self.write(&api, write).await,
-            };
-            // A token that was rotated out may still be valid, and only have lost its rights.
-            if let Ok(Answer::Refused(Refusal { code: 403, .. })) | Err(Error::Refused { code: 403, .. }) = &answer {
-                target.cluster.iter().for_each(|member| self.session.members().doubt(member));
-            }
-            let mut answer = answer
-                .map_err(|error| self.session.breakers.trouble(self.session, target.cluster.as_deref(), error))?;
-            let mut is_same_content = false;
-            if let Answer::Read(object) | Answer::Written { object, .. } | Answer::Stale(object, _) = &answer {
-                if !self.is_input {
-                    is_same_content = self.overlay(target, object.as_ref());
-                } else if target.identity() == self.snapshot.key {
-                    let event = object.as_ref().map(|object| Event::in_memory(object, None, Timestamp::now()));
-                    self.session.inputs.answer(self.session, &self.snapshot.key, event, input_asked_at.as_ref());
-                }
-            }
-            if let (Some(write), Answer::Written { object: Some(object), is_as_intended }) = (write, &mut answer) {
-                *is_as_intended = write.is_as_intended(object, is_same_content);
-            }
-            Ok(answer)
+    /// The answer, and whether its content is what the step was decided from.
+    async fn request(&self, target: &Target, write: Option<&Write>) -> Result<(Answer, bool), Trouble> {
+        let api = match &target.cluster {
+            Some(member) => self.session.breakers.api(self.session, member).await?,
+            None => self.session.hub().clone(),
         };
-        (target, write, answer.await)
+        let input_asked_at =
+            self.is_input.then(|| self.session.inputs.state.read().stamp(target.identity().hash())).flatten();
+        let answer = match write {
+            None => read(&api, target).await.map(Answer::Read),
+            Some(write) => self.write(&api, write).await,
+        };
+        // A token that was rotated out may still be valid, and only have lost its rights.
+        if let Ok(Answer::Refused(Refusal { code: 403, .. })) | Err(Error::Refused { code: 403, .. }) = &answer {
+            target.cluster.iter().for_each(|member| self.session.members().doubt(member));
+        }
+        let answer =
+            answer.map_err(|error| self.session.breakers.trouble(self.session, target.cluster.as_deref(), error))?;
+        let mut is_same_content = false;
+        if let Answer::Read(object) | Answer::Written(object) | Answer::Stale(object, _) = &answer {
+            if !self.is_input {
+                is_same_content = self.overlay(target, object.as_ref());
+            } else if target.identity() == self.snapshot.key {
+                let event = object.as_ref().map(|object| Event::in_memory(object, None, Timestamp::now()));
+                self.session.inputs.answer(self.session, &self.snapshot.key, event, input_asked_at.as_ref());
+            }
+        }
+        Ok((answer, is_same_content))
     }
 
     async fn write(&self, api: &Api, write: &Write) -> Result<Answer, Error> {
@@ -177,21 +172,27 @@ impl Gate<'_> {
         {
             return Ok(Answer::Impossible);
         }
-        let started = Instant::now();
+        // The wait for a place counts as the hub's latency: it is the same queue, kept on this side.
+        let (started, is_to_hub) = (Instant::now(), target.cluster.is_none());
+        let _place =
+            if is_to_hub && self.session.pacer.is_swamped() { self.session.throttle.admit().await } else { None };
+        if !self.holding.lease.is_valid() {
+            return Ok(Answer::LeaseLapsed);
+        }
         let answer = if write.made_for.is_empty() {
             api.send(write).await
         } else {
             let (hub, lease) = (self.session.hub().clone(), Arc::clone(&self.holding.lease));
             retraction::send(api.clone(), hub, lease, write.clone()).await
         };
-        if target.cluster.is_none() {
+        if is_to_hub {
             self.session.pacer.observe(started.elapsed());
         }
         let may_create = matches!(action, Action::Create(_) | Action::Apply(_));
         match answer {
             Ok(object) => {
                 let is_gone = object.kind() == "Status" || is_released(&object, matches!(action, Action::Delete(_)));
-                Ok(Answer::Written { object: (!is_gone).then(|| trimmed(target, object)), is_as_intended: false })
+                Ok(Answer::Written((!is_gone).then(|| trimmed(target, object))))
             }
             Err(Error::Missing(message)) if may_create => Ok(Answer::Refused(Refusal { code: 404, message })),
             Err(Error::Conflict(message) | Error::Missing(message)) => {

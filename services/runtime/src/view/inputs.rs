@@ -89,7 +89,7 @@ impl Inputs {
             let promises_expired = {
                 let mut state = self.state.write();
                 state.slots.retain(|_, (input, slot)| {
-                    expired.extend(slot.expire(now).map(|news| (input.clone(), news)));
+                    expired.extend(slot.expire(now, false).map(|news| (input.clone(), news)));
                     !slot.is_vacant()
                 });
                 state.fleet.promises.expire(now)

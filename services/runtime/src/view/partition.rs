@@ -95,12 +95,26 @@ impl Key {
             self.slots.insert(index, (place.clone(), Slot::default()));
             index
         });
-        let slot = &mut self.slots[index].1;
-        let news = change(slot)?;
-        if place.role == Role::Binding {
+        change(&mut self.slots[index].1).inspect(|_| self.note_change(index))
+    }
+
+    /// Lets overlays and tombstones run out, and says what that has changed.
+    fn expire(&mut self, now: Timestamp, is_log_behind: bool) -> Vec<(Place, News)> {
+        let mut changes = Vec::new();
+        for index in 0..self.slots.len() {
+            if let Some(news) = self.slots[index].1.expire(now, is_log_behind) {
+                self.note_change(index);
+                changes.push((self.slots[index].0.clone(), news));
+            }
+        }
+        self.slots.retain(|(_, slot)| !slot.is_vacant());
+        changes
+    }
+
+    fn note_change(&mut self, index: usize) {
+        if let (Place { role: Role::Binding, .. }, slot) = &self.slots[index] {
             self.urgency = slot.current().and_then(|binding| binding.object().ok()).unwrap_or_default();
         }
-        Some(news)
     }
 }
 
@@ -195,7 +209,13 @@ impl Partition {
                 {
                     key.trace = Some(trace);
                 }
-                if let Some(news) = key.change(&place, |slot| slot.log(event)).filter(|_| is_ready) {
+                let take_in = |slot: &mut Slot| {
+                    if let Some(delay) = slot.delay_of(&event).filter(|_| role != Role::Member) {
+                        session.throttle.echoed(delay);
+                    }
+                    slot.log(event)
+                };
+                if let Some(news) = key.change(&place, take_in).filter(|_| is_ready) {
                     session
                         .consumers
                         .iter()
@@ -217,7 +237,7 @@ async fn read(session: &Session, number: u16, partition: &Weak<Partition>) -> Re
         .log
         .tail(Stream::State, filters.chain([subject::LISTINGS.to_owned()]).collect(), Start::Beginning)
         .await?;
-    // One replay at a time, so that the first partitions are served long before the last.
+    // Replays take turns, so that the first partitions are served long before the last.
     let mut turn = timeout(LONGEST_WAIT_FOR_A_TURN, session.replaying.acquire()).await.ok();
     loop {
         let mut next = pin!(tail.next());
@@ -241,16 +261,13 @@ async fn expire(session: &Session, partition: &Weak<Partition>) {
     loop {
         tokio::time::sleep(EXPIRE_EVERY).await;
         let Some(partition) = partition.upgrade() else { return };
-        let now = Timestamp::now();
+        let (now, is_log_behind) = (Timestamp::now(), session.throttle.is_log_behind());
         partition.state.lock().keys.retain(|hash, key| {
-            let overdue = key.slots.iter_mut().filter_map(|(place, slot)| Some((slot.expire(now)?, place.clone())));
-            for (news, place) in overdue.collect::<Vec<_>>() {
-                key.change(&place, |_| Some(news));
+            for (place, news) in key.expire(now, is_log_behind) {
                 for consumer in &session.consumers {
                     consumer.object_changed(session, *hash, key, &place, news);
                 }
             }
-            key.slots.retain(|(_, slot)| !slot.is_vacant());
             !key.slots.is_empty()
         });
     }

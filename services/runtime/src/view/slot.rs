@@ -8,6 +8,8 @@ use jiff::Timestamp;
 
 /// How long an answer stands in for the log. Past that the watcher is not going to publish it, or the hub was restored.
 const OVERLAY_LIFE: Duration = Duration::from_secs(60);
+/// The same while the log is behind. Its events are then on their way, and forgetting an answer would repeat its write.
+const OVERLAY_LIFE_WHILE_BEHIND: Duration = Duration::from_secs(600);
 /// How long a tombstone is remembered, so that a late answer cannot bring its object back.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(60);
 
@@ -44,6 +46,11 @@ impl Slot {
             version: header.version(),
             content: header.content,
         })
+    }
+
+    /// How long the answer that this event of the log confirms has been waiting for it.
+    pub(super) fn delay_of(&self, event: &Event) -> Option<Duration> {
+        self.overlay.as_ref().filter(|overlay| overtakes(event, &overlay.0)).map(|overlay| overlay.1.elapsed())
     }
 
     /// Takes in an event from the log.
@@ -94,11 +101,12 @@ impl Slot {
     }
 
     /// Drops an overlay that the log has failed to confirm, and an old tombstone.
-    pub(super) fn expire(&mut self, now: Timestamp) -> Option<News> {
+    pub(super) fn expire(&mut self, now: Timestamp, is_log_behind: bool) -> Option<News> {
         let limit = now.as_millisecond() - TOMBSTONE_LIFE.as_millis() as i64;
         self.logged.take_if(|event| event.is_tombstone() && event.header.at < limit);
         self.overlay.as_ref()?;
-        self.changing(|slot| drop(slot.overlay.take_if(|overlay| overlay.1.elapsed() > OVERLAY_LIFE)))
+        let life = if is_log_behind { OVERLAY_LIFE_WHILE_BEHIND } else { OVERLAY_LIFE };
+        self.changing(|slot| drop(slot.overlay.take_if(|overlay| overlay.1.elapsed() > life)))
     }
 
     pub(super) fn is_vacant(&self) -> bool {
@@ -187,6 +195,17 @@ mod tests {
         let asked_at = slot.stamp();
         slot.answer(Some(event("a", 4, 2)), asked_at.as_ref());
         assert_eq!(version(&slot), Some(4));
+    }
+
+    #[test]
+    fn unconfirmed_answer_lasts_longer_while_the_log_is_behind_but_not_for_ever() {
+        for (age, is_log_behind, shown) in [(30, false, 5), (90, false, 1), (90, true, 5), (700, true, 1)] {
+            let mut slot = Slot::default();
+            slot.log(event("a", 1, 1));
+            slot.overlay = Some(Box::new((event("a", 5, 2), Instant::now() - Duration::from_secs(age))));
+            slot.expire(Timestamp::now(), is_log_behind);
+            assert_eq!(version(&slot), Some(shown), "after {age} s");
+        }
     }
 
     #[test]
