@@ -18,6 +18,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use fleetwake_runtime::{
+    lease::Table,
     log::{Access, Layout, Log},
     report::{self, ServiceReport},
 };
@@ -126,7 +127,7 @@ impl Simulation<'_> {
     }
 
     /// Starts a second replica, and ends the first once they share the partitions. A partition counts as taken over when
-    /// a change made in it after that end has been scheduled.
+    /// a change made in it after that end has been placed, and its status, which is held back for a second, says so.
     async fn take_over(&self, leaver: Process, signal: Signal, cause: &str, sheet: &mut Sheet) -> Result<Process> {
         let heir = self.fleetwake.spawn("scheduler", &[format!("--scheduler-concurrency={CONCURRENCY}")])?;
         let held = self.at_rest(&[&leaver, &heir]).await?.swap_remove(0).owned;
@@ -137,18 +138,28 @@ impl Simulation<'_> {
 
         let signalled = Instant::now();
         leaver.signal(signal)?;
-        leaver.wait(self.options.patience()).await?;
+        let is_alone = async || anyhow::Ok(Table::read(&self.feed.log).await?.replicas("scheduler").len() == 1);
+        // A replica gives up its leases first, and then takes a while to free its memory.
+        tokio::select! {
+            ended = leaver.wait(self.options.patience()) => drop(ended?),
+            left = eventually("the replica leaves", self.options.patience(), is_alone) => left?,
+        }
         for index in &probes {
             self.hub.scale_up(*index).await?;
         }
-        let waits = || -> Vec<_> {
-            let settled = probes.iter().filter_map(|index| self.hub.settled_at(*index));
-            settled.map(|at| (at - signalled).as_secs_f64()).collect()
+        let waits = || -> (Vec<_>, Vec<_>) {
+            let moments = probes.iter().filter_map(|index| self.hub.placed_and_settled_at(*index));
+            let seconds = |at: Instant| (at - signalled).as_secs_f64();
+            moments.map(|(placed, settled)| (seconds(placed), seconds(settled))).unzip()
         };
-        let done = || check_running(&heir).map(|()| waits().len());
+        let done = || check_running(&heir).map(|()| waits().0.len());
         progress::until("partitions taken over", probes.len(), self.options.patience(), done).await?;
-        sheet.add(&format!("after {cause}: first partition taken over"), "s", percentile(&waits(), 0));
-        sheet.add(&format!("after {cause}: all {} taken over", probes.len()), "s", percentile(&waits(), 100));
+        leaver.wait(self.options.patience()).await?;
+        let (placed, settled) = waits();
+        for (stage, waits) in [("placing again", placed), ("taken over", settled)] {
+            sheet.add(&format!("after {cause}: first partition {stage}"), "s", percentile(&waits, 0));
+            sheet.add(&format!("after {cause}: all {} {stage}", probes.len()), "s", percentile(&waits, 100));
+        }
         Ok(heir)
     }
 

@@ -32,6 +32,8 @@ pub struct Hub {
 struct Stored {
     /// As text, which is a tenth the size of a tree. Empty until the first write.
     json: Bytes,
+    /// When its clusters were last written.
+    placed_at: Option<Instant>,
     settled_at: Option<Instant>,
 }
 
@@ -59,9 +61,10 @@ impl Hub {
         self.settled.load(Relaxed)
     }
 
-    /// Since when that holds for one binding.
-    pub fn settled_at(&self, index: usize) -> Option<Instant> {
-        self.bindings[index].lock().settled_at
+    /// If that holds for one binding: when it was placed, and when that was reported.
+    pub fn placed_and_settled_at(&self, index: usize) -> Option<(Instant, Instant)> {
+        let stored = self.bindings[index].lock();
+        stored.placed_at.zip(stored.settled_at)
     }
 
     /// Asks for three more replicas, as the detector does when a Deployment is scaled.
@@ -96,6 +99,9 @@ impl Hub {
         binding["metadata"]["generation"] = (generation + i64::from(patch.get("spec").is_some())).into();
         binding["metadata"]["resourceVersion"] = self.version.fetch_add(1, Relaxed).to_string().into();
 
+        if patch["spec"].get("clusters").is_some() {
+            stored.placed_at = Some(Instant::now());
+        }
         match (objects::is_settled(&binding), stored.settled_at) {
             (true, None) => (stored.settled_at, _) = (Some(Instant::now()), self.settled.fetch_add(1, Relaxed)),
             (false, Some(_)) => (stored.settled_at, _) = (None, self.settled.fetch_sub(1, Relaxed)),
