@@ -18,7 +18,7 @@ use fleetwake_runtime::{
     log::{self, Stream},
     retry::Backoff,
 };
-use fleetwake_schemas::{Kind, RefHash, Reference, json::Untyped, keys::label, kind};
+use fleetwake_schemas::{Kind, RefHash, Reference, keys::label, kind};
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -313,15 +313,9 @@ impl Mirror {
                     chunk.extend(more);
                 }
             }
-            let mut objects = chunk.iter().flatten().filter_map(|observed| match observed {
-                Observed::Changed(object) | Observed::Deleted(object) => Some(object),
-                Observed::Bookmark => None,
-            });
-            if let Some(last) = objects.next_back() {
-                last.meta("resourceVersion").clone_into(version);
-            }
-            // A server sends a bookmark just before a watch's time is up.
-            if chunk.iter().any(Result::is_ok) {
+            // It may be the bookmark that a server sends just before a watch's time is up.
+            if let Some(last) = chunk.iter().flatten().next_back() {
+                last.version().clone_into(version);
                 continuity.heard(Instant::now());
             }
             self.publish(chunk).await?;
@@ -346,7 +340,7 @@ impl Mirror {
             match observed {
                 Observed::Changed(object) => objects.insert(Reference::of(&object).hash(), Some(object)),
                 Observed::Deleted(object) => objects.insert(Reference::of(&object).hash(), None),
-                Observed::Bookmark => None,
+                Observed::Bookmark(_) => None,
             };
         }
         self.ledger.reconcile(&self.source, objects).await?;

@@ -45,8 +45,18 @@ pub struct Page {
 pub enum Observed {
     Changed(Value),
     Deleted(Value),
-    /// Nothing, but the connection is alive.
-    Bookmark,
+    /// Nothing up to this version.
+    Bookmark(String),
+}
+
+impl Observed {
+    /// Where a watch can take up after this.
+    pub fn version(&self) -> &str {
+        match self {
+            Self::Changed(object) | Self::Deleted(object) => object.meta("resourceVersion"),
+            Self::Bookmark(version) => version,
+        }
+    }
 }
 
 impl Api {
@@ -124,7 +134,7 @@ fn parse_line(line: &str, resource: &Resource, is_lean: bool) -> Result<Option<O
     match change {
         "ADDED" | "MODIFIED" => Ok(Some(Observed::Changed(object))),
         "DELETED" => Ok(Some(Observed::Deleted(object))),
-        "BOOKMARK" => Ok(Some(Observed::Bookmark)),
+        "BOOKMARK" => Ok(Some(Observed::Bookmark(object.meta("resourceVersion").to_owned()))),
         _ => Err(Error::Refused { code: 410, message: object["message"].as_str().unwrap_or(object.kind()).to_owned() }),
     }
 }
@@ -151,4 +161,23 @@ fn parse_object(raw: &RawValue, resource: &Resource, is_lean: bool) -> Option<Va
             );
         })
         .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use fleetwake_schemas::kind;
+
+    use super::*;
+
+    #[test]
+    fn watch_can_take_up_after_a_bookmark_as_after_a_change() {
+        let resource =
+            Resource { kind: kind::WORK, plural: "works".into(), namespaced: true, has_status: true, can_watch: true };
+        for change in ["ADDED", "MODIFIED", "DELETED", "BOOKMARK"] {
+            let line = format!(r#"{{"type": "{change}", "object": {{"metadata": {{"resourceVersion": "7"}}}}}}"#);
+            for is_lean in [false, true] {
+                assert_eq!(parse_line(&line, &resource, is_lean).unwrap().unwrap().version(), "7", "{change}");
+            }
+        }
+    }
 }
