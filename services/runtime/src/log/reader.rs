@@ -43,8 +43,10 @@ pub(super) struct Reader {
 #[derive(PartialEq)]
 enum Replay {
     Running,
-    /// Its server had no more at this moment.
-    Drained(Instant),
+    /// Its server has no more.
+    Drained,
+    /// The same, but short of the horizon since then.
+    Behind(Instant),
     Ended,
     Broken,
 }
@@ -80,7 +82,7 @@ impl Reader {
             backlog_at_start,
             horizon: 0,
             position: 0,
-            replay: if backlog_at_start == 0 { Replay::Drained(Instant::now()) } else { Replay::Running },
+            replay: if backlog_at_start == 0 { Replay::Drained } else { Replay::Running },
             heard_at: Instant::now(),
         })
     }
@@ -89,12 +91,16 @@ impl Reader {
     pub(super) async fn next(&mut self) -> Option<Item> {
         loop {
             let heartbeat = match self.replay {
-                Replay::Drained(_) if self.position >= self.horizon => {
+                Replay::Drained | Replay::Behind(_) if self.position >= self.horizon => {
                     self.replay = Replay::Ended;
                     return Some(Item::CaughtUp);
                 }
-                Replay::Drained(at) if self.heard_at < at + SILENCE => QUICK_HEARTBEAT,
-                Replay::Drained(_) | Replay::Broken => return None,
+                Replay::Drained => {
+                    self.replay = Replay::Behind(Instant::now());
+                    QUICK_HEARTBEAT
+                }
+                Replay::Behind(since) if since.elapsed() < SILENCE => QUICK_HEARTBEAT,
+                Replay::Behind(_) | Replay::Broken => return None,
                 Replay::Running | Replay::Ended => HEARTBEAT,
             };
             match self.receive(heartbeat).await {
@@ -140,8 +146,11 @@ impl Reader {
         }
         (self.received, self.position, self.left_in_pull) = (count, sequence, self.left_in_pull.saturating_sub(1));
         // An overwrite moves an unread object to the end, so neither test is enough alone.
-        if self.replay == Replay::Running && pending == 0 && count >= self.backlog_at_start {
-            self.replay = Replay::Drained(self.heard_at);
+        let is_last = pending == 0 && count >= self.backlog_at_start;
+        match self.replay {
+            Replay::Running if is_last => self.replay = Replay::Drained,
+            Replay::Behind(_) if pending > 0 => self.replay = Replay::Running,
+            _ => {}
         }
         let stored_at = Timestamp::from_nanosecond(nanos.into()).ok()?;
         Some(Delivery {
@@ -158,7 +167,7 @@ impl Reader {
     fn heed(&mut self, status: StatusCode, message: &Message) -> bool {
         if status == StatusCode::IDLE_HEARTBEAT {
             if self.replay == Replay::Running {
-                self.replay = Replay::Drained(self.heard_at);
+                self.replay = Replay::Drained;
             }
             // Only a heartbeat tells how far the server has searched past the last match.
             self.position = number_in(message, header::NATS_LAST_STREAM).unwrap_or(self.position);
