@@ -102,7 +102,8 @@ impl Key {
     fn expire(&mut self, now: Timestamp, is_log_behind: bool) -> Vec<(Place, News)> {
         let mut changes = Vec::new();
         for index in 0..self.slots.len() {
-            if let Some(news) = self.slots[index].1.expire(now, is_log_behind) {
+            let (place, slot) = &mut self.slots[index];
+            if let Some(news) = slot.expire(now, is_log_behind && place.role != Role::Member) {
                 self.note_change(index);
                 changes.push((self.slots[index].0.clone(), news));
             }
