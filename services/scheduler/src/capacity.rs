@@ -61,7 +61,7 @@ impl<'a> Gauge<'a> {
     }
 
     /// How much of a resource other bindings are about to use there.
-    pub fn promised_to_others(&self, cluster: &str) -> impl Fn(&str) -> Quantity + use<'a> {
+    fn promised_to_others(&self, cluster: &str) -> impl Fn(&str) -> Quantity + use<'a> {
         let (all, own) = (self.promises.taken_in(cluster), self.own.and_then(|own| own.taken.get(cluster)));
         move |resource| {
             let of = |taken: Option<&Resources>| taken.map(|taken| amount(taken, resource)).unwrap_or_default();
