@@ -1,4 +1,5 @@
-//! The slim, fleet-wide view of bindings that matter to other keys: those with dependencies or affinity groups.
+//! The slim, fleet-wide view of bindings that matter to other keys: those with dependencies or affinity groups, and
+//! workloads that other objects must stay with.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +10,9 @@ use fleetwake_schemas::{
     Binding, Reference,
     binding::{AffinityGroups, Dependency, TargetCluster},
     json::Untyped,
-    keys::annotation,
+    keys::{annotation, label},
+    meta::Strings,
+    placement::Placement,
     policy::ConflictResolution,
 };
 use serde::{Deserialize, Serialize};
@@ -30,6 +33,32 @@ pub struct Link {
     pub conflict_resolution: ConflictResolution,
     pub preserve_resources_on_deletion: bool,
     pub groups: AffinityGroups,
+    /// Clusters that the binding has left, and whose copy is still being removed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leaving: Vec<String>,
+    /// Those of its clusters to which dispatching is suspended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suspended: Vec<String>,
+    /// Whether its policy asks for data to be deleted from a cluster that is left.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deletes_data: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pods: Option<Pods>,
+}
+
+/// What the objects around a workload need to know of its pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pods {
+    pub labels: Strings,
+    /// The permanent ID of the policy that places them.
+    pub policy: String,
+    pub is_divided: bool,
+}
+
+/// The permanent ID of the policy that claims a binding; empty if none does.
+pub fn policy_id(binding: &Binding) -> &str {
+    [label::POLICY_ID, label::CLUSTER_POLICY_ID].iter().find_map(|key| binding.metadata.label(key)).unwrap_or_default()
 }
 
 impl Link {
@@ -37,7 +66,16 @@ impl Link {
     pub fn of(binding: &Binding) -> Option<Self> {
         let spec = &binding.spec;
         let dependencies = if spec.propagate_deps { binding.dependencies() } else { Vec::new() };
-        let is_alone = dependencies.is_empty() && spec.workload_affinity_groups == AffinityGroups::default();
+        let pods = binding.metadata.parsed(annotation::POD_LABELS).map(|labels| Pods {
+            labels,
+            policy: policy_id(binding).to_owned(),
+            is_divided: spec.placement.as_ref().is_some_and(Placement::is_divided),
+        });
+        let is_alone =
+            dependencies.is_empty() && pods.is_none() && spec.workload_affinity_groups == AffinityGroups::default();
+        let reported = binding.status.aggregated_status.iter().map(|report| &report.cluster_name);
+        let draining = spec.draining().map(|task| &task.from_cluster);
+        let named: BTreeSet<_> = spec.clusters.iter().map(|target| &target.name).chain(draining).collect();
         (!is_alone && !binding.metadata.namespace.is_empty()).then(|| Self {
             key: binding.reference(),
             binding_name: binding.metadata.name.clone(),
@@ -48,12 +86,21 @@ impl Link {
             conflict_resolution: spec.conflict_resolution,
             preserve_resources_on_deletion: spec.preserve_resources_on_deletion,
             groups: spec.workload_affinity_groups.clone(),
+            leaving: reported.filter(|cluster| !spec.wants(cluster)).cloned().collect(),
+            suspended: named.into_iter().filter(|cluster| spec.suspends(cluster)).cloned().collect(),
+            deletes_data: binding.metadata.is_set(annotation::DELETE_DATA),
+            pods,
         })
+    }
+
+    /// The clusters that run its copy, are about to, or are still removing it. A name may repeat.
+    pub fn holders(&self) -> impl Iterator<Item = &str> {
+        self.clusters.iter().map(|target| &target.name).chain(&self.draining).chain(&self.leaving).map(String::as_str)
     }
 
     /// Whether a binding may have a link, without the cost of reading all of it.
     pub fn is_possible(binding: &Value) -> bool {
-        binding.annotation(annotation::DEPENDENCIES).is_some()
+        [annotation::DEPENDENCIES, annotation::POD_LABELS].iter().any(|key| binding.annotation(key).is_some())
             || binding["spec"].get("workloadAffinityGroups").is_some()
     }
 
@@ -79,7 +126,12 @@ impl Link {
         let groups = [&self.groups.affinity_group, &self.groups.anti_affinity_group]
             .into_iter()
             .filter(|group| !group.is_empty());
-        objects.chain(groups.map(|group| Topic::Group(namespace.clone(), group.clone())))
+        let pods = self.pods.iter().flat_map(|pods| {
+            let policy = |namespace: &str| Topic::Policy(namespace.to_owned(), pods.policy.clone());
+            let divided = pods.is_divided.then(|| Topic::Divided(namespace.clone()));
+            [policy(namespace), policy("")].into_iter().chain(divided)
+        });
+        objects.chain(groups.map(|group| Topic::Group(namespace.clone(), group.clone()))).chain(pods)
     }
 }
 
@@ -88,6 +140,9 @@ impl Link {
 enum Topic {
     Object(Reference),
     Group(String, String),
+    /// A namespace, or the empty one for all, and a policy's permanent ID.
+    Policy(String, String),
+    Divided(String),
 }
 
 /// All links, indexed so that no decision scans them.
@@ -118,8 +173,23 @@ impl Links {
 
     /// The bindings of a namespace that have this affinity or anti-affinity group.
     pub fn in_group(&self, namespace: &str, group: &str) -> impl Iterator<Item = &Link> {
-        let keys = self.by_topic.get(&Topic::Group(namespace.to_owned(), group.to_owned()));
-        keys.into_iter().flatten().filter_map(|key| self.by_key.get(key)).map(AsRef::as_ref)
+        self.about(Topic::Group(namespace.to_owned(), group.to_owned()))
+    }
+
+    /// The workloads that the policy of this binding places in its namespace; for a cluster-scoped one, in any.
+    pub fn placed_with(&self, binding: &Binding) -> impl Iterator<Item = &Link> + use<'_> {
+        let policy = policy_id(binding);
+        let topic = (!policy.is_empty()).then(|| Topic::Policy(binding.metadata.namespace.clone(), policy.to_owned()));
+        topic.into_iter().flat_map(|topic| self.about(topic))
+    }
+
+    /// The workloads of a namespace whose replicas are divided.
+    pub fn divided_in(&self, namespace: &str) -> impl Iterator<Item = &Link> + use<'_> {
+        self.about(Topic::Divided(namespace.to_owned()))
+    }
+
+    fn about(&self, topic: Topic) -> impl Iterator<Item = &Link> {
+        self.by_topic.get(&topic).into_iter().flatten().filter_map(|key| self.by_key.get(key)).map(AsRef::as_ref)
     }
 
     pub(crate) fn set(&mut self, key: &Reference, link: Option<Arc<Link>>) -> Option<Arc<Link>> {

@@ -20,6 +20,31 @@ pub struct Settings {
     pub skipped_apis: Vec<ApiPattern>,
     /// Whether anything stores [`Decision::inputs`](crate::Decision::inputs), which cost more than the decision.
     pub keeps_history: bool,
+    pub duplicated_status: DuplicatedStatus,
+    /// Whether work that succeeds raises Kubernetes Events too.
+    pub success_events: bool,
+}
+
+/// Which counts the template of a duplicated workload shows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DuplicatedStatus {
+    /// Those of the weakest copy, which release tools can compare with `spec.replicas`.
+    #[default]
+    Weakest,
+    /// Those of all copies added up, as in Karmada.
+    Sum,
+}
+
+impl FromStr for DuplicatedStatus {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "weakest" => Ok(Self::Weakest),
+            "sum" => Ok(Self::Sum),
+            _ => Err("expected weakest or sum"),
+        }
+    }
 }
 
 impl Default for Settings {
@@ -30,6 +55,8 @@ impl Default for Settings {
             skipped_namespaces,
             skipped_apis: Vec::new(),
             keeps_history: true,
+            duplicated_status: DuplicatedStatus::default(),
+            success_events: false,
         }
     }
 }

@@ -272,6 +272,12 @@ impl BindingSpec {
         self.graceful_eviction_tasks.iter().filter(|task| task.purge_mode != Some(PurgeMode::Directly))
     }
 
+    /// The replicas that a target runs now. While a task names it, it keeps those that have yet to start elsewhere.
+    pub fn running_share(&self, target: &TargetCluster) -> i32 {
+        let held = self.draining().filter(|task| task.from_cluster == target.name).filter_map(|task| task.replicas);
+        held.fold(target.replicas, i32::max)
+    }
+
     /// Whether this cluster should hold a copy.
     pub fn wants(&self, cluster: &str) -> bool {
         let required = self.required_by.iter().flat_map(|dependent| &dependent.clusters);

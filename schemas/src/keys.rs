@@ -55,6 +55,24 @@ pub mod annotation {
     pub const APPLIED: &str = "fleetwake.io/applied";
     /// On a Cluster, as `true`: its copies stay on the member when the Cluster is deleted.
     pub const KEEP_WORKLOADS: &str = "fleetwake.io/keep-workloads";
+    /// On a Cluster, as `true`: its copies are deleted from the member when the Cluster is deleted.
+    pub const DELETE_WORKLOADS: &str = "fleetwake.io/delete-workloads";
+    /// On a policy, and from there on its bindings and Works, as `true`: data is deleted from a cluster that is left.
+    pub const DELETE_DATA: &str = "fleetwake.io/delete-data-on-move";
+    /// On a Work, as `true`: its binding has left the cluster, and the copy stays only for the data that it holds.
+    pub const KEPT: &str = "fleetwake.io/kept";
+    /// On a binding and its Works: the UID of an earlier template that was deleted with `--cascade=orphan`.
+    pub const ORPHANED: &str = "fleetwake.io/orphaned-template";
+    /// On the binding of a workload that other objects must stay with or be divided like: its pods' labels, as JSON.
+    pub const POD_LABELS: &str = "fleetwake.io/pod-labels";
+    /// On a PodDisruptionBudget's binding: how many of the divided pods that it guards each cluster runs, as JSON.
+    pub const POD_SHARES: &str = "fleetwake.io/pod-shares";
+    /// On a dependency's binding: the clusters on which a workload that needs it is suspended, as JSON.
+    pub const HELD_ON: &str = "fleetwake.io/held-on";
+    /// On a binding: for each cluster that a move added, the replicas that an autoscaler had reached before, as JSON.
+    pub const CARRIED_REPLICAS: &str = "fleetwake.io/carried-replicas";
+    /// On a Work: its cluster's entry of [`CARRIED_REPLICAS`], with which a new copy starts.
+    pub const INITIAL_REPLICAS: &str = "fleetwake.io/initial-replicas";
 }
 
 /// Finalizers.
@@ -70,6 +88,9 @@ pub mod finalizer {
 
 /// The name under which Fleetwake's writes appear in `managedFields`.
 pub const FIELD_MANAGER: &str = "fleetwake";
+
+/// In the status that a Work reports of a copy: the replicas that the member has set in place of the manifest's.
+pub const RETAINED_REPLICAS: &str = "retainedReplicas";
 
 /// The hub namespace that holds members' credentials, and the member namespace that holds their ServiceAccount.
 pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";

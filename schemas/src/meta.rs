@@ -73,6 +73,24 @@ impl Meta {
         self.annotations.get(key).map(String::as_str)
     }
 
+    /// Whether an annotation has the value `true`.
+    pub fn is_set(&self, key: &str) -> bool {
+        self.annotation(key) == Some("true")
+    }
+
+    /// An annotation that holds JSON. One that is garbled reads as absent.
+    pub fn parsed<T: serde::de::DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_str(self.annotation(key)?).ok()
+    }
+
+    /// Sets an annotation, or with `None` removes it.
+    pub fn annotate(&mut self, key: &str, value: Option<impl Into<String>>) {
+        match value {
+            Some(value) => self.annotations.insert(key.to_owned(), value.into()),
+            None => self.annotations.remove(key),
+        };
+    }
+
     /// Whether the object has been deleted and waits for finalizers.
     pub fn is_terminating(&self) -> bool {
         self.deletion_timestamp.is_some()

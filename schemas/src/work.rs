@@ -75,6 +75,11 @@ impl Work {
         self.metadata.annotation(annotation::STAND_IN).is_some()
     }
 
+    /// Whether its binding has left the cluster, and the copy stays only for the data that it holds.
+    pub fn is_kept(&self) -> bool {
+        self.metadata.is_set(annotation::KEPT)
+    }
+
     /// Whether the status speaks of the current spec. Karmada records no generation, so its reports count as current.
     pub fn is_reported(&self) -> bool {
         condition::find(&self.status.conditions, condition::APPLIED)

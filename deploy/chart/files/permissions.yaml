@@ -59,7 +59,7 @@ services:
       - &events {apiGroups: [""], resources: [events], verbs: [create]}
   scheduler:
     rules:
-      - &bindings {apiGroups: [work.karmada.io], resources: [resourcebindings, clusterresourcebindings], verbs: [patch]}
+      - {apiGroups: [work.karmada.io], resources: [resourcebindings, clusterresourcebindings], verbs: [patch]}
       - *binding-status
       - &clusters {apiGroups: [cluster.karmada.io], resources: [clusters], verbs: [patch]}
       - {apiGroups: [apps.karmada.io], resources: [workloadrebalancers], verbs: [delete]}
@@ -69,7 +69,8 @@ services:
     templates: {"": [get]}
     rules:
       - {apiGroups: [work.karmada.io], resources: [works], verbs: [get, create, patch, delete]}
-      - *bindings
+      # It deletes the binding of a dependency that nothing needs any more.
+      - {apiGroups: [work.karmada.io], resources: [resourcebindings, clusterresourcebindings], verbs: [patch, delete]}
       - *binding-status
       - *clusters
       # Execution namespaces. RBAC cannot name them by their prefix.

@@ -2,7 +2,7 @@
 
 use fleetwake_events::{
     Settings,
-    settings::{ApiPattern, DEFAULT_SKIPPED_NAMESPACES, NamespacePattern},
+    settings::{ApiPattern, DEFAULT_SKIPPED_NAMESPACES, DuplicatedStatus, NamespacePattern},
 };
 use fleetwake_schemas::policy::DEFAULT_SCHEDULER;
 
@@ -19,6 +19,12 @@ pub struct SettingsArgs {
     /// Never propagate these: GROUP, GROUP/VERSION, GROUP/VERSION/Kind,Kind or v1/Kind,Kind
     #[arg(long, env = "FLEETWAKE_SKIPPED_PROPAGATING_APIS", value_delimiter = ';', value_name = "API;...")]
     skipped_propagating_apis: Vec<ApiPattern>,
+    /// The counts that a duplicated workload shows on the hub: those of its `weakest` copy, or the `sum` of all
+    #[arg(long, env = "FLEETWAKE_DUPLICATED_STATUS", default_value = "weakest", value_name = "COUNTS")]
+    duplicated_status: DuplicatedStatus,
+    /// Also raise Karmada's Events for work that succeeds, at the cost of a write to the hub for each
+    #[arg(long, env = "FLEETWAKE_SUCCESS_EVENTS")]
+    success_events: bool,
 }
 
 impl SettingsArgs {
@@ -27,6 +33,8 @@ impl SettingsArgs {
             scheduler_name: self.scheduler_name.clone(),
             skipped_namespaces: self.skipped_propagating_namespaces.clone(),
             skipped_apis: self.skipped_propagating_apis.clone(),
+            duplicated_status: self.duplicated_status,
+            success_events: self.success_events,
             ..Settings::default()
         }
     }

@@ -5,6 +5,7 @@
 mod aggregation;
 mod bundled;
 mod error;
+pub mod lifecycle;
 mod lua;
 mod native;
 mod operation;

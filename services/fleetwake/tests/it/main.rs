@@ -1,14 +1,19 @@
 //! The binary on real servers. The tests share one fleet and take turns; `rig` says how.
 
+mod apps;
 mod busy_hub;
 mod concurrency;
+mod copies;
 mod deploy;
+mod environments;
+mod events;
 mod failover;
 mod faults;
 mod identity;
 mod inspection;
 mod karmada;
 mod membership;
+mod moves;
 mod outages;
 mod pipeline;
 mod plan;
@@ -19,3 +24,4 @@ mod scale_out;
 mod security;
 mod spread;
 mod traces;
+mod trust;

@@ -1,0 +1,1 @@
+//! Whole apps through moves, holds and deletions: their data, dependencies and budgets.

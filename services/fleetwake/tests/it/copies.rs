@@ -1,0 +1,1 @@
+//! What happens to copies on a member: replacement, removal, fights and refusals.

@@ -1,0 +1,1 @@
+//! Other people's NATS servers, kubeconfigs and Kubernetes versions.

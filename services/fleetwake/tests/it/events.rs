@@ -1,0 +1,1 @@
+//! Kubernetes Events, and keys that fail alone.

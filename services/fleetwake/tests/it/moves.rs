@@ -1,0 +1,1 @@
+//! Moves and outages, and what release tools read meanwhile.

@@ -1,0 +1,1 @@
+//! Hubs, members and logs that are not what they were.
