@@ -11,6 +11,7 @@ use fleetwake_schemas::{
     binding::{AffinityGroups, Dependency, TargetCluster},
     json::Untyped,
     keys::{annotation, label},
+    kind::group_of,
     meta::Strings,
     placement::Placement,
     policy::ConflictResolution,
@@ -64,33 +65,36 @@ pub fn policy_id(binding: &Binding) -> &str {
 impl Link {
     /// The link of a binding, if it matters to other keys. A binding that is being deleted counts until it is gone.
     pub fn of(binding: &Binding) -> Option<Self> {
+        let link = Self::of_any(binding);
+        let is_alone = link.dependencies.is_empty() && link.pods.is_none() && link.groups == AffinityGroups::default();
+        (!is_alone && !binding.metadata.namespace.is_empty()).then_some(link)
+    }
+
+    /// The link that a binding would have if it mattered.
+    pub fn of_any(binding: &Binding) -> Self {
         let spec = &binding.spec;
-        let dependencies = if spec.propagate_deps { binding.dependencies() } else { Vec::new() };
-        let pods = binding.metadata.parsed(annotation::POD_LABELS).map(|labels| Pods {
-            labels,
-            policy: policy_id(binding).to_owned(),
-            is_divided: spec.placement.as_ref().is_some_and(Placement::is_divided),
-        });
-        let is_alone =
-            dependencies.is_empty() && pods.is_none() && spec.workload_affinity_groups == AffinityGroups::default();
         let reported = binding.status.aggregated_status.iter().map(|report| &report.cluster_name);
-        let draining = spec.draining().map(|task| &task.from_cluster);
-        let named: BTreeSet<_> = spec.clusters.iter().map(|target| &target.name).chain(draining).collect();
-        (!is_alone && !binding.metadata.namespace.is_empty()).then(|| Self {
+        let draining = || spec.draining().map(|task| &task.from_cluster);
+        let named: BTreeSet<_> = spec.clusters.iter().map(|target| &target.name).chain(draining()).collect();
+        Self {
             key: binding.reference(),
             binding_name: binding.metadata.name.clone(),
             binding_id: binding.metadata.label(binding.scope().id_label).unwrap_or_default().to_owned(),
             clusters: spec.clusters.clone(),
-            draining: spec.draining().map(|task| task.from_cluster.clone()).collect(),
-            dependencies,
+            draining: draining().cloned().collect(),
+            dependencies: if spec.propagate_deps { binding.dependencies() } else { Vec::new() },
             conflict_resolution: spec.conflict_resolution,
-            preserve_resources_on_deletion: spec.preserve_resources_on_deletion,
+            preserve_resources_on_deletion: spec.preserve_resources_on_deletion == Some(true),
             groups: spec.workload_affinity_groups.clone(),
             leaving: reported.filter(|cluster| !spec.wants(cluster)).cloned().collect(),
             suspended: named.into_iter().filter(|cluster| spec.suspends(cluster)).cloned().collect(),
             deletes_data: binding.metadata.is_set(annotation::DELETE_DATA),
-            pods,
-        })
+            pods: binding.metadata.parsed(annotation::POD_LABELS).map(|labels| Pods {
+                labels,
+                policy: policy_id(binding).to_owned(),
+                is_divided: spec.placement.as_ref().is_some_and(Placement::is_divided),
+            }),
+        }
     }
 
     /// The clusters that run its copy, are about to, or are still removing it. A name may repeat.
@@ -106,15 +110,7 @@ impl Link {
 
     /// Whether the binding depends on this object. Dependencies never leave the binding's namespace.
     pub fn needs(&self, object: &Value) -> bool {
-        self.dependencies.iter().any(|dependency| {
-            let chosen = match &dependency.label_selector {
-                Some(labels) if dependency.name.is_empty() => labels.matches(|key| object.label(key)),
-                _ => dependency.name == object.meta("name"),
-            };
-            let is_local = dependency.namespace.is_empty() || dependency.namespace == self.key.namespace;
-            let same_kind = dependency.kind == object.kind() && dependency.api_version == object.api_version();
-            chosen && is_local && same_kind && object.meta("namespace") == self.key.namespace
-        })
+        is_among(&self.dependencies, &self.key.namespace, object)
     }
 
     fn topics(&self) -> impl Iterator<Item = Topic> {
@@ -133,6 +129,20 @@ impl Link {
         });
         objects.chain(groups.map(|group| Topic::Group(namespace.clone(), group.clone()))).chain(pods)
     }
+}
+
+/// Whether the object is one of the dependencies of a workload in `namespace`, in whichever API version they name it.
+pub fn is_among(dependencies: &[Dependency], namespace: &str, object: &Value) -> bool {
+    dependencies.iter().any(|dependency| {
+        let chosen = match &dependency.label_selector {
+            Some(labels) if dependency.name.is_empty() => labels.matches(|key| object.label(key)),
+            _ => dependency.name == object.meta("name"),
+        };
+        let is_local = dependency.namespace.is_empty() || dependency.namespace == namespace;
+        let same_kind =
+            dependency.kind == object.kind() && group_of(&dependency.api_version) == group_of(object.api_version());
+        chosen && is_local && same_kind && object.meta("namespace") == namespace
+    })
 }
 
 /// What links are looked up by. A dependency by label is an object without a name.

@@ -53,6 +53,12 @@ impl<T> Selecting<T> {
         names.into_iter().filter_map(|name| self.get(namespace, name)).collect()
     }
 
+    /// Whether a policy of `namespace` has a selector for this kind.
+    pub fn selects_kind(&self, namespace: &str, kind: &str) -> bool {
+        let first = self.by_slot.range((namespace.to_owned(), kind.to_owned(), String::new())..).next();
+        first.is_some_and(|((own, selected, _), _)| own == namespace && selected == kind)
+    }
+
     pub(crate) fn set(
         &mut self,
         namespace: &str,

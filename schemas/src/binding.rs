@@ -20,6 +20,9 @@ pub type Binding = Object<BindingSpec, BindingStatus>;
 api_enum! {
     /// Whether a copy works.
     Health { Unknown, Healthy, Unhealthy }
+
+    /// What a suspended workload holds back of a dependency: everything, or only edits where others need it too.
+    Hold { Everything, Edits }
 }
 
 api_struct! {
@@ -47,7 +50,7 @@ api_struct! {
             conflict_resolution: ConflictResolution,
             reschedule_triggered_at: Option<Time>,
             suspension: Suspension,
-            preserve_resources_on_deletion: bool,
+            preserve_resources_on_deletion: Option<bool>,
             workload_affinity_groups: AffinityGroups,
         }
     }

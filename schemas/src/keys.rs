@@ -77,6 +77,8 @@ pub mod annotation {
 
 /// Finalizers.
 pub mod finalizer {
+    /// Kubernetes' own, on an object that is deleted with `--cascade=foreground`.
+    pub const FOREGROUND: &str = "foregroundDeletion";
     pub const POLICY: &str = "karmada.io/propagation-policy-controller";
     pub const CLUSTER_POLICY: &str = "karmada.io/cluster-propagation-policy-controller";
     pub const BINDING: &str = "karmada.io/binding-controller";

@@ -14,6 +14,7 @@ pub mod customization;
 pub mod json;
 pub mod keys;
 pub mod kind;
+pub mod limits;
 pub mod meta;
 pub mod names;
 pub mod overrides;

@@ -62,7 +62,7 @@ api_struct! {
             conflict_resolution: ConflictResolution,
             suspension: Option<PolicySuspension>,
             /// Leaves the copies on the members when the template is deleted.
-            preserve_resources_on_deletion: bool,
+            preserve_resources_on_deletion: Option<bool>,
         }
     }
 

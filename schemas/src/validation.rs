@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use crate::{
     Condition, OverridePolicy, PropagationPolicy,
     condition::{self, Verdict},
+    limits::{MAX_CLUSTER_GROUPS, MAX_ENTRIES, MAX_KINDS},
     names::{is_label_key, is_label_value},
     overrides::{FieldOverrider, Operator, Overriders},
     placement::{AffinityTerm, ClusterAffinity, DivisionPreference, Placement, SpreadConstraint},
-    policy::{Failover, Preemption, PurgeMode},
+    policy::{Failover, PolicySpec, Preemption, PurgeMode},
     selector::ResourceSelector,
 };
 
@@ -37,6 +38,10 @@ impl fmt::Display for Problem {
 pub fn policy_problems(policy: &PropagationPolicy) -> Vec<Problem> {
     let (spec, mut found) = (&policy.spec, Findings::default());
     found.when(spec.resource_selectors.is_empty(), "spec.resourceSelectors", "must have at least one selector");
+    found.sizes(spec);
+    if !found.0.is_empty() {
+        return found.0;
+    }
     found.selectors(&spec.resource_selectors, &policy.metadata.namespace);
     for (i, selector) in spec.resource_selectors.iter().enumerate() {
         let is_too_wide = spec.preemption == Preemption::Always && selector.name.is_empty();
@@ -69,6 +74,11 @@ pub fn ignored_policy_fields(policy: &PropagationPolicy) -> Vec<Problem> {
 /// Why an override policy is invalid. Empty if it is valid.
 pub fn override_problems(policy: &OverridePolicy) -> Vec<Problem> {
     let (spec, mut found) = (&policy.spec, Findings::default());
+    found.at_most(spec.resource_selectors.len(), MAX_ENTRIES, "spec.resourceSelectors");
+    found.at_most(spec.override_rules.len(), MAX_ENTRIES, "spec.overrideRules");
+    if !found.0.is_empty() {
+        return found.0;
+    }
     found.selectors(&spec.resource_selectors, &policy.metadata.namespace);
     if !spec.override_rules.is_empty() {
         let message = "cannot be combined with overrideRules";
@@ -111,6 +121,36 @@ impl Findings {
     fn when(&mut self, is_wrong: bool, field: impl fmt::Display, message: &str) {
         if is_wrong {
             self.0.push(Problem { field: field.to_string(), message: message.to_owned() });
+        }
+    }
+
+    fn at_most(&mut self, count: usize, limit: usize, field: impl fmt::Display) {
+        if count > limit {
+            self.when(true, field, &format!("must have at most {limit} entries"));
+        }
+    }
+
+    fn sizes(&mut self, spec: &PolicySpec) {
+        let placement = &spec.placement;
+        self.at_most(spec.resource_selectors.len(), MAX_ENTRIES, "spec.resourceSelectors");
+        if spec.resource_selectors.len() > MAX_KINDS {
+            let kinds: BTreeSet<_> = spec.resource_selectors.iter().map(|it| (&it.api_version, &it.kind)).collect();
+            self.when(
+                kinds.len() > MAX_KINDS,
+                "spec.resourceSelectors",
+                &format!("must name at most {MAX_KINDS} kinds"),
+            );
+        }
+        self.at_most(spec.dependent_overrides.len(), MAX_ENTRIES, "spec.dependentOverrides");
+        self.at_most(placement.cluster_tolerations.len(), MAX_ENTRIES, "spec.placement.clusterTolerations");
+        self.at_most(placement.cluster_affinities.len(), MAX_CLUSTER_GROUPS, "spec.placement.clusterAffinities");
+        for (i, term) in placement.cluster_affinities.iter().enumerate() {
+            let field = format_args!("spec.placement.clusterAffinities[{i}].overflowAffinities");
+            self.at_most(term.overflow_affinities.len(), MAX_CLUSTER_GROUPS, field);
+        }
+        for weights in placement.replica_scheduling.iter().flat_map(|scheduling| &scheduling.weight_preference) {
+            let field = "spec.placement.replicaScheduling.weightPreference.staticWeightList";
+            self.at_most(weights.static_weight_list.len(), MAX_ENTRIES, field);
         }
     }
 

@@ -80,6 +80,16 @@ impl Work {
         self.metadata.is_set(annotation::KEPT)
     }
 
+    /// What the member last said of the first manifest's copy.
+    pub fn reported_status(&self) -> Option<&Value> {
+        self.status.manifest_statuses.iter().find(|it| it.identifier.ordinal == 0)?.status.as_ref()
+    }
+
+    /// Whether the member holds the current spec.
+    pub fn is_applied(&self) -> bool {
+        self.is_reported() && condition::is_true(&self.status.conditions, condition::APPLIED)
+    }
+
     /// Whether the status speaks of the current spec. Karmada records no generation, so its reports count as current.
     pub fn is_reported(&self) -> bool {
         condition::find(&self.status.conditions, condition::APPLIED)

@@ -33,13 +33,15 @@ pub struct Draft {
     pub binding: Binding,
     pub standing: Standing,
     pub obstacle: Option<Obstacle>,
+    /// What the workloads that need it disagree on.
+    pub conflict: Option<String>,
     is_lazy: bool,
 }
 
 impl Draft {
     /// A binding as it is.
     pub fn of(binding: Binding) -> Self {
-        Self { binding, standing: Standing::Behind, obstacle: None, is_lazy: false }
+        Self { binding, standing: Standing::Behind, obstacle: None, conflict: None, is_lazy: false }
     }
 
     /// The stored binding, or a blank one, after the chosen policy has had its say.
@@ -101,6 +103,11 @@ impl Draft {
     pub fn adopt(&mut self, template: &Template, view: &View) {
         let (scope, object) = (self.binding.scope(), template.object);
         let (meta, resource) = (&mut self.binding.metadata, &mut self.binding.spec.resource);
+        if resource.uid != template.meta.uid {
+            // The garbage collector takes the owner off a binding whose template is deleted with `--cascade=orphan`.
+            let was_orphaned = !resource.uid.is_empty() && !meta.owner_references.iter().any(|it| it.names(&view.key));
+            meta.annotate(annotation::ORPHANED, was_orphaned.then_some(&resource.uid));
+        }
         resource.api_version = object.api_version().to_owned();
         resource.kind = object.kind().to_owned();
         resource.namespace.clone_from(&template.meta.namespace);

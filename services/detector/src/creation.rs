@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fleetwake_events::{Address, Context, Decision, Live, Target, View, Write};
 use fleetwake_interpreter::Interpreter;
-use fleetwake_schemas::{Binding, Cluster, Kind, binding::TargetCluster, json::Untyped, keys::annotation, names};
+use fleetwake_schemas::{Binding, Cluster, Kind, Work, binding::TargetCluster, json::Untyped, keys::annotation, names};
 use serde_json::Value;
 
 use crate::{binding::Draft, detection::Template, look_again};
@@ -67,13 +67,17 @@ fn free_name(kind: &Kind, view: &View, ctx: &Context, decision: &mut Decision) -
 
 /// The rules that the running shares came from, if they are not the binding's. The scheduler then sees an edit.
 fn other_rules<'a>(view: &'a View, binding: &Binding) -> Option<&'a str> {
-    let living = view.works.iter().filter(|work| !work.metadata.is_terminating());
+    let living = view.works.iter().filter(|work| is_in_use(work));
     let recorded: Vec<_> = living.filter_map(|work| work.metadata.annotation(annotation::RULES)).collect();
     let current = binding.spec.placement.as_ref().filter(|_| !recorded.is_empty())?.clone().with_defaults().digest();
     let other = recorded.iter().copied().find(|rules| *rules != current)?;
     // A Work that an edit did not change keeps the old rules, so a mix shows an unfinished edit only by its sum.
     let running: i64 = binding.spec.clusters.iter().map(|target| i64::from(target.replicas)).sum();
     (!recorded.contains(&current.as_str()) || running != i64::from(binding.spec.replicas)).then_some(other)
+}
+
+fn is_in_use(work: &Work) -> bool {
+    !work.metadata.is_terminating() && !work.is_kept()
 }
 
 /// Where the template runs, going by each cluster's Work or else its copy.
@@ -85,7 +89,7 @@ fn running(view: &View, ctx: &Context) -> Vec<TargetCluster> {
             shares.insert(copy.cluster.as_str(), count(&copy.object));
         }
     }
-    for work in view.works.iter().filter(|work| !work.metadata.is_terminating()) {
+    for work in view.works.iter().filter(|work| is_in_use(work)) {
         let recorded = work.metadata.annotation(annotation::SHARE).and_then(|share| share.parse().ok());
         shares.insert(work.cluster(), recorded.or_else(|| count(work.manifest()?)));
     }

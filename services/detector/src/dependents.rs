@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use fleetwake_events::{Context, Decision, Live, Target, View, link::Link, listing::HUB};
 use fleetwake_schemas::{
     Binding, Meta, Reference,
-    binding::{Dependent, TargetCluster},
-    json::Untyped,
-    keys::label,
+    binding::{Dependent, Hold, TargetCluster},
+    json::{Untyped, to_json},
+    keys::{annotation, label},
     kind, names,
     policy::ConflictResolution,
 };
@@ -19,11 +19,14 @@ use crate::{
     choice,
     claim::PolicyName,
     look_again,
+    obstacle::POLICY_CONFLICT,
+    usage,
 };
 
 /// What has become of a parent that the log does not show as needing the object.
 enum Parent {
-    Needs(Box<Link>),
+    /// It has a binding, whose copies may need the object even if its template does not.
+    Bound(Box<Link>),
     /// It keeps its entry as it is.
     Expected,
     Gone,
@@ -41,20 +44,34 @@ pub fn attach(draft: &mut Draft, object: &Value, view: &View, ctx: &Context, dec
     let mut parents = Parents::default();
     let mut is_known = true;
     for entry in &binding.spec.required_by {
-        if let Some(link) = unlisted.remove(entry.name.as_str()) {
-            parents.add(link);
-            continue;
-        }
-        match inquire(entry, &binding.metadata, object, view, ctx, decision) {
-            Parent::Needs(link) => parents.add(&link),
-            Parent::Expected => parents.keep(entry, binding),
-            Parent::Gone => decision.note("NoLongerNeeded", format!("the binding {} does not need it", entry.name)),
-            Parent::Unread => is_known = false,
+        let parent = match unlisted.remove(entry.name.as_str()) {
+            Some(link) => Parent::Bound(Box::new(link.clone())),
+            None => inquire(entry, &binding.metadata, object, view, ctx, decision),
+        };
+        let is_needed = match parent {
+            Parent::Bound(link) => {
+                let clusters = clusters_in_use(&link, entry, object, view, ctx, decision);
+                is_known &= clusters.is_some();
+                let clusters = clusters.filter(|clusters| !clusters.is_empty() || link.needs(object));
+                clusters.map(|clusters| parents.add(&link, clusters)).is_some()
+            }
+            Parent::Expected => {
+                parents.keep(entry, binding);
+                true
+            }
+            Parent::Gone => false,
+            Parent::Unread => {
+                is_known = false;
+                true
+            }
+        };
+        if is_known && !is_needed {
+            decision.note("NoLongerNeeded", format!("the binding {} does not need it", entry.name));
         }
     }
     // A parent that is placed nowhere needs nothing yet.
     let is_placed = |link: &&Link| !link.clusters.is_empty() || !link.draining.is_empty();
-    unlisted.into_values().filter(is_placed).for_each(|link| parents.add(link));
+    unlisted.into_values().filter(is_placed).for_each(|link| parents.add(link, wanted_clusters(link)));
 
     if ctx.explain {
         for entry in &parents.entries {
@@ -62,19 +79,56 @@ pub fn attach(draft: &mut Draft, object: &Value, view: &View, ctx: &Context, dec
             decision.note("Needed", format!("the binding {} needs it on [{}]", entry.name, clusters.join(", ")));
         }
     }
+    let holds = parents.holds(&binding.spec.clusters);
+    binding.metadata.annotate(annotation::HELD_ON, (!holds.is_empty()).then(|| to_json(&holds).to_string()));
     binding.metadata.labels.retain(|key, _| !key.starts_with(label::DEPENDED_BY_PREFIX));
-    binding.metadata.labels.extend(parents.labels);
-    binding.spec.required_by = parents.entries;
     if binding.spec.placement.is_none() {
-        if parents.resolutions.len() > 1 || parents.preservations.len() > 1 {
-            let why = "its dependents disagree; Overwrite and preserveResourcesOnDeletion: true win";
-            decision.note("DependencyPolicyConflict", why);
+        draft.conflict = parents.conflict();
+        draft.conflict.iter().for_each(|conflict| decision.note(POLICY_CONFLICT, conflict));
+        // When the last parent has gone, its wishes still decide how the copies go.
+        if let Some(resolution) = parents.resolutions.keys().next_back() {
+            binding.spec.conflict_resolution = *resolution;
+            let stored = binding.spec.preserve_resources_on_deletion;
+            let preserves = parents.preservations.contains_key(&true);
+            binding.spec.preserve_resources_on_deletion = (preserves || stored.is_some()).then_some(preserves);
+            binding.metadata.annotate(annotation::DELETE_DATA, (!parents.keeps_data).then_some("true"));
         }
-        binding.spec.conflict_resolution = parents.resolutions.last().copied().unwrap_or_default();
-        binding.spec.preserve_resources_on_deletion = parents.preservations.contains(&true);
         draft.standing = Standing::Current;
     }
+    binding.metadata.labels.extend(parents.labels);
+    binding.spec.required_by = parents.entries;
     is_known
+}
+
+/// Where a parent's binding asks for its dependencies.
+fn wanted_clusters(link: &Link) -> Vec<TargetCluster> {
+    let draining = link.draining.iter().filter(|name| link.clusters.iter().all(|target| target.name != **name));
+    link.clusters.iter().cloned().chain(draining.map(|name| without_share(name))).collect()
+}
+
+/// Where the parent asks for the object, and where it had it and its copy still uses it. `None` until that is read.
+fn clusters_in_use(
+    link: &Link,
+    entry: &Dependent,
+    object: &Value,
+    view: &View,
+    ctx: &Context,
+    decision: &mut Decision,
+) -> Option<Vec<TargetCluster>> {
+    let mut clusters = if link.needs(object) { wanted_clusters(link) } else { Vec::new() };
+    let mut is_known = true;
+    for had in &entry.clusters {
+        if clusters.iter().any(|target| target.name == had.name) {
+            continue;
+        }
+        let usage = usage::by_copy(link, &had.name, object, view, ctx, decision);
+        is_known &= usage.is_some();
+        if let Some(why) = usage.flatten() {
+            decision.note_on(&had.name, "StillInUse", format!("it stays for the binding {}: {why}", entry.name));
+            clusters.push(had.clone());
+        }
+    }
+    is_known.then_some(clusters)
 }
 
 /// What the parents ask of the dependency.
@@ -82,27 +136,58 @@ pub fn attach(draft: &mut Draft, object: &Value, view: &View, ctx: &Context, dec
 struct Parents {
     entries: Vec<Dependent>,
     labels: Vec<(String, String)>,
-    resolutions: BTreeSet<ConflictResolution>,
-    preservations: BTreeSet<bool>,
+    /// Each value that is asked for, with the first binding that asks for it.
+    resolutions: BTreeMap<ConflictResolution, String>,
+    preservations: BTreeMap<bool, String>,
+    keeps_data: bool,
+    /// The clusters in which a parent is suspended, and those in which one is not.
+    suspended: BTreeSet<String>,
+    dispatched: BTreeSet<String>,
 }
 
 impl Parents {
-    fn add(&mut self, link: &Link) {
+    fn add(&mut self, link: &Link, clusters: Vec<TargetCluster>) {
         let (namespace, name) = (link.key.namespace.clone(), link.binding_name.clone());
-        let draining = link.draining.iter().filter(|name| link.clusters.iter().all(|target| target.name != **name));
-        let clusters = link.clusters.iter().cloned().chain(draining.map(|name| without_share(name))).collect();
+        for target in &clusters {
+            let side = if link.suspended.contains(&target.name) { &mut self.suspended } else { &mut self.dispatched };
+            side.insert(target.name.clone());
+        }
         self.labels.push((names::depended_by_label(&namespace, &name), link.binding_id.clone()));
+        self.resolutions.entry(link.conflict_resolution).or_insert_with(|| name.clone());
+        self.preservations.entry(link.preserve_resources_on_deletion).or_insert_with(|| name.clone());
+        self.keeps_data |= !link.deletes_data;
         self.entries.push(Dependent { namespace, name, clusters, ..Dependent::default() });
-        self.resolutions.insert(link.conflict_resolution);
-        self.preservations.insert(link.preserve_resources_on_deletion);
     }
 
+    /// Keeps a parent that has no binding at present. What it asked for is on the dependency's own binding.
     fn keep(&mut self, entry: &Dependent, binding: &Binding) {
         let key = names::depended_by_label(&entry.namespace, &entry.name);
         self.labels.extend(binding.metadata.label(&key).map(|id| (key.clone(), id.to_owned())));
         self.entries.push(entry.clone());
-        self.resolutions.insert(binding.spec.conflict_resolution);
-        self.preservations.insert(binding.spec.preserve_resources_on_deletion);
+        self.resolutions.entry(binding.spec.conflict_resolution).or_insert_with(|| entry.name.clone());
+        let preserves = binding.spec.preserve_resources_on_deletion == Some(true);
+        self.preservations.entry(preserves).or_insert_with(|| entry.name.clone());
+        self.keeps_data |= !binding.metadata.is_set(annotation::DELETE_DATA);
+        let held = binding.metadata.parsed::<BTreeMap<String, Hold>>(annotation::HELD_ON).unwrap_or_default();
+        self.suspended.extend(entry.clusters.iter().map(|it| it.name.clone()).filter(|name| held.contains_key(name)));
+    }
+
+    /// What is held back in each cluster, given those in which the object's own policy places it.
+    fn holds(&self, placed: &[TargetCluster]) -> BTreeMap<&str, Hold> {
+        let is_shared =
+            |cluster: &String| self.dispatched.contains(cluster) || placed.iter().any(|it| it.name == *cluster);
+        let hold = |cluster| if is_shared(cluster) { Hold::Edits } else { Hold::Everything };
+        self.suspended.iter().map(|cluster| (cluster.as_str(), hold(cluster))).collect()
+    }
+
+    fn conflict(&self) -> Option<String> {
+        fn between<T>(field: &str, winner: &str, asked: &BTreeMap<T, String>) -> Option<String> {
+            let [loser, by] = Vec::from_iter(asked.values())[..] else { return None };
+            Some(format!("{field} conflicted between the bindings {loser} and {by}, whose {winner} wins"))
+        }
+        let resolution = between("ConflictResolution", "Overwrite", &self.resolutions);
+        let preservation = between("PreserveResourcesOnDeletion", "true", &self.preservations);
+        resolution.into_iter().chain(preservation).reduce(|first, second| format!("{first}; {second}"))
     }
 }
 
@@ -127,16 +212,15 @@ fn inquire(
         Live::Unread => Parent::Unread,
         Live::Absent => inquire_template(&own.namespace, &entry.name, view, ctx, decision),
         Live::Present(live) => match Binding::deserialize(live) {
-            Ok(parent) => Link::of(&parent)
-                .filter(|link| link.needs(object))
-                .map_or(Parent::Gone, |link| Parent::Needs(link.into())),
+            Ok(parent) if parent.spec.propagate_deps => Parent::Bound(Link::of_any(&parent).into()),
+            Ok(_) => Parent::Gone,
             Err(_) => Parent::Expected,
         },
     };
     if matches!(parent, Parent::Expected) {
         decision.note("AwaitingParent", format!("it stays where it is until the binding {} is back", entry.name));
     }
-    if matches!(parent, Parent::Expected | Parent::Needs(_)) {
+    if matches!(&parent, Parent::Expected) || matches!(&parent, Parent::Bound(link) if link.needs(object)) {
         look_again(decision, ctx);
     }
     parent

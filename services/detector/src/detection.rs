@@ -13,7 +13,7 @@ use crate::{
     binding::{self, Draft},
     choice::{self, Choice, Claim},
     claim::{self, PolicyName},
-    creation, dependents, lazy, look_again, obstacle,
+    creation, dependents, lazy, look_again, obstacle, pods,
 };
 
 /// A template, with what every step reads from it.
@@ -87,11 +87,12 @@ fn propagate(template: &Template, view: &View, ctx: &Context, decision: &mut Dec
     if !dependents::attach(&mut draft, template.object, view, ctx, decision) {
         return;
     }
+    pods::record_shares(&mut draft.binding, template.object, ctx.fleet);
     match stored {
         Some(stored) => {
-            let obstacle = draft.obstacle.take();
+            let (obstacle, conflict) = (draft.obstacle.take(), draft.conflict.take());
             if binding::update(stored, draft, template, view, decision) {
-                obstacle::report(stored, obstacle.as_ref(), ctx.now, decision);
+                obstacle::report(stored, obstacle.as_ref(), conflict, ctx.now, decision);
             }
         }
         None if !draft.is_wanted() => {}

@@ -14,7 +14,7 @@ use fleetwake_schemas::{
 };
 use serde_json::Value;
 
-use crate::obstacle::Obstacle;
+use crate::{obstacle::Obstacle, pods};
 
 /// The binding as the policy and template want it. Whatever already means the same keeps its stored spelling.
 pub fn follow(
@@ -49,6 +49,8 @@ pub fn follow(
     } else if old.propagate_deps {
         next.metadata.annotations.remove(annotation::DEPENDENCIES);
     }
+    next.metadata.annotate(annotation::DELETE_DATA, policy.metadata.is_set(annotation::DELETE_DATA).then_some("true"));
+    pods::record_labels(&mut next, policy, template, fleet);
     Ok(next)
 }
 

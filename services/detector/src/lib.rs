@@ -13,9 +13,11 @@ mod explanation;
 mod following;
 mod lazy;
 mod obstacle;
+mod pods;
 mod tending;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod waking;
 
 use fleetwake_events::{Context, Decision, Interest, Role, Service, View, service::Decide};

@@ -1,10 +1,7 @@
 //! What keeps a binding from following its template and policy, and how the user learns of it.
 
 use fleetwake_events::{Alert, Decision, Guard, Target, Write};
-use fleetwake_schemas::{
-    Binding, Condition, condition,
-    json::{Untyped, to_json},
-};
+use fleetwake_schemas::{Binding, Condition, condition, json::Untyped};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -12,6 +9,9 @@ use crate::claim::PolicyName;
 
 /// On a binding, present only while it is false: the binding follows its template and policy.
 pub const REFRESHED: &str = "Refreshed";
+
+/// On a dependency's binding, present only while true: the workloads that need it ask for different things.
+pub const POLICY_CONFLICT: &str = "DependencyPolicyConflict";
 
 /// While there is one, the last good binding stays.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -52,19 +52,34 @@ impl Obstacle {
     }
 }
 
-/// Shows the obstacle as a condition of the binding, or removes the condition once there is none.
-pub fn report(binding: &Binding, obstacle: Option<&Obstacle>, now: Timestamp, decision: &mut Decision) {
-    if obstacle.is_none() && condition::find(&binding.status.conditions, REFRESHED).is_none() {
+/// Shows the obstacle and the dependents' conflict as conditions of the binding, each for as long as it lasts.
+pub fn report(
+    binding: &Binding,
+    obstacle: Option<&Obstacle>,
+    conflict: Option<String>,
+    now: Timestamp,
+    decision: &mut Decision,
+) {
+    let wanted = [
+        (REFRESHED, obstacle.map(|it| Condition::new(REFRESHED, false, it.code(), it.to_string()))),
+        (POLICY_CONFLICT, conflict.map(|message| Condition::new(POLICY_CONFLICT, true, POLICY_CONFLICT, message))),
+    ];
+    let stored = |kind| condition::find(&binding.status.conditions, kind);
+    if wanted.iter().all(|(kind, wanted)| wanted.is_none() && stored(kind).is_none()) {
         return;
     }
     let mut next = binding.clone();
-    let conditions = &mut next.status.conditions;
-    match obstacle {
-        Some(it) => condition::set(conditions, Condition::new(REFRESHED, false, it.code(), it.to_string()), now),
-        None => condition::clear(conditions, REFRESHED),
+    for (kind, wanted) in wanted {
+        let Some(wanted) = wanted else {
+            condition::clear(&mut next.status.conditions, kind);
+            continue;
+        };
+        if stored(kind).is_none_or(|old| (&old.reason, &old.message) != (&wanted.reason, &wanted.message)) {
+            let meta = &binding.metadata;
+            let (about, uid) = (Target::hub(binding.scope().kind, &meta.namespace, &meta.name), meta.uid.clone());
+            decision.alerts.push(Alert { about, uid, reason: wanted.reason.clone(), message: wanted.message.clone() });
+        }
+        condition::set(&mut next.status.conditions, wanted, now);
     }
-    if let Some(write) = Write::update_status(binding, &next, Guard::Version, "say whether the binding is refreshed") {
-        decision.write(write);
-        obstacle.into_iter().for_each(|obstacle| obstacle.alert(&to_json(binding), decision));
-    }
+    decision.write(Write::update_status(binding, &next, Guard::Version, "say what stands in the binding's way"));
 }

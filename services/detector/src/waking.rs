@@ -1,14 +1,18 @@
 //! The keys that a change of the fleet concerns.
 
-use fleetwake_events::{Change, Fleet, Wake, fleet::Edit, link::Link};
-use fleetwake_schemas::{Kind, PropagationPolicy, Reference, binding::Dependency};
+use std::sync::Arc;
 
-use crate::{claim::PolicyName, creation::is_followed};
+use fleetwake_events::{Change, Fleet, Wake, fleet::Edit, link::Link};
+use fleetwake_schemas::{
+    Kind, PropagationPolicy, Reference, binding::Dependency, keys::annotation, kind::DISRUPTION_BUDGET,
+};
+
+use crate::{claim::PolicyName, creation::is_followed, pods::may_have_budgets};
 
 /// The keys to decide again.
 pub fn wake(change: &Change, fleet: &Fleet) -> Vec<Wake> {
     let mut keys = match change {
-        Change::Policy(edit) if changes_effect(edit) => edit.sides().flat_map(selected).collect(),
+        Change::Policy(edit) if changes_effect(edit) => edit.sides().flat_map(selected).chain(guarded(edit)).collect(),
         Change::Override(edit) if edit.old.is_none() => vec![Wake::Waiting],
         Change::Override(Edit { old: Some(gone), new: None }) => {
             let nearby = fleet.policies.within(&gone.metadata.namespace);
@@ -25,7 +29,10 @@ pub fn wake(change: &Change, fleet: &Fleet) -> Vec<Wake> {
             users.flat_map(|policy| selected(policy)).collect()
         }
         Change::Link(edit) => {
-            edit.sides().flat_map(|link| link.dependencies.iter().map(move |one| needed(link, one))).collect()
+            let needed = edit.sides().flat_map(|link| link.dependencies.iter().map(move |one| needed(link, one)));
+            // What only an earlier version of a held copy needs is not among the link's dependencies.
+            let released = edit.old.as_ref().filter(|old| !old.suspended.is_empty()).map(|_| Wake::Waiting);
+            needed.chain(released).chain(budgets(edit, fleet)).collect()
         }
         _ => Vec::new(),
     };
@@ -37,8 +44,30 @@ pub fn wake(change: &Change, fleet: &Fleet) -> Vec<Wake> {
 fn changes_effect(edit: &Edit<PropagationPolicy>) -> bool {
     edit.changes(|policy| {
         let meta = &policy.metadata;
-        (&policy.spec, meta.generation, meta.is_terminating(), PolicyName::of(policy).id(meta))
+        (
+            &policy.spec,
+            meta.generation,
+            meta.is_terminating(),
+            PolicyName::of(policy).id(meta),
+            meta.is_set(annotation::DELETE_DATA),
+        )
     })
+}
+
+/// The workloads that a policy's disruption budgets may guard, when it starts or stops selecting any.
+fn guarded(edit: &Edit<PropagationPolicy>) -> Option<Wake> {
+    let selects_budgets = |side: &Option<Arc<PropagationPolicy>>| {
+        side.iter().flat_map(|policy| &policy.spec.resource_selectors).any(|it| it.kind == DISRUPTION_BUDGET.kind)
+    };
+    let policy = edit.sides().next().filter(|_| selects_budgets(&edit.old) != selects_budgets(&edit.new))?;
+    Some(Wake::Namespace(policy.metadata.namespace.clone()))
+}
+
+/// The disruption budgets that may guard a divided workload whose pods have changed.
+fn budgets(edit: &Edit<Link>, fleet: &Fleet) -> Option<Wake> {
+    let link = edit.sides().find(|link| link.pods.as_ref().is_some_and(|pods| pods.is_divided))?;
+    let matters = edit.changes(|link| (&link.pods, &link.clusters)) && may_have_budgets(fleet, &link.key.namespace);
+    matters.then(|| Wake::Kind { kind: DISRUPTION_BUDGET, namespace: link.key.namespace.clone() })
 }
 
 fn selected(policy: &PropagationPolicy) -> Vec<Wake> {

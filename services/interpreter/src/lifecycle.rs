@@ -1,6 +1,6 @@
 //! What is lost when an object is deleted, and what is repeated when it is created again.
 
-use fleetwake_schemas::{Reference, json::Untyped, kind::group_of};
+use fleetwake_schemas::{Reference, Work, binding::Health, json::Untyped, keys::annotation, kind::group_of};
 use serde_json::Value;
 
 /// The kinds whose deletion destroys data or other objects, by group.
@@ -62,4 +62,27 @@ pub fn pod_labels(workload: &Value) -> &Value {
         _ => &workload["spec"]["template"],
     };
     &template["metadata"]["labels"]
+}
+
+/// Whether the member has the Work's manifest as it is now, and no pod of an earlier one is left there.
+pub fn has_no_old_pods(work: &Work) -> bool {
+    let Some(manifest) = work.manifest().filter(|_| work.is_applied()) else { return false };
+    let status = work.reported_status().unwrap_or(&Value::Null);
+    let count = |field: &str| status[field].as_i64().unwrap_or_default();
+    // Karmada's agent does not say which generation of the Work it reports on.
+    let wanted = manifest.annotation(annotation::TEMPLATE_GENERATION).and_then(|it| it.parse::<i64>().ok());
+    if status["resourceTemplateGeneration"].as_i64().is_some_and(|reported| Some(reported) < wanted) {
+        return false;
+    }
+    let is_healthy = work.status.manifest_statuses.iter().all(|it| it.health == Some(Health::Healthy));
+    let is_observed = status["observedGeneration"].as_i64().map_or(is_healthy, |seen| seen >= count("generation"));
+    match (manifest.api_version(), manifest.kind()) {
+        ("apps/v1", "Deployment" | "StatefulSet") => {
+            let is_stopping = manifest["spec"]["replicas"] == 0 && count("replicas") > 0;
+            is_observed && !is_stopping && count("updatedReplicas") >= count("replicas")
+        }
+        ("apps/v1", "DaemonSet") => is_observed && count("updatedNumberScheduled") >= count("currentNumberScheduled"),
+        ("batch/v1", "CronJob") => status["active"].items().is_empty(),
+        _ => is_healthy,
+    }
 }

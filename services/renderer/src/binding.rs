@@ -1,9 +1,13 @@
 //! The Works of a binding.
 
+use std::collections::BTreeMap;
+
 use fleetwake_events::{Context, Decision, Guard, View, Write, redaction};
 use fleetwake_interpreter::{Interpreter, needs_bundled_script};
 use fleetwake_schemas::{
-    Binding, Kind, Reference, Work, condition,
+    Binding, Kind, Reference, Work,
+    binding::Hold,
+    condition,
     json::{self, Untyped},
     keys::{annotation, label},
     kind,
@@ -11,12 +15,13 @@ use fleetwake_schemas::{
 use serde_json::Value;
 
 use crate::{
-    completions,
+    budgets::{BUDGET_RAISED, Budgets},
+    completions, data,
     draft::{self, Draft},
     failure::{Failure, Failures},
     overrides::Overrides,
     readiness::{self, Edits},
-    removal, work,
+    removal, runs, work,
 };
 
 /// The next step for a key whose Works come from a binding.
@@ -35,12 +40,15 @@ pub fn decide(decision: &mut Decision, view: &View, ctx: &Context) {
     let Some(template) = &view.template else {
         return decision.note("TemplateMissing", "the template is not there, so the Works stay as they are");
     };
+    if removal::of_idle_binding(decision, view, ctx, binding) {
+        return;
+    }
     let mut failures = Failures::default();
     if needs_karmadas_script(view, template, ctx) {
         leave_alone(decision, &mut failures, view, binding, template);
         return failures.report(decision, view, binding, ctx);
     }
-    if removal::purge_first(decision, view, ctx, binding) {
+    if runs::end_earlier(decision, view, template) || removal::purge_first(decision, view, ctx, binding) {
         return;
     }
     let edits = readiness::edits(binding, template, ctx);
@@ -55,8 +63,9 @@ pub fn decide(decision: &mut Decision, view: &View, ctx: &Context) {
         removal::unwanted(decision, view, ctx, binding);
         render(decision, &mut failures, view, ctx, (binding, template), edits);
         adopt_the_rest(decision, view, binding);
+        failures.mention(data::DATA_KEPT, data::condition(view, binding));
         failures.report(decision, view, binding, ctx);
-        decision.is_last = only_creates_works(decision, view, binding);
+        decision.is_last = only_creates_works(decision, view, binding) && !failures.has_remarks(binding);
     }
 }
 
@@ -91,6 +100,12 @@ fn render(
     let (spec, overrides) = (&binding.spec, Overrides::of(template, ctx.fleet));
     let interpreter = spec.is_workload().then(|| Interpreter::new(ctx.fleet));
     let completions = completions::divide(view, spec, template);
+    let budgets = Budgets::of(&view.key, binding, template);
+    let raised = budgets.condition();
+    raised.iter().filter(|_| ctx.explain).for_each(|raised| decision.note(BUDGET_RAISED, &raised.message));
+    failures.mention(BUDGET_RAISED, raised);
+    let holds: BTreeMap<String, Hold> = binding.metadata.parsed(annotation::HELD_ON).unwrap_or_default();
+    let carried: BTreeMap<String, i32> = binding.metadata.parsed(annotation::CARRIED_REPLICAS).unwrap_or_default();
     let rules = binding.applied_placement().map(|placement| placement.digest());
     let script_failed = |error| Failure::new("InterpreterFailed", redaction::scrub(&format!("{error}"), template));
     let mut owners = binding.metadata.owner_references.iter();
@@ -102,25 +117,37 @@ fn render(
             decision.note_on(&target.name, "AwaitingDetector", why);
             continue;
         }
+        let (share, hold) = (spec.running_share(target), holds.get(&target.name));
+        if ctx.explain && hold.is_some() {
+            decision.note_on(&target.name, "HeldForDependent", "a workload that needs it is suspended here");
+        }
         let mut is_held = false;
         let outcome = work::ensure(decision, view, ctx, &target.name, |cluster, old| {
             let mut object = template.clone();
             if let Some(interpreter) = &interpreter {
-                object = interpreter.revise_replicas(object, target.replicas).map_err(script_failed)?;
+                object = interpreter.revise_replicas(object, share).map_err(script_failed)?;
             }
-            if let Some(share) = completions.get(target.name.as_str()) {
+            let completions = completions.get(target.name.as_str());
+            if let Some(share) = completions {
                 json::set(&mut object, &["spec", "completions"], *share);
             }
+            budgets.apply(&mut object, &target.name);
             if Reference::of(&object) != view.key {
                 return Err(Failure::new("InterpreterFailed", "ReviseReplica changed the object's identity"));
             }
             let mut draft = Draft::new(object, &overrides, cluster, old)?;
             draft.bind(binding, &target.name, template.generation());
+            draft.spec.suspend_dispatching |= hold.is_some_and(|hold| is_held_for_dependent(*hold, old))
+                || runs::would_repeat(view, binding, template, old, completions.is_some());
             if spec.is_workload() {
-                draft.annotate_work(annotation::SHARE, &target.replicas.to_string());
+                draft.annotate_work(annotation::SHARE, &share.to_string());
+                draft.meta.annotate(annotation::INITIAL_REPLICAS, carried.get(&target.name).map(i32::to_string));
                 rules.iter().for_each(|rules| draft.annotate_work(annotation::RULES, rules));
             }
-            if let Some(running) = old.and_then(Work::manifest).filter(|_| edits == Edits::Hold) {
+            data::spare_claims(&mut draft, binding, old);
+            if let Some(running) =
+                old.filter(|old| !old.is_kept()).and_then(Work::manifest).filter(|_| edits == Edits::Hold)
+            {
                 is_held = hold_back(&mut draft, running, interpreter.as_ref()).map_err(script_failed)?;
             }
             Ok(draft)
@@ -132,8 +159,13 @@ fn render(
         }
     }
     for task in spec.draining().filter(|_| ctx.explain) {
-        decision.note_on(&task.from_cluster, "Draining", "the Work stays as it is until the eviction ends");
+        decision.note_on(&task.from_cluster, "Draining", "the Work keeps its replicas until the eviction ends");
     }
+}
+
+/// Where another workload needs the dependency too, its first copy must still arrive.
+fn is_held_for_dependent(hold: Hold, old: Option<&Work>) -> bool {
+    hold == Hold::Everything || old.is_some_and(|old| condition::is_true(&old.status.conditions, condition::APPLIED))
 }
 
 /// Puts the running manifest, at the new replica count, in place of an edited one. Says whether there was an edit.
@@ -165,7 +197,7 @@ fn adopt_the_rest(decision: &mut Decision, view: &View, binding: &Binding) {
     for old in view.works.iter().filter(|old| removal::is_anothers(old, binding) && !old.metadata.is_terminating()) {
         if binding.spec.wants(old.cluster()) && !decision.writes.iter().any(|write| write.target == work::target(old)) {
             let mut new = old.clone();
-            new.metadata.annotations.insert(annotation::BINDING_UID.to_owned(), binding.metadata.uid.clone());
+            runs::adopt(&mut new, view, binding);
             decision.write(Write::update(old, &new, Guard::Uid, "a new binding adopts the Work"));
         }
     }

@@ -1,30 +1,47 @@
-//! Dividing a Job's completions.
-
-use std::collections::BTreeMap;
+//! Dividing a Job's completions. Those that a cluster has been given stay its own.
 
 use fleetwake_events::View;
-use fleetwake_schemas::{
-    binding::BindingSpec,
-    placement::Placement,
-    webster::{Party, apportion},
-};
+use fleetwake_schemas::{Work, binding::BindingSpec, json::Untyped, keys::annotation, placement::Placement};
 use serde_json::Value;
 
-/// Each cluster's completions, in proportion to its replicas. Empty unless this is a divided Job that has any.
-pub fn divide<'a>(view: &View, spec: &'a BindingSpec, template: &Value) -> BTreeMap<&'a str, i64> {
-    let is_divided_job =
-        view.key.kind == "Job" && spec.replicas > 0 && spec.placement.as_ref().is_some_and(Placement::is_divided);
-    let Some(total) = of(template).filter(|_| is_divided_job) else { return BTreeMap::new() };
-    // A running Job's completions cannot change, so ties stay as they were broken.
-    let held = |cluster| view.work_in(cluster).and_then(|work| of(work.manifest()?)).unwrap_or(0);
-    let party = |name, weight| Party { name, weight, floor: 0, cap: total, held: held(name) };
-    let parties: Vec<_> = spec.targets().into_iter().map(|to| party(&to.name, to.replicas.into())).collect();
-    // Ties fall the same way as those between its replicas did.
-    let descending = view.key.hash().0 >> 127 == 1;
-    let seats = apportion(total, &parties, descending).unwrap_or_else(|| vec![0; parties.len()]);
-    parties.iter().map(|party| party.name).zip(seats).collect()
+use crate::{
+    runs,
+    shares::{self, Shares},
+};
+
+/// The completions of each cluster that does not get the template's.
+pub fn divide<'a>(view: &'a View, spec: &'a BindingSpec, template: &Value) -> Shares<'a> {
+    let Some(total) = of(template).filter(|_| view.key.kind == "Job") else { return Shares::new() };
+    let targets: Shares = spec.targets().into_iter().map(|to| (to.name.as_str(), to.replicas.into())).collect();
+    let is_of_this_run = |work: &Work| {
+        let source = work.manifest().and_then(|manifest| manifest.annotation(annotation::TEMPLATE_UID));
+        !work.metadata.is_terminating() || source == Some(template.meta("uid"))
+    };
+    let counts =
+        |work: &&Work| is_of_this_run(work) && (targets.contains_key(work.cluster()) || runs::has_finished(work));
+    let held = view.works.iter().filter(counts).filter_map(|work| Some((work.cluster(), of(work.manifest()?)?)));
+    let mut given: Shares = held.collect();
+
+    // Only an Indexed Job's completions can be edited, and only together with its parallelism.
+    let is_elastic = template["spec"]["completionMode"] == "Indexed" && template["spec"]["parallelism"] == total;
+    if !spec.placement.as_ref().is_some_and(Placement::is_divided) {
+        given.retain(|_, share| *share < total && !is_elastic);
+        return given;
+    }
+    let is_whole = targets.keys().all(|cluster| given.contains_key(cluster));
+    if is_elastic && is_whole && given.values().sum::<i64>() != total {
+        given.clear();
+    }
+    let rest = (total - given.values().sum::<i64>()).max(0);
+    let mut newcomers: Shares = targets.into_iter().filter(|(cluster, _)| !given.contains_key(cluster)).collect();
+    // A Job at parallelism 0 is paused, and its completions must not get lost meanwhile.
+    if newcomers.values().all(|replicas| *replicas == 0) {
+        newcomers.values_mut().for_each(|weight| *weight = 1);
+    }
+    given.extend(shares::divide(&view.key, rest, &newcomers));
+    given
 }
 
 fn of(job: &Value) -> Option<i64> {
-    job["spec"]["completions"].as_i64().filter(|completions| (0..=i64::from(i32::MAX)).contains(completions))
+    shares::count(&job["spec"]["completions"])
 }

@@ -6,6 +6,7 @@ use fleetwake_schemas::{
     binding::BindingSpec,
     json::{self, Untyped},
     keys::{annotation, label},
+    limits::{MAX_DEPTH, MAX_MANIFEST_BYTES},
     meta::Strings,
     policy::{ConflictResolution, PurgeMode},
     work::WorkSpec,
@@ -43,6 +44,11 @@ impl Draft {
         let uid = object.meta("uid").to_owned();
         let applied = overrides.apply(&mut object, cluster)?;
         fleetwake_interpreter::prune(&mut object);
+        if json::depth(&object) > MAX_DEPTH || json::size(&object) > MAX_MANIFEST_BYTES {
+            let (levels, mib) = (MAX_DEPTH, MAX_MANIFEST_BYTES >> 20);
+            let message = format!("a manifest may be nested {levels} levels deep and take {mib} MiB");
+            return Err(Failure::new("ManifestTooLarge", message));
+        }
         if let Some(old) = old.and_then(Work::manifest) {
             keep_layout(&mut object, old, &applied);
         }
@@ -85,8 +91,9 @@ impl Draft {
         if !meta.uid.is_empty() {
             self.annotate_work(annotation::BINDING_UID, &meta.uid);
         }
+        self.meta.annotate(annotation::ORPHANED, meta.annotation(annotation::ORPHANED));
         self.spec.suspend_dispatching = spec.suspends(cluster);
-        self.spec.preserve_resources_on_deletion = spec.preserve_resources_on_deletion;
+        self.spec.preserve_resources_on_deletion = spec.preserve_resources_on_deletion == Some(true);
     }
 
     /// Labels the Work and its manifest.

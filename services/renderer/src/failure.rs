@@ -28,9 +28,13 @@ impl Failure {
     }
 }
 
-/// The failures of one step, each with its cluster.
+/// The failures of one step, each with its cluster, and the other conditions that the step has worked out.
 #[derive(Default)]
-pub struct Failures(Vec<(String, Failure)>);
+pub struct Failures {
+    failures: Vec<(String, Failure)>,
+    /// By type, the condition that the binding should have, if any.
+    remarks: Vec<(&'static str, Option<Condition>)>,
+}
 
 impl Failures {
     /// Records a failure, also among the decision's reasons.
@@ -38,26 +42,33 @@ impl Failures {
         decision.note_on(cluster, failure.code, &failure.message);
         // Nobody knows what an unreadable policy selects, so its cure wakes those who wait.
         decision.waiting = true;
-        self.0.push((cluster.to_owned(), failure));
+        self.failures.push((cluster.to_owned(), failure));
     }
 
-    /// Sets or removes the binding's `Rendered` condition.
+    /// Records a condition that is no failure, or with `None` that the binding should have none of this type.
+    pub fn mention(&mut self, kind: &'static str, remark: Option<Condition>) {
+        self.remarks.push((kind, remark));
+    }
+
+    /// Whether the binding has such a condition, or should.
+    pub fn has_remarks(&self, binding: &Binding) -> bool {
+        let is_stored = |kind| condition::find(&binding.status.conditions, kind).is_some();
+        self.remarks.iter().any(|(kind, remark)| remark.is_some() || is_stored(kind))
+    }
+
+    /// Sets or removes the binding's `Rendered` condition, and those that were mentioned.
     ///
     /// Only the last step knows every outcome. An earlier one would call a write cured that is about to be refused again.
     pub fn report(&self, decision: &mut Decision, view: &View, binding: &Binding, ctx: &Context) {
         let old = condition::find(&binding.status.conditions, RENDERED);
         let is_last_step =
             decision.reads.is_empty() && decision.writes.iter().all(|write| view.refusals.contains_key(&write.target));
-        if !is_last_step || (old.is_none() && self.0.is_empty()) {
+        if !is_last_step || (old.is_none() && self.failures.is_empty() && !self.has_remarks(binding)) {
             return;
         }
-        let mut reported = binding.clone();
-        let Some((_, first)) = self.0.first() else {
-            condition::clear(&mut reported.status.conditions, RENDERED);
-            return decision.write(Write::update_status(binding, &reported, Guard::Version, "rendering works again"));
-        };
-        let new = Condition::new(RENDERED, false, first.code, self.summary());
-        if old.is_none_or(|old| old.reason != new.reason) {
+        let failed =
+            self.failures.first().map(|(_, first)| Condition::new(RENDERED, false, first.code, self.summary()));
+        if let Some(new) = failed.as_ref().filter(|new| old.is_none_or(|old| old.reason != new.reason)) {
             let meta = &binding.metadata;
             let about = Target::hub(binding.scope().kind, &meta.namespace, &meta.name);
             if !view.refusals.contains_key(&about) {
@@ -65,16 +76,23 @@ impl Failures {
                 decision.alerts.push(Alert { about, uid: meta.uid.clone(), reason, message });
             }
         }
-        condition::set(&mut reported.status.conditions, new.at_generation(binding.metadata.generation), ctx.now);
-        let pace = if self.0.iter().all(|(_, failure)| failure.is_transient) { Pace::Soon } else { Pace::Now };
-        let write = Write::update_status(binding, &reported, Guard::Version, "say why rendering failed");
-        decision.write(write.map(|write| write.paced(pace)));
+        let is_passing = failed.is_some() && self.failures.iter().all(|(_, failure)| failure.is_transient);
+        let failed = failed.map(|failed| failed.at_generation(binding.metadata.generation));
+        let mut reported = binding.clone();
+        for (kind, wanted) in self.remarks.iter().cloned().chain([(RENDERED, failed)]) {
+            match wanted {
+                Some(wanted) => condition::set(&mut reported.status.conditions, wanted, ctx.now),
+                None => condition::clear(&mut reported.status.conditions, kind),
+            }
+        }
+        let write = Write::update_status(binding, &reported, Guard::Version, "say how rendering went");
+        decision.write(write.map(|write| write.paced(if is_passing { Pace::Soon } else { Pace::Now })));
     }
 
     /// Each message once, after the clusters that it is about.
     fn summary(&self) -> String {
         let mut groups: Vec<(Vec<&str>, &str)> = Vec::new();
-        for (cluster, failure) in &self.0 {
+        for (cluster, failure) in &self.failures {
             match groups.iter_mut().find(|(_, message)| *message == failure.message) {
                 Some((clusters, _)) => clusters.push(cluster),
                 None => groups.push((vec![cluster], &failure.message)),

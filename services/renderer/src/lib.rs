@@ -7,8 +7,10 @@
 //! It also sends Namespaces to every cluster, and looks after each Cluster's execution namespace.
 
 mod binding;
+mod budgets;
 mod cluster;
 mod completions;
+mod data;
 mod draft;
 mod failure;
 mod namespace;
@@ -16,6 +18,8 @@ mod overriders;
 mod overrides;
 mod readiness;
 mod removal;
+mod runs;
+mod shares;
 mod wake;
 mod work;
 

@@ -1,5 +1,7 @@
 //! Which override policies reach a copy, and in what order.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use fleetwake_events::{Context, Decision, Fleet, Guard, Live, View, Write};
 use fleetwake_schemas::{
     Cluster, Object, OverridePolicy, Reference,
@@ -14,20 +16,30 @@ use fleetwake_schemas::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{failure::Failure, overriders};
+use crate::{
+    failure::Failure,
+    overriders::{self, Allowance},
+};
 
 /// The policies that may match one template.
 pub struct Overrides<'a> {
-    /// Cluster-wide policies, then those of the template's namespace, each by name.
-    layers: [Vec<Candidate<'a>>; 2],
+    fleet: &'a Fleet,
+    /// The template's labels, for which the candidates were looked up.
+    labels: Value,
+    /// Cluster-wide policies, then those of the template's namespace, each with that namespace.
+    layers: Vec<(String, Vec<Candidate<'a>>)>,
     /// A policy in scope that cannot be read, and so might select anything.
     unreadable: Option<&'a Reference>,
 }
 
+#[derive(Clone)]
 struct Candidate<'a> {
     policy: &'a OverridePolicy,
     problems: Vec<Problem>,
 }
+
+/// A policy's place among those of its layer.
+type Rank<'a> = (Specificity, &'a str);
 
 /// A rule that was applied.
 pub struct Applied<'a> {
@@ -39,15 +51,13 @@ impl<'a> Overrides<'a> {
     /// Looks up the policies for a template.
     pub fn of(template: &Value, fleet: &'a Fleet) -> Self {
         let namespace = template.meta("namespace");
-        let layer = |namespace: &str| {
-            let policies = fleet.overrides.candidates(namespace, template).into_iter();
-            policies.map(|policy| Candidate { policy, problems: validation::override_problems(policy) }).collect()
-        };
+        let scopes = [""].into_iter().chain(Some(namespace).filter(|namespace| !namespace.is_empty()));
+        let layers = scopes.map(|scope| (scope.to_owned(), candidates(fleet, scope, template))).collect();
         let unreadable = fleet.unreadable.keys().find(|input| {
             input.kind == kind::CLUSTER_OVERRIDE_POLICY.kind
                 || (input.kind == kind::OVERRIDE_POLICY.kind && input.namespace == namespace)
         });
-        Self { layers: [layer(""), if namespace.is_empty() { Vec::new() } else { layer(namespace) }], unreadable }
+        Self { fleet, labels: template["metadata"]["labels"].clone(), layers, unreadable }
     }
 
     /// Turns the object into this cluster's copy.
@@ -56,24 +66,26 @@ impl<'a> Overrides<'a> {
             let message = format!("{} {} cannot be read; see its Accepted condition", policy.kind, policy.name);
             return Err(Failure::new("OverrideUnreadable", message));
         }
-        let (identity, mut applied) = (Reference::of(object), Vec::new());
-        for layer in &self.layers {
-            let mut matching: Vec<_> = layer.iter().filter_map(|c| Some((specificity(c.policy, object)?, c))).collect();
-            matching.sort_by_key(|(specificity, _)| *specificity);
-            for (_, candidate) in matching {
-                let policy = candidate.policy;
-                let fail = |code, cause: String| Failure::new(code, format!("{}: {cause}", title(policy)));
-                if candidate.is_invalid_for(cluster) {
-                    return Err(fail("OverrideInvalid", validation::summary(&candidate.problems)));
+        let (mut applied, mut allowance) = (Vec::new(), Allowance::default());
+        for (scope, known) in &self.layers {
+            let (mut queue, mut done) = (BTreeMap::<Rank, Candidate>::new(), BTreeSet::new());
+            let (mut last, mut matched_with) = (None, None);
+            loop {
+                // A label that an override has set can bring in any policy whose turn has yet to come.
+                let labels = &object["metadata"]["labels"];
+                if matched_with.as_ref() != Some(labels) {
+                    let found =
+                        if *labels == self.labels { known.clone() } else { candidates(self.fleet, scope, object) };
+                    queue.extend(found.into_iter().filter_map(|candidate| {
+                        let rank = (specificity(candidate.policy, object)?, candidate.policy.metadata.name.as_str());
+                        (Some(rank) > last).then_some((rank, candidate))
+                    }));
+                    matched_with = Some(labels.clone());
                 }
-                for (index, (_, rule)) in rules(policy).enumerate().filter(|(_, (to, _))| reaches(*to, cluster)) {
-                    let misfit =
-                        |cause: &dyn std::fmt::Display| fail("OverrideFailed", format!("rule {index}: {cause}"));
-                    overriders::apply(rule, object).map_err(|error| misfit(&error))?;
-                    if Reference::of(object) != identity {
-                        return Err(misfit(&"the group, kind, namespace and name of an object cannot be overridden"));
-                    }
-                    applied.push(Applied { policy, overriders: rule });
+                let Some((rank, candidate)) = queue.pop_first() else { break };
+                last = Some(rank);
+                if done.insert(rank.1) {
+                    applied.extend(candidate.apply(object, cluster, &mut allowance)?);
                 }
             }
         }
@@ -81,7 +93,35 @@ impl<'a> Overrides<'a> {
     }
 }
 
-impl Candidate<'_> {
+fn candidates<'a>(fleet: &'a Fleet, scope: &str, object: &Value) -> Vec<Candidate<'a>> {
+    let policies = fleet.overrides.candidates(scope, object).into_iter();
+    policies.map(|policy| Candidate { policy, problems: validation::override_problems(policy) }).collect()
+}
+
+impl<'a> Candidate<'a> {
+    fn apply(
+        &self,
+        object: &mut Value,
+        cluster: &Cluster,
+        allowance: &mut Allowance,
+    ) -> Result<Vec<Applied<'a>>, Failure> {
+        let policy = self.policy;
+        let fail = |code, cause: String| Failure::new(code, format!("{}: {cause}", title(policy)));
+        if self.is_invalid_for(cluster) {
+            return Err(fail("OverrideInvalid", validation::summary(&self.problems)));
+        }
+        let (identity, mut applied) = (Reference::of(object), Vec::new());
+        for (index, (_, rule)) in rules(policy).enumerate().filter(|(_, (to, _))| reaches(*to, cluster)) {
+            let misfit = |cause: &dyn std::fmt::Display| fail("OverrideFailed", format!("rule {index}: {cause}"));
+            overriders::apply(rule, object, allowance).map_err(|error| misfit(&error))?;
+            if Reference::of(object) != identity {
+                return Err(misfit(&"the group, kind, namespace and name of an object cannot be overridden"));
+            }
+            applied.push(Applied { policy, overriders: rule });
+        }
+        Ok(applied)
+    }
+
     /// A bad overrider spares the clusters that the policy is not for. After any other mistake nobody can tell which.
     fn is_invalid_for(&self, cluster: &Cluster) -> bool {
         let is_concerned = || rules(self.policy).any(|(to, _)| reaches(to, cluster));

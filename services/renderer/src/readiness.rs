@@ -30,6 +30,10 @@ pub fn edits(binding: &Binding, template: &Value, ctx: &Context) -> Edits {
     if is_same_template && digest.is_some_and(|seen| seen == semantic::template_digest(template).to_string()) {
         return Edits::Forward;
     }
+    // Only the adopted binding says whether the earlier template was deleted with `--cascade=orphan`.
+    if !is_same_template && meta.label(label::BINDING_MANAGED_BY).is_none() {
+        return Edits::Wait;
+    }
     let Some((namespace, name)) = policy::claimant(meta) else {
         let is_vouched_for = !spec.required_by.is_empty() || meta.label(label::BINDING_MANAGED_BY).is_some();
         return if is_vouched_for { Edits::Forward } else { Edits::Hold };

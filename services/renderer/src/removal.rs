@@ -1,37 +1,46 @@
 //! When Works are deleted. A view can lag, so a live read confirms every reason.
 
-use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write};
+use fleetwake_events::{Address, Context, Decision, Guard, Live, Target, View, Write};
+use fleetwake_interpreter::lifecycle::holds_data;
 use fleetwake_schemas::{
     Binding, Meta, Time, Work,
     binding::Scope,
     json::Untyped,
-    keys::annotation,
-    names,
+    keys::{annotation, finalizer, label},
+    kind, names,
     policy::{self, PurgeMode},
 };
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{binding::with_finalizer, readiness, work};
+use crate::{binding::with_finalizer, data, readiness, runs, work};
 
 /// How long a restore may take to bring back the rest of a key's objects.
 const RESTORE_SECONDS: i64 = 600;
 
 /// Deletes the Works in clusters that were evicted `Directly`. Says whether any is left, which holds up all others.
 pub fn purge_first(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding) -> bool {
-    let purged: Vec<_> = view.works.iter().filter(|work| is_purged(binding, work.cluster())).collect();
+    let purged = view.works.iter().filter(|work| is_purged(binding, work.cluster()) && !data::has_stopped(work));
+    let purged: Vec<_> = purged.collect();
     for work in &purged {
         decision.note_on(work.cluster(), "Purging", "no other Work is written until this evicted one is gone");
-        if !work.metadata.is_terminating() {
-            delete_if_unwanted(decision, view, ctx, binding, work);
+        if work.is_kept() {
+            // A Work's status wakes no renderer.
+            decision.wake_by(Time(ctx.now).plus_seconds(1));
+        } else if !work.metadata.is_terminating() {
+            leave_if_unwanted(decision, view, ctx, binding, work);
         }
     }
     !purged.is_empty()
 }
 
-/// Deletes the Works in clusters that the binding has left.
+/// Deletes the Works in clusters that the binding has left, or keeps those that hold data.
 pub fn unwanted(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding) {
-    for work in bound_works(view).filter(|work| !binding.spec.wants(work.cluster())) {
+    for work in work::bound(view).filter(|work| !binding.spec.wants(work.cluster())) {
+        if work.is_kept() && data::must_stay(work, binding) {
+            data::keep(decision, view, binding, work);
+            continue;
+        }
         // The new binding of a dependency learns of its dependents one by one.
         let predates =
             work::is_untouched(work) && work.metadata.creation_timestamp < binding.metadata.creation_timestamp;
@@ -39,7 +48,7 @@ pub fn unwanted(decision: &mut Decision, view: &View, ctx: &Context, binding: &B
             && (predates || is_anothers(work, binding))
             && !has_waited(decision, binding.metadata.creation_timestamp, ctx);
         if has_left(binding, work.cluster(), ctx) && !is_filling_up {
-            delete_if_unwanted(decision, view, ctx, binding, work);
+            leave_if_unwanted(decision, view, ctx, binding, work);
         } else {
             decision.waiting = true;
             decision.note_on(work.cluster(), "WorkKept", "the binding's placement is not yet complete");
@@ -47,39 +56,83 @@ pub fn unwanted(decision: &mut Decision, view: &View, ctx: &Context, binding: &B
     }
 }
 
+/// Deletes the binding of a dependency that nothing needs and that has no Work left. Says whether it is one.
+pub fn of_idle_binding(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding) -> bool {
+    let (meta, spec) = (&binding.metadata, &binding.spec);
+    let is_idle = spec.placement.is_none() && spec.required_by.is_empty() && spec.clusters.is_empty();
+    if !is_idle || !view.works.is_empty() || meta.label(label::BINDING_MANAGED_BY).is_some() {
+        return false;
+    }
+    // Nothing would remove a Work that the view has yet to show.
+    let mut may_have_work = false;
+    for namespace in ctx.fleet.clusters.keys().map(|cluster| names::execution_namespace(cluster)) {
+        for name in names::work_names(&view.key).iter().take(1) {
+            may_have_work |= match decision.read(view, Target::hub(kind::WORK, &namespace, name)) {
+                Live::Unread => true,
+                Live::Absent => false,
+                Live::Present(work) => Address::of(None, work).is_some_and(|address| address.key == view.key),
+            };
+        }
+    }
+    if !may_have_work {
+        decision.note("BindingDeleted", "no policy places it, and no workload needs it");
+        decision.write(Write::delete(binding, Guard::Version, "nothing needs the object any more"));
+    }
+    true
+}
+
 /// Deals with the Works of a binding that is being deleted, and then lets it go.
 pub fn with_binding(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding) {
-    if bound_works(view).next().is_none() {
+    if !view.works.iter().any(work::is_bound) {
         return release_bindings(decision, view);
     }
-    let (doomed, why): (Vec<_>, _) = match decision.read(view, view.template_target(&binding.spec.resource.api_version))
-    {
+    let template = match decision.read(view, view.template_target(&binding.spec.resource.api_version)) {
         Live::Unread => return,
-        Live::Present(template) if !template.is_terminating() => {
-            let is_dismissed = is_owned_by(binding, template)
-                && binding.spec.required_by.is_empty()
-                && policy::claimant(&Meta::of(template)).is_none()
-                && !is_selected(template, ctx);
-            for work in bound_works(view).filter(|_| !is_dismissed) {
-                decision.write(make_witness(work));
-            }
-            (
-                bound_works(view).filter(|_| is_dismissed).collect(),
-                "the binding was deleted and nothing claims the template",
-            )
-        }
-        _ => {
+        Live::Absent => None,
+        Live::Present(template) => Some(template),
+    };
+    let written = decision.writes.len();
+    match template.filter(|template| !template.is_terminating()) {
+        Some(template) => outlive_or_follow(decision, view, ctx, binding, template),
+        None => {
             let is_ours =
                 |work: &&Work| is_witness(work) || view.bindings.iter().any(|binding| !is_anothers(work, binding));
-            (bound_works(view).filter(is_ours).collect(), "the template was deleted")
+            work::bound(view).filter(is_ours).for_each(|work| delete(decision, work, "the template was deleted"));
         }
-    };
-    if doomed.is_empty() {
-        decision.note("WorkKept", "the binding goes, and its Works wait for the next one");
+    }
+    if decision.writes.len() > written {
+        return;
+    }
+    // The garbage collector keeps the template for as long as this binding exists.
+    let is_awaited = template.is_some_and(|it| Meta::of(it).has_finalizer(finalizer::FOREGROUND));
+    let going: Vec<_> = view.works.iter().filter(|work| is_awaited && work.metadata.is_terminating()).collect();
+    for work in &going {
+        decision.note_on(work.cluster(), "WorkTerminating", "the template's foreground deletion waits for the copy");
+    }
+    if going.is_empty() {
+        if work::bound(view).next().is_some() {
+            decision.note("WorkKept", "the binding goes, and its Works wait for the next one");
+        }
         release_bindings(decision, view);
     }
-    for work in doomed {
-        delete(decision, work, why);
+}
+
+/// Deals with the Works of a deleted binding whose template lives.
+fn outlive_or_follow(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding, template: &Value) {
+    let is_dismissed = is_owned_by(binding, template)
+        && binding.spec.required_by.is_empty()
+        && policy::claimant(&Meta::of(template)).is_none()
+        && !is_selected(template, ctx);
+    for work in work::bound(view) {
+        if runs::is_of_earlier_run(work, view, template) {
+            delete(decision, work, runs::CREATED_AGAIN);
+        } else if !is_dismissed {
+            decision.write(make_witness(work, work.clone(), template));
+        } else if data::must_stay(work, binding) {
+            decision.write(make_witness(work, data::kept(work), template));
+        } else if data::permit_removal(decision, work) {
+            delete(decision, work, "the binding was deleted and nothing claims the template");
+        }
     }
 }
 
@@ -92,15 +145,18 @@ pub fn release_bindings(decision: &mut Decision, view: &View) {
 
 /// Deletes Works whose template is gone, or was replaced by one that nothing claims, once a restore has had its time.
 pub fn without_binding(decision: &mut Decision, view: &View, ctx: &Context) {
-    let Some(known) = view.template.as_ref().or_else(|| bound_works(view).find_map(Work::manifest)) else { return };
+    let Some(known) = view.template.as_ref().or_else(|| work::bound(view).find_map(Work::manifest)) else { return };
     let seems_deleted = view.template.as_ref().is_none_or(Untyped::is_terminating);
-    let due: Vec<_> = bound_works(view)
+    let due: Vec<_> = work::bound(view)
         .filter(|work| {
             (seems_deleted && is_witness(work)) || has_waited(decision, work.metadata.creation_timestamp, ctx)
         })
         .collect();
-    if bound_works(view).next().is_some() {
+    if work::bound(view).next().is_some() {
         decision.note("Unbound", "the Works have no binding; they go if no template or policy takes them up");
+    }
+    for work in work::bound(view).filter(|work| work.is_kept() && ctx.explain) {
+        decision.note_on(work.cluster(), data::DATA_KEPT, data::why(work));
     }
     if due.is_empty() {
         return;
@@ -122,7 +178,11 @@ pub fn without_binding(decision: &mut Decision, view: &View, ctx: &Context) {
             };
             if !is_selected(template, ctx) && has_waited(decision, born, ctx) {
                 for work in due.into_iter().filter(is_left_over) {
-                    delete(decision, work, "the template was replaced by one that nothing claims");
+                    if work.manifest().is_some_and(holds_data) {
+                        decision.write(make_witness(work, data::kept(work), template));
+                    } else {
+                        delete(decision, work, "the template was replaced by one that nothing claims");
+                    }
                 }
             }
         }
@@ -150,8 +210,8 @@ pub fn is_witness(work: &Work) -> bool {
 }
 
 /// Marks a Work that outlives its binding. The template may go next, as it does when a namespace is emptied.
-fn make_witness(old: &Work) -> Option<Write> {
-    let mut new = old.clone();
+fn make_witness(old: &Work, mut new: Work, template: &Value) -> Option<Write> {
+    runs::attribute(&mut new, template);
     new.metadata.annotations.insert(annotation::WORK_UID.to_owned(), old.metadata.uid.clone());
     Write::update(old, &new, Guard::Uid, "the Work outlives its binding")
 }
@@ -162,18 +222,18 @@ pub fn delete(decision: &mut Decision, work: &Work, why: &str) {
     decision.write(Write::delete(work, Guard::Uid, why));
 }
 
-fn bound_works(view: &View) -> impl Iterator<Item = &Work> {
-    view.works.iter().filter(|work| work::is_bound(work) && !work.metadata.is_terminating())
-}
-
-fn delete_if_unwanted(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding, work: &Work) {
+fn leave_if_unwanted(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding, work: &Work) {
     let target = Target::hub(binding.scope().kind, &binding.metadata.namespace, &binding.metadata.name);
     if let Live::Present(stored) = decision.read(view, target)
         && let Ok(live) = Binding::deserialize(stored)
         && live.metadata.uid == binding.metadata.uid
         && has_left(&live, work.cluster(), ctx)
     {
-        delete(decision, work, "the binding no longer includes the cluster");
+        if data::must_stay(work, &live) {
+            data::keep(decision, view, binding, work);
+        } else if data::permit_removal(decision, work) {
+            delete(decision, work, "the binding no longer includes the cluster");
+        }
     }
 }
 

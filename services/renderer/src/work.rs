@@ -15,8 +15,10 @@ use serde_json::Value;
 
 use crate::{
     cluster::restore_namespace,
+    data,
     draft::{self, Draft, set_annotation},
     failure::Failure,
+    runs,
 };
 
 /// Keys of a Work that Karmada needs to be right.
@@ -31,7 +33,13 @@ const SHARED_KEYS: [&str; 7] = [
 ];
 
 /// The other annotations that a render sets or removes.
-const OWN_ANNOTATIONS: [&str; 5] = [
+const OWN_ANNOTATIONS: [&str; 11] = [
+    annotation::DELETE_DATA,
+    annotation::INITIAL_REPLICAS,
+    annotation::KEPT,
+    annotation::ORPHANED,
+    data::TOTAL_REPLICAS,
+    runs::RESTORED_AS,
     annotation::APPLIED_OVERRIDES,
     annotation::APPLIED_CLUSTER_OVERRIDES,
     annotation::BINDING_UID,
@@ -100,6 +108,11 @@ pub fn is_bound(work: &Work) -> bool {
     [annotation::BINDING_NAME, annotation::CLUSTER_BINDING_NAME]
         .iter()
         .any(|key| work.metadata.annotation(key).is_some())
+}
+
+/// The key's Works that a binding rendered and that are not being deleted.
+pub fn bound(view: &View) -> impl Iterator<Item = &Work> {
+    view.works.iter().filter(|work| is_bound(work) && !work.metadata.is_terminating())
 }
 
 /// An empty Work under the first name that no other key holds, or this key's Work if the view has yet to show it.

@@ -201,12 +201,20 @@ impl Rig {
         expect(&format!("the hub's {pointer} of {}", object["metadata"]), Some(want), read).await;
     }
 
-    /// Waits until the hub's Deployment reports its current generation, with this many replicas ready.
+    /// Waits until the hub's Deployment reports its current generation, with this many replicas ready in all.
     pub async fn rolled_out(&self, deployment: &Value, ready: i64) {
         let progress = async || {
             let stored = self.hub().get(deployment).await.ok().flatten()?;
             let is_current = stored["status"]["observedGeneration"] == stored["metadata"]["generation"];
-            Some((is_current, stored["status"]["readyReplicas"].as_i64().unwrap_or(0)))
+            let count = |of: &Value| of["status"]["readyReplicas"].as_i64().unwrap_or(0);
+            if count(&stored) == ready || stored["spec"]["replicas"] != count(&stored) {
+                return Some((is_current, count(&stored)));
+            }
+            // A duplicated Deployment shows one copy's count, and its binding has those of all.
+            let bindings = self.hub().list(BINDING_API, "ResourceBinding", stored["metadata"]["namespace"].as_str()?);
+            let bindings = bindings.await.ok()?;
+            let binding = bindings.iter().find(|it| it["spec"]["resource"]["uid"] == stored["metadata"]["uid"])?;
+            Some((is_current, binding["status"]["aggregatedStatus"].as_array()?.iter().map(count).sum()))
         };
         expect(&format!("the rollout of {}", deployment["metadata"]), Some((true, ready)), progress).await;
     }

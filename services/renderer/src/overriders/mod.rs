@@ -1,14 +1,19 @@
 //! The seven kinds of overrider. Their errors name fields and paths, never a value.
 
+mod allowance;
 mod image;
 mod patch;
 
+use std::collections::BTreeSet;
+
 use fleetwake_schemas::{
     json::{self, Untyped},
+    limits::MAX_DEPTH,
     overrides::{ImageOverrider, ListOperator, MapOverrider, Operator, Overriders, WordsOverrider},
 };
 use serde_json::Value;
 
+pub use allowance::Allowance;
 pub use patch::Syntax;
 
 /// Why an overrider does not fit an object.
@@ -24,6 +29,12 @@ pub enum Misfit {
     NotADocument(String, Syntax),
     #[error("an image name cannot be parsed")]
     NotAnImage,
+    #[error("the result would be nested more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+    #[error("the overrides of one copy may make at most {} changes", allowance::MAX_CHANGES)]
+    TooManyChanges,
+    #[error("the overrides of one copy may read and write at most {} MiB", allowance::MAX_BYTES >> 20)]
+    TooMuchText,
 }
 
 /// A [`Misfit`], and the overrider that met it.
@@ -36,18 +47,26 @@ pub struct Error {
 }
 
 /// Applies one rule, in Karmada's order. After an error the object is half changed.
-pub fn apply(rule: &Overriders, object: &mut Value) -> Result<(), Error> {
-    each("imageOverrider", &rule.image_overrider, |change| images(change, object))?;
-    rule.command_overrider.iter().for_each(|change| words(change, "command", object));
-    rule.args_overrider.iter().for_each(|change| words(change, "args", object));
-    rule.labels_overrider.iter().for_each(|change| entries(change, "labels", object));
-    rule.annotations_overrider.iter().for_each(|change| entries(change, "annotations", object));
-    each("fieldOverrider", &rule.field_overrider, |change| patch::embedded(change, object))?;
-    each("plaintext", &rule.plaintext, |change| patch::at(object, &change.path, change.operator, &change.value))
+pub fn apply(rule: &Overriders, object: &mut Value, left: &mut Allowance) -> Result<(), Error> {
+    each("imageOverrider", &rule.image_overrider, left, |change, left| images(change, object, left))?;
+    each("commandOverrider", &rule.command_overrider, left, |change, left| words(change, "command", object, left))?;
+    each("argsOverrider", &rule.args_overrider, left, |change, left| words(change, "args", object, left))?;
+    each("labelsOverrider", &rule.labels_overrider, left, |change, left| entries(change, "labels", object, left))?;
+    let annotations = &rule.annotations_overrider;
+    each("annotationsOverrider", annotations, left, |change, left| entries(change, "annotations", object, left))?;
+    each("fieldOverrider", &rule.field_overrider, left, |change, left| patch::embedded(change, object, left))?;
+    each("plaintext", &rule.plaintext, left, |it, left| patch::at(object, &it.path, it.operator, &it.value, left))
 }
 
-fn each<T>(field: &'static str, all: &[T], mut apply: impl FnMut(&T) -> Result<(), Misfit>) -> Result<(), Error> {
-    all.iter().enumerate().try_for_each(|(index, one)| apply(one).map_err(|misfit| Error { field, index, misfit }))
+fn each<T>(
+    field: &'static str,
+    all: &[T],
+    left: &mut Allowance,
+    mut apply: impl FnMut(&T, &mut Allowance) -> Result<(), Misfit>,
+) -> Result<(), Error> {
+    all.iter().enumerate().try_for_each(|(index, one)| {
+        left.count_change().and_then(|()| apply(one, left)).map_err(|misfit| Error { field, index, misfit })
+    })
 }
 
 /// The containers that overriders reach without a path. As in Karmada, that leaves out init containers and CronJobs.
@@ -62,8 +81,11 @@ fn containers(object: &mut Value) -> impl Iterator<Item = &mut Value> {
     list.and_then(Value::as_array_mut).into_iter().flatten()
 }
 
-fn images(change: &ImageOverrider, object: &mut Value) -> Result<(), Misfit> {
-    let rewrite = |name: &mut String| image::rewrite(name, change).map(|new| *name = new).ok_or(Misfit::NotAnImage);
+fn images(change: &ImageOverrider, object: &mut Value, left: &mut Allowance) -> Result<(), Misfit> {
+    let mut rewrite = |name: &mut String| {
+        left.spend(name.len() + change.value.len())?;
+        image::rewrite(name, change).map(|new| *name = new).ok_or(Misfit::NotAnImage)
+    };
     match &change.predicate {
         Some(predicate) => rewrite(patch::string_at(object, &predicate.path)?),
         None => containers(object).try_for_each(|container| match container.get_mut("image") {
@@ -73,19 +95,23 @@ fn images(change: &ImageOverrider, object: &mut Value) -> Result<(), Misfit> {
     }
 }
 
-fn words(change: &WordsOverrider, field: &str, object: &mut Value) {
+fn words(change: &WordsOverrider, field: &str, object: &mut Value, left: &mut Allowance) -> Result<(), Misfit> {
+    let given: BTreeSet<_> = change.value.iter().map(String::as_str).collect();
     for container in containers(object).filter(|container| container["name"] == change.container_name) {
+        left.spend(json::size(&container[field]) + change.value.iter().map(|word| word.len() + 3).sum::<usize>())?;
         let mut list = container[field].items().to_vec();
         match change.operator {
             ListOperator::Add => list.extend(change.value.iter().cloned().map(Value::from)),
-            ListOperator::Remove => list.retain(|word| !change.value.iter().any(|unwanted| word == unwanted)),
+            ListOperator::Remove => list.retain(|word| word.as_str().is_none_or(|word| !given.contains(word))),
         }
         json::set(container, &[field], list);
     }
+    Ok(())
 }
 
-fn entries(change: &MapOverrider, section: &str, object: &mut Value) {
+fn entries(change: &MapOverrider, section: &str, object: &mut Value, left: &mut Allowance) -> Result<(), Misfit> {
     for (key, value) in &change.value {
+        left.spend(key.len() + value.len())?;
         let path = ["metadata", section, key];
         match change.operator {
             Operator::Remove => drop(json::remove(object, &path)),
@@ -93,4 +119,5 @@ fn entries(change: &MapOverrider, section: &str, object: &mut Value) {
             Operator::Add | Operator::Replace => json::set(object, &path, value.as_str()),
         }
     }
+    Ok(())
 }

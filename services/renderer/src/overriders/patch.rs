@@ -1,10 +1,14 @@
 //! JSON patches, on an object or on a document inside one of its strings.
 
-use fleetwake_schemas::overrides::{FieldOverrider, Operator};
+use fleetwake_schemas::{
+    json,
+    limits::MAX_DEPTH,
+    overrides::{FieldOverrider, Operator},
+};
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
 use serde_json::Value;
 
-use super::Misfit;
+use super::{Allowance, Misfit};
 
 /// The language of an embedded document.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,9 +27,13 @@ impl Syntax {
     pub fn parse(self, text: &str) -> Option<Value> {
         match self {
             Self::Json => serde_json::from_str(text).ok(),
-            // Kubernetes tools read `0644` as octal.
+            // Kubernetes tools read `0644` as octal, and keep the last of two equal keys.
             Self::Yaml => {
-                serde_saphyr::from_str_with_options(text, serde_saphyr::options! { legacy_octal_numbers: true }).ok()
+                let options = serde_saphyr::options! {
+                    legacy_octal_numbers: true,
+                    duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+                };
+                serde_saphyr::from_str_with_options(text, options).ok()
             }
         }
     }
@@ -39,7 +47,17 @@ impl Syntax {
 }
 
 /// Applies one operation of RFC 6902.
-pub fn at(document: &mut Value, path: &str, operator: Operator, value: &Option<Value>) -> Result<(), Misfit> {
+pub fn at(
+    document: &mut Value,
+    path: &str,
+    operator: Operator,
+    value: &Option<Value>,
+    left: &mut Allowance,
+) -> Result<(), Misfit> {
+    if path.matches('/').count() + value.as_ref().map_or(0, json::depth) > MAX_DEPTH {
+        return Err(Misfit::TooDeep);
+    }
+    left.spend(path.len() + value.as_ref().map_or(0, json::size))?;
     let pointer = from_the_front(document, path, operator);
     let pointer = PointerBuf::parse(pointer).map_err(|_| Misfit::NotAPointer(path.to_owned()))?;
     let value = value.clone().unwrap_or_default();
@@ -52,16 +70,20 @@ pub fn at(document: &mut Value, path: &str, operator: Operator, value: &Option<V
 }
 
 /// Patches the document in a string field.
-pub fn embedded(change: &FieldOverrider, object: &mut Value) -> Result<(), Misfit> {
+pub fn embedded(change: &FieldOverrider, object: &mut Value, left: &mut Allowance) -> Result<(), Misfit> {
     let syntax = Syntax::of(change);
     let unreadable = || Misfit::NotADocument(change.field_path.clone(), syntax);
     let text = string_at(object, &change.field_path)?;
+    left.spend(text.len())?;
     let mut document = syntax.parse(text).ok_or_else(unreadable)?;
+    // Aliases can make a document much larger than its text.
+    left.spend(json::size(&document).saturating_sub(text.len()))?;
     for operation in change.yaml.iter().chain(&change.json) {
-        at(&mut document, &operation.sub_path, operation.operator, &operation.value)?;
+        left.count_change()?;
+        at(&mut document, &operation.sub_path, operation.operator, &operation.value, left)?;
     }
     *text = syntax.print(&document).ok_or_else(unreadable)?;
-    Ok(())
+    left.spend(text.len())
 }
 
 /// The string that a pointer names.

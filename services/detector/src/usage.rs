@@ -1,0 +1,74 @@
+//! Whether a workload's copy still uses a dependency that its binding no longer asks for in that cluster.
+//!
+//! A binding speaks of the newest template and placement. What runs can be older: a copy that is held back or on its way
+//! out, and the old pods of a rollout. Only the Work tells, so it is read from the hub until the copy has let go.
+
+use fleetwake_events::{Address, Context, Decision, Live, Target, View, link};
+use fleetwake_interpreter::{Interpreter, lifecycle};
+use fleetwake_schemas::{Time, Work, kind, names};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::look_again;
+
+/// How often to look at a copy that cannot change before a person acts or its cluster is back.
+const STANDSTILL_SECONDS: i64 = 30;
+
+/// Why the parent's copy in this cluster may still use the object; `Some(None)` if it does not, `None` until that is read.
+pub fn by_copy(
+    parent: &link::Link,
+    cluster: &str,
+    object: &Value,
+    view: &View,
+    ctx: &Context,
+    decision: &mut Decision,
+) -> Option<Option<&'static str>> {
+    let Some(known) = ctx.fleet.clusters.get(cluster) else { return Some(None) };
+    let work = read_work(parent, cluster, view, decision)?;
+    let why = match &work {
+        None => {
+            parent.clusters.iter().any(|target| target.name == cluster).then_some("its Work is being written again")
+        }
+        Some(work) => use_by(work, parent, object, ctx),
+    };
+    if why.is_some() && (known.is_lost() || work.is_some_and(|work| work.spec.suspend_dispatching)) {
+        decision.waiting = true;
+        decision.wake_by(Time(ctx.now).plus_seconds(STANDSTILL_SECONDS));
+    } else if why.is_some() {
+        look_again(decision, ctx);
+    }
+    Some(why)
+}
+
+fn use_by(work: &Work, parent: &link::Link, object: &Value, ctx: &Context) -> Option<&'static str> {
+    if work.metadata.is_terminating() {
+        return Some("its copy is still being removed");
+    }
+    let manifest = work.manifest()?;
+    if work.is_kept() {
+        let has_ended = work.reported_status().is_some_and(lifecycle::has_finished)
+            || (manifest["spec"]["replicas"] == 0 && lifecycle::has_no_old_pods(work));
+        return (!has_ended).then_some("its copy still has pods");
+    }
+    match Interpreter::new(ctx.fleet).dependencies(manifest) {
+        Ok(needs) if !link::is_among(&needs, &parent.key.namespace, object) => {
+            (!lifecycle::has_no_old_pods(work)).then_some("pods from before its last change may still run")
+        }
+        _ => Some("its copy refers to it"),
+    }
+}
+
+/// The parent's Work in a cluster, if it has one; `None` until that is read.
+fn read_work(parent: &link::Link, cluster: &str, view: &View, decision: &mut Decision) -> Option<Option<Work>> {
+    let namespace = names::execution_namespace(cluster);
+    for name in names::work_names(&parent.key) {
+        match decision.read(view, Target::hub(kind::WORK, &namespace, &name)) {
+            Live::Unread => return None,
+            Live::Present(work) if Address::of(None, work).is_some_and(|address| address.key == parent.key) => {
+                return Some(Work::deserialize(work).ok());
+            }
+            Live::Present(_) | Live::Absent => {}
+        }
+    }
+    Some(None)
+}

@@ -1,0 +1,110 @@
+//! What stays on a cluster that a binding leaves, because deleting it would lose data or repeat finished work.
+
+use fleetwake_events::{Decision, Guard, View, Write};
+use fleetwake_interpreter::lifecycle::{self, deletes_claims, holds_data};
+use fleetwake_schemas::{
+    Binding, Condition, Work,
+    json::{self, Untyped},
+    keys::annotation,
+};
+use serde_json::Value;
+
+use crate::{draft::Draft, runs, work};
+
+/// On a binding, present only while true: a cluster that it has left still holds its copy.
+pub const DATA_KEPT: &str = "DataKept";
+/// On the Work of a StatefulSet that deletes claims when it is scaled: the replicas of all clusters together.
+pub const TOTAL_REPLICAS: &str = "fleetwake.io/total-replicas";
+
+const WHEN_SCALED: [&str; 3] = ["spec", "persistentVolumeClaimRetentionPolicy", "whenScaled"];
+
+/// Whether the Work has to stay for as long as its template exists.
+pub fn must_stay(work: &Work, binding: &Binding) -> bool {
+    let may_go = binding.metadata.is_set(annotation::DELETE_DATA);
+    runs::has_finished(work) || (work.manifest().is_some_and(holds_data) && !may_go)
+}
+
+/// The Work as it stays behind. A StatefulSet gives up its pods, and anything else is no longer written.
+pub fn kept(old: &Work) -> Work {
+    let mut new = old.clone();
+    new.metadata.annotate(annotation::KEPT, Some("true"));
+    new.metadata.annotations.remove(annotation::DELETE_DATA);
+    let may_stop = !old.spec.preserve_resources_on_deletion && !old.is_stand_in();
+    let running = new.spec.workload.manifests.first_mut().filter(|it| may_stop && deletes_claims(it, "whenDeleted"));
+    new.spec.suspend_dispatching = running.is_none();
+    if let Some(stateful_set) = running {
+        json::set(stateful_set, &["spec", "replicas"], 0);
+        json::set(stateful_set, &WHEN_SCALED, "Retain");
+    }
+    new
+}
+
+/// Keeps a Work in a cluster that its binding has left.
+pub fn keep(decision: &mut Decision, view: &View, binding: &Binding, old: &Work) {
+    let mut new = kept(old);
+    runs::adopt(&mut new, view, binding);
+    decision.note_on(old.cluster(), DATA_KEPT, why(old));
+    decision.write(Write::update(old, &new, Guard::Uid, "the copy stays on the cluster that its binding has left"));
+}
+
+/// Whether a kept Work has no pods left to wait for.
+pub fn has_stopped(work: &Work) -> bool {
+    work.is_kept() && (work.spec.suspend_dispatching || lifecycle::has_no_old_pods(work))
+}
+
+/// Tells the executor that the policy asks for the data to go. Returns whether the Work may be deleted now.
+pub fn permit_removal(decision: &mut Decision, old: &Work) -> bool {
+    if !old.manifest().is_some_and(holds_data) || old.metadata.is_set(annotation::DELETE_DATA) {
+        return true;
+    }
+    let mut new = old.clone();
+    new.metadata.annotate(annotation::DELETE_DATA, Some("true"));
+    decision.write(Write::update(old, &new, Guard::Uid, "the policy asks for the data to be deleted"));
+    false
+}
+
+/// Stops a StatefulSet from deleting the claims of replicas that only move to another cluster.
+///
+/// Its `whenScaled: Delete` is in force when a share shrinks by no more than the template did. After a move it stays
+/// off until the next such scale-down, because the member reads it only as each pod ends.
+pub fn spare_claims(draft: &mut Draft, binding: &Binding, old: Option<&Work>) {
+    if !deletes_claims(&draft.manifest, "whenScaled") || binding.metadata.is_set(annotation::DELETE_DATA) {
+        return;
+    }
+    let total = i64::from(binding.spec.replicas);
+    draft.annotate_work(TOTAL_REPLICAS, &total.to_string());
+    let Some((old, running)) = old.filter(|old| !old.is_kept()).and_then(|old| Some((old, old.manifest()?))) else {
+        return;
+    };
+    let replicas = |manifest: &Value| manifest["spec"]["replicas"].as_i64().unwrap_or(1);
+    let earlier_total = old.metadata.parsed::<i64>(TOTAL_REPLICAS);
+    let (lost_here, lost_in_all) =
+        (replicas(running) - replicas(&draft.manifest), earlier_total.unwrap_or(total) - total);
+    let was_spared = earlier_total.is_some() && !deletes_claims(running, "whenScaled");
+    if lost_here > lost_in_all.max(0) || (was_spared && lost_here <= 0) {
+        json::set(&mut draft.manifest, &WHEN_SCALED, "Retain");
+    }
+}
+
+/// The condition that names the clusters with a kept copy, if there are any.
+pub fn condition(view: &View, binding: &Binding) -> Option<Condition> {
+    let kept = work::bound(view).filter(|work| work.is_kept() && !binding.spec.wants(work.cluster()));
+    let mut clusters: Vec<_> = kept.map(Work::cluster).collect();
+    clusters.dedup();
+    (!clusters.is_empty()).then(|| {
+        let message = format!("a copy stays on {} until the template is deleted", clusters.join(", "));
+        Condition::new(DATA_KEPT, true, "ClusterLeft", message)
+    })
+}
+
+/// Why a Work stays, and what ends that.
+pub fn why(work: &Work) -> String {
+    let kind = work.manifest().map_or("copy", Untyped::kind);
+    if runs::has_finished(work) {
+        return format!("the {kind} has finished here, and stays until its template is deleted");
+    }
+    format!(
+        "the {kind} holds data, so it stays until its template is deleted or the policy has the annotation {}: \"true\"",
+        annotation::DELETE_DATA
+    )
+}
