@@ -15,6 +15,7 @@ pub mod json;
 pub mod keys;
 pub mod kind;
 pub mod limits;
+pub mod matchability;
 pub mod meta;
 pub mod names;
 pub mod overrides;

@@ -7,7 +7,7 @@ use crate::{
     condition::Verdict,
     keys::annotation,
     placement::Placement,
-    selector::{ResourceSelector, Specificity, best_match},
+    selector::{ResourceSelector, Specificity, best_match, named_version},
 };
 
 /// A PropagationPolicy or, without a namespace, a ClusterPropagationPolicy.
@@ -147,6 +147,11 @@ impl PropagationPolicy {
     /// How closely the policy names the template, if it matches at all.
     pub fn specificity(&self, template: &Value) -> Option<Specificity> {
         best_match(&self.spec.resource_selectors, &self.metadata.namespace, template)
+    }
+
+    /// The API version in which the policy names the template.
+    pub fn named_version(&self, template: &Value) -> Option<&str> {
+        named_version(&self.spec.resource_selectors, template)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Kind, json::Untyped, meta::Strings};
+use crate::{Kind, json::Untyped, kind::group_of, meta::Strings};
 
 api_struct! {
     /// Chooses objects by their labels. An empty selector chooses all.
@@ -47,6 +47,13 @@ impl LabelSelector {
 }
 
 impl Requirement {
+    /// Whether the operator exists, and has values exactly if it needs them.
+    pub fn is_well_formed(&self) -> bool {
+        let needs_values = ["In", "NotIn"].contains(&self.operator.as_str());
+        needs_values != self.values.is_empty()
+            && (needs_values || ["Exists", "DoesNotExist"].contains(&self.operator.as_str()))
+    }
+
     /// Whether a value passes. A malformed test passes nothing.
     pub fn holds(&self, value: Option<&str>) -> bool {
         let listed = value.is_some_and(|value| self.values.iter().any(|wanted| wanted == value));
@@ -58,6 +65,16 @@ impl Requirement {
             _ => false,
         }
     }
+}
+
+/// Whether an `apiVersion` in a selector stands for objects that are read in `actual`.
+///
+/// An object is the same in every version of its group, and a version that a CRD retires must not drop what names it.
+/// Kubernetes' oldest groups have served only `v1` for years, apart from `autoscaling`, so any other is a mistake.
+pub fn names_version(named: &str, actual: &str) -> bool {
+    let group = group_of(named);
+    named == actual
+        || (group == group_of(actual) && (group.contains('.') || ["autoscaling/v1", "autoscaling/v2"].contains(&named)))
 }
 
 /// How closely a selector names an object: Karmada's implicit priority.
@@ -77,7 +94,7 @@ impl ResourceSelector {
     /// How closely it names the object, if it matches at all.
     pub fn specificity(&self, object: &Value) -> Option<Specificity> {
         let in_namespace = self.namespace.is_empty() || self.namespace == object.meta("namespace");
-        if self.kind != object.kind() || self.api_version != object.api_version() || !in_namespace {
+        if self.kind != object.kind() || !names_version(&self.api_version, object.api_version()) || !in_namespace {
             return None;
         }
         match &self.label_selector {
@@ -94,4 +111,10 @@ pub fn best_match(selectors: &[ResourceSelector], namespace: &str, object: &Valu
         return None;
     }
     selectors.iter().filter_map(|selector| selector.specificity(object)).max()
+}
+
+/// The API version in which selectors name an object: its own if any does, or else that of the first that matches.
+pub fn named_version<'a>(selectors: &'a [ResourceSelector], object: &Value) -> Option<&'a str> {
+    let matching = selectors.iter().filter(|selector| selector.specificity(object).is_some());
+    matching.map(|selector| selector.api_version.as_str()).min_by_key(|version| *version != object.api_version())
 }

@@ -108,17 +108,22 @@ impl Draft {
             let was_orphaned = !resource.uid.is_empty() && !meta.owner_references.iter().any(|it| it.names(&view.key));
             meta.annotate(annotation::ORPHANED, was_orphaned.then_some(&resource.uid));
         }
-        resource.api_version = object.api_version().to_owned();
+        if resource.api_version.is_empty() {
+            resource.api_version = object.api_version().to_owned();
+        }
         resource.kind = object.kind().to_owned();
         resource.namespace.clone_from(&template.meta.namespace);
         resource.name.clone_from(&template.meta.name);
         resource.uid.clone_from(&template.meta.uid);
 
-        let is_owner = |owner: &OwnerReference| owner.names(&view.key) && owner.uid == resource.uid;
+        let is_owner = |owner: &OwnerReference| {
+            // The garbage collector cannot follow a reference in a version that is no longer served.
+            owner.names(&view.key) && owner.uid == resource.uid && owner.api_version == object.api_version()
+        };
         if !meta.owner_references.iter().any(is_owner) {
             meta.owner_references.retain(|owner| !owner.controller && !owner.names(&view.key));
             meta.owner_references.push(OwnerReference {
-                api_version: resource.api_version.clone(),
+                api_version: object.api_version().to_owned(),
                 kind: resource.kind.clone(),
                 name: resource.name.clone(),
                 uid: resource.uid.clone(),

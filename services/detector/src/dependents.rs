@@ -87,10 +87,12 @@ pub fn attach(draft: &mut Draft, object: &Value, view: &View, ctx: &Context, dec
         draft.conflict.iter().for_each(|conflict| decision.note(POLICY_CONFLICT, conflict));
         // When the last parent has gone, its wishes still decide how the copies go.
         if let Some(resolution) = parents.resolutions.keys().next_back() {
-            binding.spec.conflict_resolution = *resolution;
-            let stored = binding.spec.preserve_resources_on_deletion;
+            let stored_resolution = std::mem::replace(&mut binding.spec.conflict_resolution, *resolution);
             let preserves = parents.preservations.contains_key(&true);
-            binding.spec.preserve_resources_on_deletion = (preserves || stored.is_some()).then_some(preserves);
+            // As in Karmada it is spelt out, but that alone is no reason to write a binding that exists.
+            let is_said = preserves || binding.spec.preserve_resources_on_deletion.is_some();
+            let is_written = binding.spec.required_by != parents.entries || *resolution != stored_resolution;
+            binding.spec.preserve_resources_on_deletion = (is_said || is_written).then_some(preserves);
             binding.metadata.annotate(annotation::DELETE_DATA, (!parents.keeps_data).then_some("true"));
         }
         draft.standing = Standing::Current;
@@ -181,12 +183,13 @@ impl Parents {
     }
 
     fn conflict(&self) -> Option<String> {
-        fn between<T>(field: &str, winner: &str, asked: &BTreeMap<T, String>) -> Option<String> {
+        // Alerts that were written for Karmada look for the words before the colon.
+        fn between<T>(field: &str, values: &str, asked: &BTreeMap<T, String>) -> Option<String> {
             let [loser, by] = Vec::from_iter(asked.values())[..] else { return None };
-            Some(format!("{field} conflicted between the bindings {loser} and {by}, whose {winner} wins"))
+            Some(format!("{field} conflicted ({values}): the binding {by} wins over {loser}"))
         }
-        let resolution = between("ConflictResolution", "Overwrite", &self.resolutions);
-        let preservation = between("PreserveResourcesOnDeletion", "true", &self.preservations);
+        let resolution = between("ConflictResolution", "Overwrite vs Abort", &self.resolutions);
+        let preservation = between("PreserveResourcesOnDeletion", "true vs false", &self.preservations);
         resolution.into_iter().chain(preservation).reduce(|first, second| format!("{first}; {second}"))
     }
 }

@@ -7,7 +7,7 @@ use fleetwake_schemas::{
     PropagationPolicy,
     json::Untyped,
     policy::Preemption,
-    selector::{ResourceSelector, Specificity},
+    selector::{ResourceSelector, Specificity, names_version},
 };
 use serde_json::Value;
 
@@ -79,7 +79,7 @@ fn objection(policy: &PropagationPolicy, selector: &ResourceSelector, template: 
         None
     } else if policy.metadata.is_terminating() {
         Some("is being deleted".to_owned())
-    } else if selector.api_version != template.api_version() {
+    } else if !names_version(&selector.api_version, template.api_version()) {
         Some(format!("selects apiVersion {}, not {}", selector.api_version, template.api_version()))
     } else if !["", template.meta("namespace")].contains(&selector.namespace.as_str()) {
         Some(format!("selects only in the namespace {}", selector.namespace))

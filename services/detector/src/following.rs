@@ -27,6 +27,7 @@ pub fn follow(
     let is_namespaced = !stored.metadata.namespace.is_empty();
     let spec = &mut next.spec;
     spec.follow(&policy.spec, template);
+    policy.named_version(template).into_iter().for_each(|version| version.clone_into(&mut spec.resource.api_version));
     if old.placement.clone().map(Placement::with_defaults) == spec.placement {
         spec.placement.clone_from(&old.placement);
     }

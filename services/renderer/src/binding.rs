@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fleetwake_events::{Context, Decision, Guard, View, Write, redaction};
 use fleetwake_interpreter::{Interpreter, needs_bundled_script};
 use fleetwake_schemas::{
-    Binding, Kind, Reference, Work,
+    Binding, Cluster, Kind, Reference, Work,
     binding::Hold,
     condition,
     json::{self, Untyped},
@@ -21,7 +21,9 @@ use crate::{
     failure::{Failure, Failures},
     overrides::Overrides,
     readiness::{self, Edits},
-    removal, runs, work,
+    removal, runs,
+    versions::{self, Versions},
+    work,
 };
 
 /// The next step for a key whose Works come from a binding.
@@ -73,6 +75,7 @@ pub fn decide(decision: &mut Decision, view: &View, ctx: &Context) {
 fn only_creates_works(decision: &Decision, view: &View, binding: &Binding) -> bool {
     view.works.is_empty()
         && !decision.waiting
+        && decision.reads.is_empty()
         && decision.writes.iter().all(|write| write.target.kind == kind::WORK)
         && binding.metadata.has_finalizer(binding.scope().finalizer)
         && condition::find(&binding.status.conditions, condition::RENDERED).is_none()
@@ -106,6 +109,7 @@ fn render(
     failures.mention(BUDGET_RAISED, raised);
     let holds: BTreeMap<String, Hold> = binding.metadata.parsed(annotation::HELD_ON).unwrap_or_default();
     let carried: BTreeMap<String, i32> = binding.metadata.parsed(annotation::CARRIED_REPLICAS).unwrap_or_default();
+    let versions = Versions::new(view, ctx, binding, template);
     let rules = binding.applied_placement().map(|placement| placement.digest());
     let script_failed = |error| Failure::new("InterpreterFailed", redaction::scrub(&format!("{error}"), template));
     let mut owners = binding.metadata.owner_references.iter();
@@ -121,9 +125,14 @@ fn render(
         if ctx.explain && hold.is_some() {
             decision.note_on(&target.name, "HeldForDependent", "a workload that needs it is suspended here");
         }
+        let source = match ctx.fleet.clusters.get(&target.name) {
+            Some(cluster) => in_version_for(decision, &versions, &overrides, template, cluster),
+            None => Some(Ok(template)),
+        };
+        let Some(source) = source else { continue };
         let mut is_held = false;
         let outcome = work::ensure(decision, view, ctx, &target.name, |cluster, old| {
-            let mut object = template.clone();
+            let mut object = source?.clone();
             if let Some(interpreter) = &interpreter {
                 object = interpreter.revise_replicas(object, share).map_err(script_failed)?;
             }
@@ -161,6 +170,26 @@ fn render(
     for task in spec.draining().filter(|_| ctx.explain) {
         decision.note_on(&task.from_cluster, "Draining", "the Work keeps its replicas until the eviction ends");
     }
+}
+
+/// The template in the API version that a cluster gets, if its overrides hold for that. `None` until that is read.
+fn in_version_for<'a>(
+    decision: &mut Decision,
+    versions: &Versions<'a>,
+    overrides: &Overrides,
+    template: &Value,
+    cluster: &Cluster,
+) -> Option<Result<&'a Value, Failure>> {
+    let written_for = overrides.written_for(template, cluster);
+    let chosen = versions.for_cluster(decision, cluster, &written_for)?;
+    for version in written_for.into_iter().filter(|version| *version != chosen.api_version()) {
+        if versions.read(decision, version)?.is_some_and(|other| !versions::are_equivalent(other, chosen)) {
+            let gets = chosen.api_version();
+            let message = format!("an override has paths for {version}, but the copy is {gets}, whose fields differ");
+            return Some(Err(Failure::new("OverrideVersionMismatch", message)));
+        }
+    }
+    Some(Ok(chosen))
 }
 
 /// Where another workload needs the dependency too, its first copy must still arrive.

@@ -22,6 +22,10 @@ use crate::{
 /// All annotations of a Work together may take 256 KiB.
 const MAX_RECORD_BYTES: usize = 64 * 1024;
 
+/// Where `autoscaling/v1` shows the parts of a status for which it has no field.
+const AUTOSCALER_STATUS: [&str; 2] =
+    ["autoscaling.alpha.kubernetes.io/conditions", "autoscaling.alpha.kubernetes.io/current-metrics"];
+
 /// What a Work should hold, apart from what follows from its own name and ID.
 pub struct Draft {
     pub manifest: Value,
@@ -54,7 +58,8 @@ impl Draft {
         }
         // Fleetwake's notes on a template, or on the member copy that it was exported from, are not for members.
         if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
-            annotations.retain(|key, _| !key.starts_with("fleetwake.io/"));
+            annotations
+                .retain(|key, _| !key.starts_with("fleetwake.io/") && !AUTOSCALER_STATUS.contains(&key.as_str()));
         }
         set_label(&mut object, label::MANAGED, "true");
         if !uid.is_empty() {

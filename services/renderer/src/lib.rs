@@ -20,6 +20,7 @@ mod readiness;
 mod removal;
 mod runs;
 mod shares;
+mod versions;
 mod wake;
 mod work;
 

@@ -10,7 +10,7 @@ use fleetwake_schemas::{
     kind,
     overrides::Overriders,
     placement::ClusterAffinity,
-    selector::{Specificity, best_match},
+    selector::{Specificity, best_match, named_version},
     validation::{self, Problem},
 };
 use serde::Deserialize;
@@ -58,6 +58,18 @@ impl<'a> Overrides<'a> {
                 || (input.kind == kind::OVERRIDE_POLICY.kind && input.namespace == namespace)
         });
         Self { fleet, labels: template["metadata"]["labels"].clone(), layers, unreadable }
+    }
+
+    /// The API versions for which the policies that reach a cluster name paths into the template.
+    pub fn written_for(&self, template: &Value, cluster: &Cluster) -> Vec<&'a str> {
+        let candidates = self.layers.iter().flat_map(|(_, layer)| layer).map(|candidate| candidate.policy);
+        let with_paths =
+            |policy: &&OverridePolicy| rules(policy).any(|(to, rule)| has_paths(rule) && reaches(to, cluster));
+        let named = candidates.filter(with_paths).filter_map(|it| named_version(&it.spec.resource_selectors, template));
+        let mut versions: Vec<_> = named.collect();
+        versions.sort_unstable();
+        versions.dedup();
+        versions
     }
 
     /// Turns the object into this cluster's copy.
@@ -134,6 +146,12 @@ pub fn rules(policy: &OverridePolicy) -> impl Iterator<Item = (Option<&ClusterAf
     let spec = &policy.spec;
     let listed = spec.override_rules.iter().map(|rule| (rule.target_cluster.as_ref(), &rule.overriders));
     listed.chain(spec.override_rules.is_empty().then_some((spec.target_cluster.as_ref(), &spec.overriders)))
+}
+
+fn has_paths(rule: &Overriders) -> bool {
+    !rule.plaintext.is_empty()
+        || !rule.field_overrider.is_empty()
+        || rule.image_overrider.iter().any(|image| image.predicate.is_some())
 }
 
 /// Whether a rule for these clusters applies to this one.

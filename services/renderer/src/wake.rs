@@ -30,6 +30,17 @@ fn after_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Wake> {
     } else if edit.changes(cluster::is_deserted) {
         wakes.push(Wake::Waiting);
     }
+    // A cluster that gains or loses a version of a kind may have to get another one.
+    if let Some(old) = edit.old.as_ref().filter(|old| old.status.api_enablements != new.status.api_enablements) {
+        for (one, other) in [(old, new), (new, old)].into_iter().filter(|_| !old.status.api_enablements.is_empty()) {
+            for api in &one.status.api_enablements {
+                let differing =
+                    api.resources.iter().filter(|resource| !other.serves(&api.group_version, &resource.kind));
+                let kinds = differing.map(|resource| Kind::new(&api.group_version, &resource.kind));
+                wakes.extend(kinds.map(|kind| Wake::Kind { kind, namespace: String::new() }));
+            }
+        }
+    }
     if let Some(old) = &edit.old
         && edit.changes(|cluster| (&cluster.metadata.labels, &cluster.spec))
     {

@@ -182,3 +182,26 @@ fn binding_that_karmada_made_with_a_bundled_script_is_left_until_a_customization
     hub.add(customization(&kind, "function GetReplicas(object) return 5, nil end"));
     assert_eq!(hub.get(&binding)["spec"]["replicas"], 5);
 }
+
+#[test]
+fn binding_remembers_an_orphaning_delete_and_forgets_it_after_an_ordinary_one() {
+    let mut hub = Hub::running([plain("one"), web()]);
+    let first = hub.remove(&web());
+    hub.edit(&web_binding(), json!({"metadata": {"ownerReferences": null}}));
+    hub.add(web());
+    let orphaned =
+        |hub: &Hub| hub.get(&web_binding())["metadata"]["annotations"]["fleetwake.io/orphaned-template"].clone();
+    assert_eq!(orphaned(&hub), first["metadata"]["uid"]);
+    hub.remove(&web());
+    hub.add(web());
+    assert_eq!(orphaned(&hub), Value::Null);
+}
+
+#[test]
+fn binding_has_the_version_that_its_policy_names_and_an_owner_in_the_served_one() {
+    let pool = with(web(), json!({"apiVersion": "a.test/v1", "kind": "Pool"}));
+    let hub = Hub::running([policy("one", selecting(json!({"apiVersion": "a.test/v1beta1", "kind": "Pool"}))), pool]);
+    let binding = hub.get(&binding_named("web-pool"));
+    assert_eq!(binding["spec"]["resource"]["apiVersion"], "a.test/v1beta1");
+    assert_eq!(binding["metadata"]["ownerReferences"][0]["apiVersion"], "a.test/v1");
+}

@@ -1,5 +1,10 @@
 use fleetwake_events::Target;
-use fleetwake_schemas::{Binding, json::Untyped, keys::annotation::DEPENDENCIES, names::depended_by_label};
+use fleetwake_schemas::{
+    Binding, Reference,
+    json::Untyped,
+    keys::annotation::{DELETE_DATA, DEPENDENCIES, HELD_ON, POD_LABELS, POD_SHARES},
+    names::{self, depended_by_label},
+};
 use serde::Deserialize;
 
 use super::*;
@@ -116,4 +121,103 @@ fn order_of_recorded_dependencies_is_no_change() {
     recorded.reverse();
     let annotations = json!({DEPENDENCIES: serde_json::to_string(&recorded).unwrap()});
     assert_eq!(hub.change(&web_binding(), json!({"metadata": {"annotations": annotations}})), []);
+}
+
+/// Puts the Work of `web` in cluster `two`, with this manifest and with this many of its two pods updated.
+fn report_rollout(hub: &mut Hub, manifest: Value, updated: i64) -> Value {
+    let name = &names::work_names(&Reference::of(&web()))[0];
+    let status = json!({"observedGeneration": 1, "generation": 1, "replicas": 2, "updatedReplicas": updated});
+    let identifier = json!({"ordinal": 0, "version": "v1", "kind": "Deployment", "resource": "", "name": "web"});
+    let status = json!({
+        "conditions": [{"type": "Applied", "status": "True"}],
+        "manifestStatuses": [{"identifier": identifier, "status": status}],
+    });
+    let work = with(work("two", manifest, json!({"name": name})), json!({"status": status}));
+    hub.add(work.clone());
+    work
+}
+
+fn shared_on_known_clusters() -> Hub {
+    let mut hub = shared();
+    let spec = json!({"syncMode": "Push"});
+    hub.add(json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": "two"}, "spec": spec}));
+    hub
+}
+
+#[test]
+fn dependency_stays_until_the_copy_that_used_it_has_no_old_pods() {
+    let mut hub = shared_on_known_clusters();
+    report_rollout(&mut hub, mounting("web"), 2);
+    hub.change(&web(), json!({"spec": {"template": {"spec": {"volumes": null}}}}));
+    assert_eq!(whereabouts(&hub), ["one", "two"], "the Work still refers to it");
+    report_rollout(&mut hub, web(), 1);
+    assert_eq!(whereabouts(&hub), ["one", "two"], "an old pod runs");
+    report_rollout(&mut hub, web(), 2);
+    assert_eq!(whereabouts(&hub), ["one"]);
+}
+
+#[test]
+fn dependency_leaves_a_cluster_after_the_copy_that_used_it() {
+    let mut hub = shared_on_known_clusters();
+    let work = report_rollout(&mut hub, mounting("web"), 2);
+    hub.change(&web_binding(), placed("three"));
+    hub.change(&work, json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}));
+    assert_eq!(whereabouts(&hub), ["one", "three", "two"]);
+    hub.remove(&work);
+    hub.settle();
+    assert_eq!(whereabouts(&hub), ["one", "three"]);
+}
+
+#[test]
+fn suspended_workload_holds_its_dependency_but_not_the_first_copy_that_another_needs() {
+    let mut hub = shared();
+    let own =
+        json!({"priority": 1, "preemption": "Always", "propagateDeps": true, "suspension": {"dispatching": true}});
+    hub.add(policy("own", own));
+    assert_eq!(hub.get(&attached()).annotation(HELD_ON), Some(r#"{"two":"Everything"}"#));
+    hub.change(&binding_named("api-deployment"), placed("two"));
+    assert_eq!(hub.get(&attached()).annotation(HELD_ON), Some(r#"{"two":"Edits"}"#));
+    hub.change(&plain("own"), json!({"spec": {"suspension": null}}));
+    assert_eq!(hub.get(&attached()).annotation(HELD_ON), None);
+}
+
+#[test]
+fn data_of_a_dependency_may_go_only_if_every_workload_says_so() {
+    let mut hub = shared();
+    let asking = json!({"metadata": {"annotations": {DELETE_DATA: "true"}}});
+    hub.add(with(policy("own", json!({"priority": 1, "preemption": "Always", "propagateDeps": true})), asking.clone()));
+    assert_eq!(hub.get(&attached()).annotation(DELETE_DATA), None);
+    hub.change(&plain("all"), asking);
+    assert_eq!(hub.get(&attached()).annotation(DELETE_DATA), Some("true"));
+}
+
+#[test]
+fn workloads_that_disagree_raise_one_warning_and_a_condition_until_they_agree() {
+    let mut hub = shared();
+    let own = json!({"priority": 1, "preemption": "Always", "propagateDeps": true, "conflictResolution": "Overwrite"});
+    hub.add(policy("own", own));
+    let conditions = |hub: &Hub| hub.get(&attached())["status"]["conditions"].items().len();
+    let [alert] = &hub.alerts[..] else { panic!("{:?}", hub.alerts) };
+    assert_eq!((alert.reason.as_str(), conditions(&hub)), ("DependencyPolicyConflict", 1));
+    assert!(alert.message.contains("ConflictResolution conflicted (Overwrite vs Abort)"), "{}", alert.message);
+    hub.change(&plain("own"), json!({"spec": {"conflictResolution": "Abort", "preserveResourcesOnDeletion": false}}));
+    assert_eq!((conditions(&hub), hub.alerts.len()), (0, 1));
+    assert_eq!(hub.get(&web_binding())["spec"]["preserveResourcesOnDeletion"], false);
+}
+
+#[test]
+fn disruption_budget_learns_the_shares_of_the_divided_pods_that_it_selects() {
+    let labelled =
+        |name: &str| with(deployment(name), json!({"spec": {"template": {"metadata": {"labels": {"app": name}}}}}));
+    let budget = json!({
+        "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"namespace": "shop", "name": "guard"},
+        "spec": {"selector": {"matchLabels": {"app": "web"}}},
+    });
+    let divided = with(selecting(json!({})), json!({"placement": {"replicaScheduling": {}}}));
+    let mut hub = Hub::running([policy("all", divided), labelled("api"), labelled("web"), budget]);
+    assert_eq!(hub.get(&web_binding()).annotation(POD_LABELS), None, "nothing needs to know of its pods yet");
+    hub.add(policy("budgets", selecting(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}))));
+    hub.edit(&binding_named("api-deployment"), placed("one"));
+    hub.change(&web_binding(), placed("two"));
+    assert_eq!(hub.get(&binding_named("guard-poddisruptionbudget")).annotation(POD_SHARES), Some(r#"{"two":2}"#));
 }

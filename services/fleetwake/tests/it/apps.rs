@@ -1,1 +1,89 @@
 //! Whole apps through moves, holds and deletions: their data, dependencies and budgets.
+
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+fn with_dependencies(mut policy: Value) -> Value {
+    policy["spec"]["propagateDeps"] = true.into();
+    policy
+}
+
+fn mounting(rig: &Rig, volume: Value) -> Value {
+    let mut web = rig.deployment("web", 2, "app:1");
+    web["spec"]["template"]["spec"]["volumes"] = json!([volume]);
+    web
+}
+
+#[tokio::test]
+async fn claim_outlives_a_move_is_explained_and_goes_when_asked_or_with_its_template() {
+    let rig = Rig::start().await;
+    let _engines = rig.run_split().await;
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let claim = rig.object("v1", "PersistentVolumeClaim", "data", json!({"spec": spec}));
+    let web = mounting(&rig, json!({"name": "data", "persistentVolumeClaim": {"claimName": "data"}}));
+    let policy = |member| with_dependencies(rig.policy("web", &[&web], on(&[member])));
+    rig.apply(&[&policy("member1"), &claim, &web]).await;
+    let first = rig.placed(&claim, &["member1"]).await;
+
+    rig.apply(&[&policy("member2")]).await;
+    rig.placed(&web, &["member2"]).await;
+    let explain = async || rig.stdout(&["explain", "pvc/data", "-n", &rig.ns]).await.contains("DataKept");
+    expect("what explain says of the claim", true, explain).await;
+    rig.apply(&[&policy("member1")]).await;
+    rig.placed(&web, &["member1"]).await;
+    assert_eq!(rig.placed(&claim, &["member1", "member2"]).await["member1"], first["member1"]);
+
+    let mut asking = policy("member1");
+    asking["metadata"]["annotations"] = json!({"fleetwake.io/delete-data-on-move": "true"});
+    rig.apply(&[&asking]).await;
+    assert_eq!(rig.placed(&claim, &["member1"]).await, first);
+
+    rig.hub().delete(&web).await.unwrap();
+    rig.hub().delete(&claim).await.unwrap();
+    rig.leaves_nothing(&claim).await;
+}
+
+#[tokio::test]
+async fn held_copy_keeps_its_configuration_as_it_was_until_it_has_rolled_out() {
+    let rig = Rig::start().await;
+    let _engines = rig.run_split().await;
+    let web = |name| mounting(&rig, json!({"name": "config", "configMap": {"name": name}}));
+    let (old, new) = (rig.config_map("settings-1", "1"), rig.config_map("settings-2", "1"));
+    let policy = with_dependencies(rig.policy("web", &[&web("")], on(&["member1", "member2"])));
+    rig.apply(&[&policy, &old, &web("settings-1")]).await;
+    let first = rig.placed(&old, &["member1", "member2"]).await;
+
+    let mut holding = policy.clone();
+    holding["spec"]["suspension"] = json!({"dispatchingOnClusters": {"clusterNames": ["member2"]}});
+    rig.apply(&[&holding]).await;
+    let suspended = async || rig.works().await.iter().filter(|work| work["spec"]["suspendDispatching"] == true).count();
+    expect("suspended Works", 2, suspended).await;
+    rig.apply(&[&rig.config_map("settings-1", "2"), &new, &web("settings-2")]).await;
+    assert_eq!(rig.placed(&old, &["member2"]).await["member2"], first["member2"]);
+    assert_eq!(rig.across(&old, "/data/key").await, json!({"member2": "1"}));
+
+    rig.apply(&[&policy]).await;
+    rig.placed(&new, &["member1", "member2"]).await;
+    rig.placed(&old, &[]).await;
+    expect("bindings", 2, async || rig.bindings().await.len()).await;
+}
+
+#[tokio::test]
+async fn members_accept_divided_budgets_which_follow_the_replicas() {
+    let rig = Rig::start().await;
+    let _engines = rig.run_split().await;
+    let web = |replicas| {
+        let mut web = rig.deployment("web", replicas, "app:1");
+        web["spec"]["strategy"] = json!({"rollingUpdate": {"maxUnavailable": 1, "maxSurge": 0}});
+        web
+    };
+    let spec = json!({"minAvailable": 6, "selector": {"matchLabels": {"app": "web"}}});
+    let budget = rig.object("policy/v1", "PodDisruptionBudget", "web", json!({"spec": spec}));
+    let policy = |weights| rig.policy("web", &[&web(0), &budget], weighted(weights));
+    rig.apply(&[&policy(&[("member1", 2), ("member2", 1)]), &web(9), &budget]).await;
+    rig.reaches(&web(9), "/spec/strategy/rollingUpdate/maxUnavailable", json!({"member1": 1, "member2": 0})).await;
+    rig.reaches(&budget, "/spec/minAvailable", json!({"member1": 4, "member2": 2})).await;
+    rig.apply(&[&policy(&[("member1", 1), ("member2", 2)])]).await;
+    rig.reaches(&budget, "/spec/minAvailable", json!({"member1": 2, "member2": 4})).await;
+}

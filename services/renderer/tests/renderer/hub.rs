@@ -23,6 +23,8 @@ pub struct Hub {
     pub log: Option<BTreeMap<Target, Value>>,
     /// Namespaces in which every write is refused, with the status.
     pub closed: BTreeMap<String, u16>,
+    /// What the hub answers when an object is read in another API version.
+    pub converted: BTreeMap<Target, Value>,
     pub now: Timestamp,
     uids: u32,
 }
@@ -30,17 +32,37 @@ pub struct Hub {
 impl Hub {
     /// Clusters `a`, `b` and `c`, and a Deployment of three replicas, with two on `a` and one on `b`.
     pub fn new() -> Self {
+        Self::bound(&deployment(), &[("a", 2), ("b", 1)])
+    }
+
+    /// The same clusters, and a template named `web` with these shares.
+    pub fn bound(template: &Value, shares: &[(&str, i32)]) -> Self {
         let mut hub = Self::default();
         for name in ["a", "b", "c"] {
             hub.put(cluster(name));
         }
         hub.put(policy());
-        hub.put(deployment());
-        hub.bind(&deployment(), &[("a", 2), ("b", 1)]);
+        hub.put(template.clone());
+        hub.bind(template, shares);
         hub
     }
 
     /// The same, rendered.
+    pub fn rendering(template: &Value, shares: &[(&str, i32)]) -> Self {
+        let mut hub = Self::bound(template, shares);
+        hub.settle(template);
+        hub
+    }
+
+    /// Does what the executor would once a copy has this status.
+    pub fn report(&mut self, cluster: &str, status: Value) {
+        let identifier = json!({"ordinal": 0, "version": "v1", "kind": "Any", "resource": "", "name": "web"});
+        let conditions = json!([{"type": "Applied", "status": "True"}]);
+        let statuses = json!([{"identifier": identifier, "status": status}]);
+        self.edit(&self.work(cluster), json!({"status": {"conditions": conditions, "manifestStatuses": statuses}}));
+    }
+
+    /// The Deployment, rendered.
     pub fn running() -> Self {
         let mut hub = Self::new();
         assert_eq!(hub.settle(&deployment()).writes.len(), 2);
@@ -134,8 +156,12 @@ impl Hub {
 
     /// The binding's `Rendered` condition; null if it has none.
     pub fn rendered(&self) -> &Value {
+        self.condition("Rendered")
+    }
+
+    pub fn condition(&self, kind: &str) -> &Value {
         let mut conditions = self.get(&binding())["status"]["conditions"].items().iter();
-        conditions.find(|condition| condition["type"] == "Rendered").unwrap_or(&Value::Null)
+        conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
     }
 
     pub fn fleet(&self) -> Fleet {
@@ -157,7 +183,8 @@ impl Hub {
             let step = decide(&view, &ctx);
             assert_eq!(decide(&view, &Context { explain: true, ..ctx }).writes, step.writes);
             let is_last = step.writes.is_empty() && step.reads.is_empty();
-            view.live.extend(step.reads.into_iter().map(|read| (read.clone(), self.objects.get(&read).cloned())));
+            let answer = |read: Target| (read.clone(), self.objects.get(&read).or(self.converted.get(&read)).cloned());
+            view.live.extend(step.reads.into_iter().map(answer));
             step.writes.iter().for_each(|write| self.send(write, &mut view));
             all.writes.extend(step.writes);
             all.alerts.extend(step.alerts);

@@ -150,3 +150,61 @@ fn refused_work_is_reported_without_flapping() {
         assert!(hub.settle(&deployment()).writes.iter().all(|write| write.target.namespace == "karmada-es-a"));
     }
 }
+
+#[test]
+fn override_selects_by_a_label_that_an_earlier_one_set() {
+    let labelling = json!({"labelsOverrider": [{"operator": "add", "value": {"tier": "edge"}}]});
+    let resizing = json!({"plaintext": [{"path": REPLICAS, "operator": "replace", "value": 7}]});
+    for (first_scope, second_scope) in [("", "shop"), ("", ""), ("shop", "shop")] {
+        let mut hub = Hub::new();
+        let mut second = override_policy(second_scope, "a-second", resizing.clone());
+        let labels = json!({"matchLabels": {"tier": "edge"}});
+        second["spec"]["resourceSelectors"] =
+            json!([{"apiVersion": "apps/v1", "kind": "Deployment", "labelSelector": labels}]);
+        hub.put(second);
+        hub.put(override_policy(first_scope, "z-first", labelling.clone()));
+        hub.settle(&deployment());
+        assert_eq!(hub.across(REPLICAS), json!([7, 1]), "{first_scope:?}, then {second_scope:?}");
+    }
+}
+
+#[test]
+fn override_past_a_limit_fails_for_its_own_clusters_and_names_the_limit() {
+    let nested = (0..60).fold(json!({}), |inner, _| json!({"a": inner}));
+    let deeper =
+        |field: &str| [0, 1].map(|i| json!({field: "/a".repeat(61 * i + 1), "operator": "add", "value": nested}));
+    let document = "/metadata/annotations/document";
+    let tiny = json!({"subPath": "/a", "operator": "add", "value": 1});
+    for (overriders, words) in [
+        (json!({"fieldOverrider": [{"fieldPath": document, "yaml": deeper("subPath")}]}), "100 levels"),
+        (json!({"plaintext": deeper("path")}), "100 levels"),
+        (json!({"fieldOverrider": [{"fieldPath": document, "json": vec![&tiny; 2001]}]}), "2000 changes"),
+        (json!({"fieldOverrider": vec![json!({"fieldPath": document, "json": [tiny]}); 50]}), "8 MiB"),
+    ] {
+        let mut web = deployment();
+        web["metadata"]["annotations"] = json!({"document": json!({"text": "x".repeat(100_000)}).to_string()});
+        let mut hub = Hub::bound(&web, &[("a", 2), ("b", 1)]);
+        hub.put(override_policy("shop", "heavy", overriders));
+        hub.settle(&web);
+        assert_eq!(hub.clusters(), ["b"]);
+        assert!(hub.rendered()["message"].as_str().unwrap().contains(words), "{}", hub.rendered());
+    }
+}
+
+#[test]
+fn template_that_could_not_be_read_back_from_a_work_is_refused() {
+    let mut web = deployment();
+    web["spec"]["extra"] = (0..110).fold(json!({}), |inner, _| json!({"a": inner}));
+    assert_eq!(Hub::rendering(&web, &[("a", 3)]).rendered()["reason"], "ManifestTooLarge");
+}
+
+#[test]
+fn embedded_yaml_may_repeat_a_key() {
+    let mut web = deployment();
+    web["metadata"]["annotations"] = json!({"document": "a: 1\na: 2\n"});
+    let mut hub = Hub::bound(&web, &[("a", 3)]);
+    let change = json!({"fieldPath": "/metadata/annotations/document", "yaml": [{"subPath": "/b", "operator": "add", "value": 3}]});
+    hub.put(override_policy("shop", "add", json!({"fieldOverrider": [change]})));
+    hub.settle(&web);
+    assert_eq!(hub.manifest("a")["metadata"]["annotations"]["document"], "a: 2\nb: 3\n");
+}
