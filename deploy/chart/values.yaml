@@ -72,6 +72,10 @@ settings:
   # Regular expressions. When the hub is this cluster, the release's namespace is added.
   skippedNamespaces: ["kube-.*"]
   skippedAPIs: []
+  # The counts that a duplicated workload shows on the hub: those of its `weakest` copy, or the `sum` of all.
+  duplicatedStatus: weakest
+  # Also raise Karmada's Events for work that succeeds. Each is a write to the hub.
+  successEvents: false
 
 log:
   # The most replicas of a service that can share the work. Fixed once the streams exist.

@@ -75,6 +75,12 @@ spec:
             {{- with $.Values.settings.skippedAPIs }}
             - {name: FLEETWAKE_SKIPPED_PROPAGATING_APIS, value: {{ join ";" . | quote }}}
             {{- end }}
+            {{- with $.Values.settings.duplicatedStatus }}
+            - {name: FLEETWAKE_DUPLICATED_STATUS, value: {{ quote . }}}
+            {{- end }}
+            {{- if $.Values.settings.successEvents }}
+            - {name: FLEETWAKE_SUCCESS_EVENTS, value: "true"}
+            {{- end }}
             {{- toYaml $nats.env | nindent 12 }}
             {{- include "fleetwake.env" $ | indent 12 }}
           ports:
