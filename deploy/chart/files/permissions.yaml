@@ -13,6 +13,13 @@ fence:
     resourceNames: [karmada-controller-manager, karmada-scheduler]
     verbs: [get]
 
+# Besides Fleetwake's CRDs, `init` installs the policy that refuses to delete a protected object.
+init:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [deletion-protection.fleetwake.io]
+    verbs: [get, create, patch]
+
 # The watcher follows these, and the others may get them.
 followed:
   - apiGroups: [policy.karmada.io]

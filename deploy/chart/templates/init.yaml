@@ -1,5 +1,5 @@
 {{- $this := list . "init" }}
-{{- /* The right to change CRDs exists only while the hook runs. */}}
+{{- /* The right to change CRDs and the admission policy exists only while the hook runs. */}}
 {{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $permissions := .Files.Get "files/permissions.yaml" | fromYaml }}
 {{- $crds := list "works.work.karmada.io" }}
@@ -9,7 +9,7 @@
 {{- end }}
 {{- end }}
 {{- $rule := dict "apiGroups" (list "apiextensions.k8s.io") "resources" (list "customresourcedefinitions") "resourceNames" $crds "verbs" (list "get" "create" "patch") }}
-{{- $grants := list (dict "rules" (append $permissions.everyone $rule)) }}
+{{- $grants := list (dict "rules" (concat $permissions.everyone $permissions.init (list $rule))) }}
 {{ include "fleetwake.account" (dict "root" . "name" "init" "grants" $grants "annotations" (merge (dict "helm.sh/hook-weight" "-1") $hook)) }}
 ---
 apiVersion: batch/v1

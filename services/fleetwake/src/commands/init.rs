@@ -1,4 +1,6 @@
-//! `fleetwake init`: the CRDs and the streams.
+//! `fleetwake init`: the CRDs, deletion protection and the streams.
+
+mod protection;
 
 use std::{num::NonZeroU16, process::ExitCode, time::Duration};
 
@@ -19,7 +21,7 @@ use crate::connection::{HubArgs, NatsArgs};
 /// Marks the CRDs that Fleetwake installed, with the digest of their spec. No other CRD is ever changed.
 pub const INSTALLED: &str = "fleetwake.io/installed";
 
-/// Install the CRDs that the hub lacks, and create the streams. Safe to repeat
+/// Install the CRDs that the hub lacks and its deletion protection, and create the streams. Safe to repeat
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  fleetwake init\n  fleetwake init --partitions 64 --history-age 720h")]
 pub struct Args {
@@ -49,7 +51,9 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
+    /// What goes on the hub: the CRDs and deletion protection
     Crds,
+    /// What goes in NATS
     Streams,
 }
 
@@ -61,7 +65,7 @@ pub fn duration(text: &str) -> Result<Duration> {
 pub async fn run(args: Args) -> Result<ExitCode> {
     if args.only != Some(Part::Streams) {
         let hub = args.hub.connect().await?;
-        patiently(args.wait, || install_crds(&hub)).await?;
+        patiently(args.wait, || prepare_hub(&hub)).await?;
         println!("The hub at {} serves Karmada's API.", hub.address());
     }
     if args.only != Some(Part::Crds) {
@@ -117,8 +121,16 @@ fn is_outage(error: &anyhow::Error) -> bool {
 
 /// Installs what is missing, and returns the layout in force once the hub serves every kind.
 pub async fn install(hub: &Api, log: &Log, wanted: Layout) -> Result<Layout> {
-    install_crds(hub).await?;
+    prepare_hub(hub).await?;
     Ok(log.ensure_streams(wanted).await?)
+}
+
+async fn prepare_hub(hub: &Api) -> Result<()> {
+    // It goes first, because the hub takes a second to start enforcing it.
+    let unprotected = protection::install(hub).await.context("cannot install deletion protection")?;
+    install_crds(hub).await?;
+    unprotected.inspect(|why| tracing::warn!("{why}"));
+    Ok(())
 }
 
 async fn install_crds(hub: &Api) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The chart, alerts and dashboard in `deploy/`, as far as they can be run without containers.
 
 mod node;
+mod protection;
 
 use std::{collections::BTreeSet, fs, process::Command};
 
@@ -19,7 +20,8 @@ const DASHBOARD: &str = "chart/files/dashboard.json";
 
 /// Values that between them switch every part of the chart on.
 const VARIANTS: [&str; 4] = [
-    "defaults.autoscaling.enabled=true,monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true",
+    "defaults.autoscaling.enabled=true,monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true,\
+     settings.successEvents=true,settings.duplicatedStatus=sum",
     "hub.kubeconfigSecret=hub,hub.keyPerService=true,nats.existingSecret=own,\
      services.executor.priorityClassName=system-cluster-critical",
     "nats.enabled=false,externalNats.url=tls://a,externalNats.auth=creds,externalNats.authSecret=a,\
@@ -55,6 +57,7 @@ async fn chart_passes_lint_is_for_this_version_and_refuses_values_that_would_be_
         ("services.executer.replicas=3", "executer"),
         ("services.executor.concurrency=0", "concurrency"),
         ("services.executor.replicas=17", "log.partitions"),
+        ("settings.duplicatedStatus=all", "duplicatedStatus"),
         ("nats.enabled=false", "externalNats.url"),
         ("externalNats.url=nats://mine", "nats.enabled=false"),
     ] {
@@ -132,6 +135,9 @@ async fn pipeline_runs_on_the_charts_own_nats_arguments_and_service_accounts() {
         let _ =
             hub.patch(&definition, &json!({"metadata": {"annotations": {"fleetwake.io/installed": "older"}}})).await;
     }
+    for part in protection::parts() {
+        hub.delete(&part).await.unwrap();
+    }
     let node = Node::new(&rig, &home, &chart);
     let start = async |kind: &str| {
         let workloads = chart.iter().filter(|workload| workload.kind() == kind);
@@ -139,6 +145,9 @@ async fn pipeline_runs_on_the_charts_own_nats_arguments_and_service_accounts() {
     };
     let (nats, hook) = (start("StatefulSet").await, start("Job").await);
     hook[0].succeeds().await;
+    for part in protection::parts() {
+        assert!(hub.get(&part).await.unwrap().is_some(), "{}", hook[0].process.log());
+    }
     rig.fleet.restart_hub_controllers().unwrap();
     rig.fleet.register_members().await.unwrap();
     let services = start("Deployment").await;
