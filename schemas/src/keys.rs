@@ -4,6 +4,8 @@
 pub mod label {
     /// The reference hash, on bindings, Works and member copies.
     pub const REFERENCE: &str = "fleetwake.io/ref";
+    /// On a template, as `true`: deleting a copy loses data, as with an operator's database.
+    pub const HOLDS_DATA: &str = "fleetwake.io/holds-data";
     pub const POLICY_ID: &str = "propagationpolicy.karmada.io/permanent-id";
     pub const CLUSTER_POLICY_ID: &str = "clusterpropagationpolicy.karmada.io/permanent-id";
     pub const BINDING_ID: &str = "resourcebinding.karmada.io/permanent-id";

@@ -118,19 +118,9 @@ fn clusters_in_use(
     decision: &mut Decision,
 ) -> Option<Vec<TargetCluster>> {
     let mut clusters = if link.needs(object) { wanted_clusters(link) } else { Vec::new() };
-    let mut is_known = true;
-    for had in &entry.clusters {
-        if clusters.iter().any(|target| target.name == had.name) {
-            continue;
-        }
-        let usage = usage::by_copy(link, &had.name, object, view, ctx, decision);
-        is_known &= usage.is_some();
-        if let Some(why) = usage.flatten() {
-            decision.note_on(&had.name, "StillInUse", format!("it stays for the binding {}: {why}", entry.name));
-            clusters.push(had.clone());
-        }
-    }
-    is_known.then_some(clusters)
+    let dropped: Vec<_> = entry.clusters.iter().filter(|had| clusters.iter().all(|it| it.name != had.name)).collect();
+    clusters.extend(usage::still_used(link, &dropped, object, view, ctx, decision)?);
+    Some(clusters)
 }
 
 /// What the parents ask of the dependency.

@@ -13,7 +13,7 @@ use crate::{
     binding::{self, Draft},
     choice::{self, Choice, Claim},
     claim::{self, PolicyName},
-    creation, dependents, lazy, look_again, obstacle, pods,
+    creation, dependents, lazy, look_again, obstacle, pods, pruned,
 };
 
 /// A template, with what every step reads from it.
@@ -38,6 +38,9 @@ pub fn decide(view: &View, ctx: &Context) -> Decision {
     }
     let mut decision = Decision::default();
     view.bindings.iter().for_each(|binding| release(binding, &mut decision));
+    if view.template.as_ref().is_none_or(Untyped::is_terminating) {
+        view.bindings.iter().for_each(|binding| pruned::let_go(binding, view, ctx, &mut decision));
+    }
     match &view.template {
         None => view.bindings.iter().for_each(|binding| collect(binding, view, ctx, &mut decision)),
         Some(object) if object.is_terminating() => decision.note("Deleting", "the template is being deleted"),

@@ -14,6 +14,7 @@ mod following;
 mod lazy;
 mod obstacle;
 mod pods;
+mod pruned;
 mod tending;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@
 
 use fleetwake_events::{Address, Context, Decision, Live, Target, View, link};
 use fleetwake_interpreter::{Interpreter, lifecycle};
-use fleetwake_schemas::{Time, Work, kind, names};
+use fleetwake_schemas::{Time, Work, binding::TargetCluster, kind, names};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -14,8 +14,30 @@ use crate::look_again;
 /// How often to look at a copy that cannot change before a person acts or its cluster is back.
 const STANDSTILL_SECONDS: i64 = 30;
 
+/// Those of these clusters in which the parent's copy may still use the object. `None` until that is read.
+pub fn still_used(
+    parent: &link::Link,
+    clusters: &[&TargetCluster],
+    object: &Value,
+    view: &View,
+    ctx: &Context,
+    decision: &mut Decision,
+) -> Option<Vec<TargetCluster>> {
+    let (mut used, mut is_known) = (Vec::new(), true);
+    for cluster in clusters {
+        let usage = by_copy(parent, &cluster.name, object, view, ctx, decision);
+        is_known &= usage.is_some();
+        if let Some(why) = usage.flatten() {
+            let message = format!("it stays for the binding {}: {why}", parent.binding_name);
+            decision.note_on(&cluster.name, "StillInUse", message);
+            used.push(TargetCluster::clone(cluster));
+        }
+    }
+    is_known.then_some(used)
+}
+
 /// Why the parent's copy in this cluster may still use the object; `Some(None)` if it does not, `None` until that is read.
-pub fn by_copy(
+fn by_copy(
     parent: &link::Link,
     cluster: &str,
     object: &Value,

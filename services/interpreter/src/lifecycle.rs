@@ -1,6 +1,12 @@
 //! What is lost when an object is deleted, and what is repeated when it is created again.
 
-use fleetwake_schemas::{Reference, Work, binding::Health, json::Untyped, keys::annotation, kind::group_of};
+use fleetwake_schemas::{
+    Reference, Work,
+    binding::Health,
+    json::Untyped,
+    keys::{annotation, label},
+    kind::group_of,
+};
 use serde_json::Value;
 
 /// The kinds whose deletion destroys data or other objects, by group.
@@ -16,7 +22,9 @@ const STORES: [(&str, &str); 7] = [
 
 /// Whether deleting this object from a cluster takes data with it.
 pub fn holds_data(object: &Value) -> bool {
-    STORES.contains(&(group_of(object.api_version()), object.kind())) || deletes_claims(object, "whenDeleted")
+    STORES.contains(&(group_of(object.api_version()), object.kind()))
+        || object.label(label::HOLDS_DATA) == Some("true")
+        || deletes_claims(object, "whenDeleted")
 }
 
 /// Whether this is a StatefulSet whose retention policy deletes its claims `whenDeleted` or `whenScaled`.

@@ -91,16 +91,26 @@ pub fn with_binding(decision: &mut Decision, view: &View, ctx: &Context, binding
         Live::Absent => None,
         Live::Present(template) => Some(template),
     };
-    let written = decision.writes.len();
+    let (written, mut is_used) = (decision.writes.len(), false);
     match template.filter(|template| !template.is_terminating()) {
         Some(template) => outlive_or_follow(decision, view, ctx, binding, template),
         None => {
             let is_ours =
                 |work: &&Work| is_witness(work) || view.bindings.iter().any(|binding| !is_anothers(work, binding));
-            work::bound(view).filter(is_ours).for_each(|work| delete(decision, work, "the template was deleted"));
+            // The detector goes on listing the clusters in which an older copy of a workload uses the object.
+            let needed = || binding.spec.required_by.iter().flat_map(|dependent| &dependent.clusters);
+            let is_add_ons = binding.metadata.label(label::BINDING_MANAGED_BY).is_some();
+            for work in work::bound(view).filter(is_ours) {
+                if !is_add_ons && needed().any(|target| target.name == work.cluster()) {
+                    decision.note_on(work.cluster(), "WorkKept", "a workload may still use the deleted object here");
+                    is_used = true;
+                } else {
+                    delete(decision, work, "the template was deleted");
+                }
+            }
         }
     }
-    if decision.writes.len() > written {
+    if is_used || decision.writes.len() > written {
         return;
     }
     // The garbage collector keeps the template for as long as this binding exists.
@@ -121,6 +131,8 @@ pub fn with_binding(decision: &mut Decision, view: &View, ctx: &Context, binding
 fn outlive_or_follow(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding, template: &Value) {
     let is_dismissed = is_owned_by(binding, template)
         && binding.spec.required_by.is_empty()
+        // Deleting its namespace takes the policy and the binding of a protected template, which must not cost its copies.
+        && template.label(label::DELETION_PROTECTED) != Some("Always")
         && policy::claimant(&Meta::of(template)).is_none()
         && !is_selected(template, ctx);
     for work in work::bound(view) {

@@ -221,3 +221,20 @@ fn disruption_budget_learns_the_shares_of_the_divided_pods_that_it_selects() {
     hub.change(&web_binding(), placed("two"));
     assert_eq!(hub.get(&binding_named("guard-poddisruptionbudget")).annotation(POD_SHARES), Some(r#"{"two":2}"#));
 }
+
+#[test]
+fn deleted_dependency_stays_only_for_a_copy_that_is_behind_its_template() {
+    let unmounted = json!({"spec": {"template": {"spec": {"volumes": null}}}});
+    let suspended = json!({"spec": {"suspension": {"dispatching": true}}});
+    for (edited, patch, want) in [(web(), json!({}), 0), (web(), unmounted, 1), (plain("all"), suspended, 1)] {
+        let mut hub = shared_on_known_clusters();
+        report_rollout(&mut hub, mounting("web"), 2);
+        hub.change(&edited, patch.clone());
+        hub.remove(&settings());
+        hub.change(&attached(), json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}));
+        assert_eq!(whereabouts(&hub), ["two"][..want], "{patch}");
+        hub.remove(&web());
+        hub.settle();
+        assert!(whereabouts(&hub).is_empty());
+    }
+}

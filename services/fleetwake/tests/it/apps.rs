@@ -63,6 +63,13 @@ async fn held_copy_keeps_its_configuration_as_it_was_until_it_has_rolled_out() {
     assert_eq!(rig.placed(&old, &["member2"]).await["member2"], first["member2"]);
     assert_eq!(rig.across(&old, "/data/key").await, json!({"member2": "1"}));
 
+    // Helm and Flux prune what the newest template no longer names.
+    rig.hub().delete(&old).await.unwrap();
+    let is_deleted = |binding: &Value| binding["metadata"]["deletionTimestamp"].is_string();
+    expect("its binding's deletion", true, async || rig.bindings().await.iter().any(is_deleted)).await;
+    rig.settle().await;
+    assert_eq!(rig.across(&old, UID).await["member2"], first["member2"]);
+
     rig.apply(&[&policy]).await;
     rig.placed(&new, &["member1", "member2"]).await;
     rig.placed(&old, &[]).await;

@@ -42,7 +42,9 @@ fn moved<'a>(hub: &'a mut Hub, template: &Value, shares: &[(&str, i32)]) -> &'a 
 #[test]
 fn data_stays_on_a_cluster_that_is_left_is_used_again_and_goes_with_its_template() {
     let snapshot = object("snapshot.storage.k8s.io/v1", "VolumeSnapshot", json!({}));
-    for template in [claim(), snapshot] {
+    let mut database = object("a.test/v1", "Database", json!({}));
+    database["metadata"]["labels"] = json!({"fleetwake.io/holds-data": "true"});
+    for template in [claim(), snapshot, database] {
         let mut hub = Hub::rendering(&template, &[("a", 0)]);
         let first = hub.work("a");
         assert_eq!(kept(moved(&mut hub, &template, &[("b", 0)])), ["a"]);
@@ -220,4 +222,30 @@ fn dependency_is_held_whole_or_from_its_first_delivery_on() {
     assert_eq!(suspended(&mut hub), [true, false, false]);
     hub.report("b", Value::Null);
     assert_eq!(suspended(&mut hub), [true, true, false]);
+}
+
+#[test]
+fn deleted_dependency_stays_where_its_binding_says_that_it_is_still_used() {
+    let template = object("v1", "ConfigMap", Value::Null);
+    let mut hub = Hub::rendering(&template, &[("a", 0), ("b", 0)]);
+    hub.edit(&binding(), json!({"spec": {"requiredBy": [{"name": "parent", "clusters": [{"name": "b"}]}]}}));
+    hub.delete(&template);
+    hub.delete(&binding());
+    hub.settle(&template);
+    assert_eq!((hub.clusters(), hub.has(&binding())), (vec!["b"], true));
+    hub.edit(&binding(), json!({"spec": {"requiredBy": null}}));
+    hub.settle(&template);
+    assert!(hub.clusters().is_empty() && !hub.has(&binding()));
+}
+
+#[test]
+fn protected_template_keeps_its_copies_when_its_namespace_is_emptied_around_it() {
+    let mut hub = Hub::running();
+    hub.edit(&deployment(), json!({"metadata": {"labels": {"resourcetemplate.karmada.io/deletion-protected": "Always"}}}));
+    hub.delete(&policy());
+    hub.delete(&binding());
+    hub.settle(&deployment());
+    hub.wait(9999);
+    hub.settle(&deployment());
+    assert_eq!(hub.clusters(), ["a", "b"]);
 }

@@ -1,0 +1,73 @@
+//! A dependency whose template was deleted while older copies of a workload still use it.
+//!
+//! Helm and Flux delete a ConfigMap as soon as the newest template stops naming it. Its deleted binding therefore goes
+//! on listing the clusters in which a copy is held back, draining or still rolling, and the renderer spares those.
+
+use fleetwake_events::{
+    Context, Decision, Guard, Live, Target, View, Write,
+    link::{self, Link},
+};
+use fleetwake_interpreter::Interpreter;
+use fleetwake_schemas::{Binding, Kind, binding::Dependent, json::Untyped, kind};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::usage;
+
+/// Takes out of a deleted binding's `requiredBy` each cluster that has to do without the object from now on.
+pub fn let_go(binding: &Binding, view: &View, ctx: &Context, decision: &mut Decision) {
+    let (meta, resource) = (&binding.metadata, &binding.spec.resource);
+    if !meta.is_terminating() || binding.spec.required_by.is_empty() || !decision.writes.is_empty() {
+        return;
+    }
+    match decision.read(view, view.template_target(&resource.api_version)) {
+        Live::Absent => {}
+        Live::Present(template) if template.is_terminating() => {}
+        Live::Present(_) | Live::Unread => return,
+    }
+    let metadata = json!({"namespace": meta.namespace, "name": resource.name});
+    let object = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata});
+    let entries: Vec<_> =
+        binding.spec.required_by.iter().map(|it| remaining(it, &object, view, ctx, decision)).collect();
+    let Some(mut entries) = entries.into_iter().collect::<Option<Vec<_>>>() else { return };
+    entries.retain(|entry| !entry.clusters.is_empty());
+    let mut next = binding.clone();
+    next.spec.required_by = entries;
+    decision.write(Write::update(binding, &next, Guard::Version, "say which copies still use the deleted object"));
+}
+
+/// The entry with only the clusters that keep the object. `None` until that is read.
+fn remaining(
+    entry: &Dependent,
+    object: &Value,
+    view: &View,
+    ctx: &Context,
+    decision: &mut Decision,
+) -> Option<Dependent> {
+    let (namespace, mut remaining) = (&view.key.namespace, Dependent { clusters: Vec::new(), ..entry.clone() });
+    if namespace.is_empty() {
+        return Some(remaining);
+    }
+    let parent = match decision.read(view, Target::hub(kind::RESOURCE_BINDING, namespace, &entry.name)) {
+        Live::Unread => return None,
+        Live::Absent => return Some(remaining),
+        Live::Present(parent) => Binding::deserialize(parent).unwrap_or_default(),
+    };
+    // The workload's edit and this deletion come together, so its binding may not show the edit yet.
+    let resource = &parent.spec.resource;
+    let workload = Target::hub(Kind::new(&resource.api_version, &resource.kind), namespace, &resource.name);
+    let is_still_named = match decision.read(view, workload) {
+        Live::Unread => return None,
+        Live::Present(workload) if !workload.is_terminating() => Interpreter::new(ctx.fleet)
+            .dependencies(workload)
+            .is_ok_and(|needs| link::is_among(&needs, namespace, object)),
+        Live::Present(_) | Live::Absent => false,
+    };
+    let link = Link::of_any(&parent);
+    let is_current =
+        |cluster: &String| link.clusters.iter().any(|it| it.name == *cluster) && !link.suspended.contains(cluster);
+    // Deleting what the newest template still names means on a member what it means on one cluster.
+    let behind: Vec<_> = entry.clusters.iter().filter(|had| !(is_still_named && is_current(&had.name))).collect();
+    remaining.clusters = usage::still_used(&link, &behind, object, view, ctx, decision)?;
+    Some(remaining)
+}
