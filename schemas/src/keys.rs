@@ -16,6 +16,7 @@ pub mod label {
     pub const MANAGED: &str = "karmada.io/managed";
     pub const SYSTEM: &str = "karmada.io/system";
     pub const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
+    pub const DELETION_PROTECTED: &str = "resourcetemplate.karmada.io/deletion-protected";
     pub const CLAIMED_BY: &str = "resourcetemplate.karmada.io/claimed-by";
     pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
 }

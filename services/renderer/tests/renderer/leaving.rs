@@ -241,7 +241,10 @@ fn deleted_dependency_stays_where_its_binding_says_that_it_is_still_used() {
 #[test]
 fn protected_template_keeps_its_copies_when_its_namespace_is_emptied_around_it() {
     let mut hub = Hub::running();
-    hub.edit(&deployment(), json!({"metadata": {"labels": {"resourcetemplate.karmada.io/deletion-protected": "Always"}}}));
+    hub.edit(
+        &deployment(),
+        json!({"metadata": {"labels": {"resourcetemplate.karmada.io/deletion-protected": "Always"}}}),
+    );
     hub.delete(&policy());
     hub.delete(&binding());
     hub.settle(&deployment());
