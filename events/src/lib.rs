@@ -34,5 +34,5 @@ pub use selecting::Selecting;
 pub use service::{Context, Interest, Service, Wake};
 pub use settings::Settings;
 pub use subject::Subject;
-pub use view::{Live, MemberCopy, Refusal, View};
-pub use write::{Action, Guard, Pace, Target, Write};
+pub use view::{Cause, Live, MemberCopy, Refusal, View};
+pub use write::{Action, Cascade, Guard, Pace, Query, Target, Write};

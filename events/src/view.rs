@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleetwake_schemas::{Binding, Kind, Reference, Work};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::Target;
@@ -20,6 +21,8 @@ pub struct View {
     pub works: Vec<Work>,
     /// By cluster.
     pub copies: Vec<MemberCopy>,
+    /// Whether a copy that existed a moment ago has gone.
+    pub has_lost_copy: bool,
     /// What live reads have found since the key was woken; `None` where the object does not exist.
     pub live: BTreeMap<Target, Option<Value>>,
     /// The writes that a server has refused since the key was woken. The runtime retries the key later.
@@ -48,6 +51,36 @@ pub struct Refusal {
     pub code: u16,
     /// The server's words, without any Secret's bytes.
     pub message: String,
+    pub causes: Vec<Cause>,
+}
+
+/// One entry of a refusal's `details.causes`, without its words, which quote the request's values.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Cause {
+    pub reason: String,
+    pub field: String,
+}
+
+impl Cause {
+    /// Kubernetes' reason for a create in a namespace that is being deleted.
+    pub const NAMESPACE_TERMINATING: &str = "NamespaceTerminating";
+    /// An apply does not fit the kind's schema. Kubernetes says so only in words.
+    pub const SCHEMA_MISMATCH: &str = "SchemaMismatch";
+    /// All else is in order, but a ResourceQuota has no room. Kubernetes says so only in words.
+    pub const QUOTA_EXCEEDED: &str = "QuotaExceeded";
+}
+
+impl Refusal {
+    /// A refusal that names no cause.
+    pub fn new(code: u16, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), causes: Vec::new() }
+    }
+
+    /// Whether one of the causes has this reason.
+    pub fn is_for(&self, reason: &str) -> bool {
+        self.causes.iter().any(|cause| cause.reason == reason)
+    }
 }
 
 impl View {

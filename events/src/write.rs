@@ -19,12 +19,28 @@ pub struct Target {
     pub kind: Kind,
     pub namespace: String,
     pub name: String,
+    /// For a read: what is asked in place of the object itself.
+    #[serde(skip)]
+    pub query: Option<Query>,
+}
+
+/// A question to an API server that changes nothing. It has no answer if the server will not tell.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Query {
+    /// The objects of the target's kind in its namespace.
+    List,
+    /// The metadata of those that match this label selector.
+    Matching(String),
+    /// The metadata of every object in the target's namespace, of whatever kind, apart from Events.
+    Contents,
+    /// `true`, if the server would take this JSON text as a new object once the name is free.
+    WouldCreate(String),
 }
 
 impl Target {
     /// An object on the hub.
     pub fn hub(kind: Kind, namespace: &str, name: &str) -> Self {
-        Self { cluster: None, kind, namespace: namespace.to_owned(), name: name.to_owned() }
+        Self { cluster: None, kind, namespace: namespace.to_owned(), name: name.to_owned(), query: None }
     }
 
     /// This object, on the hub.
@@ -35,6 +51,11 @@ impl Target {
     /// The same object on a member.
     pub fn on(self, cluster: &str) -> Self {
         Self { cluster: Some(cluster.to_owned()), ..self }
+    }
+
+    /// A question about this place.
+    pub fn asking(self, query: Query) -> Self {
+        Self { query: Some(query), ..self }
     }
 
     /// The object's own identity.
@@ -70,6 +91,14 @@ pub enum Pace {
     Eviction,
 }
 
+/// What a deletion does to the objects that the deleted one owns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Cascade {
+    Background,
+    Foreground,
+    Orphan,
+}
+
 /// A request, with its body.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -80,7 +109,7 @@ pub enum Action {
     PatchStatus(Value),
     /// A forced server-side apply.
     Apply(Value),
-    /// The preconditions of a background deletion.
+    /// The preconditions of a deletion.
     Delete(Value),
 }
 
@@ -110,6 +139,7 @@ pub struct Write {
     pub target: Target,
     pub action: Action,
     pub pace: Pace,
+    pub cascade: Cascade,
     /// For people. It goes to logs and history, so it never quotes an object's content.
     pub why: String,
     /// The hub objects that can answer for what it creates. If it lands late and all are gone, it is taken back.
@@ -184,7 +214,15 @@ impl Write {
     }
 
     fn new(target: Target, action: Action, why: impl Into<String>) -> Self {
-        Self { target, action, pace: Pace::Now, why: why.into(), made_for: Vec::new(), intended_status: None }
+        Self {
+            target,
+            action,
+            pace: Pace::Now,
+            cascade: Cascade::Background,
+            why: why.into(),
+            made_for: Vec::new(),
+            intended_status: None,
+        }
     }
 }
 

@@ -6,8 +6,8 @@ use std::{
     task::{Poll, ready},
 };
 
-use fleetwake_events::{Guard, Refusal, Target, Write, redaction::scrub};
-use fleetwake_interpreter::{Interpreter, needs_bundled_script};
+use fleetwake_events::{Guard, Target, Write, redaction::scrub};
+use fleetwake_interpreter::{Interpreter, lifecycle::runs_to_completion, needs_bundled_script};
 use fleetwake_schemas::{
     Kind, Reference, Work,
     condition::{self, Truth},
@@ -17,25 +17,16 @@ use fleetwake_schemas::{
 use serde_json::Value;
 
 use crate::{
-    drift, fields,
+    drift, fields, finished,
     manifest::{self, Stamp},
     outcome::{Failure, Gap, Outcome},
-    report, stand_in,
-    step::{Step, work_target},
+    refused::Refused,
+    repairs, replicas, report, stand_in,
+    step::{Step, UNWATCHED_SECONDS, work_target},
 };
 
-/// How often to read an object whose changes do not reach this key through the log.
-const UNWATCHED_SECONDS: i64 = 30;
-/// The same, for one that is about to go.
+/// How often to read an object that is about to go, and whose changes do not reach this key through the log.
 const TERMINATING_SECONDS: i64 = 2;
-
-/// Deleting one of these takes other objects or data along.
-const NEVER_RECREATED: [&str; 4] =
-    ["Namespace", "CustomResourceDefinition", "PersistentVolumeClaim", "PersistentVolume"];
-
-/// How Kubernetes' own validation says that a field cannot be updated.
-const IMMUTABLE: [&str; 5] =
-    ["immutable", "may not change", "cannot change", "may not be changed", "updates to statefulset spec"];
 
 /// Decides the next step for a Work that is not being deleted.
 pub fn decide<'a>(step: &mut Step<'a>, work: &'a Work) {
@@ -66,8 +57,11 @@ pub fn decide<'a>(step: &mut Step<'a>, work: &'a Work) {
         }
     }
     if outcomes.len() == work.spec.workload.manifests.len() {
-        report::decide(step, work, &outcomes, &interpreter);
         let is_in_sync = outcomes.iter().all(|outcome| matches!(outcome, Outcome::InSync(_)));
+        if is_in_sync && repairs::is_on_probation(step, work) {
+            return step.note(Failure::CONTESTED, "the copy was just repaired; waiting to see whether that lasts");
+        }
+        report::decide(step, work, &outcomes, &interpreter);
         step.decision.is_last = is_in_sync && step.view.works.len() == 1;
     }
 }
@@ -76,6 +70,14 @@ pub fn decide<'a>(step: &mut Step<'a>, work: &'a Work) {
 fn obstacle(step: &Step, work: &Work) -> Option<(&'static str, String)> {
     if step.known_cluster().is_none() {
         return Some(("UnknownCluster", format!("waiting for a Cluster named {}", step.cluster)));
+    }
+    let is_earlier_run = |other: &Work| {
+        let is_going = other.metadata.is_terminating() && other.metadata.has_finalizer(finalizer::WORK);
+        let manifests = other.manifest().zip(work.manifest()).filter(|_| is_going && !other.is_stand_in());
+        manifests.is_some_and(|(old, new)| runs_to_completion(old) && manifest::is_of_another_template(new, old))
+    };
+    if step.view.works.iter().any(is_earlier_run) {
+        return Some(("Terminating", "waiting for the copy of the earlier run to go".into()));
     }
     if !condition::is_true(&work.status.conditions, condition::APPLIED) {
         return None;
@@ -103,14 +105,22 @@ struct Delivery<'a, 'i> {
 impl<'a> Delivery<'a, '_> {
     /// The outcome, or `Pending` while there is no news for the Work's status.
     fn advance(&self, step: &mut Step<'a>) -> Poll<Outcome<'a>> {
-        let is_watched = step.watched_copy(self.manifest).is_some();
+        if let Some(run) = ready!(finished::departed(step, self.work, self.manifest, self.interpreter)) {
+            return Poll::Ready(Outcome::Finished(run));
+        }
+        let watched = step.watched_copy(self.manifest);
+        let is_watched = watched.is_some();
+        // Only a kept workload is still applied, so that its pods stop.
+        if self.work.is_kept() && (self.work.spec.suspend_dispatching || watched.is_none_or(Untyped::is_terminating)) {
+            return Poll::Ready(Outcome::Kept(watched));
+        }
         if is_dormant(self.work) && !is_watched {
             return Poll::Ready(Outcome::Held(None, Gap::Missing));
         }
         let copy = ready!(step.copy(self.manifest));
         let desired = manifest::prepare(&step.view.key, self.work, self.manifest);
         let Some(copy) = copy else {
-            return self.close(step, Gap::Missing, desired, None);
+            return self.close(step, Gap::Missing, replicas::start(self.work, desired, self.interpreter), None);
         };
         if !is_watched {
             step.look_again_in(if copy.is_terminating() { TERMINATING_SECONDS } else { UNWATCHED_SECONDS });
@@ -136,6 +146,7 @@ impl<'a> Delivery<'a, '_> {
                 return Poll::Ready(Outcome::Failed(Failure::lasting("RetainFailed", message)));
             }
         };
+        let desired = ready!(replicas::share(step, self.work, self.manifest, desired, copy, self.interpreter));
         match self.gap(&desired, copy) {
             None => Poll::Ready(Outcome::InSync(copy)),
             Some(gap) => self.close(step, gap, desired, Some(copy)),
@@ -154,7 +165,9 @@ impl<'a> Delivery<'a, '_> {
             return Poll::Ready(Some(Failure { code: "Terminating", message, is_lasting: false }));
         }
         if !manifest::is_managed(copy) {
-            return Poll::Ready((!manifest::overwrites(self.work, self.manifest)).then(|| {
+            let may_adopt =
+                manifest::overwrites(self.work, self.manifest) || copy.annotation(manifest::RELEASED).is_some();
+            return Poll::Ready((!may_adopt).then(|| {
                 let advice = "delete it there, or set conflictResolution: Overwrite in the policy to adopt it";
                 Failure::lasting(Failure::CONFLICT, format!("{target} already exists and is not managed; {advice}"))
             }));
@@ -208,7 +221,8 @@ impl<'a> Delivery<'a, '_> {
             return Poll::Ready(Outcome::Held(copy.filter(|copy| manifest::is_managed(copy)), gap));
         }
         if let Some(refusal) = step.view.refusals.get(&self.target) {
-            return self.refused(step, refusal, copy);
+            let refused = Refused { work: self.work, manifest: self.manifest, target: &self.target, refusal };
+            return refused.decide(step, copy).map(Outcome::Failed);
         }
         let may_be_stale = match copy {
             Some(copy) => Stamp::on(copy)
@@ -227,6 +241,9 @@ impl<'a> Delivery<'a, '_> {
             step.write(patch.map(|patch| Write { target: self.target.clone(), ..patch }));
             return Poll::Pending;
         }
+        if let Some(fight) = ready!(repairs::admit(step, self.work, &self.target, &gap, copy)) {
+            return Poll::Ready(Outcome::Failed(fight));
+        }
         let (code, why) = gap.describe(&self.target);
         let write = Write::apply(step.cluster, manifest::request(desired, self.stamp(), copy), &why);
         let made_for =
@@ -234,31 +251,5 @@ impl<'a> Delivery<'a, '_> {
         step.write(Write { made_for, ..write });
         step.note(code, why);
         Poll::Pending
-    }
-
-    fn refused(&self, step: &mut Step<'a>, refusal: &Refusal, copy: Option<&'a Value>) -> Poll<Outcome<'a>> {
-        let is_immutable = refusal.code == 422
-            && !refusal.message.contains("metadata.uid")
-            && IMMUTABLE.iter().any(|words| refusal.message.contains(words));
-        match copy {
-            Some(copy) if is_immutable && self.may_recreate(copy) => {
-                ready!(step.confirm(self.work));
-                let why = "its template was re-created, and the member cannot make the change in place";
-                step.note("Recreating", format!("{}: {why}", self.target));
-                step.write(Write::delete(copy, Guard::Uid, why).on(step.cluster));
-                Poll::Pending
-            }
-            // The refusal was about the copy that has now been deleted. The retry creates the new one.
-            None if is_immutable => Poll::Pending,
-            _ => Poll::Ready(Outcome::Failed(Failure::refused(&self.target, refusal))),
-        }
-    }
-
-    fn may_recreate(&self, copy: &Value) -> bool {
-        let uids = copy.annotation(annotation::TEMPLATE_UID).zip(self.manifest.annotation(annotation::TEMPLATE_UID));
-        uids.is_some_and(|(old, new)| old != new)
-            && manifest::is_managed(copy)
-            && !self.work.spec.preserve_resources_on_deletion
-            && !NEVER_RECREATED.contains(&copy.kind())
     }
 }

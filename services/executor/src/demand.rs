@@ -2,7 +2,8 @@
 
 use std::task::{Poll, ready};
 
-use fleetwake_events::{Target, address::is_foreign_work};
+use fleetwake_events::{Cascade, Target, address::is_foreign_work};
+use fleetwake_interpreter::lifecycle::runs_to_completion;
 use fleetwake_schemas::{
     Binding, Work,
     binding::Scope,
@@ -21,26 +22,42 @@ const SCHEDULING_SECONDS: i64 = 5;
 /// The verdict on a copy, and the reason for it.
 pub enum Demand {
     Wanted(&'static str),
-    Unwanted(&'static str),
+    /// The template exists, but not for this cluster.
+    Moved(&'static str),
+    /// The template is gone, or is going in this way.
+    Deleted(&'static str, Cascade),
+    /// The template of a Job or a run-once Pod was deleted and created again, so it must run again.
+    Rerun,
 }
 
 /// Asks the template and its binding.
 pub fn of(step: &mut Step, work: &Work) -> Poll<Demand> {
     let key = &step.view.key;
     let Some(manifest) = work.manifest().filter(|_| !is_foreign_work(key)) else {
-        return Poll::Ready(Demand::Unwanted("its Work was deleted"));
+        return Poll::Ready(Demand::Deleted("its Work was deleted", Cascade::Background));
     };
     let template = ready!(step.read(step.view.template_target(manifest.api_version())));
     let Some(template) = template.filter(|template| !template.is_terminating()) else {
-        return Poll::Ready(Demand::Unwanted("its template was deleted"));
+        let has = |finalizer: &str| {
+            template.is_some_and(|it| it["metadata"]["finalizers"].items().contains(&finalizer.into()))
+        };
+        let cascades = [("foregroundDeletion", Cascade::Foreground), ("orphan", Cascade::Orphan)];
+        let cascade = cascades.into_iter().find_map(|(finalizer, cascade)| has(finalizer).then_some(cascade));
+        return Poll::Ready(Demand::Deleted("its template was deleted", cascade.unwrap_or(Cascade::Background)));
     };
+    // After a restore the renderer updates a Work. It deletes one only for a new run.
+    if runs_to_completion(manifest)
+        && manifest.annotation(annotation::TEMPLATE_UID).is_some_and(|uid| uid != template.meta("uid"))
+    {
+        return Poll::Ready(Demand::Rerun);
+    }
     if key.is_namespace() && step.ctx.settings.propagates_namespace(template) {
         return Poll::Ready(Demand::Wanted("its Namespace goes to every cluster"));
     }
     let is_claimed = [label::POLICY_ID, label::CLUSTER_POLICY_ID].iter().any(|id| template.label(id).is_some());
     Poll::Ready(match ready!(binding(step, work)) {
         Some(binding) if binding.spec.wants(step.cluster) => Demand::Wanted("its binding still names this cluster"),
-        Some(binding) if is_scheduled(&binding) => Demand::Unwanted("its binding no longer names this cluster"),
+        Some(binding) if is_scheduled(&binding) => Demand::Moved("its binding no longer names this cluster"),
         Some(_) => {
             let since = work.metadata.deletion_timestamp.unwrap_or_default();
             if step.ctx.now < since.plus_seconds(SCHEDULING_SECONDS) {
@@ -51,7 +68,7 @@ pub fn of(step: &mut Step, work: &Work) -> Poll<Demand> {
             Demand::Wanted("its binding has not been scheduled yet")
         }
         None if is_claimed => Demand::Wanted("a policy still claims its template"),
-        None => Demand::Unwanted("nothing propagates its template any more"),
+        None => Demand::Moved("nothing propagates its template any more"),
     })
 }
 

@@ -4,10 +4,10 @@
 //! webhook alters what that manager sent. So a field has drifted only if it is no longer ours and its value differs.
 
 use fleetwake_events::semantic::same;
-use fleetwake_schemas::{Quantity, json::Untyped, kind::group_of};
+use fleetwake_schemas::{Quantity, json::Untyped};
 use serde_json::{Map, Value};
 
-use crate::fields;
+use crate::{cascade::is_custom, fields};
 
 /// The fields whose values, or whose entries, are quantities. Elsewhere `1.0` and `1` are different texts.
 const QUANTITIES: [&str; 15] = [
@@ -39,8 +39,7 @@ pub fn missing_field(desired: &Value, copy: &Value) -> Option<String> {
 }
 
 fn compare(desired: &Value, copy: &Value, ours: Option<&Value>) -> Option<String> {
-    let group = group_of(copy.api_version());
-    let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
+    let is_custom = is_custom(copy);
     let place = Place { ours, others: fields::others(copy), is_tracked: ours.is_some(), is_custom, ..Place::default() };
     // Identity is no field: nobody owns it, and the member drops the namespace of a cluster-scoped object.
     place.walk(desired, copy, &["apiVersion", "kind"]).map(|path| path.trim_start_matches('.').to_owned())

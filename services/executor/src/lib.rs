@@ -1,21 +1,31 @@
 //! Applies Works to member clusters and reports on them.
 //!
 //! ```text
-//! live Work ────────▶ apply (each manifest against its copy: drift, fields) ──▶ report (one status write)
+//! live Work ────────▶ apply (each manifest against its copy) ──▶ report (one status write)
+//!                       ├─ drift, fields, replicas (what differs, and whose it is)
+//!                       ├─ finished, repairs (what is not created again, and what not yet)
+//!                       └─ refused (another way to the manifest)
 //! terminating Work ─▶ demand (is the copy still wanted?) ──▶ removal (delete, let go or keep; then the finalizer)
-//!                                                      └───▶ stand_in (if kept, until the next Work is written)
+//!                       │                                      └─ namespace, cascade (what goes along)
+//!                       └─▶ stand_in (if kept, until the next Work is written)
 //! ```
 //!
-//! Nothing is remembered between decisions. A copy's annotation says which manifest it was given, and its
-//! `managedFields` say whether anyone has changed that since.
+//! Nothing is remembered between decisions but what is written on a copy or its Work. A copy's annotation says which
+//! manifest it was given, and its `managedFields` say whether anyone has changed that since.
 
 mod apply;
+mod cascade;
 mod demand;
 mod drift;
 mod fields;
+mod finished;
 mod manifest;
+mod namespace;
 mod outcome;
+mod refused;
 mod removal;
+mod repairs;
+mod replicas;
 mod report;
 mod stand_in;
 mod step;

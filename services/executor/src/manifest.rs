@@ -7,7 +7,7 @@ use fleetwake_events::{address::is_foreign_work, semantic};
 use fleetwake_schemas::{
     RefHash, Reference, Work,
     json::{self, Untyped},
-    keys::{annotation, label},
+    keys::{self, annotation, label},
 };
 use serde_json::Value;
 
@@ -25,6 +25,11 @@ const ASSIGNED: [&str; 8] = [
 
 /// An apply with a version conflicts with any object that has another, and still creates one that is missing.
 const UNUSED_VERSION: &str = "9223372036854775807";
+
+/// On a copy, as `true`: it was there before Fleetwake managed it.
+pub const ADOPTED: &str = "fleetwake.io/adopted";
+/// On a member's Namespace, as `true`: Fleetwake created it, and left it standing for the sake of what is in it.
+pub const RELEASED: &str = "fleetwake.io/released";
 
 /// Which manifest a copy was last given: the value of [`annotation::APPLIED`].
 #[derive(Clone, Copy)]
@@ -68,6 +73,33 @@ pub fn is_managed(copy: &Value) -> bool {
     copy.label(label::MANAGED) == Some("true")
 }
 
+/// Whether a copy was made from another template of the same name than the manifest was.
+pub fn is_of_another_template(manifest: &Value, copy: &Value) -> bool {
+    let uids = copy.annotation(annotation::TEMPLATE_UID).zip(manifest.annotation(annotation::TEMPLATE_UID));
+    uids.is_some_and(|(old, new)| old != new)
+}
+
+/// Whether a manifest differs from the one that a copy was given in more than bookkeeping and replicas.
+///
+/// It does not after a restore, a change of policy or a new division.
+pub fn is_release(manifest: &Value, copy: &Value) -> bool {
+    let Some(stamp) = Stamp::on(copy) else { return true };
+    let mut earlier = manifest.clone();
+    for section in ["labels", "annotations"] {
+        let entries = manifest["metadata"][section].as_object().into_iter().flat_map(|entries| entries.keys());
+        for key in entries.filter(|key| keys::is_bookkeeping(key)) {
+            json::set(&mut earlier, &["metadata", section, key], copy["metadata"][section][key].clone());
+        }
+    }
+    if semantic::digest(&earlier) == stamp.digest {
+        return false;
+    }
+    if let Some(replicas) = earlier.pointer_mut("/spec/replicas") {
+        *replicas = copy["spec"]["replicas"].clone();
+    }
+    semantic::digest(&earlier) != stamp.digest
+}
+
 /// Whether a manifest may take the place of an object that is not managed.
 pub fn overwrites(work: &Work, manifest: &Value) -> bool {
     let key = annotation::CONFLICT_RESOLUTION;
@@ -108,6 +140,11 @@ pub fn request(mut desired: Value, stamp: Stamp, copy: Option<&Value>) -> Value 
         json::remove(&mut desired, &["metadata", field]);
     }
     annotate(&mut desired, annotation::APPLIED, &stamp.to_string());
+    let is_adopted =
+        |copy: &Value| copy.annotation(ADOPTED).is_some() || (!is_managed(copy) && copy.annotation(RELEASED).is_none());
+    if copy.is_some_and(is_adopted) {
+        annotate(&mut desired, ADOPTED, "true");
+    }
     match copy.map(|copy| copy.meta("uid")) {
         None => json::set(&mut desired, &["metadata", "resourceVersion"], UNUSED_VERSION),
         Some("") => {}

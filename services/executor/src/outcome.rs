@@ -1,7 +1,9 @@
 //! Where one manifest stands once there is nothing more to send for it.
 
-use fleetwake_events::{Refusal, Target};
+use fleetwake_events::{Cause, Refusal, Target};
 use serde_json::Value;
+
+use crate::finished::Run;
 
 /// The state of one manifest on the member.
 pub enum Outcome<'a> {
@@ -9,6 +11,10 @@ pub enum Outcome<'a> {
     InSync(&'a Value),
     /// The Work is suspended, and the copy, if there is one, does not hold the manifest.
     Held(Option<&'a Value>, Gap),
+    /// The Work is kept for its copy's data alone, and has nothing to apply.
+    Kept(Option<&'a Value>),
+    /// The copy ran to its end, and the member has removed it or is doing so.
+    Finished(Run),
     Failed(Failure),
 }
 
@@ -47,6 +53,9 @@ impl Failure {
     /// The code of an unmanaged object that is in the way.
     pub const CONFLICT: &'static str = "Conflict";
 
+    /// The code of a copy whose repairs keep being undone.
+    pub const CONTESTED: &'static str = "Contested";
+
     /// A failure that needs a person.
     pub fn lasting(code: &'static str, message: String) -> Self {
         Self { code, message, is_lasting: true }
@@ -54,11 +63,14 @@ impl Failure {
 
     /// A refusal, in the member's words.
     pub fn refused(target: &Target, refusal: &Refusal) -> Self {
-        // A namespace or a CRD that is on its way, a webhook that is down, or a copy that has just been replaced.
-        let is_passing = refusal.code == 404
-            // A manifest that does not fit the kind's schema is answered with 500 too.
-            || (refusal.code >= 500 && !refusal.message.contains("typed patch object"))
-            || ["being terminated", "metadata.uid"].iter().any(|words| refusal.message.contains(words));
-        Self { code: "Refused", message: format!("{target} was refused: {}", refusal.message), is_lasting: !is_passing }
+        let message = format!("{target} was refused: {}", refusal.message);
+        Self { code: "Refused", message, is_lasting: !is_passing(refusal) }
     }
+}
+
+/// Whether a refusal is for a namespace or a CRD that is on its way, or for a webhook that is down.
+pub fn is_passing(refusal: &Refusal) -> bool {
+    refusal.code == 404
+        || (refusal.code >= 500 && !refusal.is_for(Cause::SCHEMA_MISMATCH))
+        || refusal.is_for(Cause::NAMESPACE_TERMINATING)
 }

@@ -2,10 +2,11 @@
 
 use std::task::{Poll, ready};
 
-use fleetwake_events::{Guard, Target, Write, address::is_foreign_work};
+use fleetwake_events::{Cascade, Guard, Target, Write, address::is_foreign_work};
+use fleetwake_interpreter::lifecycle::holds_data;
 use fleetwake_schemas::{
     Cluster, Reference, Work,
-    json::Untyped,
+    json::{self, Untyped},
     keys::{self, annotation, finalizer},
     kind,
 };
@@ -13,8 +14,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
+    cascade,
     demand::{self, Demand},
-    manifest,
+    fields, manifest, namespace,
     outcome::Failure,
     stand_in,
     step::Step,
@@ -50,58 +52,127 @@ fn settle<'a>(step: &mut Step<'a>, work: &'a Work) -> Poll<(&'static str, String
         step.note("UnknownCluster", format!("waiting for the log to show the Cluster {}", step.cluster));
         return Poll::Pending;
     };
-    let why = match if is_leaving { Demand::Unwanted("its cluster is leaving the fleet") } else { ready!(demand) } {
+    let demand = ready!(demand);
+    let why = match demand {
+        _ if is_leaving => "its cluster is leaving the fleet",
         Demand::Wanted(why) => {
-            return stand_in::ensure(step, work).map(|()| ("StillWanted", format!("the copy stays, because {why}")));
+            let stays = ("StillWanted", format!("the copy stays, because {why}"));
+            return stand_in::ensure(step, work, false).map(|()| stays);
         }
-        Demand::Unwanted(why) => why,
+        Demand::Moved(why) | Demand::Deleted(why, _) => why,
+        Demand::Rerun => "its template was created again, to run again",
     };
+    let preserves =
+        work.spec.preserve_resources_on_deletion || (is_leaving && cluster.metadata.is_set(annotation::KEEP_WORKLOADS));
+    let guards_data = !matches!(demand, Demand::Deleted(..)) && !work.metadata.is_set(annotation::DELETE_DATA);
+    if guards_data && !preserves && !is_leaving && work.manifest().is_some_and(holds_data) {
+        // A kept stand-in that is deleted in its turn gets no successor, or that would go on for ever.
+        if !(work.is_stand_in() && work.is_kept()) {
+            ready!(stand_in::ensure(step, work, true));
+        }
+        return Poll::Ready(("Kept", format!("the copy stays for the data that it holds, although {why}")));
+    }
     if cluster.is_lost() {
         step.decision.waiting = true;
         step.note("ClusterLost", "waiting for the cluster to answer, to remove the copy");
         return Poll::Pending;
     }
-    let preserves = work.spec.preserve_resources_on_deletion
-        || (is_leaving && cluster.metadata.annotation(annotation::KEEP_WORKLOADS) == Some("true"));
+    let removal = Removal { work, demand, why, is_leaving, preserves, guards_data };
     let manifests = work.spec.workload.manifests.iter().filter(|manifest| manifest::has_identity(manifest));
-    let unfinished = manifests.filter(|manifest| remove(step, work, manifest, preserves, why).is_pending()).count();
-    if unfinished > 0 {
+    if manifests.filter(|manifest| removal.advance(step, manifest).is_pending()).count() > 0 {
         return Poll::Pending;
     }
     Poll::Ready(("Removed", format!("the member holds nothing more for this Work: {why}")))
 }
 
-/// Ready once the member holds no copy of this manifest that is the Work's to remove.
-fn remove<'a>(step: &mut Step<'a>, work: &Work, manifest: &Value, preserves: bool, why: &str) -> Poll<()> {
-    let identity = Reference::of(manifest);
-    if ready!(step.is_held(&identity, |other| !other.is_stand_in())) {
-        return Poll::Ready(());
-    }
-    let copy = ready!(step.copy(manifest));
-    let Some(copy) = copy.filter(|copy| manifest::is_managed(copy) && !copy.is_terminating()) else {
-        return Poll::Ready(());
-    };
-    // Another controller's Work may only describe an object, such as an EndpointSlice that inherited the label.
-    let is_bystander =
-        is_foreign_work(&step.view.key) && copy.annotation(annotation::WORK_NAME) != Some(work.metadata.name.as_str());
-    if is_bystander || ready!(step.rival(work, copy)).is_some() {
-        return Poll::Ready(());
-    }
-    let target = step.target_of(manifest);
-    match step.view.refusals.get(&target) {
-        Some(refusal) if refusal.code == 404 => return Poll::Ready(()),
-        Some(refusal) => step.note("Refused", Failure::refused(&target, refusal).message),
-        None if preserves => {
-            step.note("Preserving", format!("{target} stays, no longer managed: {why}"));
-            let patch = Write::update(copy, &unmarked(copy), Guard::Uid, "leave the copy to the member");
+/// A Work whose copies the hub does not want any more.
+struct Removal<'w> {
+    work: &'w Work,
+    demand: Demand,
+    why: &'static str,
+    is_leaving: bool,
+    preserves: bool,
+    guards_data: bool,
+}
+
+impl Removal<'_> {
+    /// Ready once the member holds no copy of this manifest that the Work must remove or wait for.
+    fn advance(&self, step: &mut Step, manifest: &Value) -> Poll<()> {
+        let (work, why) = (self.work, self.why);
+        // The Work of a new run must not inherit the old run's copy. One that follows a stand-in may be a restored one.
+        let is_rerun = matches!(self.demand, Demand::Rerun) && !work.is_stand_in();
+        if !is_rerun && ready!(step.is_held(&Reference::of(manifest), |other| !other.is_stand_in())) {
+            return Poll::Ready(());
+        }
+        let Some(copy) = ready!(step.copy(manifest)).filter(|copy| manifest::is_managed(copy)) else {
+            return Poll::Ready(());
+        };
+        // Another controller's Work may only describe an object, such as an EndpointSlice that inherited the label.
+        let is_bystander = is_foreign_work(&step.view.key)
+            && copy.annotation(annotation::WORK_NAME) != Some(work.metadata.name.as_str());
+        if is_bystander || ready!(step.rival(work, copy)).is_some() {
+            return Poll::Ready(());
+        }
+        let target = step.target_of(manifest);
+        if copy.is_terminating() {
+            if !self.awaits(copy) {
+                return Poll::Ready(());
+            }
+            step.note("AwaitingRemoval", format!("waiting until {target} and its pods are gone"));
+            step.keep_looking(work);
+            return Poll::Pending;
+        }
+        if let Some(refusal) = step.view.refusals.get(&target) {
+            if refusal.code == 404 {
+                return Poll::Ready(());
+            }
+            step.note("Refused", Failure::refused(&target, refusal).message);
+        } else if let Some(reason) = ready!(self.reason_to_stay(step, copy)) {
+            step.note("Preserving", format!("{target} stays, no longer managed: {reason}"));
+            let mut after = unmarked(copy);
+            if kind::NAMESPACE.describes(copy) && !fields::is_adopted(copy) {
+                json::set(&mut after, &["metadata", "annotations", manifest::RELEASED], "true");
+            }
+            let patch = Write::update(copy, &after, Guard::Uid, "leave the copy to the member");
             step.write(patch.map(|patch| Write { target, ..patch }));
-        }
-        None => {
+        } else {
+            let cascade = ready!(self.cascade(step, copy));
             step.note("Deleting", format!("{target} is deleted, because {why}"));
-            step.write(Write { target, ..Write::delete(copy, Guard::Uid, why) });
+            step.write(Write { target, cascade, ..Write::delete(copy, Guard::Uid, why) });
+        }
+        Poll::Pending
+    }
+
+    /// Why the copy is only let go, if it is.
+    fn reason_to_stay(&self, step: &mut Step, copy: &Value) -> Poll<Option<String>> {
+        if self.preserves {
+            Poll::Ready(Some(self.why.to_owned()))
+        } else if self.guards_data && holds_data(copy) {
+            Poll::Ready(Some("it holds data, and its template exists".to_owned()))
+        } else if kind::NAMESPACE.describes(copy) {
+            let is_deleted = matches!(self.demand, Demand::Deleted(..)) && !is_foreign_work(&step.view.key);
+            namespace::reason_to_stay(step, self.work, copy, self.is_leaving || is_deleted)
+        } else {
+            Poll::Ready(None)
         }
     }
-    Poll::Pending
+
+    /// Whether the Work stays until the copy is gone, because something on the hub waits for that.
+    fn awaits(&self, copy: &Value) -> bool {
+        let is_awaited =
+            matches!(self.demand, Demand::Moved(_) | Demand::Deleted(_, Cascade::Foreground) | Demand::Rerun);
+        is_awaited && !self.is_leaving && !kind::NAMESPACE.describes(copy)
+    }
+
+    fn cascade(&self, step: &mut Step, copy: &Value) -> Poll<Cascade> {
+        match self.demand {
+            _ if self.is_leaving => Poll::Ready(Cascade::Background),
+            _ if cascade::is_orphaned(self.work, copy) => cascade::choose(step, copy, Cascade::Orphan),
+            Demand::Deleted(_, wanted) => cascade::choose(step, copy, wanted),
+            Demand::Moved(_) => cascade::for_a_move(step, copy),
+            Demand::Rerun | Demand::Wanted(_) => Poll::Ready(Cascade::Background),
+        }
+    }
 }
 
 /// The copy without the control plane's labels and annotations.

@@ -1,20 +1,23 @@
 //! A Work's status, in one write.
 
 use fleetwake_events::{Alert, Guard, Pace, Write, address::is_foreign_work, semantic::same};
-use fleetwake_interpreter::Interpreter;
+use fleetwake_interpreter::{Interpreter, lifecycle::runs_to_completion};
 use fleetwake_schemas::{
     Condition, Kind, Work,
     binding::Health,
     condition::{self, APPLIED, DISPATCHING, Truth},
-    json::{Untyped, to_json},
-    keys::annotation,
+    json::{self, Untyped, to_json},
+    keys::{RETAINED_REPLICAS, annotation},
     kind,
     work::{ManifestIdentifier, ManifestStatus, WorkStatus},
 };
 use serde_json::Value;
 
 use crate::{
+    manifest,
     outcome::{Failure, Gap, Outcome},
+    repairs::Streak,
+    replicas,
     step::{Step, work_target},
 };
 
@@ -35,8 +38,9 @@ pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &
         .collect();
     condition::set(&mut status.conditions, dispatching(work), now);
     let applied = applied(step, work, outcomes, &failures);
-    let says_nothing =
-        outcomes.iter().all(|outcome| !matches!(outcome, Outcome::InSync(_) | Outcome::Held(Some(_), _)));
+    let says_nothing = outcomes
+        .iter()
+        .all(|outcome| matches!(outcome, Outcome::Failed(_) | Outcome::Held(None, _) | Outcome::Kept(None)));
     if says_nothing && work.status.manifest_statuses.is_empty() {
         status.manifest_statuses.clear();
     }
@@ -56,11 +60,18 @@ pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &
 
     let is_lasting = failures.iter().any(|failure| failure.is_lasting);
     let is_healthy = status.manifest_statuses.iter().all(|entry| entry.health == Some(Health::Healthy));
-    let is_final = is_lasting || (failures.is_empty() && (is_healthy || work.spec.suspend_dispatching));
-    let was_reported = old.is_some_and(|old| old.status == Truth::False && old.reason == FAILED) && work.is_reported();
-    if let Some(applied) = applied.filter(|_| is_lasting && !was_reported) {
+    let streak = Streak::of(step, work);
+    // A refused repair is reported at once, or its retries would pass for a fight.
+    let is_final =
+        is_lasting || if failures.is_empty() { is_healthy || work.spec.suspend_dispatching } else { streak.is_some() };
+    let is_news = |new: &Condition| {
+        let was_reported =
+            old.is_some_and(|old| old.status == Truth::False && old.reason == new.reason) && work.is_reported();
+        !was_reported && (new.reason == FAILED || streak.as_ref().is_some_and(Streak::is_a_new_fight))
+    };
+    if let Some(applied) = applied.filter(|new| is_lasting && is_news(new)) {
         let (about, uid) = (work_target(work), work.metadata.uid.clone());
-        step.decision.alerts.push(Alert { about, uid, reason: FAILED.into(), message: applied.message });
+        step.decision.alerts.push(Alert { about, uid, reason: applied.reason, message: applied.message });
     }
     // Only identity and status go into the patch, so the manifests need not be copied.
     let outline =
@@ -88,7 +99,13 @@ fn applied(step: &Step, work: &Work, outcomes: &[Outcome], failures: &[&Failure]
             return Some(old.clone());
         }
         let messages: Vec<_> = failures.iter().map(|failure| failure.message.as_str()).collect();
-        return Some(Condition::new(APPLIED, false, FAILED, messages.join("; ")).at_generation(generation));
+        let is_fight = failures.iter().all(|failure| failure.code == Failure::CONTESTED);
+        let reason = if is_fight { Failure::CONTESTED } else { FAILED };
+        return Some(Condition::new(APPLIED, false, reason, messages.join("; ")).at_generation(generation));
+    }
+    if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Kept(_))) {
+        let kept = Condition::new(APPLIED, true, "Kept", "The cluster was left, and its data stays.");
+        return old.map(|old| if old.status == Truth::True { old.clone() } else { kept.at_generation(0) });
     }
     let held = work.spec.workload.manifests.iter().zip(outcomes).filter_map(|(manifest, outcome)| match outcome {
         Outcome::Held(_, gap) => Some((manifest, gap)),
@@ -129,11 +146,25 @@ fn manifest_status(
             step.explain("Suspended", || format!("dispatching is suspended, and {}", gap.describe(&target).1));
             (copy.map_or(Ok(None), |copy| interpreter.reflect_status(copy)), Ok(Health::Unknown))
         }
+        Outcome::Kept(copy) => {
+            step.explain("Kept", || match copy {
+                Some(_) => format!("{target} stays for the data that it holds, until its template is deleted"),
+                None => format!("{target} was kept for its data, and is not on the member any more"),
+            });
+            (copy.map_or(Ok(None), |copy| interpreter.reflect_status(copy)), Ok(Health::Unknown))
+        }
+        Outcome::Finished(run) => {
+            step.explain("Finished", || format!("{target} has finished and was removed; it is not created again"));
+            (Ok(run.status.clone()), Ok(run.health))
+        }
         Outcome::Failed(failure) => {
             step.note(failure.code, &failure.message);
             // A copy whose update was refused goes on running, and its pods still count.
             let is_ours = |copy: &&Value| copy.annotation(annotation::WORK_NAME) == Some(work.metadata.name.as_str());
-            let running = step.watched_copy(manifest).filter(is_ours);
+            // The end of an earlier run says nothing of this one.
+            let is_earlier =
+                |copy: &Value| runs_to_completion(copy) && manifest::is_of_another_template(manifest, copy);
+            let running = step.watched_copy(manifest).filter(is_ours).filter(|copy| !is_earlier(copy));
             (running.map_or(Ok(None), |copy| interpreter.reflect_status(copy)), Ok(Health::Unknown))
         }
     };
@@ -159,7 +190,12 @@ fn manifest_status(
     let has_content = |status: &Value| status.as_object().is_some_and(|fields| !fields.is_empty());
     // An empty status and none mean the same, so whichever is there stays.
     let empty = || old.and_then(|old| old.status.clone()).filter(|status| !has_content(status));
-    let status = reflected.ok().flatten().filter(has_content).or_else(empty);
+    let mut status = reflected.ok().flatten().filter(has_content).or_else(empty);
+    if let Outcome::InSync(copy) = outcome
+        && let Some(count) = replicas::retained(manifest, copy)
+    {
+        json::set(status.get_or_insert_default(), &[RETAINED_REPLICAS], count);
+    }
     let unknown = old.map(|old| old.unknown.clone()).unwrap_or_default();
     ManifestStatus { identifier, status, health: Some(health), unknown }
 }

@@ -14,10 +14,7 @@ use fleetwake_schemas::{
     work::WorkSpec,
 };
 
-use crate::{
-    manifest,
-    step::{Step, work_target},
-};
+use crate::{manifest, step::Step};
 
 /// Where a Work's stand-in would be.
 pub fn target(work: &Work) -> Target {
@@ -25,7 +22,9 @@ pub fn target(work: &Work) -> Target {
 }
 
 /// Ready once another Work answers for the copy of this deleted one, or the hub will take none.
-pub fn ensure(step: &mut Step, work: &Work) -> Poll<()> {
+///
+/// The stand-in is marked as kept if the copy stays only for its data.
+pub fn ensure(step: &mut Step, work: &Work, is_kept: bool) -> Poll<()> {
     let Some(identity) = work.manifest().map(Reference::of) else { return Poll::Ready(()) };
     if ready!(step.is_held(&identity, |_| true)) {
         return Poll::Ready(());
@@ -47,6 +46,7 @@ pub fn ensure(step: &mut Step, work: &Work) -> Poll<()> {
         ..Meta::named(&target.namespace, &target.name)
     };
     metadata.annotations.entry(annotation::STAND_IN.to_owned()).or_insert_with(|| work.metadata.name.clone());
+    metadata.annotate(annotation::KEPT, is_kept.then_some("true"));
     metadata.set_finalizer(finalizer::WORK, true);
     let twin = Work::new(&kind::WORK, metadata, WorkSpec { suspend_dispatching: true, ..work.spec.clone() });
     step.write(Write::create(&twin, "keep the copy accounted for until its next Work is written"));
@@ -63,7 +63,7 @@ pub fn decide(step: &mut Step, twin: &Work) {
         step.explain("StandIn", || {
             "its Work was deleted; the copy stays as it is until the next one is written".into()
         });
-    } else if !step.view.refusals.contains_key(&work_target(twin)) {
+    } else if !step.is_refused(twin) {
         step.write(Write::delete(twin, Guard::Uid, "the copy has a Work again"));
     }
 }

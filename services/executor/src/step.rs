@@ -2,17 +2,20 @@
 
 use std::task::{Poll, ready};
 
-use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write};
+use fleetwake_events::{Context, Decision, Guard, Live, Query, Target, View, Write};
 use fleetwake_schemas::{
-    Cluster, Reference, Time, Work,
+    Cluster, Kind, Reference, Time, Work,
     json::Untyped,
     keys::{annotation, finalizer},
     kind, names,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::manifest;
+
+/// How often to read an object whose changes do not reach this key through the log.
+pub const UNWATCHED_SECONDS: i64 = 30;
 
 /// The inputs of a decision for one key on one cluster, and what has been decided so far.
 ///
@@ -47,6 +50,16 @@ impl<'a> Step<'a> {
         self.decision.wake_by(Time(self.ctx.now).plus_seconds(seconds));
     }
 
+    /// Decides again for what a deleted Work waits for: soon at first, and less often as the wait drags on.
+    pub fn keep_looking(&mut self, work: &Work) {
+        self.look_again_in((self.seconds_since_deletion(work) / 4).clamp(1, UNWATCHED_SECONDS));
+    }
+
+    /// How long ago a Work was deleted.
+    pub fn seconds_since_deletion(&self, work: &Work) -> i64 {
+        self.ctx.now.as_second() - work.metadata.deletion_timestamp.unwrap_or_default().0.as_second()
+    }
+
     /// Adds a write. A second one for the same object waits for the next step.
     pub fn write(&mut self, write: impl Into<Option<Write>>) {
         let write = write.into().filter(|new| self.decision.writes.iter().all(|other| other.target != new.target));
@@ -58,6 +71,29 @@ impl<'a> Step<'a> {
         let mut after = work.clone();
         after.metadata.set_finalizer(finalizer::WORK, wanted);
         self.write(Write::update(work, &after, Guard::Version, why));
+    }
+
+    /// Notes something on a Work, where it outlives the copy, this process and a restore that drops status.
+    pub fn record(&mut self, work: &Work, key: &str, value: &impl Serialize, why: &str) {
+        let mut after = work.clone();
+        after.metadata.annotate(key, serde_json::to_string(value).ok());
+        self.write(Write::update(work, &after, Guard::Uid, why));
+    }
+
+    /// Whether the hub has refused a write to this Work.
+    pub fn is_refused(&self, work: &Work) -> bool {
+        self.view.refusals.contains_key(&work_target(work))
+    }
+
+    /// The member's objects in a namespace that a query asks for; `None` if the member will not tell.
+    pub fn list(&mut self, kind: Kind, namespace: &str, query: Query) -> Poll<Option<&'a [Value]>> {
+        let found = self.read(Target::hub(kind, namespace, "").on(self.cluster).asking(query));
+        found.map(|list| list.map(Untyped::items))
+    }
+
+    /// The metadata of everything in one of the member's namespaces; `None` if the member will not tell.
+    pub fn contents(&mut self, namespace: &str) -> Poll<Option<&'a [Value]>> {
+        self.list(kind::NAMESPACE, namespace, Query::Contents)
     }
 
     /// An object as its API server has it now.

@@ -4,6 +4,7 @@ mod discovery;
 mod error;
 mod follow;
 mod lean;
+mod query;
 
 use std::{sync::Arc, time::Duration};
 
@@ -81,7 +82,12 @@ impl Api {
     }
 
     /// Reads an object. `None` only when the server itself says that there is none in any version.
+    ///
+    /// A target with a query gets that query's answer instead.
     pub async fn get(&self, target: &Target) -> Result<Option<Value>, Error> {
+        if let Some(query) = &target.query {
+            return Box::pin(self.answer(target, query)).instrument(span("query", target)).await;
+        }
         let mut kind = target.kind.clone();
         for _ in 0..2 {
             if let Some(resource) = self.resource(&kind).await? {
@@ -128,7 +134,7 @@ impl Api {
         };
         let body = match action {
             Action::Delete(preconditions) => {
-                json!({"propagationPolicy": "Background", "preconditions": preconditions}).to_string().into_bytes()
+                json!({"propagationPolicy": write.cascade, "preconditions": preconditions}).to_string().into_bytes()
             }
             Action::Apply(manifest) => yaml_safe_json(manifest).into_bytes(),
             _ => serde_json::to_vec(action.body()).unwrap_or_default(),
@@ -152,7 +158,7 @@ impl Api {
         deadline: Duration,
     ) -> Result<bytes::Bytes, Error> {
         let request = Request::builder().method(method).uri(path).header(name, value).body(Body::from(body));
-        let request = request.map_err(|error| Error::Refused { code: 400, message: error.to_string() })?;
+        let request = request.map_err(|error| Error::refused(400, error.to_string()))?;
         let answer = tokio::time::timeout(deadline, async {
             let (head, body) = self.client.send(request).await?.into_parts();
             Ok::<_, kube::Error>((head, body.collect_bytes().await?))

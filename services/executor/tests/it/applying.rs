@@ -7,16 +7,12 @@ use fleetwake_schemas::{
     json::Untyped,
     keys::{annotation, label},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::world::{MEMBER, NOTHING, World, cluster, entry, recorded, settings, with, work};
+use crate::world::{MEMBER, NOTHING, World, annotated, cluster, entry, recorded, settings, with, work};
 
 fn running() -> World {
     World::rendered(settings(json!({"a": "1"}))).settled()
-}
-
-fn annotated(key: &str, value: &str) -> Value {
-    json!({"metadata": {"annotations": {key: value}}})
 }
 
 #[test]
@@ -139,31 +135,11 @@ fn refusal_is_reported_in_the_members_words_and_warns_only_if_it_will_last() {
 }
 
 #[test]
-fn copy_is_replaced_only_for_a_recreated_template_that_cannot_be_applied_in_place() {
-    for (kind, uid, words, is_replaced) in [
-        ("ConfigMap", "second", "data: field is immutable", true),
-        ("ConfigMap", "first", "data: field is immutable", false),
-        ("ConfigMap", "second", "data: Invalid value", false),
-        ("ConfigMap", "second", "metadata.uid: Invalid value: \"x\": field is immutable", false),
-        ("PersistentVolumeClaim", "second", "spec is immutable", false),
-    ] {
-        let manifest =
-            with(with(settings(json!({})), json!({"kind": kind})), annotated(annotation::TEMPLATE_UID, "first"));
-        let mut world = World::rendered(manifest).settled();
-        world.edit_manifest(with(annotated(annotation::TEMPLATE_UID, uid), json!({"data": {"a": "2"}})));
-        world.refusal = Some((422, words));
-        assert_eq!(world.settle().contains(&format!("delete {kind}")), is_replaced, "{kind} {uid} {words}");
-        world.settle();
-        assert_eq!(world.applied()["status"] == "True", is_replaced);
-    }
-}
-
-#[test]
 fn terminating_copy_is_waited_out() {
     let mut world = running();
     world.edit_copy(json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}));
     assert_eq!(world.settle(), ["status Work soon"]);
-    world.objects.retain(|target, _| target.cluster.is_none());
+    world.remove_copy();
     assert_eq!(world.settle(), ["apply ConfigMap", "status Work"]);
 }
 

@@ -7,18 +7,14 @@ use fleetwake_schemas::{
 };
 use serde_json::{Value, json};
 
-use crate::world::{NOTHING, World, cluster, settings, with, work};
+use crate::world::{NOTHING, World, cluster, settings, terminating, with, work};
 
 const DELETES: &[&str] = &["delete ConfigMap", "patch Work"];
 const KEEPS: &[&str] = &["patch Work"];
 const STANDS_IN: &[&str] = &["create Work", "patch Work"];
 const LETS_GO: &[&str] = &["patch ConfigMap", "patch Work"];
 
-fn terminating() -> Value {
-    json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})
-}
-
-fn deleted(world: World) -> World {
+pub fn deleted(world: World) -> World {
     let mut world = world.settled();
     world.edit_work(terminating());
     world
@@ -32,7 +28,7 @@ fn claimed() -> Value {
     with(settings(json!({})), json!({"metadata": {"labels": {label::POLICY_ID: "p"}}}))
 }
 
-fn binding(clusters: &[&str]) -> Value {
+pub fn binding(clusters: &[&str]) -> Value {
     let clusters: Vec<_> = clusters.iter().map(|name| json!({"name": name})).collect();
     json!({
         "apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding", "metadata": {"namespace": "default", "name": "web-binding"},
@@ -75,7 +71,7 @@ fn copy_is_deleted_only_when_the_hub_confirms_that_it_is_unwanted() {
     }
 }
 
-fn stand_in(world: &World) -> Option<Value> {
+pub fn stand_in(world: &World) -> Option<Value> {
     world.objects.values().find(|object| object.annotation(annotation::STAND_IN).is_some()).cloned()
 }
 

@@ -15,7 +15,8 @@ fn drift(case: &str, labels: Value, patch: Value) -> Option<String> {
     let marks = world.copy()["metadata"].clone();
     let marks = json!({"metadata": {"labels": marks["labels"], "annotations": marks["annotations"]}});
     world.plant(with(with(copy.clone(), marks), patch));
-    let repair = world.peek().writes.into_iter().find(|write| matches!(write.action, Action::Apply(_)))?;
+    world.settle();
+    let repair = world.last.writes.into_iter().find(|write| matches!(write.action, Action::Apply(_)))?;
     Some(repair.why.rsplit(' ').next().unwrap().replace("spec.template.spec", "pod"))
 }
 

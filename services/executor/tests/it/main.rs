@@ -1,7 +1,11 @@
 //! The executor's decisions, played against objects in memory.
 
 mod applying;
+mod cascading;
 mod deleting;
 mod drifting;
+mod finishing;
 mod inheriting;
+mod keeping;
 mod world;
+mod yielding;

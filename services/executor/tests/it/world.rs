@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use fleetwake_events::{
-    Action, Address, Context, Decision, Fleet, MemberCopy, Pace, Refusal, Settings, Target, View, Write,
-    listing::Listings,
+    Action, Address, Cascade, Cause, Context, Decision, Fleet, MemberCopy, Pace, Query, Refusal, Settings, Target,
+    View, Write, listing::Listings,
 };
 use fleetwake_executor::SERVICE;
 use fleetwake_schemas::{
@@ -24,6 +24,8 @@ pub struct World {
     pub stale_work: Option<Value>,
     /// The member's answer to an apply. An object that is not there has no immutable field.
     pub refusal: Option<(u16, &'static str)>,
+    /// Whether the member refuses every list.
+    pub is_opaque: bool,
     pub listings: Listings,
     pub now: Time,
     /// Everything that the last `settle` decided.
@@ -34,6 +36,20 @@ pub struct World {
 
 pub fn settings(data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "default", "name": "web"}, "data": data})
+}
+
+pub fn terminating() -> Value {
+    json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})
+}
+
+pub fn annotated(key: &str, value: &str) -> Value {
+    json!({"metadata": {"annotations": {key: value}}})
+}
+
+/// An object of another kind under the same name, made from the template with the UID `first`.
+pub fn object(api_version: &str, kind: &str, spec: Value) -> Value {
+    let fields = json!({"apiVersion": api_version, "kind": kind, "data": null, "spec": spec});
+    with(with(settings(json!({})), fields), annotated(annotation::TEMPLATE_UID, "first"))
 }
 
 pub fn with(mut object: Value, patch: Value) -> Value {
@@ -78,6 +94,7 @@ impl World {
             objects: [work, cluster()].into_iter().map(|object| (Target::of(&object), object)).collect(),
             stale_work: None,
             refusal: None,
+            is_opaque: false,
             listings: Listings::complete(),
             now: serde_json::from_value(json!("2026-01-01T00:01:00Z")).unwrap(),
             last: Decision::default(),
@@ -125,6 +142,35 @@ impl World {
         self.plant(with(self.copy(), patch));
     }
 
+    /// Someone on the member takes these fields over.
+    pub fn edit_as(&mut self, manager: &str, subresource: &str, patch: Value) {
+        let mut managers = self.copy()["metadata"]["managedFields"].items().to_vec();
+        for known in &mut managers {
+            disown(&mut known["fieldsV1"], &patch);
+        }
+        managers.push(with(entry(manager, "Update", &patch), json!({"subresource": subresource})));
+        self.edit_copy(with(patch, json!({"metadata": {"managedFields": managers}})));
+    }
+
+    pub fn remove_copy(&mut self) {
+        self.objects.remove(&Target::of(self.work().manifest().unwrap()).on(MEMBER));
+    }
+
+    pub fn pass(&mut self, seconds: i64) {
+        self.now = Time(self.now.plus_seconds(seconds));
+    }
+
+    /// How the last `settle` deleted the copy, if it did.
+    pub fn cascade(&self) -> Option<Cascade> {
+        let is_deletion = |write: &&Write| matches!(write.action, Action::Delete(_)) && write.target.cluster.is_some();
+        self.last.writes.iter().find(is_deletion).map(|write| write.cascade)
+    }
+
+    /// The copy's status, as the Work reports it.
+    pub fn reported(&self) -> Value {
+        self.raw_work()["status"]["manifestStatuses"][0]["status"].clone()
+    }
+
     /// The `Applied` condition.
     pub fn applied(&self) -> Value {
         let work = self.raw_work();
@@ -149,7 +195,7 @@ impl World {
             let decision = self.decide(&mut view, true);
             assert_eq!(decision.writes, self.decide(&mut view, false).writes, "explaining changed the writes");
             for target in &decision.reads {
-                view.live.insert(target.clone(), self.objects.get(target).cloned());
+                view.live.insert(target.clone(), self.read(target));
             }
             for write in &decision.writes {
                 assert!(!self.last.writes.contains(write), "sent twice: {write:?}");
@@ -169,11 +215,6 @@ impl World {
             }
         }
         panic!("never settled: {:?}", self.last);
-    }
-
-    /// One step, with nothing sent.
-    pub fn peek(&self) -> Decision {
-        self.decide(&mut View { key: self.key.clone(), cluster: Some(MEMBER.into()), ..View::default() }, true)
     }
 
     fn decide(&self, view: &mut View, explain: bool) -> Decision {
@@ -197,22 +238,41 @@ impl World {
         (SERVICE.decide)(view, &Context { fleet: &fleet, listings: &self.listings, settings, now: self.now.0, explain })
     }
 
+    fn read(&self, target: &Target) -> Option<Value> {
+        let Some(query) = &target.query else { return self.objects.get(target).cloned() };
+        let there =
+            self.objects.iter().filter(|(at, _)| (&at.cluster, &at.namespace) == (&target.cluster, &target.namespace));
+        let of_kind = there.clone().filter(|(at, _)| at.kind == target.kind).map(|(_, object)| object.clone());
+        match query {
+            Query::WouldCreate(_) => {
+                self.refusal.is_none_or(|(_, words)| words.contains("immutable")).then(|| true.into())
+            }
+            _ if self.is_opaque => None,
+            Query::Contents => Some(there.map(|(_, object)| object.clone()).collect()),
+            Query::List => Some(of_kind.collect()),
+            Query::Matching(labels) => {
+                let terms = || labels.split(',').filter_map(|term| term.split_once('='));
+                Some(of_kind.filter(|object| terms().all(|(key, value)| object.label(key) == Some(value))).collect())
+            }
+        }
+    }
+
     fn send(&mut self, write: &Write, view: &mut View) {
         let old = self.objects.get(&write.target).cloned();
         let refusal = self.refusal.filter(|(_, words)| old.is_some() || !words.contains("immutable"));
         let new = match (&write.action, refusal) {
             (Action::Apply(_), Some((code, words))) => {
-                view.refusals.insert(write.target.clone(), Refusal { code, message: words.into() });
+                view.refusals.insert(write.target.clone(), refused(code, words));
                 return;
             }
             (Action::Apply(body), None) => Some(apply(body, &old.unwrap_or_default())),
             (Action::Patch(patch) | Action::PatchStatus(patch), _) => Some(with(old.unwrap(), patch.clone())),
             (Action::Delete(guard), _) => {
-                assert_eq!(guard["uid"], old.unwrap().meta("uid"));
-                None
+                assert_eq!(guard["uid"], old.as_ref().unwrap().meta("uid"));
+                old.filter(|_| write.cascade != Cascade::Background).map(|old| with(old, terminating()))
             }
             (Action::Create(_), Some((code, words))) => {
-                view.refusals.insert(write.target.clone(), Refusal { code, message: words.into() });
+                view.refusals.insert(write.target.clone(), refused(code, words));
                 return;
             }
             (Action::Create(work), None) => Some(with(work.clone(), json!({"metadata": {"uid": "twin"}}))),
@@ -223,6 +283,13 @@ impl World {
             None => self.objects.remove(&write.target),
         };
     }
+}
+
+fn refused(code: u16, words: &str) -> Refusal {
+    let reasons = [("typed patch object", Cause::SCHEMA_MISMATCH), ("being terminated", Cause::NAMESPACE_TERMINATING)];
+    let reasons = reasons.into_iter().filter(|(sign, _)| words.contains(sign));
+    let causes = reasons.map(|(_, reason)| Cause { reason: reason.into(), ..Cause::default() }).collect();
+    Refusal { causes, ..Refusal::new(code, words) }
 }
 
 /// An apply by the only writer, with every list atomic.
@@ -243,4 +310,14 @@ pub fn entry(manager: &str, operation: &str, written: &Value) -> Value {
         Value::Object(children.map(|(name, child)| (format!("f:{name}"), fields(child))).collect())
     }
     json!({"manager": manager, "operation": operation, "fieldsV1": fields(written)})
+}
+
+fn disown(fields: &mut Value, written: &Value) {
+    for (name, value) in written.as_object().into_iter().flatten() {
+        let name = format!("f:{name}");
+        match fields.get_mut(&name) {
+            Some(inner) if value.is_object() => disown(inner, value),
+            _ => drop(json::remove(fields, &[&name])),
+        }
+    }
 }

@@ -25,12 +25,7 @@ pub(crate) fn retain(mut desired: Value, observed: &Value) -> Value {
         Some(Native::Service) => service(manifest, observed),
         Some(Native::ServiceAccount) => pull_secrets(manifest, observed),
         Some(Native::Pod) => pod(manifest, observed),
-        Some(Native::Job) if manifest["spec"]["manualSelector"] != true => {
-            keep(manifest, observed, &["spec", "selector"]);
-            for key in GENERATED_JOB_LABELS {
-                keep(manifest, observed, &["spec", "template", "metadata", "labels", key]);
-            }
-        }
+        Some(Native::Job) => job(manifest, observed),
         Some(Native::Claim) => keep(manifest, observed, &["spec", "volumeName"]),
         Some(Native::Volume) => keep(manifest, observed, &["spec", "claimRef"]),
         Some(Native::Secret) if manifest["type"] == TOKEN_SECRET => cede(manifest, observed, "data"),
@@ -38,6 +33,21 @@ pub(crate) fn retain(mut desired: Value, observed: &Value) -> Value {
         _ => {}
     }
     desired
+}
+
+fn job(manifest: &mut Value, observed: &Value) {
+    let spec = &manifest["spec"];
+    let is_elastic = spec["completionMode"] == "Indexed" && spec["completions"] == spec["parallelism"];
+    // After a restore the hub may divide the completions in another way, but what was delivered cannot change.
+    if !is_elastic {
+        keep(manifest, observed, &["spec", "completions"]);
+    }
+    if manifest["spec"]["manualSelector"] != true {
+        keep(manifest, observed, &["spec", "selector"]);
+        for key in GENERATED_JOB_LABELS {
+            keep(manifest, observed, &["spec", "template", "metadata", "labels", key]);
+        }
+    }
 }
 
 fn service(manifest: &mut Value, observed: &Value) {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use fleetwake_events::{Action, Target};
+use fleetwake_events::{Action, Query, Target};
 use fleetwake_schemas::RefHash;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -46,7 +46,22 @@ impl Store {
     }
 
     pub fn get(&self, target: &Target) -> Option<Value> {
-        self.entry(target)?.object()
+        let Some(query) = &target.query else { return self.entry(target)?.object() };
+        let is_asked = |entry: &&Arc<Entry>| {
+            let header = &entry.whole.header;
+            (&entry.member, &header.namespace) == (&target.cluster, &target.namespace)
+                && (*query == Query::Contents || header.object_kind() == target.kind)
+        };
+        match query {
+            Query::List | Query::Contents => {
+                let mut found: Vec<_> = self.entries().filter(is_asked).collect();
+                found.sort_by_key(|entry| entry.sequence);
+                Some(found.into_iter().filter_map(|entry| entry.object()).collect())
+            }
+            // Only pods are looked for by their labels, and no controller makes any here.
+            Query::Matching(_) => Some(Value::Array(Vec::new())),
+            Query::WouldCreate(_) => Some(true.into()),
+        }
     }
 
     /// The objects that exist, in no order.
@@ -86,6 +101,8 @@ impl Store {
                 if let Some(moved) = last.filter(|last| last.address != entry.address) {
                     self.append(moved.tombstone(self.now));
                 }
+                // A restored hub brings objects back under their old UIDs.
+                self.removed_uids.remove(&entry.whole.header.uid);
                 for uid in &entry.owners {
                     self.dependents.entry(uid.clone()).or_default().insert(id);
                     self.suspects.extend(self.removed_uids.contains(uid).then_some(id));

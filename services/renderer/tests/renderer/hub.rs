@@ -211,7 +211,7 @@ impl Hub {
 
     fn send(&mut self, write: &Write, view: &mut View) {
         if let Some(&code) = self.closed.get(&write.target.namespace) {
-            view.refusals.insert(write.target.clone(), Refusal { code, message: "closed".into() });
+            view.refusals.insert(write.target.clone(), Refusal::new(code, "closed"));
             return;
         }
         match (&write.action, self.objects.get(&write.target).cloned()) {

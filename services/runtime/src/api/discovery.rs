@@ -97,7 +97,7 @@ impl Resource {
             (false, false) => "cannot be in a namespace",
             _ => return Ok(format!("{}/{}", self.collection_path(namespace), escape(name))),
         };
-        Err(Error::Refused { code: 400, message: format!("a {} {problem}", self.kind.kind) })
+        Err(Error::refused(400, format!("a {} {problem}", self.kind.kind)))
     }
 }
 

@@ -135,7 +135,7 @@ fn parse_line(line: &str, resource: &Resource, is_lean: bool) -> Result<Option<O
         "ADDED" | "MODIFIED" => Ok(Some(Observed::Changed(object))),
         "DELETED" => Ok(Some(Observed::Deleted(object))),
         "BOOKMARK" => Ok(Some(Observed::Bookmark(object.meta("resourceVersion").to_owned()))),
-        _ => Err(Error::Refused { code: 410, message: object["message"].as_str().unwrap_or(object.kind()).to_owned() }),
+        _ => Err(Error::refused(410, object["message"].as_str().unwrap_or(object.kind()))),
     }
 }
 

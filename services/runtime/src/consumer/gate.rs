@@ -154,7 +154,9 @@ impl Gate<'_> {
         let answer =
             answer.map_err(|error| self.session.breakers.trouble(self.session, target.cluster.as_deref(), error))?;
         let mut is_same_content = false;
-        if let Answer::Read(object) | Answer::Written(object) | Answer::Stale(object, _) = &answer {
+        if let Answer::Read(object) | Answer::Written(object) | Answer::Stale(object, _) = &answer
+            && target.query.is_none()
+        {
             if !self.is_input {
                 is_same_content = self.overlay(target, object.as_ref());
             } else if target.identity() == self.snapshot.key {
@@ -194,15 +196,15 @@ impl Gate<'_> {
                 let is_gone = object.kind() == "Status" || is_released(&object, matches!(action, Action::Delete(_)));
                 Ok(Answer::Written((!is_gone).then(|| trimmed(target, object))))
             }
-            Err(Error::Missing(message)) if may_create => Ok(Answer::Refused(Refusal { code: 404, message })),
+            Err(Error::Missing(message)) if may_create => Ok(Answer::Refused(Refusal::new(404, message))),
             Err(Error::Conflict(message) | Error::Missing(message)) => {
                 Ok(Answer::Stale(read(api, target).await?, message))
             }
-            Err(Error::Refused { code, message }) => {
+            Err(Error::Refused { code, message, causes }) => {
                 if code == 404 {
                     api.rediscover(&target.kind).await?;
                 }
-                Ok(Answer::Refused(Refusal { code, message }))
+                Ok(Answer::Refused(Refusal { code, message, causes }))
             }
             Err(error) => Err(error),
         }

@@ -26,6 +26,7 @@ pub(super) struct Snapshot {
     /// The state of each of the key's objects, also of those that the service does not read.
     pub stamps: Vec<(Place, Stamp)>,
     objects: Vec<(Place, Event)>,
+    has_lost_copy: bool,
 }
 
 /// Why there is nothing to decide from.
@@ -55,7 +56,8 @@ impl Snapshot {
         if task.is_input {
             let key = input.ok_or(Absent::ForNow)?;
             let decide = service.tender(&key).ok_or(Absent::ForNow)?;
-            return Ok(Self { key, decide, listings, trace: None, stamps: Vec::new(), objects: Vec::new() });
+            let (stamps, objects) = Default::default();
+            return Ok(Self { key, decide, listings, trace: None, stamps, objects, has_lost_copy: false });
         }
         let key = state.keys.get(&task.key).filter(|_| state.is_ready).ok_or(Absent::ForNow)?;
         let is_bound = key.objects().any(|(place, _)| place.role == Role::Binding);
@@ -81,6 +83,7 @@ impl Snapshot {
             trace: key.trace.clone(),
             stamps: key.stamps(),
             objects,
+            has_lost_copy: key.vanished().any(|place| place.role == Role::Member && is_read(place)),
         })
     }
 
@@ -102,6 +105,7 @@ impl Snapshot {
     /// Brings a view from the objects that it was `filled` from to these, and keeps what the pass has learnt.
     pub(super) fn fill(&self, view: &mut View, filled: &mut Vec<(Place, Event)>) -> Result<(), Undecodable> {
         view.key.clone_from(&self.key);
+        view.has_lost_copy = self.has_lost_copy;
         let earlier = std::mem::take(filled);
         for role in Role::ALL {
             let in_role = |(place, _): &&(Place, Event)| place.role == role;

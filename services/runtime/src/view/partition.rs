@@ -72,6 +72,11 @@ impl Key {
         self.slots.iter().filter_map(|(place, slot)| Some((place, slot.current()?)))
     }
 
+    /// The places whose object has gone so recently that its tombstone is still there.
+    pub(crate) fn vanished(&self) -> impl Iterator<Item = &Place> {
+        self.slots.iter().filter(|(_, slot)| slot.current().is_none() && !slot.is_vacant()).map(|(place, _)| place)
+    }
+
     /// When a watcher last saw one of its objects change, in milliseconds since 1970.
     pub(crate) fn changed_at(&self) -> i64 {
         self.objects().map(|(_, event)| event.header.at).max().unwrap_or_default()

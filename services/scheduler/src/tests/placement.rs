@@ -184,8 +184,7 @@ fn bindings_that_are_not_ours_to_place_are_left_alone() {
 #[test]
 fn refused_placement_is_told_in_the_hubs_words() {
     let hub = Hub::new(&[9], 1, json!({}));
-    let (mut view, refusal) =
-        (hub.view(), Refusal { code: 403, message: "FederatedResourceQuota(shop/q) exceeded".into() });
+    let (mut view, refusal) = (hub.view(), Refusal::new(403, "FederatedResourceQuota(shop/q) exceeded"));
     view.refusals.insert(hub.decide().writes[0].target.clone(), refusal);
     let decision = hub.ask(SERVICE.decide, &view, false);
     assert_eq!(decision.writes[0].action.body()["status"]["conditions"][0]["reason"], "QuotaExceeded");

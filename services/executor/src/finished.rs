@@ -1,0 +1,72 @@
+//! Remembering that a Job or a run-once Pod has finished, so that no repair runs it again.
+
+use std::task::Poll;
+
+use fleetwake_interpreter::{
+    Interpreter,
+    lifecycle::{has_finished, runs_to_completion},
+};
+use fleetwake_schemas::{Work, binding::Health, json::Untyped};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{manifest, step::Step};
+
+/// On a Work: the [`Run`] of its copy, as JSON. A backup tool restores annotations, but no status.
+const FINISHED: &str = "fleetwake.io/finished";
+/// All annotations of a Work together may take 256 KiB, and a Pod's status holds its containers' last words.
+const MAX_STATUS_BYTES: usize = 32 * 1024;
+
+/// How a copy ended.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub status: Option<Value>,
+    pub health: Health,
+}
+
+/// The run, if the copy has finished and is gone or going. `Pending` while that is being noted on the Work.
+pub fn departed(step: &mut Step, work: &Work, manifest: &Value, interpreter: &Interpreter) -> Poll<Option<Run>> {
+    if !runs_to_completion(manifest) {
+        return Poll::Ready(None);
+    }
+    // Another controller's Work may hold several, of which only the status tells.
+    let is_alone = work.spec.workload.manifests.len() == 1;
+    let recorded: Option<Run> = work.metadata.parsed(FINISHED).filter(|_| is_alone);
+    let (copy, reported) = (step.watched_copy(manifest), reported(work, manifest));
+    let is_there = copy.is_some_and(|copy| !copy.is_terminating());
+    let seen = copy.filter(|copy| has_finished(&copy["status"]) && !manifest::is_of_another_template(manifest, copy));
+    let seen = seen.map(|copy| Run {
+        status: interpreter.reflect_status(copy).ok().flatten(),
+        health: interpreter.health(copy).unwrap_or(Health::Unknown),
+    });
+    // A copy that finished before anyone kept this record costs no write while it stays.
+    if is_there && (seen.is_none() || (recorded.is_none() && reported.is_some())) {
+        return Poll::Ready(None);
+    }
+    let Some(run) = seen.or(reported).or_else(|| recorded.clone()) else { return Poll::Ready(None) };
+    let brief = run.clone().abridged();
+    if is_alone && recorded.as_ref() != Some(&brief) && !step.is_refused(work) {
+        step.record(work, FINISHED, &brief, "the copy has finished, and must not run again");
+        return Poll::Pending;
+    }
+    Poll::Ready((!is_there).then_some(run))
+}
+
+fn reported(work: &Work, manifest: &Value) -> Option<Run> {
+    let entry = work.status.manifest_statuses.iter().find(|entry| {
+        let about = &entry.identifier;
+        (about.kind.as_str(), about.namespace.as_str(), about.name.as_str())
+            == (manifest.kind(), manifest.meta("namespace"), manifest.meta("name"))
+    })?;
+    let status = entry.status.clone().filter(has_finished)?;
+    Some(Run { status: Some(status), health: entry.health.unwrap_or(Health::Unknown) })
+}
+
+impl Run {
+    fn abridged(mut self) -> Self {
+        if let Some(status) = self.status.as_mut().filter(|status| status.to_string().len() > MAX_STATUS_BYTES) {
+            *status = json!({"phase": status["phase"], "conditions": status["conditions"]});
+        }
+        self
+    }
+}

@@ -1,0 +1,105 @@
+//! Slowing the repair of a copy that someone on the member keeps changing or deleting.
+
+use std::task::Poll;
+
+use fleetwake_events::Target;
+use fleetwake_schemas::{
+    Time, Work,
+    condition::{self, Truth},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    fields,
+    outcome::{Failure, Gap},
+    step::{Step, UNWATCHED_SECONDS},
+};
+
+/// On a Work: its [`Streak`], as JSON. The copy could not hold it, since a fight may be over the copy's existence.
+const REPAIRS: &str = "fleetwake.io/repairs";
+/// One repair undoes a slip, and a second one a person's retry. Only a controller insists beyond that.
+const CONTESTED_FROM: u32 = 3;
+/// A fight counts as over once a repair has stood for this long, so that its report does not flap.
+const STANDING_SECONDS: i64 = 3;
+
+/// The repairs of one generation of a Work that followed each other closely.
+#[derive(Serialize, Deserialize)]
+pub struct Streak {
+    generation: i64,
+    count: u32,
+    last: Time,
+}
+
+impl Streak {
+    /// The Work's streak, unless it has ended with a new manifest or a long peace.
+    pub fn of(step: &Step, work: &Work) -> Option<Self> {
+        work.metadata.parsed(REPAIRS).filter(|streak: &Self| {
+            streak.generation == work.metadata.generation
+                && step.ctx.now.duration_since(streak.last.0).as_secs().abs() < 4 * UNWATCHED_SECONDS
+        })
+    }
+
+    /// Whether the pause is still growing. From then on a fight is no news, however often it flares up.
+    pub fn is_a_new_fight(&self) -> bool {
+        self.pause() < UNWATCHED_SECONDS
+    }
+
+    /// The seconds between the last repair and the next.
+    fn pause(&self) -> i64 {
+        2_i64.saturating_pow(self.count.saturating_sub(1)).min(UNWATCHED_SECONDS)
+    }
+
+    /// Whether less than this long has passed since the last repair. If so, the key is woken when it has.
+    fn is_within(&self, seconds: i64, step: &mut Step) -> bool {
+        let end = self.last.plus_seconds(seconds);
+        if step.ctx.now < end {
+            step.decision.wake_by(end);
+        }
+        step.ctx.now < end
+    }
+}
+
+/// Lets a write through and counts it, if it is a repair. Each one waits twice as long as the last.
+///
+/// While it waits, the answer is `Pending`, or the failure to report if this is a fight.
+pub fn admit(step: &mut Step, work: &Work, target: &Target, gap: &Gap, copy: Option<&Value>) -> Poll<Option<Failure>> {
+    let applied = condition::find(&work.status.conditions, condition::APPLIED);
+    // A write that keeps being refused is backed off like any other failure.
+    let is_failing = applied.is_some_and(|applied| applied.status != Truth::True) && !is_contested(work);
+    let was_there = step.view.has_lost_copy || work.is_reported();
+    if is_failing || !(matches!(gap, Gap::Drifted(_)) || (matches!(gap, Gap::Missing) && was_there)) {
+        return Poll::Ready(None);
+    }
+    let streak = Streak::of(step, work);
+    let count = streak.as_ref().map_or(0, |streak| streak.count);
+    if !streak.is_some_and(|streak| streak.is_within(streak.pause(), step)) {
+        let next =
+            Streak { generation: work.metadata.generation, count: count.saturating_add(1), last: step.ctx.now.into() };
+        step.record(work, REPAIRS, &next, "count the repair, so that a fight slows down");
+        return Poll::Ready(None);
+    }
+    if count < CONTESTED_FROM {
+        let (code, why) = gap.describe(target);
+        step.note(code, format!("{why}; it was only just repaired, so the next repair waits a moment"));
+        return Poll::Pending;
+    }
+    let deed = match (gap, copy) {
+        (Gap::Drifted(field), Some(copy)) => match fields::manager_of(copy, &format!(".{field}")) {
+            Some(manager) => format!("the field manager {manager:?} keeps changing {field} of"),
+            None => format!("someone keeps removing {field} from"),
+        },
+        _ => "someone keeps deleting".to_owned(),
+    };
+    let message = format!("{}: {deed} {target}, so repairs are slowed", Failure::CONTESTED);
+    Poll::Ready(Some(Failure::lasting(Failure::CONTESTED, message)))
+}
+
+/// Whether a contested copy, now in sync, was repaired too recently to say that the fight is over.
+pub fn is_on_probation(step: &mut Step, work: &Work) -> bool {
+    is_contested(work) && Streak::of(step, work).is_some_and(|streak| streak.is_within(STANDING_SECONDS, step))
+}
+
+fn is_contested(work: &Work) -> bool {
+    condition::find(&work.status.conditions, condition::APPLIED).is_some_and(|it| it.reason == Failure::CONTESTED)
+}

@@ -1,0 +1,114 @@
+//! Whose count of replicas a copy runs: the manifest's, or that of an autoscaler on the member.
+
+use std::task::{Poll, ready};
+
+use fleetwake_events::Query;
+use fleetwake_interpreter::Interpreter;
+use fleetwake_schemas::{
+    Kind, Work,
+    json::{self, Untyped},
+    keys::{annotation, label},
+    kind::group_of,
+};
+use serde_json::Value;
+
+use crate::{
+    fields,
+    manifest::Stamp,
+    step::{Step, UNWATCHED_SECONDS},
+};
+
+const HORIZONTAL: Kind = Kind::known("autoscaling/v2", "HorizontalPodAutoscaler");
+/// KEDA scales to and from zero by itself, and has no HorizontalPodAutoscaler while it is paused.
+const KEDA: Kind = Kind::known("keda.sh/v1alpha1", "ScaledObject");
+
+/// A new copy's manifest, with the count that an autoscaler had reached on the cluster that it moves from.
+pub fn start(work: &Work, desired: Value, interpreter: &Interpreter) -> Value {
+    match initial(work) {
+        Some(count) if desired["spec"]["replicas"] != 0 => with_count(desired, count, interpreter),
+        _ => desired,
+    }
+}
+
+/// `desired`, with the member's count left alone if it is the member's to set.
+pub fn share(
+    step: &mut Step,
+    work: &Work,
+    manifest: &Value,
+    mut desired: Value,
+    copy: &Value,
+    interpreter: &Interpreter,
+) -> Poll<Value> {
+    let path = fields::scale_path(copy);
+    let (wanted, held) = (count(manifest, &path), count(copy, &path));
+    if wanted == Some(0) {
+        // Under the label it takes a new manifest, so that an upgrade or a take-over stops no pod.
+        let is_new = Stamp::on(copy).is_some_and(|stamp| stamp.digest != Stamp::new(work, manifest).digest);
+        if is_new || manifest.label(label::RETAIN_REPLICAS).is_none() {
+            json::set(&mut desired, &path, 0);
+        }
+        return Poll::Ready(desired);
+    }
+    let manager = fields::manager_of(copy, &format!(".{}", path.join(".")));
+    let is_theirs = match manager {
+        // Scaling to zero by hand switches an autoscaler off.
+        Some(manager) if count(&desired, &path).is_some_and(|count| Some(count) != held) => {
+            let by_hand = manager.starts_with("kubectl");
+            !(by_hand && held == Some(0)) && (initial(work).is_some() || ready!(is_autoscaled(step, copy)))
+        }
+        _ => false,
+    };
+    if is_theirs {
+        // An apply without the field cannot undo a step that the autoscaler takes meanwhile.
+        json::remove(&mut desired, &path);
+        step.explain("Autoscaled", || "an autoscaler on the member sets the copy's replicas".into());
+    } else if let Some(initial) = initial(work) {
+        let scripted = || interpreter.replicas(copy).ok().flatten().map(|replicas| replicas.count);
+        desired = with_count(desired, held.or_else(scripted).filter(|held| *held > 0).unwrap_or(initial), interpreter);
+    }
+    Poll::Ready(desired)
+}
+
+/// The count that a copy in sync runs in place of its manifest's.
+pub fn retained(manifest: &Value, copy: &Value) -> Option<i32> {
+    let path = fields::scale_path(copy);
+    let wanted = count(manifest, &path)?;
+    count(copy, &path).filter(|held| *held != wanted)
+}
+
+fn is_autoscaled(step: &mut Step, copy: &Value) -> Poll<bool> {
+    let is_aimed_at_copy = |scaler: &Value| {
+        let aim = &scaler["spec"]["scaleTargetRef"];
+        // KEDA's reference may leave the kind and the version to these defaults.
+        let kind = aim["kind"].as_str().unwrap_or("Deployment");
+        let group = aim["apiVersion"].as_str().map_or("apps", group_of);
+        aim["name"] == copy.meta("name") && kind == copy.kind() && group == group_of(copy.api_version())
+    };
+    for kind in [HORIZONTAL, KEDA] {
+        if ready!(step.list(kind, copy.meta("namespace"), Query::List)).unwrap_or_default().iter().any(is_aimed_at_copy)
+        {
+            // No event of this key tells when the autoscaler goes.
+            step.look_again_in(UNWATCHED_SECONDS);
+            return Poll::Ready(true);
+        }
+    }
+    Poll::Ready(false)
+}
+
+fn initial(work: &Work) -> Option<i32> {
+    work.metadata.parsed(annotation::INITIAL_REPLICAS).filter(|count| *count > 0 && !work.is_kept())
+}
+
+fn count(object: &Value, path: &[&str]) -> Option<i32> {
+    path.iter().fold(object, |node, step| &node[step]).as_i64()?.try_into().ok()
+}
+
+fn with_count(mut desired: Value, count: i32, interpreter: &Interpreter) -> Value {
+    if desired["spec"]["replicas"].is_number() {
+        json::set(&mut desired, &["spec", "replicas"], count);
+        return desired;
+    }
+    let has_replicas = interpreter.replicas(&desired).is_ok_and(|found| found.is_some_and(|found| found.count > 0));
+    let revised = has_replicas.then(|| interpreter.revise_replicas(desired.clone(), count).ok());
+    revised.flatten().unwrap_or(desired)
+}

@@ -1,0 +1,156 @@
+//! What no deletion may take along: data, and what belongs to the member.
+
+use fleetwake_events::Target;
+use fleetwake_schemas::{
+    json::Untyped,
+    keys::{annotation, label},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    deleting::{deleted, stand_in},
+    world::{MEMBER, NOTHING, World, annotated, entry, object, settings, terminating, with, work},
+};
+
+fn claim() -> Value {
+    object("v1", "PersistentVolumeClaim", json!({}))
+}
+
+pub fn store(when_deleted: &str) -> Value {
+    let spec = json!({
+        "replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "volumeClaimTemplates": [{}],
+        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": when_deleted},
+    });
+    object("apps/v1", "StatefulSet", spec)
+}
+
+#[test]
+fn data_is_deleted_only_with_its_template_or_on_request() {
+    let definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", json!({}));
+    for (manifest, holds_data) in
+        [(claim(), true), (definition, true), (store("Delete"), true), (store("Retain"), false)]
+    {
+        for (has_template, is_asked) in [(true, false), (true, true), (false, false)] {
+            let mut world = deleted(World::rendered(manifest.clone()));
+            if has_template {
+                world.put(manifest.clone());
+            }
+            world.edit_work(annotated(annotation::DELETE_DATA, &is_asked.to_string()));
+            world.settle();
+            let stays = holds_data && has_template && !is_asked;
+            assert_eq!(!world.copy().is_null(), stays, "{manifest} {has_template} {is_asked}");
+            assert_eq!(stand_in(&world).is_some_and(|twin| twin.annotation(annotation::KEPT).is_some()), stays);
+            assert!(world.work().metadata.finalizers.is_empty());
+        }
+    }
+}
+
+#[test]
+fn kept_copy_is_never_created_again_and_reports_no_failure() {
+    for (manifest, is_suspended) in [(claim(), true), (store("Delete"), false)] {
+        let mut world = World::rendered(manifest).settled();
+        world.edit_work(with(
+            annotated(annotation::KEPT, "true"),
+            json!({"spec": {"suspendDispatching": is_suspended}}),
+        ));
+        world.remove_copy();
+        world.settle();
+        assert_eq!(
+            (world.copy(), &world.applied()["status"], world.last.alerts.len()),
+            (json!(null), &json!("True"), 0)
+        );
+        assert_eq!(world.settle(), NOTHING);
+    }
+}
+
+fn namespace() -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default"}})
+}
+
+fn local(kind: &str, name: &str, owner: Option<(&str, &str)>) -> Value {
+    let owners = owner.map(|(kind, name)| json!([{"apiVersion": "v1", "kind": kind, "name": name, "uid": name}]));
+    json!({"apiVersion": "v1", "kind": kind, "metadata": {"namespace": "default", "name": name, "uid": name, "ownerReferences": owners}})
+}
+
+fn delivered() -> Value {
+    let annotations = json!({annotation::WORK_NAME: "other", annotation::BINDING_NAME: "b"});
+    with(settings(json!({})), json!({"metadata": {"labels": {label::MANAGED: "true"}, "annotations": annotations}}))
+}
+
+#[test]
+fn namespace_goes_only_if_nothing_of_the_members_is_in_it() {
+    let node = with(local("Node", "node", None), json!({"metadata": {"namespace": null}}));
+    let endpoints = with(local("Endpoints", "web", None), json!({"metadata": {"labels": {label::MANAGED: "true"}}}));
+    for (story, contents, goes) in [
+        (
+            "fixtures",
+            vec![local("ServiceAccount", "default", None), local("ConfigMap", "kube-root-ca.crt", None)],
+            true,
+        ),
+        ("what deleted copies owned", vec![local("Pod", "p", Some(("ReplicaSet", "gone"))), endpoints], true),
+        ("already going", vec![with(local("Secret", "s", None), terminating())], true),
+        ("foreign", vec![local("Secret", "s", None)], false),
+        (
+            "foreign, with what it owns",
+            vec![local("Pod", "p", Some(("Secret", "s"))), local("Secret", "s", None)],
+            false,
+        ),
+        ("owned from outside", vec![local("Pod", "p", Some(("Node", "node"))), node], false),
+        ("a copy without a Work", vec![delivered()], false),
+    ] {
+        let mut world = deleted(World::rendered(namespace()));
+        contents.into_iter().for_each(|object| world.plant(object));
+        assert_eq!(
+            world.settle(),
+            [if goes { "delete Namespace" } else { "patch Namespace" }, "patch Work"],
+            "{story}"
+        );
+        assert_eq!(world.copy().label(label::MANAGED), None, "{story}");
+    }
+}
+
+#[test]
+fn namespace_waits_for_its_copies_and_stays_for_one_that_is_preserved() {
+    for is_preserved in [false, true] {
+        let mut world = deleted(World::rendered(namespace()));
+        world.plant(delivered());
+        world.put(work("other", vec![delivered()]));
+        assert_eq!(world.settle(), NOTHING);
+        assert!(world.last.wake_at.is_some());
+        world.objects.remove(&Target::of(&delivered()).on(MEMBER));
+        if is_preserved {
+            world.plant(settings(json!({})));
+        }
+        world.settle();
+        assert_eq!(world.copy().is_null(), !is_preserved);
+    }
+}
+
+#[test]
+fn namespace_that_cannot_be_listed_is_let_go_and_taken_up_again_later() {
+    let mut world = deleted(World::rendered(namespace()));
+    world.is_opaque = true;
+    world.pass(-55);
+    assert_eq!(world.settle(), NOTHING);
+    world.pass(60);
+    assert_eq!(world.settle(), ["patch Namespace", "patch Work"]);
+    let mut later = World::rendered(namespace());
+    later.plant(world.copy());
+    assert_eq!(deleted(later).settle(), ["delete Namespace", "patch Work"]);
+}
+
+#[test]
+fn adopted_namespace_is_never_deleted() {
+    let mut marked = World::rendered(with(namespace(), annotated(annotation::CONFLICT_RESOLUTION, "overwrite")));
+    marked.plant(with(namespace(), json!({"metadata": {"uid": "theirs"}})));
+    marked.settle();
+    marked.edit_manifest(json!({"metadata": {"labels": {"team": "a"}}}));
+    let mut unmarked = World::rendered(namespace()).settled();
+    let ours = unmarked.copy()["metadata"]["managedFields"][0].clone();
+    let creator =
+        entry("kubectl-create", "Update", &json!({"metadata": {"labels": {"kubernetes.io/metadata.name": ""}}}));
+    unmarked.edit_copy(json!({"metadata": {"managedFields": [ours, creator]}}));
+    for world in [marked, unmarked] {
+        assert_eq!(deleted(world).settle(), ["patch Namespace", "patch Work"]);
+    }
+}

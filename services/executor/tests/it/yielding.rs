@@ -1,0 +1,97 @@
+//! No fights with the member's autoscalers and controllers.
+
+use fleetwake_schemas::keys::{RETAINED_REPLICAS, annotation};
+use serde_json::{Value, json};
+
+use crate::world::{NOTHING, World, annotated, object, settings};
+
+fn web() -> World {
+    World::rendered(object("apps/v1", "Deployment", json!({"replicas": 2})))
+}
+
+fn replicas(count: i32) -> Value {
+    json!({"spec": {"replicas": count}})
+}
+
+fn scaler(kind: &str, name: &str) -> Value {
+    let aim = json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": kind, "name": name}});
+    object("autoscaling/v2", "HorizontalPodAutoscaler", aim)
+}
+
+#[test]
+fn replicas_are_the_members_only_while_an_autoscaler_aims_at_the_copy() {
+    let keda = object("keda.sh/v1alpha1", "ScaledObject", json!({"scaleTargetRef": {"name": "web"}}));
+    for (story, scaler, manager, count, stays) in [
+        ("autoscaled", scaler("Deployment", "web"), "kube-controller-manager", 7, true),
+        ("scaled to zero by KEDA", keda, "keda", 0, true),
+        ("switched off by hand", scaler("Deployment", "web"), "kubectl", 0, false),
+        ("another name", scaler("Deployment", "api"), "kubectl", 7, false),
+        ("another kind", scaler("StatefulSet", "web"), "kube-controller-manager", 7, false),
+    ] {
+        let mut world = web().settled();
+        world.plant(scaler);
+        world.edit_as(manager, "scale", replicas(count));
+        world.settle();
+        assert_eq!(world.copy()["spec"]["replicas"], if stays { count } else { 2 }, "{story}");
+        assert_eq!(world.reported()[RETAINED_REPLICAS], json!(stays.then_some(count)), "{story}");
+    }
+}
+
+#[test]
+fn release_leaves_an_autoscalers_count_out_unless_it_asks_for_none() {
+    for (count, applied) in [(3, json!(null)), (0, json!(0))] {
+        let mut world = web().settled();
+        world.plant(scaler("Deployment", "web"));
+        world.edit_as("kube-controller-manager", "scale", replicas(7));
+        world.edit_manifest(replicas(count));
+        world.settle();
+        assert_eq!(world.last.writes[0].action.body()["spec"]["replicas"], applied);
+    }
+}
+
+#[test]
+fn count_that_a_move_carried_lasts_until_the_template_is_scaled() {
+    let mut world = web();
+    world.edit_work(annotated(annotation::INITIAL_REPLICAS, "7"));
+    world.settle();
+    world.edit_manifest(json!({"spec": {"minReadySeconds": 1}}));
+    world.settle();
+    assert_eq!((&world.copy()["spec"]["replicas"], &world.reported()[RETAINED_REPLICAS]), (&json!(7), &json!(7)));
+    world.edit_work(json!({"metadata": {"annotations": {annotation::INITIAL_REPLICAS: null}}}));
+    world.edit_manifest(replicas(3));
+    world.settle();
+    assert_eq!(world.copy()["spec"]["replicas"], 3);
+}
+
+#[test]
+fn fight_slows_down_is_named_and_holds_no_release_back() {
+    let edit: fn(&mut World) = |world| world.edit_as("insister", "", json!({"data": {"a": "local"}}));
+    for (undo, words) in [(edit, "\"insister\" keeps changing data.a"), (World::remove_copy, "keeps deleting")] {
+        let mut world = World::rendered(settings(json!({"a": "hub"}))).settled();
+        let (mut repaired_at, mut events) = (Vec::new(), 0);
+        for second in 0..100 {
+            undo(&mut world);
+            repaired_at.extend(world.settle().contains(&"apply ConfigMap".to_owned()).then_some(second));
+            events += world.last.alerts.len();
+            world.pass(1);
+        }
+        assert_eq!((repaired_at, events), (vec![0, 1, 3, 7, 15, 31, 61, 91], 1));
+        assert_eq!(world.applied()["reason"], "Contested");
+        assert!(world.applied()["message"].as_str().unwrap().contains(words), "{}", world.applied());
+        world.edit_manifest(json!({"data": {"a": "new"}}));
+        world.settle();
+        assert_eq!((&world.copy()["data"]["a"], &world.applied()["status"]), (&json!("new"), &json!("True")));
+        assert_eq!(world.settle(), NOTHING);
+    }
+}
+
+#[test]
+fn repair_that_is_refused_is_no_fight() {
+    let mut world = World::rendered(settings(json!({}))).settled();
+    world.remove_copy();
+    world.refusal = Some((404, "no namespace"));
+    assert_eq!(world.settle(), ["patch Work", "apply ConfigMap", "status Work"]);
+    for _ in 0..5 {
+        assert_eq!(world.settle(), ["apply ConfigMap"]);
+    }
+}

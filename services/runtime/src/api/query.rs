@@ -1,0 +1,118 @@
+//! Answering a decision's questions that are about more than one stored object.
+
+use std::collections::BTreeMap;
+
+use fleetwake_events::{Cause, Query, Target, redaction};
+use fleetwake_schemas::{
+    Kind,
+    json::{self, Untyped},
+    keys::FIELD_MANAGER,
+};
+use futures::{StreamExt, TryStreamExt, stream};
+use http::{Method, header};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
+use serde_json::Value;
+
+use super::{Api, DEADLINE, Error, JSON, Resource, discovery::escape};
+
+/// An aggregated API may know only plain JSON.
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+/// Requests of one query that are in flight at once.
+const FAN_OUT: usize = 8;
+
+impl Api {
+    /// `None` if the server refuses the question, or a part of it.
+    pub(super) async fn answer(&self, target: &Target, query: &Query) -> Result<Option<Value>, Error> {
+        let answer = async {
+            let served = async || self.resource(&target.kind).await?.ok_or_else(|| Error::not_served(&target.kind));
+            match query {
+                Query::List => self.items(&served().await?, &target.namespace, None).await.map(Value::from),
+                Query::Matching(labels) => {
+                    self.items(&served().await?, &target.namespace, Some(labels)).await.map(Value::from)
+                }
+                Query::Contents => self.contents(&target.namespace).await,
+                Query::WouldCreate(object) => {
+                    let path = served().await?.collection_path(&target.namespace);
+                    match self.dry_run(Method::POST, &path, JSON, object).await {
+                        // The name is checked last, and a quota just before. The object in the way counts for both.
+                        Err(Error::Conflict(_)) => Ok(true.into()),
+                        Err(Error::Refused { causes, .. })
+                            if causes.iter().any(|cause| cause.reason == Cause::QUOTA_EXCEEDED) =>
+                        {
+                            Ok(true.into())
+                        }
+                        answer => answer,
+                    }
+                }
+            }
+        };
+        match answer.await {
+            Err(Error::Refused { .. } | Error::Missing(_) | Error::Conflict(_)) => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    async fn dry_run(&self, method: Method, path: &str, media: &str, body: &str) -> Result<Value, Error> {
+        let path = format!("{path}?dryRun=All&fieldManager={FIELD_MANAGER}&fieldValidation=Strict");
+        self.exchange(method, &path, (header::CONTENT_TYPE, media), body.into(), DEADLINE).await.map(|_| true.into())
+    }
+
+    /// The objects in a namespace. With a label selector, only the outlines of those that match it.
+    async fn items(&self, resource: &Resource, namespace: &str, labels: Option<&str>) -> Result<Vec<Value>, Error> {
+        let (path, selector) = (resource.collection_path(namespace), escape(labels.unwrap_or_default()));
+        let (mut all, mut next) = (Vec::new(), String::new());
+        loop {
+            let path = format!("{path}?limit=200&labelSelector={selector}&continue={}", escape(&next));
+            let mut page: Value = self.read_as(&path, if labels.is_some() { METADATA_LIST } else { JSON }).await?;
+            for item in page.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten() {
+                json::set(item, &["apiVersion"], &*resource.kind.api_version);
+                json::set(item, &["kind"], &*resource.kind.kind);
+                all.push(if labels.is_some() { redaction::outline(item) } else { item.take() });
+            }
+            next = page.meta("continue").to_owned();
+            if next.is_empty() {
+                return Ok(all);
+            }
+        }
+    }
+
+    async fn contents(&self, namespace: &str) -> Result<Value, Error> {
+        let groups: APIGroupList = self.read("/apis").await?;
+        let versions = groups.groups.into_iter().flat_map(|group| group.versions);
+        let mut roots = vec!["/api/v1".to_owned()];
+        roots.extend(versions.map(|version| format!("/apis/{}", version.group_version)));
+        let listed = async {
+            let discovered = stream::iter(roots).map(|root| async move { self.read::<APIResourceList>(&root).await });
+            let kinds = stored_in_namespaces(discovered.buffered(FAN_OUT).try_collect().await?);
+            let lists = stream::iter(kinds).map(|kind| async move { self.items(&kind, namespace, Some("")).await });
+            lists.buffered(FAN_OUT).try_concat().await
+        };
+        // The server has just answered, so it is an aggregated API or a conversion webhook that does not.
+        listed.await.map(Value::from).map_err(|error| match error {
+            Error::Unreachable(message) => Error::refused(503, message),
+            other => other,
+        })
+    }
+}
+
+/// The kinds that deleting a namespace would empty, each in the first version that serves it.
+fn stored_in_namespaces(lists: Vec<APIResourceList>) -> Vec<Resource> {
+    let mut found = BTreeMap::new();
+    for list in lists {
+        for served in list.resources {
+            let can = |verb: &str| served.verbs.iter().any(|known| known == verb);
+            let kind = Kind::new(&list.group_version, &served.kind);
+            let is_event = served.kind == "Event" && matches!(kind.group(), "" | "events.k8s.io");
+            if served.namespaced && can("list") && can("delete") && !is_event {
+                found.entry((kind.group().to_owned(), served.name.clone())).or_insert(Resource {
+                    kind,
+                    plural: served.name.clone(),
+                    namespaced: true,
+                    has_status: false,
+                    can_watch: can("watch"),
+                });
+            }
+        }
+    }
+    found.into_values().collect()
+}
