@@ -24,6 +24,7 @@ pub mod policy;
 pub mod quantity;
 pub mod rebalancer;
 pub mod reference;
+pub mod run;
 pub mod selector;
 pub mod taint;
 pub mod validation;

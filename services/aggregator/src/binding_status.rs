@@ -8,7 +8,7 @@ use fleetwake_schemas::{
 };
 use jiff::Timestamp;
 
-use crate::picture::Picture;
+use crate::picture::{Picture, unknown};
 
 // Karmada's wording, so that a binding that it aggregated needs no write.
 const ALL_APPLIED: &str = "All works have been successfully applied";
@@ -20,6 +20,10 @@ pub(crate) fn update(picture: &Picture, now: Timestamp) -> Option<Write> {
     let with_work = picture.copies.iter().filter(|copy| copy.work.is_some());
     after.status.aggregated_status = with_work.map(|copy| copy.report.clone()).collect();
     let mut verdict = fully_applied(picture, &after.status.aggregated_status);
+    // What must outlast a copy's pods learns from these entries that they may still be there.
+    let reports = &mut after.status.aggregated_status;
+    reports.extend(picture.leaving.iter().map(|cluster| unknown(cluster)));
+    reports.sort_by(|a, b| a.cluster_name.cmp(&b.cluster_name));
     // The scheduler ends an eviction on this: it says that the health in the list is about the new shares.
     if !before.spec.graceful_eviction_tasks.is_empty() && has_rendered_shares(picture) {
         verdict = verdict.at_generation(before.metadata.generation);

@@ -11,6 +11,9 @@ pub(crate) fn tell(decision: &mut Decision, picture: &Picture, in_full: bool) {
         let (code, message) = state(copy);
         decision.note_on(&copy.report.cluster_name, code, format!("{message}{}", readiness(copy)));
     }
+    for cluster in &picture.leaving {
+        decision.note_on(cluster, "CopyLeaving", "the copy is being removed, and counts for nothing");
+    }
     let behind: Vec<_> =
         picture.staying().filter(|it| !it.is_done()).map(|it| it.report.cluster_name.as_str()).collect();
     match &picture.unplaced {

@@ -3,6 +3,7 @@
 mod binding_status;
 mod explanation;
 mod picture;
+mod run;
 
 use fleetwake_events::{
     Alert, Change, Context, Decision, Fleet, Guard, Interest, Pace, Role, Service, Target, View, Wake, Write,
@@ -41,7 +42,13 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     // Waiting is how this key alone hears that its lost cluster is back.
     let waiting = picture.copies.iter().any(|copy| copy.is_lost);
     let mut decision = Decision { waiting, is_last: true, ..Decision::default() };
-    if picture.has_begun() {
+    // Nobody may read that a Job is complete before the scheduler can.
+    if let Some(write) =
+        picture.template.and_then(|template| run::record(binding, template, picture.finished.as_ref()?))
+    {
+        decision.is_last = false;
+        decision.write(write);
+    } else if picture.has_begun() {
         let pace = if picture.is_settled() || picture.has_bad_news() { Pace::Now } else { Pace::Soon };
         decision.write(binding_status::update(&picture, ctx.now).map(|write| write.paced(pace)));
         if let Some(template) = picture.template {
@@ -57,7 +64,7 @@ fn decide(view: &View, ctx: &Context) -> Decision {
 }
 
 fn update_template(decision: &mut Decision, template: &Value, picture: &Picture, ctx: &Context, pace: Pace) {
-    match Interpreter::new(ctx.fleet).aggregate(picture.rollup(template, ctx.now)) {
+    match Interpreter::new(ctx.fleet).aggregate(picture.rollup(template, ctx)) {
         Ok(None) => {}
         Ok(Some(status)) => {
             let [before, after] = [template["status"].clone(), status].map(|status| {

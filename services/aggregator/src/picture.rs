@@ -1,18 +1,24 @@
 //! Where a binding's copies stand: what each Work says, and whether that is still about the template as it is now.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use fleetwake_events::{Fleet, View};
-use fleetwake_interpreter::{Contribution, Interpreter, Rollup, has_failed};
+use fleetwake_events::{Context, Fleet, View, settings::DuplicatedStatus};
+use fleetwake_interpreter::{
+    Contribution, Counting, Interpreter, Rollup, has_failed,
+    lifecycle::{has_finished, runs_to_completion},
+};
 use fleetwake_schemas::{
     Binding, Work,
     binding::{ClusterReport, Health},
     condition::{self, Truth},
     json::Untyped,
     keys::annotation,
+    placement::Placement,
+    run::{Ending, Finished},
 };
-use jiff::Timestamp;
 use serde_json::Value;
+
+use crate::run;
 
 /// One binding, and a copy for each cluster that it wants.
 pub(crate) struct Picture<'a> {
@@ -20,6 +26,10 @@ pub(crate) struct Picture<'a> {
     pub template: Option<&'a Value>,
     /// By cluster name.
     pub copies: Vec<CopyState<'a>>,
+    /// The clusters that it no longer wants, and whose copy is still being removed.
+    pub leaving: BTreeSet<&'a str>,
+    /// For a Job, or a Pod that ends: where it has.
+    pub finished: Option<Finished>,
     /// Why the binding's clusters are not yet the whole placement of the template.
     pub unplaced: Option<String>,
 }
@@ -49,10 +59,15 @@ impl<'a> Picture<'a> {
         // Later entries win: a cluster that is both draining and wanted again follows the template.
         let draining = spec.draining().map(|task| (task.from_cluster.as_str(), (true, None)));
         let needed = spec.targets().into_iter().map(|target| (target.name.as_str(), (false, None)));
-        let scheduled = spec.clusters.iter().map(|it| (it.name.as_str(), (false, has_replicas.then_some(it.replicas))));
+        let scheduled =
+            spec.clusters.iter().map(|it| (it.name.as_str(), (false, has_replicas.then(|| spec.running_share(it)))));
         let wanted: BTreeMap<_, _> = draining.chain(needed).chain(scheduled).collect();
-        let living = view.works.iter().rev().filter(|work| !work.metadata.is_terminating() && !work.is_stand_in());
+        let is_living = |work: &&Work| !work.metadata.is_terminating() && !work.is_stand_in() && !work.is_kept();
+        let living = view.works.iter().rev().filter(is_living);
         let works: BTreeMap<_, _> = living.map(|work| (work.cluster(), work)).collect();
+
+        let left = view.works.iter().filter(|work| !wanted.contains_key(work.cluster()) && may_have_pods(work));
+        let leaving = left.map(Work::cluster).collect();
 
         let is_evicting = !spec.graceful_eviction_tasks.is_empty();
         let copy = |(cluster, (is_draining, share)): (&str, (bool, Option<i32>))| {
@@ -65,8 +80,50 @@ impl<'a> Picture<'a> {
             let report = report(cluster, work, has_share && !is_lost);
             CopyState { work, report, share, is_lost, is_draining, has_share, has_template }
         };
-        let unplaced = count.map_or_else(|error| Some(error.to_string()), |count| unplaced(binding, count));
-        Self { binding, template, copies: wanted.into_iter().map(copy).collect(), unplaced }
+        let copies = wanted.into_iter().map(copy).collect();
+        let finished = template.filter(|it| runs_to_completion(it)).map(|it| run::finished(binding, it, &view.works));
+        let mut picture = Self { binding, template, copies, leaving, finished, unplaced: None };
+        picture.unplaced = count.map_or_else(|error| Some(error.to_string()), |count| picture.awaited(count, fleet));
+        picture
+    }
+
+    /// What the detector or the scheduler has yet to do for a template with `count` replicas.
+    fn awaited(&self, count: Option<i32>, fleet: &Fleet) -> Option<String> {
+        let spec = &self.binding.spec;
+        if count != Some(0) && spec.targets().is_empty() && self.ended_in_deleted_clusters(fleet).next().is_none() {
+            return Some("no cluster has been chosen".to_owned());
+        }
+        // An object that goes only where its dependents go is not scheduled.
+        let (count, placement) = count.zip(spec.placement.as_ref())?;
+        if spec.replicas != count {
+            return Some(format!("the binding asks for {} replicas, and the template for {count}", spec.replicas));
+        }
+        // A run's shares stop following the template, as each finished copy keeps its own.
+        if self.finished.is_some() {
+            let total = self.template?["spec"]["completions"].as_i64().filter(|_| placement.is_divided())?;
+            let of_copy = |copy: &CopyState| {
+                self.ending(copy).and_then(|it| it.completions).or(copy.work.and_then(run::completions))
+            };
+            let of_deleted = self.ended_in_deleted_clusters(fleet).filter_map(|(_, ending)| ending.completions);
+            let given = self.staying().filter_map(of_copy).chain(of_deleted).fold(0, i64::saturating_add);
+            return (given < total).then(|| format!("only {given} of its {total} completions have a cluster"));
+        }
+        let mut shares = spec.clusters.iter().map(|target| i64::from(target.replicas));
+        let wanted = i64::from(count);
+        let is_placed =
+            if placement.is_divided() { shares.sum::<i64>() == wanted } else { shares.all(|it| it == wanted) };
+        (!is_placed).then(|| format!("the scheduler has not placed {count} replicas"))
+    }
+
+    fn ending(&self, copy: &CopyState) -> Option<Ending> {
+        self.finished.as_ref()?.clusters.get(&copy.report.cluster_name).copied()
+    }
+
+    fn ended_in_deleted_clusters(&self, fleet: &Fleet) -> impl Iterator<Item = (&String, &Ending)> {
+        self.finished.iter().flat_map(|finished| &finished.clusters).filter(|(name, _)| {
+            fleet.clusters.get(*name).is_none_or(|cluster| cluster.metadata.is_terminating())
+                && self.copies.iter().all(|copy| copy.report.cluster_name != **name)
+        })
     }
 
     /// Whether there is anything to say yet. A new binding gets no status until a member has answered.
@@ -75,6 +132,8 @@ impl<'a> Picture<'a> {
         !status.aggregated_status.is_empty()
             || condition::find(&status.conditions, condition::FULLY_APPLIED).is_some()
             || self.copies.iter().any(CopyState::is_reported)
+            || !self.binding.spec.graceful_eviction_tasks.is_empty()
+            || self.finished.as_ref().is_some_and(|finished| !finished.clusters.is_empty())
     }
 
     /// Whether the scheduler has divided zero replicas, so that no member is ever going to answer.
@@ -102,11 +161,41 @@ impl<'a> Picture<'a> {
     }
 
     /// What the template's status is made from. A draining copy counts only until its replacement works.
-    pub(crate) fn rollup(&self, template: &'a Value, now: Timestamp) -> Rollup<'a> {
+    pub(crate) fn rollup(&self, template: &'a Value, ctx: &Context) -> Rollup<'a> {
         let is_replaced = self.is_settled() && self.staying().next().is_some();
         let counted = self.copies.iter().filter(|copy| !copy.is_draining || (!is_replaced && copy.work.is_some()));
-        let copies = counted.map(CopyState::contribution).collect();
-        Rollup { template, copies, is_placed: self.unplaced.is_none(), now }
+        let remembered = self.ended_in_deleted_clusters(ctx.fleet).map(|(cluster, ending)| {
+            Contribution::from(ClusterReport { status: Some(run::status(*ending, template)), ..unknown(cluster) })
+        });
+        let copies = counted.map(|copy| self.contribution(copy, template)).chain(remembered).collect();
+        let is_divided = self.binding.spec.placement.as_ref().is_some_and(Placement::is_divided);
+        let counting = match ctx.settings.duplicated_status {
+            DuplicatedStatus::Sum => Counting::Sum,
+            DuplicatedStatus::Weakest if is_divided => Counting::Shares,
+            DuplicatedStatus::Weakest => Counting::Weakest,
+        };
+        Rollup { template, copies, is_placed: self.unplaced.is_none(), counting, now: ctx.now }
+    }
+
+    fn contribution(&self, copy: &CopyState, template: &Value) -> Contribution {
+        let mut part = copy.contribution();
+        if self.finished.is_none() {
+            return part;
+        }
+        if copy.work.is_some_and(|work| !run::is_of(work, template)) {
+            part.report.status = None;
+        }
+        if let Some(ending) = self.ending(copy) {
+            part.is_current = true;
+            if !part.report.status.as_ref().is_some_and(has_finished) {
+                part.report.status = Some(run::status(ending, template));
+            }
+        }
+        // A copy that is paused with completions left is waited for.
+        if copy.work.and_then(run::completions).is_some_and(|completions| completions > 0) {
+            part.replicas = part.replicas.filter(|replicas| *replicas > 0);
+        }
+        part
     }
 }
 
@@ -139,7 +228,9 @@ impl CopyState<'_> {
         let rendered = manifest.and_then(|it| i32::try_from(it["spec"]["replicas"].as_i64()?).ok());
         Contribution {
             report: self.report.clone(),
+            share: self.share,
             replicas: rendered.or(self.share),
+            strategy: manifest.and_then(|it| it["spec"].get("strategy")).cloned(),
             is_current: self.is_current(),
             is_lost: self.is_lost,
             is_leaving: self.is_draining,
@@ -147,10 +238,22 @@ impl CopyState<'_> {
     }
 }
 
+/// Whether a Work in a cluster that was left may still have pods. One that keeps data has none once it is scaled down.
+fn may_have_pods(work: &Work) -> bool {
+    let has_pods = || work.reported_status().is_some_and(|status| status["replicas"].as_i64().is_some_and(|n| n > 0));
+    work.metadata.is_terminating()
+        || !work.is_kept()
+        || (!work.spec.suspend_dispatching && (!work.is_reported() || has_pods()))
+}
+
+/// The entry of a cluster of which nothing is known.
+pub(crate) fn unknown(cluster: &str) -> ClusterReport {
+    ClusterReport { cluster_name: cluster.to_owned(), health: Some(Health::Unknown), ..ClusterReport::default() }
+}
+
 /// A cluster's entry on the binding. Its last status stays when its health is in doubt, since failover may need it.
 fn report(cluster: &str, work: Option<&Work>, is_trusted: bool) -> ClusterReport {
-    let mut report =
-        ClusterReport { cluster_name: cluster.to_owned(), health: Some(Health::Unknown), ..ClusterReport::default() };
+    let mut report = unknown(cluster);
     let Some(work) = work else { return report };
     let Some(applied) = condition::find(&work.status.conditions, condition::APPLIED) else { return report };
     report.applied = applied.status == Truth::True;
@@ -176,23 +279,5 @@ fn rendered_share(work: &Work, interpreter: Interpreter, may_guess: bool) -> Opt
 fn is_rendered_from(work: &Work, template: &Value) -> bool {
     let source = |key| work.manifest().and_then(|manifest| manifest.annotation(key));
     let generation = source(annotation::TEMPLATE_GENERATION).and_then(|it| it.parse::<i64>().ok());
-    source(annotation::TEMPLATE_UID).is_none_or(|uid| uid == template.meta("uid"))
-        && generation.is_none_or(|generation| generation >= template.generation())
-}
-
-/// What the detector or the scheduler has yet to do for a template with `count` replicas.
-fn unplaced(binding: &Binding, count: Option<i32>) -> Option<String> {
-    let spec = &binding.spec;
-    if count != Some(0) && spec.targets().is_empty() {
-        return Some("no cluster has been chosen".to_owned());
-    }
-    // An object that goes only where its dependents go is not scheduled.
-    let (count, placement) = count.zip(spec.placement.as_ref())?;
-    if spec.replicas != count {
-        return Some(format!("the binding asks for {} replicas, and the template for {count}", spec.replicas));
-    }
-    let mut shares = spec.clusters.iter().map(|target| i64::from(target.replicas));
-    let wanted = i64::from(count);
-    let is_placed = if placement.is_divided() { shares.sum::<i64>() == wanted } else { shares.all(|it| it == wanted) };
-    (!is_placed).then(|| format!("the scheduler has not placed {count} replicas"))
+    run::is_of(work, template) && generation.is_none_or(|generation| generation >= template.generation())
 }

@@ -20,7 +20,7 @@ use fleetwake_schemas::{
 use jiff::Timestamp;
 use serde_json::Value;
 
-pub use aggregation::{Contribution, Rollup};
+pub use aggregation::{Contribution, Counting, Rollup};
 pub use bundled::needs_bundled_script;
 pub use error::Error;
 use lua::Hook;
@@ -108,7 +108,7 @@ impl<'a> Interpreter<'a> {
         now: Timestamp,
     ) -> Result<Option<Value>, Error> {
         let copies = reports.iter().cloned().map(Contribution::from).collect();
-        self.aggregate(Rollup { template, copies, is_placed: true, now })
+        self.aggregate(Rollup { template, copies, is_placed: true, counting: Counting::Sum, now })
     }
 
     /// The same, for a caller that knows more about the copies than their reports say.

@@ -8,7 +8,7 @@ use fleetwake_schemas::{
     taint::{NO_EXECUTE, NO_SCHEDULE, Taint},
 };
 
-use crate::{division::Strategy, peers::Peer, placing::Request, spread, taints};
+use crate::{division::Strategy, peers::Peer, placing::Request, reservation, spread, taints};
 
 /// A cluster that passed the filters.
 #[derive(Clone, Copy, Debug)]
@@ -113,7 +113,7 @@ pub fn survey<'a>(request: &Request<'a>, term: Option<&AffinityTerm>) -> Survey<
         match judge(request, term, cluster, held) {
             Ok(mut candidate) => {
                 if is_measured && candidate.closed.is_none() {
-                    candidate.free = request.gauge.free(cluster);
+                    candidate.free = request.gauge.free(cluster) + reservation::surplus(request.binding, name);
                 }
                 survey.candidates.push(candidate);
             }

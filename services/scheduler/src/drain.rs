@@ -1,94 +1,194 @@
 //! Ending eviction tasks, which lets the old copies go.
 
+use std::collections::BTreeSet;
+
 use fleetwake_events::Decision;
 use fleetwake_schemas::{
-    binding::{BindingSpec, EvictionTask, Health, TargetCluster},
+    Binding,
+    binding::{ClusterReport, EvictionTask, Health, TargetCluster},
     condition::{self, FULLY_APPLIED},
+    json::Untyped,
     policy::PurgeMode,
 };
 use jiff::Timestamp;
 
-use crate::{division::Strategy, explanation, placing::Request, reservation, status::Problem, trigger};
+use crate::{
+    company, division::Strategy, explanation, memory, moves, placing::Request, reservation, status::Problem,
+    step::Evictions, trigger,
+};
 
 const DEFAULT_GRACE_SECONDS: i32 = 600;
 /// How long our aggregator gets to vouch for health, before the one at work is taken to be Karmada's.
 const VOUCH_SECONDS: i64 = 5;
 
-/// Removes the tasks that are done from `spec`. Returns what is wrong if one has outlasted its grace period.
-pub fn end_tasks(
-    decision: &mut Decision,
-    request: &Request,
-    is_placed: bool,
-    spec: &mut BindingSpec,
-) -> Option<Problem> {
-    if spec.graceful_eviction_tasks.is_empty() {
+/// How far a replacement has come, or must come.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Progress {
+    Nothing,
+    Applied,
+    Healthy,
+}
+
+/// Removes the tasks that are done from `after`. Returns what is wrong if one has outlasted its grace period.
+pub fn end_tasks(decision: &mut Decision, request: &Request, is_placed: bool, after: &mut Binding) -> Option<Problem> {
+    let (binding, now) = (request.binding, request.ctx.now);
+    if after.spec.graceful_eviction_tasks.is_empty() {
         return None;
     }
-    let now = request.ctx.now;
-    let is_replaced = is_placed && replacement_is_healthy(decision, request);
+    let reports = Reports::of(decision, request).filter(|_| is_placed);
+    let progress = match request.evictions {
+        Evictions::Foreseen => is_placed.then_some(Progress::Healthy),
+        _ => reports.map(|reports| replacement(request, reports)),
+    };
     let mut overdue = Vec::new();
-    spec.graceful_eviction_tasks.retain(|task| {
+    after.spec.graceful_eviction_tasks.retain(|task| {
         let cluster = &task.from_cluster;
         let deadline = deadline(task);
         let is_late = deadline.is_some_and(|deadline| deadline <= now);
-        let (is_done, why) = match task.suppress_deletion {
-            _ if trigger::is_gone(request.ctx.fleet, cluster) => (true, "the cluster was deleted"),
-            Some(true) => (false, "the old copy stays until its task's suppressDeletion is set to false"),
-            Some(false) => (true, "its task's suppressDeletion was set to false"),
-            None if is_replaced => (true, "the replacement is healthy"),
+        let needed = needed(binding, task, reports == Some(Reports::Vouched), is_late);
+        // A plan has no aggregator to say that a workload's pods have gone.
+        let holder = request.company.holder(cluster).filter(|it| it.stays || request.evictions != Evictions::Foreseen);
+        let (is_done, why): (_, String) = match (task.suppress_deletion, holder) {
+            _ if trigger::is_gone(request.ctx.fleet, cluster) => (true, "the cluster was deleted".into()),
+            (Some(true), _) => (false, "the old copy stays until its task's suppressDeletion is set to false".into()),
+            (Some(false), _) => (true, "its task's suppressDeletion was set to false".into()),
+            (None, Some(holder)) => {
+                decision.waiting = true;
+                (false, format!("waiting for the pods of {} to leave", holder.name))
+            }
+            _ if progress == Some(Progress::Healthy) => (true, "the replacement is healthy".into()),
+            _ if progress >= Some(needed) => (true, "the replacement serves as much as the old copy".into()),
             // Its copy is deleted already. The task only holds the replacement back until that is confirmed.
-            None if is_late && task.purge_mode == Some(PurgeMode::Directly) => (true, "the grace period is over"),
-            None => {
+            _ if is_late && task.purge_mode == Some(PurgeMode::Directly) => (true, "the grace period is over".into()),
+            _ => {
                 match deadline.filter(|_| !is_late) {
                     Some(deadline) => decision.wake_by(deadline),
                     None => overdue.extend(is_late.then(|| cluster.clone())),
                 }
-                (false, "waiting for the replacement to be healthy")
+                (false, awaited(binding).into())
             }
         };
         decision.note_on(cluster, if is_done { "EvictionEnded" } else { "Draining" }, why);
         !is_done
     });
+    if after.spec.graceful_eviction_tasks.is_empty() {
+        after.metadata.annotations.remove(memory::REPLACEMENTS);
+    }
     (!overdue.is_empty()).then(|| {
         let names = explanation::list(overdue.iter(), ", ");
-        let message =
-            format!("the grace period is over, but the copy on {names} stays until its replacement is healthy");
+        let message = format!("the grace period is over, but the copy on {names} stays, {}", awaited(binding));
         Problem { reason: "ReplacementNotHealthy", message }
     })
+}
+
+fn awaited(binding: &Binding) -> &'static str {
+    let replacements: BTreeSet<String> = memory::recall(&binding.metadata, memory::REPLACEMENTS);
+    if replacements.iter().any(|cluster| binding.spec.suspends(cluster)) {
+        "waiting for the replacement, to which dispatching is suspended"
+    } else {
+        "waiting for the replacement to be healthy"
+    }
 }
 
 fn deadline(task: &EvictionTask) -> Option<Timestamp> {
     Some(task.creation_timestamp?.plus_seconds(task.grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS).into()))
 }
 
-fn replacement_is_healthy(decision: &mut Decision, request: &Request) -> bool {
-    let (binding, ctx) = (request.binding, request.ctx);
-    let vouched = condition::find(&binding.status.conditions, FULLY_APPLIED).and_then(|c| c.observed_generation);
-    let vouched = vouched.filter(|generation| *generation > 0);
-    if vouched.is_some_and(|generation| generation != binding.metadata.generation) {
-        return false;
+/// Whose word the binding's `aggregatedStatus` is.
+#[derive(Clone, Copy, PartialEq)]
+enum Reports {
+    /// Our aggregator's, about the placement as it is now.
+    Vouched,
+    /// Karmada's, which may predate the move.
+    Unvouched,
+}
+
+impl Reports {
+    /// `None` while the reports are known to be old, or it is too early to tell.
+    fn of(decision: &mut Decision, request: &Request) -> Option<Self> {
+        let binding = request.binding;
+        let vouched = condition::find(&binding.status.conditions, FULLY_APPLIED).and_then(|c| c.observed_generation);
+        if let Some(generation) = vouched.filter(|generation| *generation > 0) {
+            return (generation == binding.metadata.generation).then_some(Self::Vouched);
+        }
+        let started = binding.spec.graceful_eviction_tasks.iter().filter_map(|task| task.creation_timestamp).max();
+        let due = started.map(|at| at.plus_seconds(VOUCH_SECONDS)).filter(|due| *due > request.ctx.now);
+        due.into_iter().for_each(|due| decision.wake_by(due));
+        due.is_none().then_some(Self::Unvouched)
     }
-    let started = binding.spec.graceful_eviction_tasks.iter().filter_map(|task| task.creation_timestamp).max();
-    if let Some(due) =
-        started.map(|at| at.plus_seconds(VOUCH_SECONDS)).filter(|due| vouched.is_none() && *due > ctx.now)
-    {
-        decision.wake_by(due);
-        return false;
-    }
-    let is_up =
-        |target: &&TargetCluster| ctx.fleet.clusters.get(&target.name).is_some_and(|cluster| !cluster.is_lost());
-    let is_healthy = |target: &TargetCluster| {
-        reservation::report(binding, &target.name).is_some_and(|report| {
-            let count = |field| report.status.as_ref().and_then(|status| status[field].as_i64());
-            // A count of zero is left out of a status, and some kinds have none.
-            let ready = count("readyReplicas").or(count("replicas").map(|_| 0));
-            let covers = vouched.is_some() || ready.is_none_or(|ready| ready >= target.replicas.into());
-            report.applied && report.health == Some(Health::Healthy) && covers
-        })
+}
+
+/// What the replacement must reach. It need not be better than the copy that it replaces.
+fn needed(binding: &Binding, task: &EvictionTask, is_vouched: bool, is_late: bool) -> Progress {
+    let old = reservation::report(binding, &task.from_cluster);
+    let status = old.and_then(|old| old.status.as_ref());
+    let key = binding.reference();
+    let of_kind = match (key.group.as_str(), key.kind.as_str()) {
+        // A claim may wait for its first pod, and a budget's health is that of pods which wait for themselves.
+        ("", "PersistentVolumeClaim") | ("policy", "PodDisruptionBudget") => Progress::Applied,
+        // A member may have nothing that hands out addresses.
+        ("", "Service") | ("networking.k8s.io", "Ingress")
+            if is_late || status.is_none_or(|status| status["loadBalancer"]["ingress"].items().is_empty()) =>
+        {
+            Progress::Applied
+        }
+        _ => Progress::Healthy,
     };
+    if !is_vouched || !moves::is_move(task) {
+        return of_kind;
+    }
+    let Some(old) = old else { return Progress::Nothing };
+    // A pod-less copy has no status to show that an earlier version runs on beside a refused one.
+    let is_refused = !old.applied_message.is_empty() && company::has_pods(binding);
+    if !old.applied && status.is_none() && (is_refused || binding.spec.suspends(&task.from_cluster)) {
+        Progress::Nothing
+    } else if old.health == Some(Health::Unhealthy) && serves_nothing(old, &key.group) {
+        Progress::Applied
+    } else {
+        of_kind
+    }
+}
+
+/// Whether an unhealthy copy has no ready pod at all. Only of Kubernetes' own kinds is it known where that shows.
+fn serves_nothing(report: &ClusterReport, group: &str) -> bool {
+    group.is_empty() || (group == "apps" && ready_pods(report).unwrap_or(0) == 0)
+}
+
+/// A count of zero is left out of a status, and some kinds have none.
+fn ready_pods(report: &ClusterReport) -> Option<i64> {
+    let count = |field| report.status.as_ref().and_then(|status| status[field].as_i64());
+    count("readyReplicas").or(count("numberReady")).or(count("replicas").map(|_| 0))
+}
+
+/// How far the clusters that took over have come. One that took nothing over holds nothing up.
+fn replacement(request: &Request, reports: Reports) -> Progress {
+    let (binding, spec) = (request.binding, &request.binding.spec);
+    if request.most_clusters() == 0 {
+        return Progress::Healthy;
+    }
+    let is_up = |target: &&TargetCluster| request.ctx.fleet.clusters.get(&target.name).is_some_and(|it| !it.is_lost());
+    let progress = |target: &TargetCluster| {
+        let report = reservation::report(binding, &target.name).filter(|report| report.applied && is_up(&target));
+        let Some(report) = report else { return Progress::Nothing };
+        let covers = ready_pods(report).map(|ready| ready >= target.replicas.into());
+        let is_healthy =
+            report.health == Some(Health::Healthy) && (reports == Reports::Vouched || covers != Some(false));
+        // Such a copy is judged by more replicas than its share, or by an edit that it is not given.
+        let is_misjudged = spec.running_share(target) > target.replicas || spec.suspends(&target.name);
+        let has_its_share = is_misjudged && target.replicas > 0 && covers == Some(true);
+        if is_healthy || has_its_share { Progress::Healthy } else { Progress::Applied }
+    };
+    let replacements: BTreeSet<String> = memory::recall(&binding.metadata, memory::REPLACEMENTS);
     // Where every cluster has a full copy, one that is down is not what the others wait for.
     let is_everywhere = request.strategy == Strategy::Copies && request.placement.spread_constraints.is_empty();
-    let up: Vec<_> = binding.spec.clusters.iter().filter(is_up).collect();
-    let is_enough = if is_everywhere { !up.is_empty() } else { up.len() == binding.spec.clusters.len() };
-    request.most_clusters() == 0 || (is_enough && !up.is_empty() && up.into_iter().all(is_healthy))
+    let all = spec.clusters.iter();
+    let reached = if !replacements.is_empty() {
+        all.filter(|target| replacements.contains(&target.name)).map(progress).min()
+    } else if spec.graceful_eviction_tasks.iter().all(|task| task.reason == moves::MOVED) {
+        // The placement only became narrower, so any copy that works will do.
+        all.map(progress).max()
+    } else {
+        all.filter(|target| !is_everywhere || is_up(target)).map(progress).min()
+    };
+    reached.unwrap_or(Progress::Nothing)
 }

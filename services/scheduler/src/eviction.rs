@@ -2,8 +2,8 @@
 
 use fleetwake_events::Decision;
 use fleetwake_schemas::{
-    Binding, Meta, Time,
-    binding::{EvictionTask, Health},
+    Binding, Meta,
+    binding::{EvictionTask, Health, TargetCluster},
     meta::Strings,
     names,
     policy::{ApplicationFailover, PurgeMode, StatePreservation},
@@ -15,6 +15,7 @@ use crate::{
     explanation,
     jsonpath::Path,
     memory::{self, Moments},
+    moves::{self, task},
     placing::{Attempt, Request},
     reservation,
     status::{self, Problem},
@@ -25,7 +26,7 @@ use crate::{
 const AVOID_SECONDS: i64 = 3600;
 const DEFAULT_TOLERATION_SECONDS: i32 = 300;
 const APPLICATION_FAILURE: &str = "ApplicationFailure";
-const PRODUCER: &str = "fleetwake-scheduler";
+const TAINT_UNTOLERATED: &str = "TaintUntolerated";
 
 /// What failover wants now.
 pub enum Outcome<'a> {
@@ -38,6 +39,7 @@ pub enum Outcome<'a> {
 pub struct Eviction<'a> {
     tasks: Vec<EvictionTask>,
     pub attempts: Vec<Attempt<'a>>,
+    pub targets: Vec<TargetCluster>,
 }
 
 /// A cluster to leave.
@@ -56,8 +58,10 @@ pub fn recent_failures(decision: &mut Decision, binding: &Binding, now: Timestam
 
 /// The clusters that the binding should not go back to yet.
 pub fn recently_left<'a>(binding: &'a Binding, failures: &'a Moments) -> Vec<(&'a str, Objection<'a>)> {
-    let draining =
-        binding.spec.graceful_eviction_tasks.iter().map(|task| (task.from_cluster.as_str(), Objection::Evicted));
+    // A move can be taken back at any time, and a taint keeps its cluster closed for as long as it lasts.
+    let tasks = binding.spec.graceful_eviction_tasks.iter();
+    let draining = tasks.filter(|task| !moves::is_move(task) && task.reason != TAINT_UNTOLERATED);
+    let draining = draining.map(|task| (task.from_cluster.as_str(), Objection::Evicted));
     let failed = failures.keys().map(|cluster| (cluster.as_str(), Objection::FailedRecently));
     let is_left = |(cluster, _): &(&str, _)| binding.spec.clusters.iter().all(|target| target.name != *cluster);
     draining.chain(failed).filter(is_left).collect()
@@ -82,6 +86,7 @@ pub fn time_unhealthy_copies(request: &Request, meta: &mut Meta) -> Moments {
         |name: &&String| reservation::report(binding, name).is_some_and(|r| r.health == Some(Health::Unhealthy));
     let watched = application(binding).into_iter().flat_map(|_| &binding.spec.clusters).map(|target| &target.name);
     let since = |name: &String| (name.clone(), known.get(name).copied().unwrap_or_else(|| request.ctx.now.into()));
+    let watched = watched.filter(|name| !request.run.finished.contains(*name));
     let running: Moments = watched.filter(is_unhealthy).map(since).collect();
     if running != known {
         memory::store(meta, memory::UNHEALTHY_SINCE, &running);
@@ -92,7 +97,13 @@ pub fn time_unhealthy_copies(request: &Request, meta: &mut Meta) -> Moments {
 /// Finds the clusters whose time is up, and somewhere else for their replicas.
 pub fn attempt<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Moments) -> Outcome<'a> {
     let mut problem = unsupported_rule(request.binding);
-    let due = departures(decision, request, unhealthy);
+    let mut due = departures(decision, request, unhealthy);
+    due.retain(|departure| {
+        let Some(workload) = request.company.staying(departure.cluster) else { return true };
+        decision.note_on(departure.cluster, "StaysWithWorkload", format!("it is evicted only after {workload}"));
+        decision.waiting = true;
+        false
+    });
     if due.is_empty() {
         return problem.map_or(Outcome::Nothing, Outcome::Blocked);
     }
@@ -117,9 +128,9 @@ pub fn attempt<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &M
     let singly = ready.chunks(1).filter(|_| ready.len() > 1);
     for leaving in ready.chunks(ready.len().max(1)).chain(singly) {
         match replace(request, leaving) {
-            Ok(attempts) => {
+            Ok((attempts, targets)) => {
                 let tasks = leaving.iter().map(|departure| departure.task.clone()).collect();
-                return Outcome::Evict(Eviction { tasks, attempts });
+                return Outcome::Evict(Eviction { tasks, attempts, targets });
             }
             Err(why) => {
                 let names = explanation::list(leaving.iter().map(|departure| departure.cluster), ", ");
@@ -131,31 +142,30 @@ pub fn attempt<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &M
     problem.map_or(Outcome::Nothing, Outcome::Blocked)
 }
 
-fn replace<'a>(request: &Request<'a>, leaving: &[Departure<'a>]) -> Result<Vec<Attempt<'a>>, String> {
+fn replace<'a>(
+    request: &Request<'a>,
+    leaving: &[Departure<'a>],
+) -> Result<(Vec<Attempt<'a>>, Vec<TargetCluster>), String> {
     let mut request = request.clone();
     request.barred.splice(..0, leaving.iter().map(|departure| (departure.cluster, Objection::Evicted)));
     let is_tainted = leaving.iter().any(|departure| departure.task.reason != APPLICATION_FAILURE);
     let attempts = if is_tainted { place_or_return(&request, leaving.len()) } else { request.place() };
-    let Some(Ok(chosen)) = attempts.last().map(|attempt| &attempt.result) else {
+    let Some(Attempt { survey, result: Ok(chosen), .. }) = attempts.last() else {
         return Err(explanation::failure(&request, &attempts).message);
     };
+    let targets = request.targets(survey, chosen);
+    if leaving.iter().any(|departure| targets.iter().any(|target| target.name == departure.cluster)) {
+        return Err("only a cluster without a copy can take over a Job's completions, and none qualifies".to_owned());
+    }
     // A taint asks for the cluster to be emptied. An unhealthy copy is worth removing only for a new one.
     let takes_over = chosen.iter().any(|c| c.closed.is_none() && (is_tainted || !c.is_current || c.share > c.held));
-    if takes_over { Ok(attempts) } else { Err("no other cluster can take its place".to_owned()) }
+    if takes_over { Ok((attempts, targets)) } else { Err("no other cluster can take its place".to_owned()) }
 }
 
 impl Eviction<'_> {
     /// Adds the tasks to a binding that already has its new placement.
-    pub fn record(mut self, decision: &mut Decision, request: &Request, after: &mut Binding) {
+    pub fn record(self, decision: &mut Decision, request: &Request, after: &mut Binding) {
         let (binding, now) = (request.binding, request.ctx.now);
-        // A change of cluster group also drops sound clusters, and their copies must outlast the move too.
-        for target in &binding.spec.clusters {
-            let is_kept = after.spec.clusters.iter().any(|kept| kept.name == target.name);
-            if !is_kept && self.tasks.iter().all(|task| task.from_cluster != target.name) {
-                let message = "the failover needs other clusters".to_owned();
-                self.tasks.push(task(request, &target.name, "Displaced", message, PurgeMode::Gracefully));
-            }
-        }
         let mut failures = recent_failures(decision, after, now);
         let mut unhealthy: Moments = memory::recall(&after.metadata, memory::UNHEALTHY_SINCE);
         for task in &self.tasks {
@@ -188,7 +198,8 @@ fn departures<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Mo
         due <= ctx.now
     };
     let mut all = Vec::new();
-    for cluster in binding.spec.clusters.iter().map(|target| target.name.as_str()) {
+    let clusters = binding.spec.clusters.iter().map(|target| target.name.as_str());
+    for cluster in clusters.filter(|cluster| !request.run.finished.contains(*cluster)) {
         let Some(found) = ctx.fleet.clusters.get(cluster).filter(|found| !found.metadata.is_terminating()) else {
             continue;
         };
@@ -199,7 +210,7 @@ fn departures<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Mo
             let rules = binding.spec.failover.as_ref().and_then(|failover| failover.cluster.as_ref());
             let purge = rules.and_then(|rules| rules.purge_mode).unwrap_or_default();
             let message = format!("the taint {}:NoExecute is not tolerated", taint.key);
-            all.push(Departure { cluster, task: task(request, cluster, "TaintUntolerated", message, purge) });
+            all.push(Departure { cluster, task: task(request, cluster, TAINT_UNTOLERATED, message, purge) });
         } else if let Some((rules, since)) = application(binding).zip(unhealthy.get(cluster)) {
             let seconds = rules.decision_conditions.toleration_seconds.unwrap_or(DEFAULT_TOLERATION_SECONDS);
             if is_due(cluster, since.plus_seconds(seconds.into()), "the unhealthy copy") {
@@ -214,21 +225,6 @@ fn departures<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Mo
         }
     }
     all
-}
-
-fn task(request: &Request, cluster: &str, reason: &str, message: String, purge: PurgeMode) -> EvictionTask {
-    let target = request.binding.spec.clusters.iter().find(|target| target.name == cluster);
-    EvictionTask {
-        from_cluster: cluster.to_owned(),
-        reason: reason.to_owned(),
-        producer: PRODUCER.to_owned(),
-        message,
-        replicas: target.map(|target| target.replicas).filter(|replicas| *replicas > 0),
-        purge_mode: Some(purge),
-        suppress_deletion: (purge == PurgeMode::Never).then_some(true),
-        creation_timestamp: Some(Time::from(request.ctx.now)),
-        ..EvictionTask::default()
-    }
 }
 
 fn application(binding: &Binding) -> Option<&ApplicationFailover> {

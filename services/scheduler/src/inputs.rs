@@ -15,7 +15,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{candidate::Survey, capacity::Gauge, peers::Peer, placing::Request, reservation, spread, step};
+use crate::{
+    candidate::Survey,
+    capacity::Gauge,
+    company::Holders,
+    peers::Peer,
+    placing::Request,
+    reservation, spread,
+    step::{self, Evictions},
+};
 
 /// Version 1 held each cluster's resources, where version 2 holds the room that they come to.
 const VERSION: u64 = 2;
@@ -34,6 +42,8 @@ struct Inputs<'a> {
     now: Timestamp,
     binding: Cow<'a, Binding>,
     peers: Cow<'a, [Peer]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    holders: Option<Cow<'a, Holders>>,
     own_promise: Option<Cow<'a, Promise>>,
     clusters: Vec<Member<'a>>,
 }
@@ -86,7 +96,8 @@ pub fn record<'a>(request: &Request<'a>, survey: &Survey) -> Value {
     let member = |cluster: &'a Cluster| {
         let candidate = candidates.next_if(|candidate| ptr::eq(candidate.cluster, cluster));
         let serves = candidate.is_some() || cluster.serves(&resource.api_version, &resource.kind);
-        let measured = candidate.filter(|_| survey.is_measured).map(|candidate| candidate.free);
+        let surplus = reservation::surplus(request.binding, &cluster.metadata.name);
+        let measured = candidate.filter(|_| survey.is_measured).map(|candidate| (candidate.free - surplus).max(0));
         let free = (request.binding.spec.replicas > 0).then(|| measured.unwrap_or_else(|| request.gauge.free(cluster)));
         Member { free, ..Member::of(cluster, serves, &keys, is_geographic) }
     };
@@ -94,6 +105,7 @@ pub fn record<'a>(request: &Request<'a>, survey: &Survey) -> Value {
         now: request.ctx.now,
         binding: Cow::Borrowed(request.binding),
         peers: request.peers.into(),
+        holders: request.company.known().map(Cow::Borrowed),
         own_promise: request.gauge.own().map(Cow::Borrowed),
         clusters: request.ctx.fleet.clusters.values().map(AsRef::as_ref).map(member).collect(),
     };
@@ -106,7 +118,7 @@ pub fn record<'a>(request: &Request<'a>, survey: &Survey) -> Value {
 pub fn replay(inputs: &Value) -> Result<Decision, Unreplayable> {
     let is_known = matches!(inputs["v"].as_u64(), Some(1..=VERSION));
     let text = inputs["json"].as_str().filter(|_| is_known).ok_or(Unreplayable::Version)?;
-    let Inputs { now, binding, peers, own_promise, clusters } = serde_json::from_str(text)?;
+    let Inputs { now, binding, peers, holders, own_promise, clusters } = serde_json::from_str(text)?;
     let mut fleet = Fleet::default();
     let needs = Gauge::new(&binding, &fleet.promises).needs;
     let mut to_others = Promise::default();
@@ -128,7 +140,7 @@ pub fn replay(inputs: &Value) -> Result<Decision, Unreplayable> {
     view.live.extend(named.map(|name| (Target::hub(kind::CLUSTER, "", name), None)));
     let settings = Settings { scheduler_name: step::scheduler_of(&binding).to_owned(), ..Settings::default() };
     let ctx = Context { fleet: &fleet, listings: &Listings::default(), settings: &settings, now, explain: true };
-    Ok(step::decide_among(&view, &binding, &peers, &ctx, true))
+    Ok(step::decide_among(&view, &binding, &peers, holders.map(Cow::into_owned), &ctx, Evictions::Ours))
 }
 
 /// The label keys that a placement mentions, and whether it looks at providers, regions or zones.

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! step ─▶ eviction (who must leave) ─▶ placing ─▶ candidate ─▶ shortlist ─▶ division ─▶ spread
+//!   ├──▶ runs and company (what must stay all the same) ─▶ moves (who waits for a replacement)
 //!   ├──▶ one spec patch, with a reservation and the inputs for history
 //!   └──▶ or, when the spec is right: drain (which old copies may go), then status
 //! ```
@@ -10,6 +11,7 @@
 
 mod candidate;
 mod capacity;
+mod company;
 mod division;
 mod drain;
 mod eviction;
@@ -17,10 +19,12 @@ mod explanation;
 mod inputs;
 mod jsonpath;
 mod memory;
+mod moves;
 mod peers;
 mod placing;
 mod rebalancer;
 mod reservation;
+mod runs;
 mod shortlist;
 mod spread;
 mod status;
@@ -35,7 +39,8 @@ use fleetwake_events::{Interest, Role, Service};
 use fleetwake_schemas::kind;
 
 pub use inputs::{Unreplayable, replay};
-pub use step::decide_without_failover;
+pub use jsonpath::Path as JsonPath;
+pub use step::{decide_to_the_end, decide_without_failover};
 
 /// The scheduler.
 pub const SERVICE: Service = Service {

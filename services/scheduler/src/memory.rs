@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fleetwake_schemas::{Binding, Meta, Time};
+use fleetwake_schemas::{Binding, Meta, Time, run::RunId};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// A [`Scheduling`].
@@ -14,6 +14,9 @@ pub const FAILED_ON: &str = "fleetwake.io/failed-on";
 /// The UIDs of the last WorkloadRebalancers that reached the binding.
 pub const REBALANCERS: &str = "fleetwake.io/rebalancers";
 
+/// The clusters that have taken on replicas, and that the binding's eviction tasks therefore wait for.
+pub const REPLACEMENTS: &str = "fleetwake.io/replacements";
+
 /// A time for each of some clusters.
 pub type Moments = BTreeMap<String, Time>;
 
@@ -23,6 +26,12 @@ pub struct Scheduling {
     pub at: Option<Time>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub affinity: String,
+    /// The run of a Job or Pod that it was for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
+    /// Among how many clusters that Job is divided.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub parts: usize,
 }
 
 impl Scheduling {
@@ -32,8 +41,12 @@ impl Scheduling {
         if ours.at.is_some() && ours.at >= status.last_scheduled_time {
             return ours;
         }
-        Self { at: status.last_scheduled_time, affinity: status.scheduler_observing_affinity_name.clone() }
+        Self { at: status.last_scheduled_time, affinity: status.scheduler_observing_affinity_name.clone(), ..ours }
     }
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// Reads an annotation. One that is absent or garbled reads as empty.

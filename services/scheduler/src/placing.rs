@@ -1,6 +1,6 @@
 //! From a binding and the fleet to clusters and shares.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use fleetwake_events::Context;
 use fleetwake_schemas::{
@@ -12,9 +12,13 @@ use fleetwake_schemas::{
 use crate::{
     candidate::{self, Candidate, Objection, Survey},
     capacity::Gauge,
+    company::Company,
     division::{Strategy, divide},
     peers::Peer,
+    runs::{self, Run},
     shortlist, spread,
+    step::Evictions,
+    trigger,
 };
 
 /// How much the current placement counts.
@@ -38,6 +42,9 @@ pub struct Request<'a> {
     pub strategy: Strategy,
     pub gauge: &'a Gauge<'a>,
     pub peers: &'a [Peer],
+    pub company: &'a Company<'a>,
+    pub run: &'a Run,
+    pub evictions: Evictions,
     pub mode: Mode,
     /// Whether `spec.clusters` is a scheduler's result, rather than empty or seeded from running copies.
     pub was_scheduled: bool,
@@ -109,6 +116,19 @@ impl<'a> Request<'a> {
             }
         }
         attempts
+    }
+
+    /// The new `spec.clusters`: the chosen ones, and those that must stay although the rules would drop them.
+    pub fn targets(&self, survey: &Survey, chosen: &[Candidate]) -> Vec<TargetCluster> {
+        let before = &self.binding.spec.clusters;
+        let mut all = runs::preserve(self, survey, targets(before, chosen));
+        let names: BTreeSet<_> = all.iter().map(|target| target.name.clone()).collect();
+        for (at, dropped) in before.iter().enumerate().filter(|(_, target)| !names.contains(&target.name)) {
+            if !trigger::is_gone(self.ctx.fleet, &dropped.name) && self.company.staying(&dropped.name).is_some() {
+                all.insert(at.min(all.len()), dropped.clone());
+            }
+        }
+        all
     }
 
     fn fit(&self, mut ranked: Vec<Candidate<'a>>) -> Result<Vec<Candidate<'a>>, Misfit<'a>> {
@@ -191,8 +211,8 @@ impl<'a> Request<'a> {
     }
 }
 
-/// The new `spec.clusters`. Clusters that stay keep their order and their other fields.
-pub fn targets(before: &[TargetCluster], chosen: &[Candidate]) -> Vec<TargetCluster> {
+/// Clusters that stay keep their order and their other fields.
+fn targets(before: &[TargetCluster], chosen: &[Candidate]) -> Vec<TargetCluster> {
     let mut chosen: Vec<_> = chosen.iter().map(|c| (c.name(), c.share as i32, false)).collect();
     chosen.sort_unstable();
     let mut all = Vec::with_capacity(chosen.len());

@@ -89,6 +89,13 @@ pub fn outstanding(own: &Promise, binding: &Binding, cluster: &str) -> i64 {
     (promised - unwritten).min(held - existing(binding, cluster).unwrap_or(0)).max(0)
 }
 
+/// The replicas that a task keeps on a cluster beyond its share. Their room is the binding's if it moves back.
+pub fn surplus(binding: &Binding, cluster: &str) -> i64 {
+    let kept = binding.spec.draining().filter(|task| task.from_cluster == cluster).find_map(|task| task.replicas);
+    let running = kept.map_or(0, |kept| existing(binding, cluster).unwrap_or(0).min(kept.into()));
+    if running == 0 { 0 } else { (running - share(binding, cluster).unwrap_or(0)).max(0) }
+}
+
 /// The aggregator's entry for a cluster.
 pub fn report<'a>(binding: &'a Binding, cluster: &str) -> Option<&'a ClusterReport> {
     binding.status.aggregated_status.iter().find(|report| report.cluster_name == cluster)

@@ -3,6 +3,7 @@
 use fleetwake_events::{Context, Decision, Guard, Live, Pace, Target, View, Write};
 use fleetwake_schemas::{
     Binding, Time,
+    binding::TargetCluster,
     keys::annotation::{APPLIED_PLACEMENT, RULES},
     kind,
     placement::Placement,
@@ -10,33 +11,51 @@ use fleetwake_schemas::{
 };
 
 use crate::{
+    candidate::Candidate,
     capacity::Gauge,
+    company::{Company, Holders},
     division::Strategy,
     drain,
     eviction::{self, Outcome},
     explanation, inputs,
     memory::{self, Scheduling},
+    moves,
     peers::Peer,
-    placing::{self, Attempt, Mode, Request},
+    placing::{Attempt, Mode, Request},
     reservation,
+    runs::{self, Run},
     status::{self, Problem},
     trigger::{self, Trigger},
 };
 
+/// Who starts and ends eviction tasks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Evictions {
+    Ours,
+    Karmadas,
+    /// Ours, but no replacement is waited for.
+    Foreseen,
+}
+
 pub fn decide(view: &View, ctx: &Context) -> Decision {
-    decide_key(view, ctx, true)
+    decide_key(view, ctx, Evictions::Ours)
 }
 
 /// The scheduler's decision where Karmada's controllers start and end evictions.
 pub fn decide_without_failover(view: &View, ctx: &Context) -> Decision {
-    decide_key(view, ctx, false)
+    decide_key(view, ctx, Evictions::Karmadas)
 }
 
-fn decide_key(view: &View, ctx: &Context, fails_over: bool) -> Decision {
+/// The scheduler's decision if every replacement were healthy at once, which shows where a move ends.
+pub fn decide_to_the_end(view: &View, ctx: &Context) -> Decision {
+    decide_key(view, ctx, Evictions::Foreseen)
+}
+
+fn decide_key(view: &View, ctx: &Context, evictions: Evictions) -> Decision {
     let Some(binding) = view.binding().filter(|binding| !binding.metadata.is_terminating()) else {
         return Decision { promise: reservation::give_up(&view.key, ctx), ..Decision::default() };
     };
-    decide_among(view, binding, &Peer::all_of(binding, ctx.fleet), ctx, fails_over)
+    decide_among(view, binding, &Peer::all_of(binding, ctx.fleet), None, ctx, evictions)
 }
 
 /// The scheduler that a binding names.
@@ -44,8 +63,15 @@ pub fn scheduler_of(binding: &Binding) -> &str {
     Some(binding.spec.scheduler_name.as_str()).filter(|name| !name.is_empty()).unwrap_or(DEFAULT_SCHEDULER)
 }
 
-/// Decides with the peers given, as a replay must.
-pub fn decide_among(view: &View, binding: &Binding, peers: &[Peer], ctx: &Context, fails_over: bool) -> Decision {
+/// Decides with the peers and holders given, as a replay must.
+pub fn decide_among(
+    view: &View,
+    binding: &Binding,
+    peers: &[Peer],
+    holders: Option<Holders>,
+    ctx: &Context,
+    evictions: Evictions,
+) -> Decision {
     let Some(placement) = binding.spec.placement.clone().map(Placement::with_defaults) else {
         return Decision::because("OnlyADependency", "it has no placement, and goes wherever its dependents go");
     };
@@ -63,13 +89,18 @@ pub fn decide_among(view: &View, binding: &Binding, peers: &[Peer], ctx: &Contex
     let (applied, last) = (binding.applied_placement(), Scheduling::of(binding));
     let gauge = Gauge::new(binding, &ctx.fleet.promises);
     let failed_on = eviction::recent_failures(&mut decision, binding, ctx.now);
+    let strategy = Strategy::of(&binding.spec, &placement);
+    let (company, run) = (Company::new(binding, ctx.fleet, holders), Run::of(binding, strategy, &last, ctx.fleet));
     let mut request = Request {
         ctx,
         binding,
         placement: &placement,
-        strategy: Strategy::of(&binding.spec, &placement),
+        strategy,
         gauge: &gauge,
         peers,
+        company: &company,
+        run: &run,
+        evictions,
         mode: Mode::Steady,
         was_scheduled: applied.is_some(),
         term: trigger::term_in_use(binding, &placement, &last, ctx.fleet),
@@ -86,7 +117,7 @@ pub fn decide_among(view: &View, binding: &Binding, peers: &[Peer], ctx: &Contex
     before.spec.clusters.clone_from(&binding.spec.clusters);
     before.spec.graceful_eviction_tasks.clone_from(&binding.spec.graceful_eviction_tasks);
     let step = Step { view, request, last, trigger, applied, after: before.clone(), before, decision };
-    step.take(fails_over)
+    step.take()
 }
 
 /// A cluster that the fleet lacks may only be late. It counts as gone once the hub has said so.
@@ -115,8 +146,10 @@ struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    fn take(mut self, fails_over: bool) -> Decision {
-        let outcome = if fails_over {
+    fn take(mut self) -> Decision {
+        let fails_over = self.request.evictions != Evictions::Karmadas;
+        let is_called_off = fails_over && runs::call_off(&mut self.decision, &self.request, &mut self.after);
+        let outcome = if fails_over && !is_called_off && !self.request.run.is_new {
             let unhealthy = eviction::time_unhealthy_copies(&self.request, &mut self.after.metadata);
             eviction::attempt(&mut self.decision, &self.request, &unhealthy)
         } else {
@@ -129,15 +162,20 @@ impl<'a> Step<'a> {
             Outcome::Blocked(problem) => blocked = Some(problem),
             Outcome::Evict(eviction) => {
                 evicts = true;
-                self.adopt(&eviction.attempts, "it leaves a failed cluster");
+                self.adopt(
+                    &eviction.attempts,
+                    eviction.targets.clone(),
+                    moves::DISPLACED,
+                    "it leaves a failed cluster",
+                );
                 eviction.record(&mut self.decision, &self.request, &mut self.after);
             }
         }
-        if !evicts {
+        if !evicts && !is_called_off {
             failure = self.schedule().err();
         }
         if fails_over && self.after.spec == self.before.spec {
-            let overdue = drain::end_tasks(&mut self.decision, &self.request, failure.is_none(), &mut self.after.spec);
+            let overdue = drain::end_tasks(&mut self.decision, &self.request, failure.is_none(), &mut self.after);
             blocked = blocked.or(overdue);
         }
         if self.after != self.before {
@@ -169,6 +207,15 @@ impl<'a> Step<'a> {
     fn schedule(&mut self) -> Result<(), Problem> {
         let binding = self.request.binding;
         let follows_fleet = self.request.strategy == Strategy::Copies;
+        let (run, fleet) = (self.request.run, self.request.ctx.fleet);
+        if run.is_over(&binding.spec.clusters) {
+            if self.request.ctx.explain {
+                self.decision.note("RunFinished", "it has finished, so it stays where it ran and starts nowhere else");
+            }
+            self.after.spec.clusters.retain(|target| !trigger::is_gone(fleet, &target.name));
+            self.mark_applied();
+            return Ok(());
+        }
         if !trigger::is_claimed(binding) && self.trigger != Some(Trigger::ClusterGone) {
             self.keep("no policy claims it");
             let message = "no policy claims it, so it stays where it is".to_owned();
@@ -179,8 +226,18 @@ impl<'a> Step<'a> {
             return Ok(());
         }
         let attempts = eviction::place_or_return(&self.request, 0);
-        if attempts.last().is_some_and(|attempt| attempt.result.is_ok()) {
-            self.adopt(&attempts, self.trigger.map_or("its clusters or replicas changed", Trigger::describe));
+        if let Some(Attempt { survey, result: Ok(chosen), .. }) = attempts.last() {
+            let targets = self.request.targets(survey, chosen);
+            if run.vacancies(&targets) > 0
+                && matches!(self.trigger, Some(Trigger::Vacancy | Trigger::New))
+                && targets == binding.spec.clusters
+            {
+                let message = "some of its completions have lost their cluster, and none without a copy qualifies";
+                return Err(Problem { reason: "CompletionsUnplaced", message: message.to_owned() });
+            }
+            self.note_who_stays(chosen, &targets);
+            let why = self.trigger.map_or("its clusters or replicas changed", Trigger::describe);
+            self.adopt(&attempts, targets, moves::MOVED, why);
             return Ok(());
         }
         if self.request.ctx.explain {
@@ -190,6 +247,21 @@ impl<'a> Step<'a> {
         let clusters = &self.request.ctx.fleet.clusters;
         self.after.spec.clusters.retain(|t| clusters.get(&t.name).is_none_or(|found| !found.metadata.is_terminating()));
         Err(explanation::failure(&self.request, &attempts))
+    }
+
+    /// Says why clusters stay that the rules did not choose.
+    fn note_who_stays(&mut self, chosen: &[Candidate], targets: &[TargetCluster]) {
+        if self.request.company.known().is_none() && runs::id(self.request.binding).is_none() {
+            return;
+        }
+        for name in targets.iter().map(|it| &it.name).filter(|name| chosen.iter().all(|it| it.name() != *name)) {
+            if let Some(workload) = self.request.company.staying(name) {
+                self.decision.note_on(name, "StaysWithWorkload", format!("it stays for as long as {workload} does"));
+                self.decision.waiting = true;
+            } else if self.request.ctx.explain {
+                self.decision.note_on(name, "RunKept", "the work that it was given cannot go to another cluster");
+            }
+        }
     }
 
     fn keep(&mut self, why: &str) {
@@ -205,10 +277,9 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// Takes the result of the last attempt as the placement.
-    fn adopt(&mut self, attempts: &[Attempt<'a>], why: &str) {
-        let Some(Attempt { term, survey, result: Ok(chosen) }) = attempts.last() else { return };
-        let targets = placing::targets(&self.before.spec.clusters, chosen);
+    /// Takes `targets`, which come from the last attempt, as the placement. The tasks that this adds get `reason`.
+    fn adopt(&mut self, attempts: &[Attempt<'a>], targets: Vec<TargetCluster>, reason: &str, why: &str) {
+        let Some(Attempt { term, survey, .. }) = attempts.last() else { return };
         let affinity = term.map(|term| term.affinity_name.clone()).unwrap_or_default();
         let is_same_group = affinity == self.last.affinity || term.is_none();
         if self.trigger.is_none() && targets == self.before.spec.clusters && is_same_group {
@@ -219,14 +290,23 @@ impl<'a> Step<'a> {
             explanation::tell(&mut self.decision, &self.request, attempts);
         }
         self.decision.promise = reservation::for_placement(&self.request, &targets);
+        let (binding, run) = (self.request.binding, self.request.run);
+        let parts = if run.parts > 0 { run.parts } else { runs::parts(binding, self.request.strategy, &targets) };
+        if self.request.evictions == Evictions::Karmadas || run.is_new {
+            let is_left = |cluster: &String| !run.is_new && targets.iter().all(|target| target.name != *cluster);
+            self.after.spec.graceful_eviction_tasks.retain(|task| is_left(&task.from_cluster));
+            self.after.metadata.annotations.remove(memory::REPLACEMENTS);
+            self.after.spec.clusters = targets;
+        } else {
+            self.after.spec.clusters = targets;
+            moves::hand_over(&self.request, &mut self.after, reason, why);
+        }
         self.decision.inputs = self.request.ctx.settings.keeps_history.then(|| inputs::record(&self.request, survey));
-        let spec = &mut self.after.spec;
-        spec.graceful_eviction_tasks.retain(|task| targets.iter().all(|target| target.name != task.from_cluster));
-        spec.clusters = targets;
         // Never before the rebalance that it answers, or that would be carried out again.
         let triggered = self.request.binding.spec.reschedule_triggered_at;
         let at = Some(Time::from(self.request.ctx.now)).max(triggered).max(self.last.at);
-        memory::store(&mut self.after.metadata, memory::SCHEDULED, &Scheduling { at, affinity });
+        let scheduling = Scheduling { at, affinity, run: runs::id(binding), parts };
+        memory::store(&mut self.after.metadata, memory::SCHEDULED, &scheduling);
         if self.request.mode == Mode::Fresh {
             self.after.metadata.annotations.remove(memory::FAILED_ON);
         }

@@ -21,10 +21,14 @@ pub enum Trigger {
     New,
     /// It has clusters but no record of being scheduled, as after a restore.
     Seeded,
+    /// A Job or Pod was created again, so nothing of its last run holds it.
+    NewRun,
     Rebalance,
     PlacementEdited,
     Scaled,
     ClusterGone,
+    /// Some of a Job's completions have lost their cluster.
+    Vacancy,
 }
 
 impl Trigger {
@@ -38,7 +42,9 @@ impl Trigger {
                 None => Self::Seeded,
             });
         };
-        if spec.reschedule_triggered_at > last.at {
+        if request.run.is_new {
+            Some(Self::NewRun)
+        } else if spec.reschedule_triggered_at > last.at {
             Some(Self::Rebalance)
         } else if differs(applied, request.placement, &last.affinity) {
             Some(Self::PlacementEdited)
@@ -46,14 +52,18 @@ impl Trigger {
             Some(Self::ClusterGone)
         } else if spec.clusters.is_empty() && request.most_clusters() > 0 {
             Some(Self::New)
+        } else if request.strategy != Strategy::Copies
+            && placed != request.run.parallelism(&spec.clusters, request.replicas())
+        {
+            Some(Self::Scaled)
         } else {
-            (request.strategy != Strategy::Copies && placed != request.replicas()).then_some(Self::Scaled)
+            (request.run.vacancies(&spec.clusters) > 0).then_some(Self::Vacancy)
         }
     }
 
     pub fn mode(self) -> Mode {
         match self {
-            Self::Rebalance => Mode::Fresh,
+            Self::Rebalance | Self::NewRun => Mode::Fresh,
             Self::PlacementEdited => Mode::Edited,
             _ => Mode::Steady,
         }
@@ -63,10 +73,11 @@ impl Trigger {
         match self {
             Self::New => "it has no placement yet",
             Self::Seeded => "its running copies are taken over",
+            Self::NewRun => "it was created again",
             Self::Rebalance => "a rebalance was asked for",
             Self::PlacementEdited => "its placement rules changed",
             Self::Scaled => "its replicas changed",
-            Self::ClusterGone => "one of its clusters was deleted",
+            Self::ClusterGone | Self::Vacancy => "one of its clusters was deleted",
         }
     }
 }

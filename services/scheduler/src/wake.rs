@@ -14,7 +14,7 @@ use crate::taints;
 pub fn concerned(change: &Change, fleet: &Fleet) -> Vec<Wake> {
     match change {
         Change::Cluster(edit) => by_cluster(edit),
-        Change::Link(edit) => by_link(edit, fleet),
+        Change::Link(edit) => by_link(edit, fleet).into_iter().chain(by_departure(edit)).collect(),
         Change::TaintPolicy(_) => vec![Wake::Tended],
         Change::PromiseExpired => vec![Wake::Waiting],
         _ => Vec::new(),
@@ -49,6 +49,20 @@ fn by_cluster(edit: &Edit<Cluster>) -> Vec<Wake> {
         wakes.push(Wake::Waiting);
     }
     wakes
+}
+
+/// A workload that leaves a cluster lets go of the objects that were placed with it.
+fn by_departure(edit: &Edit<Link>) -> Option<Wake> {
+    let old = edit.old.as_ref().filter(|old| old.pods.is_some())?;
+    let policy = |link: &Link| link.pods.as_ref().map(|pods| pods.policy.clone());
+    let is_as_before = edit.new.as_ref().is_some_and(|new| {
+        let holders: BTreeSet<_> = new.holders().collect();
+        let placed: BTreeSet<_> = new.clusters.iter().map(|target| &target.name).collect();
+        policy(old) == policy(new)
+            && old.holders().all(|cluster| holders.contains(cluster))
+            && old.clusters.iter().all(|target| placed.contains(&target.name))
+    });
+    (!is_as_before).then_some(Wake::Waiting)
 }
 
 /// A workload that comes, goes or moves can open a cluster to the others of its groups.

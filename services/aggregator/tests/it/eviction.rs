@@ -72,3 +72,36 @@ fn a_copy_with_nowhere_to_go_still_counts() {
     assert_eq!(scene.template["status"]["readyReplicas"], 2);
     assert_eq!(scene.codes(), ["CopyDraining", "AwaitingPlacement"]);
 }
+
+#[test]
+fn a_cluster_that_was_left_is_listed_but_not_counted_until_its_copy_is_gone_or_only_kept() {
+    let mut scene = Scene::rolled_out();
+    scene.binding["spec"]["clusters"] = json!([{"name": "m2", "replicas": 4}]);
+    scene.render("m2", 4);
+    scene.report("m2", 4);
+    let mut after = |edit: Value| {
+        json_patch::merge(scene.works.get_mut("m1").unwrap(), &edit);
+        scene.step();
+        assert_eq!(
+            [&scene.template["status"]["replicas"], &scene.fully_applied()["status"]],
+            [&json!(4), &json!("True")]
+        );
+        scene.healths().len()
+    };
+    assert_eq!(after(json!({})), 2);
+    assert_eq!(after(json!({"metadata": {"annotations": {"fleetwake.io/kept": "true"}}})), 2, "it is scaling down");
+    assert_eq!(after(json!({"spec": {"suspendDispatching": true}})), 1);
+    assert_eq!(after(json!({"metadata": {"deletionTimestamp": "2025-01-01T00:00:00Z"}})), 2);
+}
+
+#[test]
+fn a_share_that_waits_to_shrink_is_judged_at_what_it_runs() {
+    let mut scene = evicting();
+    scene.binding["spec"]["clusters"] = json!([{"name": "m1", "replicas": 1}, {"name": "m2", "replicas": 3}]);
+    scene.binding["spec"]["gracefulEvictionTasks"][0]["replicas"] = 2.into();
+    scene.render("m2", 3);
+    scene.report("m2", 3);
+    scene.step();
+    assert_eq!(scene.fully_applied()["observedGeneration"], 5);
+    assert_eq!(scene.healths(), ["Healthy", "Healthy"]);
+}

@@ -1,6 +1,8 @@
 //! The aggregator's decisions, on a Deployment of four replicas that is divided between two clusters.
 
+mod counts;
 mod eviction;
 mod rollout;
+mod runs;
 mod scene;
 mod waking;

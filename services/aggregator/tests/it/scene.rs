@@ -17,6 +17,7 @@ pub struct Scene {
     pub binding: Value,
     pub works: BTreeMap<&'static str, Value>,
     pub fleet: Fleet,
+    pub settings: Settings,
 }
 
 impl Scene {
@@ -36,7 +37,8 @@ impl Scene {
             },
             "status": {"conditions": [{"type": "Scheduled", "status": "True"}]},
         });
-        let mut scene = Self { template, binding, works: BTreeMap::new(), fleet: Fleet::default() };
+        let mut scene =
+            Self { template, binding, works: BTreeMap::new(), fleet: Fleet::default(), settings: Settings::default() };
         scene.render("m1", 2);
         scene.render("m2", 2);
         scene
@@ -83,6 +85,11 @@ impl Scene {
         });
     }
 
+    /// Changes what a member has reported of its copy.
+    pub fn amend(&mut self, cluster: &str, patch: &Value) {
+        json_patch::merge(&mut self.works.get_mut(cluster).unwrap()["status"]["manifestStatuses"][0], patch);
+    }
+
     pub fn refuse(&mut self, cluster: &str, message: &str) {
         let refusal = json!([{"type": "Applied", "status": "False", "message": message}]);
         json::set(self.works.get_mut(cluster).unwrap(), &["status", "conditions"], refusal);
@@ -115,7 +122,7 @@ impl Scene {
             works: self.works.values().map(|work| serde_json::from_value(work.clone()).unwrap()).collect(),
             ..View::default()
         };
-        let (listings, settings) = (&Listings::default(), &Settings::default());
+        let (listings, settings) = (&Listings::default(), &self.settings);
         (SERVICE.decide)(&view, &Context { fleet: &self.fleet, listings, settings, now, explain })
     }
 
@@ -127,6 +134,9 @@ impl Scene {
         for write in &decision.writes {
             let object = if write.target.name == "web" { &mut self.template } else { &mut self.binding };
             json_patch::merge(object, write.action.body());
+        }
+        if !decision.is_last && !decision.writes.is_empty() {
+            return self.step();
         }
         assert_eq!(self.decide(false, Timestamp::constant(1_900_000_000, 0)).writes, []);
         decision

@@ -40,31 +40,32 @@ fn is_available(rollup: &Rollup) -> bool {
     let lack = |copy: &Contribution| {
         let available = copy.count("availableReplicas");
         let reported = copy.report.status.as_ref().map(|_| available + copy.count("unavailableReplicas"));
-        let wanted = copy.replicas.map(i64::from).or(reported).unwrap_or(total);
+        let wanted = copy.wanted().or(reported).unwrap_or(total);
+        let strategy = copy.strategy.as_ref().unwrap_or(&spec["strategy"]);
         // A member that scales the copy itself is the judge of how many it needs.
-        if copy.is_current && copy.is_healthy() { 0 } else { (minimum(wanted, spec) - available).max(0) }
+        if copy.is_current && copy.is_healthy() { 0 } else { (minimum(wanted, strategy) - available).max(0) }
     };
     let leaving = rollup.copies.iter().filter(|copy| copy.is_leaving);
     let cover: i64 = leaving.map(|copy| copy.count("availableReplicas")).sum();
     let is_whole = rollup.is_placed && rollup.staying().next().is_some();
     rollup.staying().map(lack).sum::<i64>() <= cover
-        && (is_whole || rollup.sum("availableReplicas") >= minimum(total, spec))
+        && (is_whole || rollup.sum("availableReplicas") >= minimum(total, &spec["strategy"]))
 }
 
 /// How many of `wanted` pods must be available. Never none of some: a fleet that serves nothing is not available.
-fn minimum(wanted: i64, spec: &Value) -> i64 {
+fn minimum(wanted: i64, strategy: &Value) -> i64 {
     let wanted = wanted.clamp(0, i32::MAX.into());
-    if spec["strategy"]["type"] == "Recreate" {
+    if strategy["type"] == "Recreate" {
         return wanted;
     }
     let percent = |percent: i64| wanted.saturating_mul(percent) / 100;
-    let limit = |field: &str| match &spec["strategy"]["rollingUpdate"][field] {
+    let limit = |field: &str| match &strategy["rollingUpdate"][field] {
         Value::String(share) => percent(share.trim_end_matches('%').parse().unwrap_or_default()),
         Value::Null => percent(DEFAULT_PERCENT),
         pods => number(pods),
     };
     // Without room to surge, a rollout always may take one pod down.
-    let surge = &spec["strategy"]["rollingUpdate"]["maxSurge"];
+    let surge = &strategy["rollingUpdate"]["maxSurge"];
     let spare = limit("maxUnavailable").max(i64::from(*surge == 0 || *surge == "0%"));
     (wanted - spare).max(wanted.min(1))
 }

@@ -3,7 +3,7 @@
 use fleetwake_schemas::json;
 use serde_json::Value;
 
-use super::{Contribution, Rollup, conditions::Statement, moment, set_moment};
+use super::{Contribution, Counting, Rollup, conditions::Statement, moment, set_moment};
 use crate::native::{Native, counts::Counts, holds, number};
 
 /// What a finished Job may not have.
@@ -16,9 +16,15 @@ pub(super) fn status(rollup: &Rollup) -> Option<Value> {
     }
     let mut status = rollup.stored();
     let current = || rollup.copies.iter().filter(|copy| copy.is_current);
-    Counts::of(Native::Job).fill(&mut status, |field| match field {
-        "active" => rollup.sum(field),
-        _ => current().map(|copy| copy.count(field)).sum::<i64>().max(number(&stored[field])),
+    Counts::of(Native::Job).fill(&mut status, |field| {
+        let is_final = field != "active";
+        let counted = |copy: &Contribution| if copy.is_current || !is_final { copy.count(field) } else { 0 };
+        let count = match rollup.counting {
+            Counting::Weakest if field == "succeeded" => rollup.staying().map(counted).min().unwrap_or(0),
+            Counting::Weakest => rollup.copies.iter().map(counted).max().unwrap_or(0),
+            Counting::Sum | Counting::Shares => rollup.copies.iter().map(counted).sum(),
+        };
+        if is_final { count.max(number(&stored[field])) } else { count }
     });
 
     let failed: Vec<_> = current()

@@ -5,10 +5,12 @@ mod deployment;
 mod job;
 mod merges;
 mod rollout;
+mod tally;
 
 use fleetwake_schemas::{
     binding::{ClusterReport, Health},
     json::{self, Untyped},
+    keys::RETAINED_REPLICAS,
 };
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -33,15 +35,31 @@ pub struct Rollup<'a> {
     pub copies: Vec<Contribution>,
     /// Whether these copies are the whole placement of the template as it is now.
     pub is_placed: bool,
+    pub counting: Counting,
     pub now: Timestamp,
+}
+
+/// How the copies' counts of pods become the template's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counting {
+    /// They are added up as they are.
+    Sum,
+    /// They are added up, each in proportion to its copy's share.
+    Shares,
+    /// The weakest copy's are shown, in proportion to the template's replicas.
+    Weakest,
 }
 
 /// One cluster's report, and how far it can be trusted.
 #[derive(Clone, Debug)]
 pub struct Contribution {
     pub report: ClusterReport,
-    /// The replicas that the copy is to run, if known.
+    /// The replicas that the scheduler gave it, if known.
+    pub share: Option<i32>,
+    /// The replicas in its manifest, if known. An override can make them differ from the share.
     pub replicas: Option<i32>,
+    /// The rollout strategy in its manifest, if known. It has the copy's part of the template's budgets.
+    pub strategy: Option<Value>,
     /// Whether the report is about the template as it is now.
     pub is_current: bool,
     /// Whether the cluster has stopped answering. None of its pods then counts as ready.
@@ -52,7 +70,15 @@ pub struct Contribution {
 
 impl From<ClusterReport> for Contribution {
     fn from(report: ClusterReport) -> Self {
-        Self { report, replicas: None, is_current: true, is_lost: false, is_leaving: false }
+        Self {
+            report,
+            share: None,
+            replicas: None,
+            strategy: None,
+            is_current: true,
+            is_lost: false,
+            is_leaving: false,
+        }
     }
 }
 
@@ -67,6 +93,12 @@ impl Contribution {
 
     fn count(&self, field: &str) -> i64 {
         number(&self.status()[field]).clamp(0, i32::MAX.into())
+    }
+
+    /// The replicas that the member is trying to run, if known.
+    fn wanted(&self) -> Option<i64> {
+        let retained = self.status()[RETAINED_REPLICAS].is_number().then(|| self.count(RETAINED_REPLICAS));
+        retained.or(self.replicas.map(i64::from))
     }
 
     fn is_healthy(&self) -> bool {

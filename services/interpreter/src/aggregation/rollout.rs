@@ -3,10 +3,11 @@
 use fleetwake_schemas::{binding::Health, json::Untyped};
 use serde_json::Value;
 
-use super::{Contribution, Rollup, deployment};
+use super::{Contribution, Rollup, deployment, tally};
 use crate::native::{
     Native,
     counts::{Counts, set_optional},
+    health::pods_left_alone,
     number,
     reflection::{TEMPLATE_GENERATION, stall},
 };
@@ -14,7 +15,11 @@ use crate::native::{
 pub(super) fn status(rollup: &Rollup, kind: Native) -> Value {
     let template = rollup.template;
     let mut status = rollup.stored();
-    Counts::of(kind).fill(&mut status, |field| bounded_sum(rollup, field));
+    Counts::of(kind).fill(&mut status, |field| tally::pods(rollup, kind, field));
+    if kind == Native::ReplicaSet {
+        // Members do not report it, and Helm and Flux wait for it.
+        set_optional(&mut status, "fullyLabeledReplicas", tally::pods(rollup, kind, "replicas").min(i32::MAX.into()));
+    }
 
     let is_observed = rollup.all_staying(|copy| has_observed(copy, template));
     let is_finished = is_observed && rollup.all_staying(|copy| has_finished(copy, kind, &template["spec"]));
@@ -34,16 +39,6 @@ pub(super) fn status(rollup: &Rollup, kind: Native) -> Value {
     status
 }
 
-/// A sum, within the bounds that the API server checks.
-fn bounded_sum(rollup: &Rollup, field: &str) -> i64 {
-    let bound = match field {
-        "availableReplicas" => bounded_sum(rollup, "readyReplicas"),
-        "readyReplicas" | "updatedReplicas" | "currentReplicas" => rollup.sum("replicas"),
-        _ => i64::MAX,
-    };
-    rollup.sum(field).min(bound)
-}
-
 /// Whether the member's controller has seen the template as it is now.
 fn has_observed(copy: &Contribution, template: &Value) -> bool {
     let status = copy.status();
@@ -55,27 +50,21 @@ fn has_observed(copy: &Contribution, template: &Value) -> bool {
 }
 
 /// Whether the rollout is over on this member.
-fn has_finished(copy: &Contribution, kind: Native, spec: &Value) -> bool {
+pub(super) fn has_finished(copy: &Contribution, kind: Native, spec: &Value) -> bool {
     let is_sound = !copy.is_lost && copy.report.health != Some(Health::Unhealthy);
     let pods = copy.count("replicas");
     match kind {
         Native::Deployment => is_sound && pods <= copy.count("updatedReplicas").min(copy.count("availableReplicas")),
         Native::StatefulSet => match pods_left_alone(spec) {
             0 => is_sound && pods <= copy.count("updatedReplicas").min(copy.count("readyReplicas")),
-            // The health rule wants every pod updated, which this rollout never does.
+            // Karmada calls a copy healthy only if every pod is updated, which this rollout never does.
             spared => {
-                let pods = copy.replicas.map_or(pods, i64::from);
+                let pods = copy.wanted().unwrap_or(pods);
                 copy.count("readyReplicas") >= pods && copy.count("updatedReplicas") >= pods.saturating_sub(spared)
             }
         },
         _ => is_sound,
     }
-}
-
-/// How many of a StatefulSet's pods a rollout does not replace.
-fn pods_left_alone(spec: &Value) -> i64 {
-    let strategy = &spec["updateStrategy"];
-    if strategy["type"] == "OnDelete" { i64::MAX } else { number(&strategy["rollingUpdate"]["partition"]) }
 }
 
 /// Whether kubectl would take these counts for a finished rollout.

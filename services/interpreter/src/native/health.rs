@@ -34,8 +34,17 @@ pub(crate) fn rule(kind: Native) -> Option<fn(&Value) -> bool> {
 fn has_rolled_out(workload: &Value, wanted: &Value, updated: &str, available: &str) -> bool {
     let count = |field| number(&workload["status"][field]);
     count("observedGeneration") == workload.generation()
-        && count(updated) >= number(wanted)
-        && count(available) >= count(updated)
+        && count(updated) >= number(wanted).saturating_sub(pods_left_alone(&workload["spec"]))
+        && count(available) >= count(updated).max(number(wanted))
+}
+
+/// How many of a workload's pods its controller does not replace, however long a rollout is given.
+pub(crate) fn pods_left_alone(spec: &Value) -> i64 {
+    let strategy = &spec["updateStrategy"];
+    if strategy["type"] == "OnDelete" || spec["paused"] == true {
+        return i64::MAX;
+    }
+    number(&strategy["rollingUpdate"]["partition"]).max(0)
 }
 
 fn has_address(object: &Value) -> bool {

@@ -1,8 +1,8 @@
 //! What the built-in rules make of several copies.
 
-use fleetwake_interpreter::{Contribution, Rollup};
+use fleetwake_interpreter::{Contribution, Counting, Rollup};
 use fleetwake_sandbox::has_condition;
-use fleetwake_schemas::json::Untyped;
+use fleetwake_schemas::{binding::Health, json::Untyped};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
@@ -78,7 +78,10 @@ fn a_conditions_time_moves_only_when_the_condition_does() {
     template["status"] = added_up(&template, &[pods(2, 2, 2)]);
     let copies = reports(&template, &[pods(3, 1, 2)]);
     let now = NOW + SignedDuration::from_hours(1);
-    let later = built_in().aggregate(Rollup { template: &template, copies, is_placed: true, now }).unwrap().unwrap();
+    let later = built_in()
+        .aggregate(Rollup { template: &template, copies, is_placed: true, counting: Counting::Sum, now })
+        .unwrap()
+        .unwrap();
     let (old, new) = (&template["status"]["conditions"], &later["conditions"]);
     assert_eq!(new[0], old[0]);
     assert_eq!(new[1]["lastTransitionTime"], old[1]["lastTransitionTime"]);
@@ -143,5 +146,29 @@ fn lists_are_joined_phases_take_the_worst_and_other_fields_stay() {
     for kind in ["Service", "ConfigMap", "Pool"] {
         let template = object(kind, json!({}));
         assert_eq!(aggregate(&template, reports(&template, &[json!({"a": 1})])), None, "{kind}");
+    }
+}
+
+#[test]
+fn health_asks_for_no_more_updated_pods_than_the_strategy_gives() {
+    let partition = json!({"updateStrategy": {"rollingUpdate": {"partition": 2}}});
+    let on_delete = json!({"updateStrategy": {"type": "OnDelete"}});
+    for (kind, spec, status, is_healthy) in [
+        ("StatefulSet", &json!({}), pods(3, 2, 3), false),
+        ("StatefulSet", &partition, pods(3, 1, 3), true),
+        ("StatefulSet", &partition, pods(3, 0, 3), false),
+        ("StatefulSet", &partition, pods(3, 1, 2), false),
+        ("StatefulSet", &on_delete, pods(3, 0, 3), true),
+        ("StatefulSet", &on_delete, pods(3, 0, 2), false),
+        ("DaemonSet", &json!({}), daemons(3, 0, 3), false),
+        ("DaemonSet", &on_delete, daemons(3, 0, 3), true),
+        ("DaemonSet", &on_delete, daemons(3, 0, 2), false),
+        ("Deployment", &json!({"paused": true}), pods(3, 0, 3), true),
+        ("Deployment", &json!({"paused": true}), pods(3, 0, 2), false),
+    ] {
+        let mut template = object(kind, json!({"spec": spec}));
+        template["spec"]["replicas"] = 3.into();
+        let health = reports(&template, std::slice::from_ref(&status))[0].report.health;
+        assert_eq!(health == Some(Health::Healthy), is_healthy, "{kind} {spec} {status}");
     }
 }

@@ -10,7 +10,7 @@ mod templates;
 use std::sync::LazyLock;
 
 use fleetwake_events::Fleet;
-use fleetwake_interpreter::{Contribution, Interpreter, Rollup};
+use fleetwake_interpreter::{Contribution, Counting, Interpreter, Rollup};
 use fleetwake_schemas::{Reference, binding::ClusterReport, json};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -80,7 +80,7 @@ fn reports(template: &Value, statuses: &[Value]) -> Vec<Contribution> {
 }
 
 fn aggregate(template: &Value, copies: Vec<Contribution>) -> Option<Value> {
-    built_in().aggregate(Rollup { template, copies, is_placed: true, now: NOW }).unwrap()
+    built_in().aggregate(Rollup { template, copies, is_placed: true, counting: Counting::Sum, now: NOW }).unwrap()
 }
 
 /// The status of a member's workload that has seen its spec.

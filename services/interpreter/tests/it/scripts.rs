@@ -1,6 +1,6 @@
 //! What scripts can say about a kind.
 
-use fleetwake_interpreter::{Interpreter, Rollup, check_scripts};
+use fleetwake_interpreter::{Counting, Interpreter, Rollup, check_scripts};
 use fleetwake_schemas::{Kind, binding::Health, json::to_json};
 use serde_json::{Value, json};
 
@@ -91,7 +91,15 @@ fn a_script_adds_up_status_but_cannot_observe_a_generation_that_a_copy_lacks() {
     let fleet = scripted("Pool", &[("statusAggregation", source)]);
     let template = &object("Pool", json!({"metadata": {"generation": 3}, "status": {"observedGeneration": 2}}));
     let mut copies = reports(template, &[json!({"busy": 5}), json!({"busy": 2})]);
-    let run = |copies| Interpreter::new(&fleet).aggregate(Rollup { template, copies, is_placed: true, now: NOW });
+    let run = |copies| {
+        Interpreter::new(&fleet).aggregate(Rollup {
+            template,
+            copies,
+            is_placed: true,
+            counting: Counting::Sum,
+            now: NOW,
+        })
+    };
     assert_eq!(run(copies.clone()), Ok(Some(json!({"busy": 7, "observedGeneration": 3}))));
     copies[0].is_current = false;
     assert_eq!(run(copies), Ok(Some(json!({"busy": 7, "observedGeneration": 2}))));

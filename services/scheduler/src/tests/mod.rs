@@ -1,9 +1,11 @@
 //! The scheduler as the runtime drives it, against a hub of one binding.
 
 mod failover;
+mod moves;
 mod placement;
 mod properties;
 mod records;
+mod runs;
 mod tending;
 
 use fleetwake_events::{
@@ -30,7 +32,13 @@ fn cluster(name: &str, cpus: i64) -> Value {
         "spec": {"syncMode": "Push"},
         "status": {
             "conditions": [{"type": "Ready", "status": "True"}],
-            "apiEnablements": [{"groupVersion": "apps/v1", "resources": [{"name": "deployments", "kind": "Deployment"}]}],
+            "apiEnablements": [
+                {"groupVersion": "apps/v1", "resources": [{"name": "deployments", "kind": "Deployment"}]},
+                {"groupVersion": "batch/v1", "resources": [{"name": "jobs", "kind": "Job"}]},
+                {"groupVersion": "v1", "resources": [
+                    {"name": "services", "kind": "Service"}, {"name": "claims", "kind": "PersistentVolumeClaim"},
+                ]},
+            ],
             "resourceSummary": {"allocatable": {"cpu": cpus, "pods": 1_000_000}},
         },
     })
@@ -61,6 +69,10 @@ fn spread(placement: Value, fewest: i64, most: i64) -> Value {
 fn groups(names: &[&str]) -> Value {
     let term = |name: &&str| json!({"affinityName": name, "clusterNames": [name]});
     json!({"clusterAffinities": names.iter().map(term).collect::<Vec<_>>()})
+}
+
+fn on(names: &[&str]) -> Value {
+    json!({"clusterAffinity": {"clusterNames": names}})
 }
 
 fn tainted(effect: &str) -> Value {
@@ -111,6 +123,13 @@ impl Hub {
 
     fn scale(&mut self, replicas: i64) -> String {
         self.edit(json!({"spec": {"replicas": replicas}}));
+        self.placed()
+    }
+
+    /// Replaces the placement rules, and gives the result.
+    fn move_to(&mut self, placement: Value) -> String {
+        self.binding["spec"]["placement"] = Value::Null;
+        self.edit(json!({"spec": {"placement": placement}}));
         self.placed()
     }
 
@@ -195,6 +214,19 @@ impl Hub {
         );
         let copies: Vec<_> = copies.iter().map(entry).collect();
         self.edit(json!({"status": {"aggregatedStatus": copies, "conditions": conditions}}));
+    }
+
+    /// Reports each cluster's health and whole status, about the placement as it is now.
+    fn report_statuses(&mut self, copies: &[(&str, &str, Value)]) -> String {
+        self.report_current(&[]);
+        let entry = |(name, health, status): &(&str, &str, Value)| json!({"clusterName": name, "applied": true, "health": health, "status": status});
+        self.edit(json!({"status": {"aggregatedStatus": Value::from_iter(copies.iter().map(entry))}}));
+        self.placed()
+    }
+
+    fn after_report(&mut self, copies: &[(&str, &str, i64)]) -> String {
+        self.report_current(copies);
+        self.placed()
     }
 
     fn report_current(&mut self, copies: &[(&str, &str, i64)]) {

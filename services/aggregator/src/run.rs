@@ -1,0 +1,66 @@
+//! A Job, or a Pod that ends: which copies have finished, remembered for when their Works no longer say so.
+
+use fleetwake_events::{Guard, Write};
+use fleetwake_interpreter::lifecycle::has_finished;
+use fleetwake_schemas::{
+    Binding, Work,
+    json::{Untyped, to_json},
+    keys::annotation,
+    run::{Ending, FINISHED, Finished, RunId},
+};
+use serde_json::{Value, json};
+
+/// What the binding remembers of this template's run, and what the Works add to it.
+pub(crate) fn finished(binding: &Binding, template: &Value, works: &[Work]) -> Finished {
+    let mut clusters = if is_bound(binding, template) { Finished::of(binding).clusters } else { Default::default() };
+    let current = |work: &&Work| !work.metadata.is_terminating() && work.is_applied() && is_of(work, template);
+    for work in works.iter().filter(current) {
+        if let Some(status) = work.reported_status().filter(|status| has_finished(status)) {
+            let is_failure =
+                |it: &Value| it["status"] == "True" && (it["type"] == "Failed" || it["type"] == "FailureTarget");
+            clusters.entry(work.cluster().to_owned()).or_insert(Ending {
+                failed: status["phase"] == "Failed" || status["conditions"].items().iter().any(is_failure),
+                succeeded: status["succeeded"].as_i64().unwrap_or(0),
+                completions: completions(work),
+            });
+        }
+    }
+    Finished { run: RunId::of(binding), clusters }
+}
+
+/// Stores it on the binding, where the scheduler reads it.
+pub(crate) fn record(binding: &Binding, template: &Value, finished: &Finished) -> Option<Write> {
+    let text = (!finished.clusters.is_empty()).then(|| to_json(finished).to_string());
+    if binding.metadata.annotation(FINISHED) == text.as_deref() || !is_bound(binding, template) {
+        return None;
+    }
+    let mut after = binding.clone();
+    after.metadata.annotate(FINISHED, text);
+    Write::update(binding, &after, Guard::Uid, "remember where it has finished")
+}
+
+/// The status that a copy with this ending had.
+pub(crate) fn status(ending: Ending, template: &Value) -> Value {
+    if template.kind() == "Pod" {
+        return json!({"phase": if ending.failed { "Failed" } else { "Succeeded" }});
+    }
+    let outcome = if ending.failed { "Failed" } else { "Complete" };
+    json!({"succeeded": ending.succeeded, "conditions": [{"type": outcome, "status": "True"}]})
+}
+
+/// Whether the Work was rendered from this template, rather than from an earlier one of its name.
+pub(crate) fn is_of(work: &Work, template: &Value) -> bool {
+    let source = work.manifest().and_then(|manifest| manifest.annotation(annotation::TEMPLATE_UID));
+    source.is_none_or(|uid| uid == template.meta("uid"))
+}
+
+/// The completions that a Work gives its cluster.
+pub(crate) fn completions(work: &Work) -> Option<i64> {
+    work.manifest()?["spec"]["completions"].as_i64()
+}
+
+/// Whether the detector has brought the binding to this template. Until then nothing tells a restore from a new run.
+fn is_bound(binding: &Binding, template: &Value) -> bool {
+    let uid = &binding.spec.resource.uid;
+    uid.is_empty() || uid == template.meta("uid")
+}

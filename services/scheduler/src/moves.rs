@@ -1,0 +1,141 @@
+//! What a new placement leaves behind: tasks that keep the old copies until they are replaced, and autoscalers' counts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fleetwake_schemas::{
+    Binding, Time,
+    binding::{BindingSpec, EvictionTask, TargetCluster},
+    keys::{RETAINED_REPLICAS, annotation::CARRIED_REPLICAS},
+    policy::PurgeMode,
+};
+
+use crate::{
+    division::Strategy,
+    memory,
+    placing::{Mode, Request},
+    reservation, trigger,
+};
+
+/// The reason of a task for a sound cluster that an edit, a rebalance or a change of the fleet takes replicas from.
+pub const MOVED: &str = "Moved";
+/// The same, where the eviction of another cluster does.
+pub const DISPLACED: &str = "Displaced";
+const PRODUCER: &str = "fleetwake-scheduler";
+
+/// Whether the task is for a cluster that nothing is wrong with.
+pub fn is_move(task: &EvictionTask) -> bool {
+    [MOVED, DISPLACED].contains(&task.reason.as_str())
+}
+
+/// A task that keeps what the cluster runs now.
+pub fn task(request: &Request, cluster: &str, reason: &str, message: String, purge: PurgeMode) -> EvictionTask {
+    // A Service must outlast its pods also where they are deleted at once.
+    let is_held = purge == PurgeMode::Directly && request.company.holder(cluster).is_some();
+    EvictionTask {
+        from_cluster: cluster.to_owned(),
+        reason: reason.to_owned(),
+        producer: PRODUCER.to_owned(),
+        message,
+        replicas: Some(running(&request.binding.spec, cluster)).filter(|replicas| *replicas > 0),
+        purge_mode: Some(if is_held { PurgeMode::Gracefully } else { purge }),
+        suppress_deletion: (purge == PurgeMode::Never).then_some(true),
+        creation_timestamp: Some(Time::from(request.ctx.now)),
+        ..EvictionTask::default()
+    }
+}
+
+/// Adds to `after`, which has its new clusters, a task for each cluster that gives replicas to another.
+pub fn hand_over(request: &Request, after: &mut Binding, reason: &str, why: &str) {
+    let (before, fleet) = (&request.binding.spec, request.ctx.fleet);
+    let (had, has) = (shares(&before.clusters), shares(&after.spec.clusters));
+    // A Job's parallelism moves at once: its pods are no capacity that anyone relies on.
+    let holds_shares = request.strategy != Strategy::Copies && request.run.parts == 0;
+    let gains = |(cluster, share): &(&&str, &i32)| had.get(**cluster).is_none_or(|had| holds_shares && had < *share);
+    let gainers: Vec<_> = has.iter().filter(gains).map(|(cluster, _)| (*cluster).to_owned()).collect();
+    let purge = purge_mode(before);
+    let is_scale_down = gainers.is_empty() && request.strategy != Strategy::Copies && request.mode == Mode::Steady;
+
+    let tasks = &mut after.spec.graceful_eviction_tasks;
+    let mut named = BTreeSet::new();
+    for old in std::mem::take(tasks) {
+        let cluster = old.from_cluster.clone();
+        let kept = match has.get(cluster.as_str()) {
+            None => Some(old),
+            Some(share) if !holds_shares || running(before, &cluster) <= *share => None,
+            Some(_) if is_move(&old) => Some(old),
+            Some(_) => Some(task(request, &cluster, MOVED, why.to_owned(), PurgeMode::Gracefully)),
+        };
+        named.extend(kept.is_some().then_some(cluster));
+        tasks.extend(kept);
+    }
+    let mut added = Vec::new();
+    for (cluster, share) in had.iter().filter(|(name, _)| !named.contains(**name) && !trigger::is_gone(fleet, name)) {
+        let gives_up = match has.get(cluster) {
+            None => !is_scale_down && request.most_clusters() > 0,
+            Some(left) => left < share && holds_shares && !gainers.is_empty() && purge != PurgeMode::Directly,
+        };
+        added.extend(gives_up.then(|| task(request, cluster, reason, why.to_owned(), purge)));
+    }
+    // The renderer takes preserved state from the last task, which must stay an eviction's.
+    tasks.splice(..0, added);
+
+    let mut replacements: BTreeSet<String> = memory::recall(&after.metadata, memory::REPLACEMENTS);
+    replacements.extend(gainers);
+    replacements.retain(|cluster| has.contains_key(cluster.as_str()) && !tasks.is_empty());
+    memory::store(&mut after.metadata, memory::REPLACEMENTS, &replacements);
+    let carried = carried_replicas(request, &had, &has);
+    memory::store(&mut after.metadata, CARRIED_REPLICAS, &carried);
+}
+
+/// The replicas that a cluster runs, with those that a task keeps there.
+pub fn running(spec: &BindingSpec, cluster: &str) -> i32 {
+    let placed = spec.clusters.iter().filter(|target| target.name == cluster).map(|target| target.replicas);
+    let kept = spec.draining().filter(|task| task.from_cluster == cluster).filter_map(|task| task.replicas);
+    placed.chain(kept).max().unwrap_or(0)
+}
+
+/// `Never` is for looking into a failure, and a move is none.
+fn purge_mode(spec: &BindingSpec) -> PurgeMode {
+    let asked = spec.failover.as_ref().and_then(|failover| match &failover.cluster {
+        Some(rules) => rules.purge_mode,
+        None => failover.application.as_ref()?.purge_mode,
+    });
+    asked.filter(|mode| *mode == PurgeMode::Directly).unwrap_or(PurgeMode::Gracefully)
+}
+
+fn shares(targets: &[TargetCluster]) -> BTreeMap<&str, i32> {
+    targets.iter().map(|target| (target.name.as_str(), target.replicas)).collect()
+}
+
+/// The counts with which new clusters start, where autoscalers had scaled the copies that they replace.
+fn carried_replicas(request: &Request, had: &BTreeMap<&str, i32>, has: &BTreeMap<&str, i32>) -> BTreeMap<String, i32> {
+    let (binding, is_divided) = (request.binding, request.strategy != Strategy::Copies);
+    let mut carried: BTreeMap<String, i32> = memory::recall(&binding.metadata, CARRIED_REPLICAS);
+    let reached = |cluster: &str| {
+        let status = reservation::report(binding, cluster).and_then(|report| report.status.as_ref());
+        let unreported = || carried.get(cluster).copied().map(i64::from);
+        status.map_or_else(unreported, |status| status[RETAINED_REPLICAS].as_i64())
+    };
+    let givers = had.iter().filter(|(cluster, share)| has.get(**cluster).is_none_or(|left| is_divided && left < share));
+    let givers: Vec<_> = givers.map(|(cluster, share)| (i64::from(*share), reached(cluster))).collect();
+
+    let placed = had.values().map(|share| i64::from(*share));
+    let was_asked_for = [placed.clone().sum(), placed.max().unwrap_or(0)];
+    let is_scaled = was_asked_for[usize::from(!is_divided)] != request.replicas();
+    carried.retain(|cluster, _| !is_scaled && has.contains_key(cluster.as_str()));
+    if givers.iter().all(|(_, reached)| reached.is_none()) {
+        return carried;
+    }
+    let counts = givers.iter().map(|(share, reached)| reached.unwrap_or(*share).clamp(0, i32::MAX.into()) as u128);
+    let given: i64 = givers.iter().map(|(share, _)| share).sum();
+    for (cluster, share) in has.iter().filter(|(cluster, share)| !had.contains_key(**cluster) && **share > 0) {
+        let count = if is_divided {
+            (counts.clone().sum::<u128>() * *share as u128).div_ceil(given.max(1) as u128)
+        } else {
+            counts.clone().max().unwrap_or(0)
+        };
+        // An autoscaler leaves a workload without replicas alone.
+        carried.insert((*cluster).to_owned(), i32::try_from(count).unwrap_or(i32::MAX).max(1));
+    }
+    carried
+}
