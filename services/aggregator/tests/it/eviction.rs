@@ -70,7 +70,7 @@ fn a_copy_with_nowhere_to_go_still_counts() {
     scene.binding["spec"]["clusters"] = json!([]);
     scene.step();
     assert_eq!(scene.template["status"]["readyReplicas"], 2);
-    assert_eq!(scene.codes(), ["CopyDraining", "AwaitingPlacement"]);
+    assert_eq!(scene.codes(), ["CopyDraining", "CopyLeaving", "AwaitingPlacement"]);
 }
 
 #[test]

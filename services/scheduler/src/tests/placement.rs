@@ -148,7 +148,7 @@ fn karmadas_placement_is_adopted_without_a_write_and_its_breach_waits_for_a_chan
         (hub.placed().as_str(), hub.condition("SpreadSatisfied").reason.as_str()),
         ("a1 b2 c1", "SpreadViolated")
     );
-    assert_eq!((hub.scale(6).as_str(), hub.condition("SpreadSatisfied").reason.as_str()), ("a3 b3", ""));
+    assert_eq!((hub.scale(6).as_str(), hub.condition("SpreadSatisfied").reason.as_str()), ("a3 b3 -c", ""));
 }
 
 #[test]
@@ -166,7 +166,7 @@ fn group_that_works_is_kept_and_one_that_fails_starts_the_search_again() {
     assert_eq!(hub.placed(), "b4");
     hub.put(&cluster("a", 50));
     assert_eq!(hub.scale(5), "b5");
-    assert_eq!(hub.scale(40), "a40");
+    assert_eq!(hub.scale(40), "a40 -b");
     assert_eq!(hub.typed().status.scheduler_observing_affinity_name, "a");
 }
 

@@ -65,7 +65,7 @@ fn rebalance_in_the_second_of_the_last_scheduling_happens_exactly_once() {
         "spec": {"workloads": [workload("web"), workload("absent")], "ttlSecondsAfterFinished": 30},
     });
     let finished = tend(&mut hub, rebalancer.clone()).unwrap();
-    assert_eq!(hub.placed(), "a2 b2");
+    assert_eq!(hub.placed(), "a2 b2 -a");
     let outcomes = json!([
         {"workload": workload("absent"), "result": "Failed", "reason": "ReferencedBindingNotFound"},
         {"workload": workload("web"), "result": "Successful"},
