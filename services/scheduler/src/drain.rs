@@ -13,8 +13,7 @@ use fleetwake_schemas::{
 use jiff::Timestamp;
 
 use crate::{
-    company, division::Strategy, explanation, memory, moves, placing::Request, reservation, status::Problem,
-    step::Evictions, trigger,
+    company, division::Strategy, explanation, memory, moves, placing::Request, reservation, status::Problem, trigger,
 };
 
 const DEFAULT_GRACE_SECONDS: i32 = 600;
@@ -36,18 +35,14 @@ pub fn end_tasks(decision: &mut Decision, request: &Request, is_placed: bool, af
         return None;
     }
     let reports = Reports::of(decision, request).filter(|_| is_placed);
-    let progress = match request.evictions {
-        Evictions::Foreseen => is_placed.then_some(Progress::Healthy),
-        _ => reports.map(|reports| replacement(request, reports)),
-    };
+    let progress = reports.map(|reports| replacement(request, reports));
     let mut overdue = Vec::new();
     after.spec.graceful_eviction_tasks.retain(|task| {
         let cluster = &task.from_cluster;
         let deadline = deadline(task);
         let is_late = deadline.is_some_and(|deadline| deadline <= now);
         let needed = needed(binding, task, reports == Some(Reports::Vouched), is_late);
-        // A plan has no aggregator to say that a workload's pods have gone.
-        let holder = request.company.holder(cluster).filter(|it| it.stays || request.evictions != Evictions::Foreseen);
+        let holder = request.company.holder(cluster);
         let (is_done, why): (_, String) = match (task.suppress_deletion, holder) {
             _ if trigger::is_gone(request.ctx.fleet, cluster) => (true, "the cluster was deleted".into()),
             (Some(true), _) => (false, "the old copy stays until its task's suppressDeletion is set to false".into()),

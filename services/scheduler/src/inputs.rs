@@ -16,13 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    candidate::Survey,
-    capacity::Gauge,
-    company::Holders,
-    peers::Peer,
-    placing::Request,
-    reservation, spread,
-    step::{self, Evictions},
+    candidate::Survey, capacity::Gauge, company::Holders, peers::Peer, placing::Request, reservation, spread, step,
 };
 
 /// Version 1 held each cluster's resources, where version 2 holds the room that they come to.
@@ -140,7 +134,7 @@ pub fn replay(inputs: &Value) -> Result<Decision, Unreplayable> {
     view.live.extend(named.map(|name| (Target::hub(kind::CLUSTER, "", name), None)));
     let settings = Settings { scheduler_name: step::scheduler_of(&binding).to_owned(), ..Settings::default() };
     let ctx = Context { fleet: &fleet, listings: &Listings::default(), settings: &settings, now, explain: true };
-    Ok(step::decide_among(&view, &binding, &peers, holders.map(Cow::into_owned), &ctx, Evictions::Ours))
+    Ok(step::decide_among(&view, &binding, &peers, holders.map(Cow::into_owned), &ctx, true))
 }
 
 /// The label keys that a placement mentions, and whether it looks at providers, regions or zones.

@@ -40,7 +40,7 @@ use fleetwake_schemas::kind;
 
 pub use inputs::{Unreplayable, replay};
 pub use jsonpath::Path as JsonPath;
-pub use step::{decide_to_the_end, decide_without_failover};
+pub use step::decide_without_failover;
 
 /// The scheduler.
 pub const SERVICE: Service = Service {

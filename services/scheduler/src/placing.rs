@@ -16,9 +16,7 @@ use crate::{
     division::{Strategy, divide},
     peers::Peer,
     runs::{self, Run},
-    shortlist, spread,
-    step::Evictions,
-    trigger,
+    shortlist, spread, trigger,
 };
 
 /// How much the current placement counts.
@@ -44,7 +42,8 @@ pub struct Request<'a> {
     pub peers: &'a [Peer],
     pub company: &'a Company<'a>,
     pub run: &'a Run,
-    pub evictions: Evictions,
+    /// Whether evictions are ours to start and end, rather than those of Karmada's controllers.
+    pub fails_over: bool,
     pub mode: Mode,
     /// Whether `spec.clusters` is a scheduler's result, rather than empty or seeded from running copies.
     pub was_scheduled: bool,

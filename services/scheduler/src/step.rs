@@ -28,34 +28,20 @@ use crate::{
     trigger::{self, Trigger},
 };
 
-/// Who starts and ends eviction tasks.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Evictions {
-    Ours,
-    Karmadas,
-    /// Ours, but no replacement is waited for.
-    Foreseen,
-}
-
 pub fn decide(view: &View, ctx: &Context) -> Decision {
-    decide_key(view, ctx, Evictions::Ours)
+    decide_key(view, ctx, true)
 }
 
 /// The scheduler's decision where Karmada's controllers start and end evictions.
 pub fn decide_without_failover(view: &View, ctx: &Context) -> Decision {
-    decide_key(view, ctx, Evictions::Karmadas)
+    decide_key(view, ctx, false)
 }
 
-/// The scheduler's decision if every replacement were healthy at once, which shows where a move ends.
-pub fn decide_to_the_end(view: &View, ctx: &Context) -> Decision {
-    decide_key(view, ctx, Evictions::Foreseen)
-}
-
-fn decide_key(view: &View, ctx: &Context, evictions: Evictions) -> Decision {
+fn decide_key(view: &View, ctx: &Context, fails_over: bool) -> Decision {
     let Some(binding) = view.binding().filter(|binding| !binding.metadata.is_terminating()) else {
         return Decision { promise: reservation::give_up(&view.key, ctx), ..Decision::default() };
     };
-    decide_among(view, binding, &Peer::all_of(binding, ctx.fleet), None, ctx, evictions)
+    decide_among(view, binding, &Peer::all_of(binding, ctx.fleet), None, ctx, fails_over)
 }
 
 /// The scheduler that a binding names.
@@ -70,7 +56,7 @@ pub fn decide_among(
     peers: &[Peer],
     holders: Option<Holders>,
     ctx: &Context,
-    evictions: Evictions,
+    fails_over: bool,
 ) -> Decision {
     let Some(placement) = binding.spec.placement.clone().map(Placement::with_defaults) else {
         return Decision::because("OnlyADependency", "it has no placement, and goes wherever its dependents go");
@@ -100,7 +86,7 @@ pub fn decide_among(
         peers,
         company: &company,
         run: &run,
-        evictions,
+        fails_over,
         mode: Mode::Steady,
         was_scheduled: applied.is_some(),
         term: trigger::term_in_use(binding, &placement, &last, ctx.fleet),
@@ -147,7 +133,7 @@ struct Step<'a> {
 
 impl<'a> Step<'a> {
     fn take(mut self) -> Decision {
-        let fails_over = self.request.evictions != Evictions::Karmadas;
+        let fails_over = self.request.fails_over;
         let is_called_off = fails_over && runs::call_off(&mut self.decision, &self.request, &mut self.after);
         let outcome = if fails_over && !is_called_off && !self.request.run.is_new {
             let unhealthy = eviction::time_unhealthy_copies(&self.request, &mut self.after.metadata);
@@ -292,7 +278,7 @@ impl<'a> Step<'a> {
         self.decision.promise = reservation::for_placement(&self.request, &targets);
         let (binding, run) = (self.request.binding, self.request.run);
         let parts = if run.parts > 0 { run.parts } else { runs::parts(binding, self.request.strategy, &targets) };
-        if self.request.evictions == Evictions::Karmadas || run.is_new {
+        if !self.request.fails_over || run.is_new {
             let is_left = |cluster: &String| !run.is_new && targets.iter().all(|target| target.name != *cluster);
             self.after.spec.graceful_eviction_tasks.retain(|task| is_left(&task.from_cluster));
             self.after.metadata.annotations.remove(memory::REPLACEMENTS);
