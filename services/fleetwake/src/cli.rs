@@ -55,6 +55,9 @@ impl Cli {
             log_filter: self.log.unwrap_or_else(|| if is_chatty { "info" } else { "warn" }.to_owned()),
             log_as_json: self.log_format == LogFormat::Json,
         })?;
+        if matches!(self.command, Command::Run(_)) {
+            telemetry::log_panics();
+        }
         match self.command {
             Command::Dev(args) => commands::dev::run(args).await,
             Command::Init(args) => commands::init::run(args).await,

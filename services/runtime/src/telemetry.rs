@@ -103,6 +103,15 @@ pub fn install(options: &Options) -> Result<Telemetry, Error> {
     Ok(Telemetry(provider))
 }
 
+/// Logs where a panic happened in place of its message, which may quote a Secret.
+pub fn log_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        // A literal holds no value.
+        let literal = panic.payload().downcast_ref::<&str>().copied();
+        tracing::error!(location = panic.location().map(tracing::field::display), what = literal, "panicked");
+    }));
+}
+
 impl Drop for Telemetry {
     fn drop(&mut self) {
         // A dead collector must not hold up the exit.
