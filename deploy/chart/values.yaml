@@ -82,6 +82,8 @@ log:
   partitions: 16
   historyAge: 168h
   historyMiB: 1024
+  # Set it for one upgrade, after the hub was rebuilt: the log then goes from the former hub to this one.
+  takeOver: false
 
 logging:
   level: info

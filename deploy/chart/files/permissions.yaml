@@ -3,8 +3,12 @@
 # has left a body out.
 
 everyone:
-  - nonResourceURLs: [/api, /api/*, /apis, /apis/*]
+  - nonResourceURLs: [/api, /api/*, /apis, /apis/*, /readyz]
     verbs: [get]
+  # Its UID tells whether the log is this hub's.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  # With /readyz, they confirm that a kind which discovery lacks is really gone.
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
 
 # Each service reads Karmada's leader Leases, so that the two never do the same work.
 fence:

@@ -1,6 +1,9 @@
 {{- $nats := include "fleetwake.natsAccess" . | fromYaml }}
 {{- $skipped := .Values.settings.skippedNamespaces }}
-{{- if not .Values.hub.kubeconfigSecret }}
+{{- $mounts := $nats.mounts }}
+{{- if .Values.hub.kubeconfigSecret }}
+{{- $mounts = append $mounts (dict "name" "hub" "mountPath" "/etc/fleetwake/hub" "readOnly" true) }}
+{{- else }}
 {{- /* Else a policy for all Deployments or Secrets would send Fleetwake itself to the members. */}}
 {{- $skipped = append $skipped .Release.Namespace }}
 {{- end }}
@@ -50,10 +53,14 @@ spec:
             - --partitions={{ int $.Values.log.partitions }}
             - --history-age={{ $.Values.log.historyAge }}
             - --history-mib={{ int $.Values.log.historyMiB }}
+            {{- if $.Values.log.takeOver }}
+            - --take-over-log
+            {{- end }}
             {{- include "fleetwake.logArgs" $ | nindent 12 }}
           env:
             {{- toYaml $nats.env | nindent 12 }}
-          volumeMounts: {{ toJson $nats.mounts }}
+            {{- include "fleetwake.env" $ | indent 12 }}
+          volumeMounts: {{ toJson $mounts }}
       containers:
         - name: {{ $name }}
           {{- include "fleetwake.container" (list $ $service) | nindent 10 }}
@@ -93,13 +100,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 5
             periodSeconds: 5
-          volumeMounts:
-            {{- range $nats.mounts }}
-            - {{ toJson . }}
-            {{- end }}
-            {{- if $.Values.hub.kubeconfigSecret }}
-            - {name: hub, mountPath: /etc/fleetwake/hub, readOnly: true}
-            {{- end }}
+          volumeMounts: {{ toJson $mounts }}
       volumes:
         {{- range $nats.volumes }}
         - {{ toJson . }}

@@ -118,6 +118,7 @@ impl Hub {
         let segments: Vec<_> = path.split('/').skip(1).collect();
         let answer = match (method.as_str(), &segments[..]) {
             ("GET", ["api"]) => json!({"kind": "APIVersions", "versions": ["v1"]}),
+            ("GET", ["api", "v1", "namespaces", "kube-system"]) => json!({"metadata": {"uid": "simulated"}}),
             ("GET", ["apis", "work.karmada.io", "v1alpha2"]) => {
                 let resources = ["resourcebindings", "resourcebindings/status"].map(|name| {
                     json!({"name": name, "singularName": "", "kind": "ResourceBinding", "namespaced": true, "verbs": ["get", "patch"]})

@@ -101,8 +101,12 @@ impl NatsArgs {
         })
     }
 
-    /// Connects once.
-    pub async fn connect(&self) -> Result<Log> {
-        Ok(Log::connect(&self.access()?).await?)
+    /// Connects once, and refuses the log of another hub. Without a kubeconfig there is no hub to mistake it for.
+    pub async fn connect(&self, hub: &HubArgs) -> Result<Log> {
+        let log = Log::connect(&self.access()?).await?;
+        if let Ok(hub) = hub.connect().await {
+            log.check_owner(&hub).await?;
+        }
+        Ok(log)
     }
 }

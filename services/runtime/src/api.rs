@@ -1,5 +1,6 @@
 //! One Kubernetes API server, spoken to in untyped JSON.
 
+mod client;
 mod discovery;
 mod error;
 mod follow;
@@ -31,23 +32,15 @@ const JSON: &str = "application/json";
 pub struct Api {
     client: kube::Client,
     address: Arc<str>,
+    route: Arc<str>,
     catalog: Arc<discovery::Catalog>,
     is_lean: bool,
 }
 
 impl Api {
     /// A client that connects on first use.
-    pub fn new(mut config: kube::Config) -> Result<Self, Error> {
-        crate::telemetry::install_crypto();
-        // The client's own retries would outlive a lease.
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(5));
-        config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(FIELD_MANAGER)));
-        let url = &config.cluster_url;
-        let host = url.authority().map_or("", |authority| authority.as_str().rsplit('@').next().unwrap_or_default());
-        let address: Arc<str> = format!("{}://{host}", url.scheme_str().unwrap_or("https")).into();
-        let client = kube::Client::try_from(config).map_err(|error| Error::unreachable(&address, &error))?;
-        Ok(Self { client, address, catalog: Arc::default(), is_lean: false })
+    pub fn new(config: kube::Config) -> Result<Self, Error> {
+        client::connect(config)
     }
 
     /// The same client, but the objects that it lists, watches or has written come without `managedFields`.

@@ -1,6 +1,7 @@
 //! The connection to NATS, and publishing to its streams.
 
 mod outbox;
+mod owner;
 mod reader;
 mod streams;
 mod tail;
@@ -12,6 +13,7 @@ use async_nats::{
     jetstream::{self, ErrorCode, response::Response},
 };
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -95,6 +97,9 @@ pub enum Error {
     /// Trying again cannot help.
     #[error("{0}")]
     Unusable(String),
+    /// The log is another hub's. Trying again cannot help either.
+    #[error("{0}")]
+    Foreign(String),
     #[error("{0}")]
     Unreachable(String),
     /// The stream is gone, or is not the one that was there before.
@@ -115,6 +120,8 @@ pub struct Log {
     jetstream: jetstream::Context,
     address: Arc<str>,
     interruptions: watch::Receiver<()>,
+    /// The hub that this connection was last opened for.
+    hub: Arc<Mutex<Option<owner::Identity>>>,
 }
 
 /// A message for a stream.
@@ -162,6 +169,7 @@ impl Log {
             client,
             address: access.to_string().into(),
             interruptions,
+            hub: Arc::default(),
         };
         log.check_version()?;
         Ok(log)
@@ -225,11 +233,21 @@ impl Log {
 
     /// The sequence of a subject's last message, from the stream's leader; 0 for none.
     pub async fn last_sequence(&self, stream: Stream, subject: &str) -> Result<u64, Error> {
+        Ok(self.last_message(stream, subject).await?["seq"].as_u64().unwrap_or_default())
+    }
+
+    /// A subject's last message, or null.
+    async fn last_message(&self, stream: Stream, subject: &str) -> Result<Value, Error> {
         match self.call(stream, "STREAM.MSG.GET", &json!({"last_by_subj": subject})).await? {
-            Ok(found) => Ok(found["message"]["seq"].as_u64().unwrap_or_default()),
-            Err(error) if error.error_code() == ErrorCode::NO_MESSAGE_FOUND => Ok(0),
+            Ok(mut found) => Ok(found["message"].take()),
+            Err(error) if error.error_code() == ErrorCode::NO_MESSAGE_FOUND => Ok(Value::Null),
             Err(error) => Err(Error::Refused(error.to_string())),
         }
+    }
+
+    /// Like [`call`](Self::call), where any refusal is an error.
+    async fn demand(&self, stream: Stream, action: &str, request: &Value) -> Result<Value, Error> {
+        self.call(stream, action, request).await?.map_err(|error| Error::Refused(error.to_string()))
     }
 
     /// Calls the JetStream API about a stream.

@@ -139,7 +139,7 @@ impl Process {
                 Err(error) => Err(error),
             };
             match ended {
-                Err(error @ Error::Unusable(_)) => return Err(error),
+                Err(error @ (Error::Unusable(_) | Error::Foreign(_))) => return Err(error),
                 Err(error) => self.problems.raise("NATS", error),
                 Ok(()) => return Ok(()),
             }
@@ -154,7 +154,7 @@ impl Process {
             Some(log) => log,
             None => log.insert(Log::connect(&self.config.nats).await?),
         };
-        *layout = log.ensure_streams(*layout).await?;
+        *layout = log.open(&self.config.hub, *layout).await?;
         let session = Session::new(Arc::clone(self), log.clone(), layout.partitions);
         *self.session.lock() = Arc::downgrade(&session);
         self.problems.clear("NATS");

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use fleetwake_events::{Reason, Target, Write};
-use fleetwake_runtime::api::Api;
+use fleetwake_runtime::{api::Api, log};
 use fleetwake_schemas::{Condition, Reference, condition::Truth};
 use serde::Serialize;
 
@@ -84,7 +84,7 @@ impl From<Write> for Intent {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     if let Some(moment) = args.at {
-        let log = args.nats.connect().await?;
+        let log = args.nats.connect(&args.hub).await?;
         let key = super::history::locate(&args.object, &args.hub, &log).await?;
         return args.output.print(&past::decide_again(&log, key, moment).await?, past::describe);
     }
@@ -93,11 +93,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let hub = Api::new(config)?;
     let target = spelling.on_hub(&hub).await?;
     let from_log = async {
-        let log = args.nats.connect().await?;
+        let log = args.nats.connect(&args.hub).await?;
         tokio::try_join!(Evidence::from_log(&log, &target), Census::take(&log))
     };
     let (mut evidence, census) = match from_log.await {
         Ok((evidence, census)) => (evidence, Ok(census)),
+        Err(error) if matches!(error.downcast_ref(), Some(log::Error::Foreign(_))) => {
+            return Err(error);
+        }
         Err(error) => (Evidence::from_hub(&hub, &target).await?, Err(error)),
     };
     evidence.complete(&hub, &target).await?;

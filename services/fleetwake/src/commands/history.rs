@@ -56,7 +56,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let log = args.nats.connect().await?;
+    let log = args.nats.connect(&args.hub).await?;
     let key = locate(&args.object, &args.hub, &log).await?;
     // Earlier events are read too: the first change after `since` is a difference from one of them.
     let mut timeline = Timeline::new(args.since.map(|moment| moment.first), args.all);

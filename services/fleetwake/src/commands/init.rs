@@ -4,7 +4,7 @@ mod protection;
 
 use std::{num::NonZeroU16, process::ExitCode, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fleetwake_events::{Action, Target, Write, semantic};
 use fleetwake_runtime::{
     api::{self, Api},
@@ -40,6 +40,9 @@ pub struct Args {
     /// How much history is kept [default: 1024]
     #[arg(long, env = "FLEETWAKE_HISTORY_MIB", value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
     history_mib: Option<u32>,
+    /// Give the log of a hub that is gone to this one, which replaces it. Only the log's history is kept
+    #[arg(long, env = "FLEETWAKE_TAKE_OVER_LOG")]
+    take_over_log: bool,
     /// How long to keep trying while NATS or the hub cannot be reached
     #[arg(long, env = "FLEETWAKE_WAIT", default_value = "20s", value_name = "DURATION", value_parser = duration)]
     wait: Duration,
@@ -63,7 +66,19 @@ pub fn duration(text: &str) -> Result<Duration> {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
+    ensure!(
+        !args.take_over_log || args.only != Some(Part::Crds),
+        "--only=crds leaves out what --take-over-log asks for"
+    );
     if args.only != Some(Part::Streams) {
+        // A cluster that is not the log's hub gets no CRDs. Any other trouble with NATS is for the second half to tell.
+        if args.only.is_none()
+            && !args.take_over_log
+            && let Err(error) = args.nats.connect(&args.hub).await
+            && matches!(error.downcast_ref(), Some(log::Error::Foreign(_)))
+        {
+            return Err(error);
+        }
         let hub = args.hub.connect().await?;
         patiently(args.wait, || prepare_hub(&hub)).await?;
         println!("The hub at {} serves Karmada's API.", hub.address());
@@ -84,11 +99,18 @@ async fn create_streams(args: &Args) -> Result<Layout> {
         history_bytes: history_bytes.unwrap_or(usual.history_bytes),
     };
     let attempt = || async {
-        let log = args.nats.connect().await?;
-        let layout = log.ensure_streams(wanted).await?;
-        Ok((log, layout))
+        if args.only == Some(Part::Streams) && !args.take_over_log {
+            // The hub may be out of reach, or the kubeconfig not be meant for it, so the first service claims the log.
+            let log = args.nats.connect(&args.hub).await?;
+            return Ok((log.ensure_streams(wanted).await?, log));
+        }
+        let (hub, log) = (args.hub.connect().await?, Log::connect(&args.nats.access()?).await?);
+        if args.take_over_log {
+            log.take_over(&hub).await?;
+        }
+        Ok((log.open(&hub, wanted).await?, log))
     };
-    let (log, layout) = patiently(args.wait, attempt).await?;
+    let (layout, log) = patiently(args.wait, attempt).await?;
     if args.partitions.is_some() && layout.partitions != wanted.partitions {
         bail!(
             "the streams exist with {} partitions; to change that, stop all services and delete the streams",
@@ -122,7 +144,7 @@ fn is_outage(error: &anyhow::Error) -> bool {
 /// Installs what is missing, and returns the layout in force once the hub serves every kind.
 pub async fn install(hub: &Api, log: &Log, wanted: Layout) -> Result<Layout> {
     prepare_hub(hub).await?;
-    Ok(log.ensure_streams(wanted).await?)
+    Ok(log.open(hub, wanted).await?)
 }
 
 async fn prepare_hub(hub: &Api) -> Result<()> {

@@ -87,7 +87,7 @@ struct Member {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let log = args.nats.connect().await?;
+    let log = args.nats.connect(&args.hub).await?;
     let (census, on_hub) = tokio::join!(Census::take(&log), clusters_on_hub(&args.hub));
     let (census, mut problems) = (census?, Vec::new());
     let clusters = match on_hub {

@@ -22,7 +22,7 @@ const DASHBOARD: &str = "chart/files/dashboard.json";
 const VARIANTS: [&str; 4] = [
     "defaults.autoscaling.enabled=true,monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true,\
      settings.successEvents=true,settings.duplicatedStatus=sum",
-    "hub.kubeconfigSecret=hub,hub.keyPerService=true,nats.existingSecret=own,\
+    "hub.kubeconfigSecret=hub,hub.keyPerService=true,nats.existingSecret=own,log.takeOver=true,\
      services.executor.priorityClassName=system-cluster-critical",
     "nats.enabled=false,externalNats.url=tls://a,externalNats.auth=creds,externalNats.authSecret=a,\
      externalNats.caSecret=b,externalNats.clientCertSecret=c,hub.kubeconfigSecret=hub",

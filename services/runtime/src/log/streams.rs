@@ -5,7 +5,7 @@ use std::time::Duration;
 use fleetwake_events::{envelope, history, subject};
 use serde_json::{Value, json};
 
-use super::{Error, Log};
+use super::{Error, Log, owner::Identity};
 
 /// One of Fleetwake's streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,12 +48,17 @@ impl Default for Layout {
 
 impl Log {
     /// Creates the streams that are missing, in the wanted layout, and returns the layout that is then in force.
+    /// They belong to no hub until one [opens](Self::open) them.
     pub async fn ensure_streams(&self, wanted: Layout) -> Result<Layout, Error> {
+        self.ensure_streams_of(None, wanted).await
+    }
+
+    pub(super) async fn ensure_streams_of(&self, hub: Option<&Identity>, wanted: Layout) -> Result<Layout, Error> {
         self.check_version()?;
-        let state = self.ensure(Stream::State, wanted).await?;
+        let state = self.ensure(Stream::State, wanted, hub).await?;
         let layout = layout_of(&state, wanted)?;
-        self.ensure(Stream::Leases, layout).await?;
-        let history = &self.ensure(Stream::History, layout).await?["config"];
+        self.ensure(Stream::Leases, layout, None).await?;
+        let history = &self.ensure(Stream::History, layout, None).await?["config"];
         Ok(Layout {
             history_age: history["max_age"].as_u64().map_or(layout.history_age, Duration::from_nanos),
             history_bytes: history["max_bytes"].as_i64().unwrap_or(layout.history_bytes),
@@ -78,17 +83,19 @@ impl Log {
         Ok(layout_of(&self.info(Stream::State).await?, Layout::default())?.partitions)
     }
 
-    pub(super) async fn info(&self, stream: Stream) -> Result<Value, Error> {
+    pub(crate) async fn info(&self, stream: Stream) -> Result<Value, Error> {
         self.call(stream, "STREAM.INFO", &json!({})).await?.map_err(|error| self.unreachable(&error))
     }
 
-    async fn ensure(&self, stream: Stream, layout: Layout) -> Result<Value, Error> {
+    async fn ensure(&self, stream: Stream, layout: Layout, hub: Option<&Identity>) -> Result<Value, Error> {
         match self.info(stream).await {
             Err(Error::Lost(_)) => {}
             found => return found,
         }
         let replicas = layout.replicas.unwrap_or(if self.client.server_info().cluster.is_some() { 3 } else { 1 });
-        match self.call(stream, "STREAM.CREATE", &config(stream, layout, replicas)).await? {
+        let mut config = config(stream, layout, replicas);
+        hub.inspect(|hub| hub.record_in(&mut config));
+        match self.call(stream, "STREAM.CREATE", &config).await? {
             Ok(created) => {
                 tracing::info!(replicas, "created the stream {}", stream.name());
                 Ok(created)
@@ -101,7 +108,7 @@ impl Log {
     }
 }
 
-fn layout_of(state: &Value, wanted: Layout) -> Result<Layout, Error> {
+pub(super) fn layout_of(state: &Value, wanted: Layout) -> Result<Layout, Error> {
     let recorded = |key: &str| state["config"]["metadata"][key].as_str().and_then(|text| text.parse::<u16>().ok());
     match (recorded("fleetwake.format"), recorded("fleetwake.partitions")) {
         (Some(format), Some(partitions @ 1..)) if u32::from(format) <= envelope::VERSION => {

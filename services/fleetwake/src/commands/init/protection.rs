@@ -2,10 +2,10 @@
 
 use fleetwake_events::{Action, Target, Write, semantic};
 use fleetwake_runtime::api::{Api, Error};
+use fleetwake_schemas::keys::label::DELETION_PROTECTED as LABEL;
 use serde_json::{Value, json};
 
 const NAME: &str = "deletion-protection.fleetwake.io";
-const LABEL: &str = "resourcetemplate.karmada.io/deletion-protected";
 
 /// The policy and its binding. The server's defaults are spelled out, so that what it stores compares equal.
 fn parts() -> [Value; 2] {

@@ -1,0 +1,73 @@
+//! From a client's settings to the client.
+
+use std::time::Duration;
+
+use fleetwake_events::semantic;
+use fleetwake_schemas::keys::FIELD_MANAGER;
+use http::header;
+use serde_json::json;
+
+use super::{Api, Error};
+
+pub(super) fn connect(mut config: kube::Config) -> Result<Api, Error> {
+    crate::telemetry::install_crypto();
+    // The client's own retries would outlive a lease.
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(5));
+    config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(FIELD_MANAGER)));
+    let url = &config.cluster_url;
+    let address = format!("{}://{}", url.scheme_str().unwrap_or("https"), host(url));
+    let route = route(&config).into();
+    let client = kube::Client::try_from(config).map_err(|error| Error::unreachable(&address, &error))?;
+    Ok(Api { client, address: address.into(), route, catalog: Default::default(), is_lean: false })
+}
+
+/// The host and port, without credentials.
+fn host(url: &http::Uri) -> &str {
+    url.authority().map_or("", |authority| authority.as_str().rsplit('@').next().unwrap_or_default())
+}
+
+fn route(config: &kube::Config) -> String {
+    let (url, user) = (&config.cluster_url, &config.auth_info);
+    // Only a Pod's own settings have that file, and the Pods of all clusters see much the same address.
+    if config.accept_invalid_certs || config.root_cert_file.is_some() || url.scheme_str() == Some("http") {
+        return String::new();
+    }
+    let server = json!([host(url), url.path(), config.tls_server_name, config.root_cert]);
+    // Some gateways choose the cluster by the client's certificate.
+    let client = json!([user.client_certificate, user.client_certificate_data, user.exec.as_ref().map(|it| &it.args)]);
+    semantic::digest(&json!([server, config.proxy_url.as_ref().map(host), client])).to_string()
+}
+
+impl Api {
+    /// A digest of all that decides which server the client reaches. Empty if the same settings can reach several.
+    pub(crate) fn route(&self) -> &str {
+        &self.route
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn route_tells_apart_the_clusters_behind_one_address() {
+        let usual = kube::Config::new("https://hub.test/clusters/a".parse().unwrap());
+        let with = |change: fn(&mut kube::Config)| {
+            let mut config = usual.clone();
+            change(&mut config);
+            route(&config)
+        };
+        assert_eq!(with(|config| config.auth_info.token = Some("rotated".into())), route(&usual));
+        for other in [
+            with(|config| config.cluster_url = "https://hub.test/clusters/b".parse().unwrap()),
+            with(|config| config.root_cert = Some(vec![vec![1]])),
+            with(|config| config.tls_server_name = Some("b".into())),
+            with(|config| config.auth_info.client_certificate_data = Some("b".into())),
+        ] {
+            assert_ne!(other, route(&usual));
+        }
+        assert_eq!(with(|config| config.accept_invalid_certs = true), "");
+        assert_eq!(with(|config| config.root_cert_file = Some("ca.crt".into())), "");
+    }
+}
