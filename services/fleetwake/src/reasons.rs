@@ -7,7 +7,8 @@ use crate::terminal::{Cell, Tone};
 /// The codes that say that all is well.
 const GOOD: [&str; 7] = ["Chosen", "Claimed", "CopyHealthy", "InSync", "Placed", "Rendered", "RolledOut"];
 /// The codes that only inform. Any other deserves a look.
-const NEUTRAL: [&str; 9] = [
+const NEUTRAL: [&str; 10] = [
+    "DataKept",
     "Division",
     "Eligible",
     "GroupInUse",

@@ -5,6 +5,7 @@
 
 mod input;
 mod live;
+mod members;
 pub mod migration;
 mod outcome;
 mod plan;
@@ -13,7 +14,12 @@ mod text;
 mod world;
 
 pub use input::{Input, Invalid};
-pub use live::diff::manifest_diff;
+pub use live::{
+    Hub, Preview,
+    diff::manifest_diff,
+    helm::Release,
+    update::{Answer, Update},
+};
 pub use plan::{Options, Plan, PlanError};
 pub use text::{closest, counted, printable, some_of, title};
 pub use world::{Unsettled, World, Written};

@@ -9,6 +9,7 @@ use fleetwake_events::Role;
 use fleetwake_schemas::{
     Binding, Condition, Meta, Reference,
     condition::{self, Truth},
+    keys::annotation,
     names,
     policy::claimant,
 };
@@ -65,6 +66,11 @@ impl Outcome {
         conditions.retain(|held| held.status == Truth::False && held.r#type != condition::FULLY_APPLIED);
         conditions
     }
+}
+
+/// Whether a Work stays only for the data of its copy.
+pub fn is_kept(work: &Entry) -> bool {
+    metadata(work).is_set(annotation::KEPT)
 }
 
 /// An object's metadata, without the cost of decoding the rest.

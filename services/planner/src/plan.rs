@@ -3,7 +3,7 @@
 use std::io;
 
 use fleetwake_events::{Service, Settings};
-use fleetwake_schemas::{Time, json::Untyped, kind};
+use fleetwake_schemas::{Kind, Time, json::Untyped, kind};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,6 +12,7 @@ use crate::{
     Input, Invalid, Unsettled, World,
     input::{Checked, defaults, template_kinds},
     live::{self, Baseline},
+    members,
     outcome::{Outcomes, outcomes},
     report::{self, list},
 };
@@ -26,11 +27,13 @@ pub struct Options {
     pub settings: Settings,
     /// For namespaced objects that name none.
     pub namespace: String,
+    /// For a live plan: the field manager of a server-side apply, in place of the one that each object records.
+    pub field_manager: Option<String>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { settings: Settings::default(), namespace: "default".to_owned() }
+        Self { settings: Settings::default(), namespace: "default".to_owned(), field_manager: None }
     }
 }
 
@@ -49,6 +52,8 @@ pub struct Plan {
     pub(crate) world: World,
     /// In a live plan, only those that the files name or change.
     pub(crate) outcomes: Outcomes,
+    /// The objects as they were given, if the plan has assumed reports from members.
+    pub(crate) stored: Option<Outcomes>,
     pub(crate) baseline: Option<Baseline>,
     pub(crate) notes: Vec<String>,
 }
@@ -56,7 +61,7 @@ pub struct Plan {
 impl Plan {
     /// Plans the input alone. The same input gives the same plan, in any order and on any day.
     pub fn offline(input: Input, options: Options) -> Result<Self, PlanError> {
-        let Checked { mut objects, mut notes } = input.check(&options.namespace, &[])?;
+        let Checked { mut objects, mut notes } = input.check(&options.namespace, None)?;
         if !objects.iter().any(|object| kind::CLUSTER.describes(object)) {
             notes.push(
                 "The files have no Cluster, so nothing can be placed. Add the output of \
@@ -66,21 +71,19 @@ impl Plan {
         }
         let kinds = template_kinds(&objects);
         notes.extend(defaults::assume_status(&mut objects, &kinds));
-        let mut world = World::new(&PLANNING, options.settings, moment_after(&objects));
+        // Only what runs already can have to wait for members.
+        let is_running = objects.iter().any(|object| Kind::of(object).group() == kind::WORK.group());
+        let services = [&PLANNING[..], if is_running { &members::SERVICES } else { &[] }].concat();
+        let mut world = World::new(&services, options.settings, moment_after(&objects));
         for object in &mut objects {
             defaults::fill_counts(object);
             defaults::encode_string_data(object);
         }
         world.leave_policies_alone();
         world.load_all(objects);
-        world.settle()?;
-        Ok(Self { outcomes: outcomes(&world), world, baseline: None, notes }.with_remarks())
-    }
-
-    /// Plans the input laid over the objects of a running `hub`, as `kubectl apply` would lay it.
-    pub fn live(input: Input, hub: Vec<Value>, options: Options, now: Timestamp) -> Result<Self, PlanError> {
-        let checked = input.check(&options.namespace, &hub)?;
-        Ok(live::plan(checked, hub, World::new(&PLANNING, options.settings, now))?.with_remarks())
+        let stored = is_running.then(|| outcomes(&world));
+        world.finish()?;
+        Ok(Self { outcomes: outcomes(&world), world, stored, baseline: None, notes }.with_remarks())
     }
 
     /// What was assumed, and what looks like a mistake, as printable sentences.
@@ -117,7 +120,7 @@ impl Plan {
         list::write_yaml(self, out)
     }
 
-    fn with_remarks(mut self) -> Self {
+    pub(crate) fn with_remarks(mut self) -> Self {
         self.notes.extend(report::remarks::of(&self));
         self
     }

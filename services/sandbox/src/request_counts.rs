@@ -94,6 +94,7 @@ fn sample(line: &str) -> Option<(RequestKind, u64)> {
         |name: &str| labels.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix("=\"")?.strip_suffix('"'));
     let resource = match (label("resource")?, label("subresource")?) {
         ("", _) => return None,
+        _ if label("dry_run").is_some_and(|stages| !stages.is_empty()) => return None,
         (resource, "") => resource.to_owned(),
         (resource, subresource) => format!("{resource}/{subresource}"),
     };

@@ -1,5 +1,7 @@
 //! `fleetwake plan`.
 
+mod live;
+
 use std::{
     io::{self, Write},
     path::PathBuf,
@@ -9,9 +11,8 @@ use std::{
 use anyhow::Result;
 use fleetwake_planner::{Input, Options, Plan};
 use fleetwake_runtime::api::Api;
-use jiff::Timestamp;
 
-use crate::{connection::HubArgs, settings::SettingsArgs, snapshot};
+use crate::{connection::HubArgs, settings::SettingsArgs};
 
 /// Clear of 1 and 2, which mean an error and wrong usage.
 const EXIT_CHANGES: u8 = 3;
@@ -41,6 +42,9 @@ pub struct Args {
     /// Read the hub, and show what applying the files would change
     #[arg(long, env = "FLEETWAKE_PLAN_LIVE")]
     live: bool,
+    /// With --live: plan a server-side apply under this field manager [default: the way each object was last applied]
+    #[arg(long, env = "FLEETWAKE_PLAN_FIELD_MANAGER", value_name = "NAME")]
+    field_manager: Option<String>,
     /// Exit with 4 if anything cannot be placed or rendered, else with 3 if --live finds changes
     #[arg(long, env = "FLEETWAKE_PLAN_EXIT_CODE")]
     exit_code: bool,
@@ -65,12 +69,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let options = |usual: String| Options {
         settings: args.settings.settings(),
         namespace: args.namespace.clone().filter(|name| !name.is_empty()).unwrap_or(usual),
+        field_manager: args.field_manager.clone().filter(|name| !name.is_empty()),
     };
     let plan = if args.live {
         let config = args.hub.config().await?;
         let options = options(config.default_namespace.clone());
-        let hub = snapshot::hub_objects(&Api::new(config)?, input.template_kinds()).await?;
-        Plan::live(input, hub, options, Timestamp::now())?
+        live::plan(&Api::new(config)?, input, options).await?
     } else {
         Plan::offline(input, options(Options::default().namespace))?
     };

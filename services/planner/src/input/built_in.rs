@@ -5,7 +5,7 @@
 
 use std::{cell::RefCell, fmt};
 
-use fleetwake_schemas::json::Untyped;
+use fleetwake_schemas::{Kind, json::Untyped};
 use k8s_openapi::{
     Resource,
     api::{apps, batch, core::v1 as core, networking, rbac},
@@ -54,6 +54,11 @@ const CHECKERS: [Checker; 18] = [
     checker::<rbac::v1::Role>(),
     checker::<rbac::v1::RoleBinding>(),
 ];
+
+/// The kinds that are checked.
+pub fn kinds() -> impl Iterator<Item = Kind> {
+    CHECKERS.iter().map(|(api_version, kind, _)| Kind::known(api_version, kind))
+}
 
 /// Checks all but the object's own metadata and status. Objects of other kinds pass.
 pub fn check(object: &Value) -> Findings {

@@ -3,11 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::Fleet;
-use fleetwake_schemas::{Binding, Kind, Reference, Work, crd, json::Untyped, kind, names, validation};
+use fleetwake_schemas::{
+    Binding, Kind, Reference, Work, crd,
+    json::Untyped,
+    kind,
+    matchability::{self, Served},
+    names,
+    selector::ResourceSelector,
+    validation,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::schema::{self, suggestion};
+use super::{
+    built_in,
+    schema::{self, suggestion},
+};
 use crate::text::closest;
 
 /// Kubernetes' own kinds that have no namespace.
@@ -34,20 +45,28 @@ pub fn is_built_in(group: &str) -> bool {
 pub struct Kinds {
     served: Vec<Kind>,
     schemas: BTreeMap<Kind, Value>,
-    /// From CRDs: whether the kind has namespaces.
+    /// From discovery and CRDs: whether the kind has namespaces.
     scopes: BTreeMap<GroupKind, bool>,
     /// Kinds that an object or a selector puts in a namespace.
     seen_in_namespace: BTreeSet<GroupKind>,
+    /// The kinds that are sure to exist.
+    existing: Vec<Kind>,
+    /// Whether a hub has been asked about every kind that the files select.
+    is_discovered: bool,
     metadata: Value,
 }
 
 impl Kinds {
-    pub fn of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
+    pub fn of<'a>(objects: impl IntoIterator<Item = &'a Value>, discovered: Option<&BTreeMap<Kind, bool>>) -> Self {
+        let scopes = discovered.into_iter().flatten();
+        let mut existing: BTreeSet<_> = built_in::kinds().chain(scopes.clone().map(|(kind, _)| kind.clone())).collect();
         let mut kinds = Self {
             served: Vec::new(),
             schemas: BTreeMap::new(),
-            scopes: BTreeMap::new(),
+            scopes: scopes.map(|(kind, scope)| ((kind.group().into(), kind.kind.to_string()), *scope)).collect(),
             seen_in_namespace: BTreeSet::new(),
+            existing: Vec::new(),
+            is_discovered: discovered.is_some(),
             metadata: metadata_schema(),
         };
         crd::all().iter().for_each(|definition| kinds.define(definition));
@@ -62,7 +81,10 @@ impl Kinds {
             let local = selectors.filter(|selector| is_local_policy || selector["namespace"].is_string());
             let itself = Some(object).filter(|_| !object.meta("namespace").is_empty());
             kinds.seen_in_namespace.extend(local.chain(itself).map(group_kind));
+            existing.insert(Kind::of(object));
         }
+        existing.extend(kinds.schemas.keys().cloned());
+        kinds.existing = existing.into_iter().collect();
         kinds
     }
 
@@ -83,10 +105,37 @@ impl Kinds {
     /// Whether objects of this kind have a namespace, if anything tells.
     pub fn is_namespaced(&self, object: &Value) -> Option<bool> {
         let id = group_kind(object);
-        if is_built_in(&id.0) {
-            return Some(!CLUSTER_SCOPED.split(' ').any(|kind| kind == id.1));
+        self.scope(&id).or(self.seen_in_namespace.contains(&id).then_some(true))
+    }
+
+    fn scope(&self, id: &GroupKind) -> Option<bool> {
+        let built_in = || is_built_in(&id.0).then(|| !CLUSTER_SCOPED.split(' ').any(|kind| kind == id.1));
+        self.scopes.get(id).copied().or_else(built_in)
+    }
+
+    /// Why selectors of this policy can never match, each as "field: cause".
+    pub fn unmatchable(&self, policy: &Value) -> Vec<String> {
+        let selectors = Some(&policy["spec"]["resourceSelectors"]).filter(|_| self.served.contains(&Kind::of(policy)));
+        let Some(Ok(selectors)) = selectors.map(Vec::<ResourceSelector>::deserialize) else { return Vec::new() };
+        let found =
+            matchability::check(&selectors, policy.meta("namespace"), |kind| self.service(kind), &self.existing);
+        found.problems.iter().map(|problem| format!("{}: {}", problem.field, problem.message)).collect()
+    }
+
+    fn service(&self, kind: &Kind) -> Served {
+        let is_same = |known: &Kind| known.kind == kind.kind && known.group() == kind.group();
+        match self.scope(&(kind.group().to_owned(), kind.kind.to_string())) {
+            Some(false) => Served::ClusterScoped,
+            _ if self.existing.iter().any(is_same) => Served::Namespaced,
+            _ if self.is_discovered || !kind.kind.starts_with(char::is_uppercase) => Served::No,
+            // Without a hub, only a slip in the name or group of one of Kubernetes' common kinds is sure to be one.
+            _ if is_built_in(kind.group())
+                && built_in::kinds().any(|it| closest(&kind.kind, [&*it.kind]).is_some()) =>
+            {
+                Served::No
+            }
+            _ => Served::Unknown,
         }
-        self.scopes.get(&id).copied().or(self.seen_in_namespace.contains(&id).then_some(true))
     }
 
     /// Whether this is one of Karmada's kinds that Fleetwake has no part in.

@@ -5,7 +5,7 @@ pub(crate) mod defaults;
 mod files;
 pub(crate) mod kinds;
 mod schema;
-mod syntax;
+pub(crate) mod syntax;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,7 +23,10 @@ use fleetwake_schemas::{
 use rayon::prelude::*;
 use serde_json::Value;
 
-use crate::text::{printable, some_of, title};
+use crate::{
+    Hub,
+    text::{printable, some_of, title},
+};
 use kinds::Kinds;
 use syntax::MAX_FILE_BYTES;
 
@@ -139,11 +142,13 @@ impl Input {
         template_kinds(self.documents.iter().map(|document| &document.object))
     }
 
-    /// Checks the objects and puts them in their namespaces. Objects of the `hub` help to tell a kind's scope.
-    pub(crate) fn check(self, namespace: &str, hub: &[Value]) -> Result<Checked, Invalid> {
-        let kinds = Kinds::of(self.documents.iter().map(|document| &document.object).chain(hub));
+    /// Checks the objects and puts them in their namespaces. The `hub` tells the scope of the kinds that it serves.
+    pub(crate) fn check(self, namespace: &str, hub: Option<&Hub>) -> Result<Checked, Invalid> {
+        let (written, stored) = (self.documents.iter().map(|it| &it.object), hub.iter().flat_map(|hub| &hub.objects));
+        let kinds = Kinds::of(written.chain(stored), hub.map(|hub| &hub.kinds));
         let (mut found, mut problems) = (BTreeMap::<Reference, Document>::new(), Vec::new());
         let (mut unscoped, mut unserved, mut unknown) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        let mut unmatchable = Vec::new();
         let examine = |Document { origin, mut object }| {
             let is_named = !object.kind().is_empty() && !object.meta("name").is_empty();
             let named =
@@ -154,7 +159,7 @@ impl Input {
         };
         let examined: Vec<_> = self.documents.into_par_iter().map(examine).collect();
         for (Document { origin, object }, named, is_unscoped, mut faults, built_in) in examined {
-            if is_unscoped && hub.iter().all(|known| known.kind() != object.kind()) {
+            if is_unscoped {
                 unscoped.insert(object.kind().to_owned());
             }
             faults.extend(built_in.problems);
@@ -163,6 +168,8 @@ impl Input {
                 problems.extend(faults.into_iter().map(|fault| format!("{origin}{named}: {fault}")));
                 continue;
             }
+            let causes = kinds.unmatchable(&object).into_iter();
+            unmatchable.extend(causes.map(|cause| format!("{origin}{named}: {cause}. It can never match.")));
             if kinds.is_unserved(&object) {
                 unserved.insert(object.kind().to_owned());
             }
@@ -175,13 +182,14 @@ impl Input {
         if !problems.is_empty() {
             return Err(Invalid(problems));
         }
-        let notes = unscoped.difference(&unserved).map(|kind| {
-            format!("{kind} is taken to be cluster-scoped. If it is not, add its CRD or set metadata.namespace.")
-        });
+        let notes = unscoped
+            .difference(&unserved)
+            .map(|kind| format!("{kind} is taken to be namespaced. If it is not, add its CRD."));
         let notes = notes.chain(unserved.iter().map(|kind| format!("Fleetwake does not act on {kind}.")));
         let unknown = unknown.iter().take(MAX_PROBLEMS);
         let notes = notes
             .chain(unknown.map(|field| format!("{field}: unknown here; right only if the field is new.")))
+            .chain(unmatchable.into_iter().take(MAX_PROBLEMS))
             .collect();
         Ok(Checked { objects: found.into_values().map(|document| document.object).collect(), notes })
     }
@@ -189,15 +197,13 @@ impl Input {
 
 /// Gives an object its namespace or takes it away, and says whether the scope of its kind is known.
 fn put_in_scope(object: &mut Value, kinds: &Kinds, namespace: &str) -> bool {
-    match kinds.is_namespaced(object) {
-        Some(true) if object["metadata"]["namespace"].is_null() || object["metadata"]["namespace"] == "" => {
-            json::set(object, &["metadata", "namespace"], namespace);
-        }
-        Some(true) => {}
-        Some(false) => _ = json::remove(object, &["metadata", "namespace"]),
-        None => return false,
+    let is_namespaced = kinds.is_namespaced(object);
+    if is_namespaced == Some(false) {
+        json::remove(object, &["metadata", "namespace"]);
+    } else if object["metadata"]["namespace"].is_null() || object["metadata"]["namespace"] == "" {
+        json::set(object, &["metadata", "namespace"], namespace);
     }
-    true
+    is_namespaced.is_some()
 }
 
 pub(crate) fn template_kinds<'a>(objects: impl IntoIterator<Item = &'a Value>) -> BTreeSet<Kind> {

@@ -4,7 +4,9 @@ use std::io::{self, Read};
 
 use rayon::prelude::*;
 use serde_json::Value;
-use serde_saphyr::{Error, NonFiniteFloatPolicy, Spanned, UserMessageFormatter, budget::BudgetBreach};
+use serde_saphyr::{
+    DuplicateKeyPolicy, Error, NonFiniteFloatPolicy, Spanned, UserMessageFormatter, budget::BudgetBreach,
+};
 
 /// The size of one file.
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -57,6 +59,7 @@ fn parse(stream: &mut impl Read, mut allowance: usize) -> Vec<Parsed> {
             enforce_alias_anchor_ratio: false,
         },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIAS_VALUES },
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
         emit_comments: false,
         legacy_octal_numbers: true,
         non_finite_float_policy: NonFiniteFloatPolicy::Reject,

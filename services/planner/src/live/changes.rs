@@ -1,17 +1,20 @@
 //! A live plan, for people: what would be claimed, moved, changed and deleted.
 
-use std::{collections::BTreeMap, io};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+};
 
-use fleetwake_schemas::Work;
+use fleetwake_interpreter::lifecycle;
+use fleetwake_schemas::{Work, kind};
 use serde_json::Value;
 
-use super::{Baseline, diff::manifest_diff};
+use super::{Baseline, Edit, diff::manifest_diff};
 use crate::{
     Plan,
     outcome::{Outcome, key_title, policy_title},
     report::table::shares,
-    text::printable,
-    world::Entry,
+    text::{counted, printable},
 };
 
 /// Copies on members, by what would happen to them.
@@ -20,27 +23,38 @@ struct Tally {
     created: usize,
     changed: usize,
     deleted: usize,
+    kept: usize,
 }
+
+/// What happens to one copy, and the lines of its diff.
+type Effect = (String, Vec<String>);
 
 pub fn write(plan: &Plan, baseline: &Baseline, out: &mut dyn io::Write) -> io::Result<()> {
     if baseline.edits.is_empty() {
         return writeln!(out, "No changes.");
     }
     writeln!(out, "On the hub:")?;
-    for (target, is_new) in &baseline.edits {
-        writeln!(out, "  {} {}", if *is_new { "create" } else { "change" }, printable(&target.to_string()))?;
+    for (target, edit) in &baseline.edits {
+        let verb = match edit {
+            Edit::Create => "create",
+            Edit::Change => "change",
+            Edit::Recreate => "re-create",
+        };
+        writeln!(out, "  {verb} {}", printable(&target.to_string()))?;
     }
     let (mut tally, nothing) = (Tally::default(), Outcome::default());
     for (key, after) in &plan.outcomes {
         let before = baseline.outcomes.get(key).unwrap_or(&nothing);
-        let lines = [claim(before, after), placement(before, after), copies(before, after, &mut tally)].concat();
+        let lines =
+            [claim(before, after), placement(before, after), copies(baseline, before, after, &mut tally)].concat();
         if !lines.is_empty() {
             writeln!(out, "\n{}:", printable(&key_title(key)))?;
         }
         lines.iter().try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
     }
-    let Tally { created, changed, deleted } = tally;
-    writeln!(out, "\nCopies on members: {created} to create, {changed} to change, {deleted} to delete.")
+    let Tally { created, changed, deleted, kept } = tally;
+    let kept = if kept > 0 { format!(", {kept} to keep for their data") } else { String::new() };
+    writeln!(out, "\nCopies on members: {created} to create, {changed} to change, {deleted} to delete{kept}.")
 }
 
 fn claim(before: &Outcome, after: &Outcome) -> Vec<String> {
@@ -64,42 +78,92 @@ fn placement(before: &Outcome, after: &Outcome) -> Vec<String> {
 }
 
 /// What happens on each cluster. Clusters on which the same happens are named together.
-fn copies(before: &Outcome, after: &Outcome, tally: &mut Tally) -> Vec<String> {
-    let work = |entry: &Entry| entry.whole.object::<Work>().unwrap_or_default().spec;
-    let mut effects = BTreeMap::<(&str, Vec<String>), Vec<&str>>::new();
-    for (cluster, new) in &after.works {
-        let old = before.works.get(cluster);
-        if old.is_some_and(|old| old.sequence == new.sequence) {
+fn copies(baseline: &Baseline, before: &Outcome, after: &Outcome, tally: &mut Tally) -> Vec<String> {
+    let template = |outcome: &Outcome| outcome.template.as_ref().map(|entry| entry.whole.header.uid.clone());
+    let is_recreated = template(before).zip(template(after)).is_some_and(|(old, new)| old != new);
+    let mut effects = BTreeMap::<Effect, Vec<&str>>::new();
+    for cluster in before.works.keys().chain(after.works.keys()).collect::<BTreeSet<_>>() {
+        let [old, new] = [before, after].map(|outcome| outcome.works.get(cluster));
+        if old.map(|entry| entry.sequence) == new.map(|entry| entry.sequence) {
             continue;
         }
-        let (old, new) = (old.map(|old| work(old)), work(new));
-        let manifest = |manifests: &[Value], index| manifests.get(index).cloned().unwrap_or_default();
-        let diff: Vec<_> = (old.iter())
-            .flat_map(|old| {
-                let (old, new) = (&old.workload.manifests, &new.workload.manifests);
-                (0..old.len().max(new.len()))
-                    .flat_map(|index| manifest_diff(&manifest(old, index), &manifest(new, index)))
-            })
-            .collect();
-        let verb = match old {
-            Some(old) if old.suspend_dispatching && !new.suspend_dispatching => "resume dispatching",
-            Some(old) if diff.is_empty() && old.suspend_dispatching == new.suspend_dispatching => continue,
-            _ if new.suspend_dispatching => "hold back",
-            Some(_) => "change",
-            None => "create",
-        };
-        tally.created += usize::from(verb == "create");
-        tally.changed += usize::from(verb != "create" && !new.suspend_dispatching);
-        effects.entry((verb, diff)).or_default().push(cluster);
-    }
-    for (cluster, old) in before.works.iter().filter(|(cluster, _)| !after.works.contains_key(*cluster)) {
-        let stays = work(old).preserve_resources_on_deletion;
-        tally.deleted += usize::from(!stays);
-        effects.entry((if stays { "leave unmanaged" } else { "delete" }, Vec::new())).or_default().push(cluster);
+        let [old, new] = [old, new].map(|entry| entry.and_then(|entry| entry.whole.object::<Work>().ok()));
+        let deleted = old.as_ref().and_then(|old| baseline.deleted.get(&old.metadata.uid));
+        let is_replaced = is_recreated && new.as_ref().is_some_and(|new| !new.spec.suspend_dispatching);
+        let mut found = Vec::new();
+        match (deleted.or(old.as_ref()), &new) {
+            (Some(old), Some(new)) if deleted.is_none() && !is_replaced => {
+                found.extend(update(old, new, tally));
+                found.extend(lost_claims(old, new));
+            }
+            (Some(old), Some(new)) if deleted.is_some() && old.spec.preserve_resources_on_deletion => {
+                found.extend(update(old, new, tally));
+            }
+            (Some(old), Some(_)) => {
+                (tally.deleted, tally.created) = (tally.deleted + 1, tally.created + 1);
+                found.push((format!("{} and create again", deletion(old)), Vec::new()));
+            }
+            (Some(old), None) if old.spec.preserve_resources_on_deletion => {
+                found.push(("leave unmanaged".to_owned(), Vec::new()));
+            }
+            (Some(old), None) => {
+                tally.deleted += 1;
+                found.push((deletion(old).to_owned(), Vec::new()));
+            }
+            (None, Some(new)) if new.spec.suspend_dispatching => found.push(("hold back".to_owned(), Vec::new())),
+            (None, _) => {
+                tally.created += 1;
+                found.push(("create".to_owned(), Vec::new()));
+            }
+        }
+        found.into_iter().for_each(|effect| effects.entry(effect).or_default().push(cluster));
     }
     let lines = effects.into_iter().flat_map(|((verb, diff), clusters)| {
         let diff = diff.into_iter().map(|line| format!("  {line}"));
         std::iter::once(format!("{verb} on {}", clusters.join(", "))).chain(diff)
     });
     lines.collect()
+}
+
+/// What happens to a copy that stays, if anything.
+fn update(old: &Work, new: &Work, tally: &mut Tally) -> Option<Effect> {
+    let (was_held, is_held) = (old.spec.suspend_dispatching, new.spec.suspend_dispatching);
+    let (old_manifests, new_manifests) = (&old.spec.workload.manifests, &new.spec.workload.manifests);
+    let manifest = |manifests: &[Value], index| manifests.get(index).cloned().unwrap_or_default();
+    let diff: Vec<_> = (0..old_manifests.len().max(new_manifests.len()))
+        .flat_map(|index| manifest_diff(&manifest(old_manifests, index), &manifest(new_manifests, index)))
+        .collect();
+    let verb = match (old.is_kept(), new.is_kept()) {
+        (true, true) => return None,
+        (false, true) => {
+            tally.kept += 1;
+            return Some((
+                if is_held { "keep the data" } else { "stop the pods and keep the data" }.into(),
+                Vec::new(),
+            ));
+        }
+        (true, false) => "use the kept data",
+        _ if was_held && !is_held => "resume dispatching",
+        _ if diff.is_empty() && was_held == is_held => return None,
+        _ if is_held => "hold back",
+        _ => "change",
+    };
+    tally.changed += usize::from(!is_held);
+    Some((verb.to_owned(), diff))
+}
+
+fn deletion(work: &Work) -> &'static str {
+    match work.manifest() {
+        Some(manifest) if lifecycle::holds_data(manifest) => "delete with its data",
+        Some(manifest) if kind::NAMESPACE.describes(manifest) => "delete, if Fleetwake made it and all that is in it,",
+        _ => "delete",
+    }
+}
+
+/// A member deletes the claims of the replicas that a StatefulSet loses, if its retention policy says so.
+fn lost_claims(old: &Work, new: &Work) -> Option<Effect> {
+    let next =
+        new.manifest().filter(|it| lifecycle::deletes_claims(it, "whenScaled") && !new.spec.suspend_dispatching)?;
+    let lost = old.manifest()?["spec"]["replicas"].as_u64()?.checked_sub(next["spec"]["replicas"].as_u64()?)?;
+    (lost > 0).then(|| (format!("delete the claims of {}", counted(lost as usize, "replica")), Vec::new()))
 }

@@ -2,63 +2,196 @@
 
 pub mod changes;
 pub mod diff;
+pub mod helm;
 mod overlay;
+pub mod update;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use fleetwake_events::{Address, Target, semantic};
+use fleetwake_events::{Action, Address, Target, address::is_input};
+use fleetwake_schemas::{Kind, Reference, Work, json::Untyped, kind};
+use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
 
+use self::{
+    helm::Release,
+    update::{Answer, Applier, Update},
+};
 use crate::{
-    Plan, Unsettled, World,
-    input::Checked,
+    Input, Invalid, Options, Plan, Unsettled, World,
+    input::{Checked, defaults},
+    members,
     outcome::{Outcome, Outcomes, key_title, outcomes},
+    plan::PLANNING,
     text::some_of,
 };
+
+/// A running hub, as it was read.
+#[derive(Debug, Default)]
+pub struct Hub {
+    /// An object may come in several API versions, the preferred one first.
+    pub objects: Vec<Value>,
+    /// The kinds that it serves, and whether each has namespaces.
+    pub kinds: BTreeMap<Kind, bool>,
+}
+
+/// Files that have been checked against a hub. The caller may put each [`Update`] to the hub before it asks for the plan.
+#[derive(Debug)]
+pub struct Preview {
+    pub updates: Vec<Update>,
+    created: Vec<Value>,
+    hub: Hub,
+    options: Options,
+    notes: Vec<String>,
+}
 
 /// The fleet without the files, and what the files do to the hub's own objects.
 #[derive(Debug)]
 pub struct Baseline {
     pub outcomes: Outcomes,
-    /// Each object that the files create or change, and whether it is new.
-    pub edits: Vec<(Target, bool)>,
+    pub edits: BTreeMap<Target, Edit>,
+    /// The objects that the hub would refuse, and why.
+    pub refusals: Vec<(String, String)>,
+    /// The Works that the files lead to delete, by UID, as they are at that moment.
+    pub deleted: BTreeMap<String, Work>,
 }
 
-pub fn plan(Checked { objects, mut notes }: Checked, hub: Vec<Value>, mut world: World) -> Result<Plan, Unsettled> {
-    for object in hub {
+/// What the files do to one object of the hub.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Edit {
+    Create,
+    Change,
+    Recreate,
+}
+
+impl Preview {
+    /// Checks the files, and pairs their objects with the hub's.
+    pub fn new(input: Input, mut hub: Hub, options: Options) -> Result<Self, Invalid> {
+        let Checked { objects, notes } = input.check(&options.namespace, Some(&hub))?;
+        let mut written: BTreeMap<_, _> = objects.into_iter().map(|object| (Reference::of(&object), object)).collect();
+        // The world holds each object in the version of its file, so that the edit itself needs no conversion.
+        hub.objects.sort_by_cached_key(|stored| {
+            written.get(&Reference::of(stored)).is_some_and(|file| file.api_version() != stored.api_version())
+        });
+        let pair = |stored: &Value| {
+            let file = written.remove(&Reference::of(stored))?;
+            Some(Update::new(file, stored.clone(), options.field_manager.as_deref()))
+        };
+        let updates = hub.objects.iter().filter_map(pair).collect();
+        Ok(Self { updates, created: written.into_values().collect(), hub, options, notes })
+    }
+
+    /// The Helm releases whose manifests tell which fields an upgrade removes.
+    pub fn releases(&self) -> BTreeSet<Release> {
+        let of =
+            |update: &Update| if let Applier::Helm(release) = &update.applier { Some(release.clone()) } else { None };
+        self.updates.iter().filter_map(of).collect()
+    }
+
+    /// Takes the hub's answer to a read of the release's [path](Release::path).
+    pub fn recall(&mut self, release: &Release, secrets: &Value) {
+        let Some(objects) = release.objects(secrets) else { return };
+        for update in self.updates.iter_mut().filter(|update| update.applier == Applier::Helm(release.clone())) {
+            let identity = Reference::of(&update.stored);
+            let last = objects.iter().find(|(written, _)| release.names(written, &identity));
+            update.applier = Applier::ClientSide(last.map(|(_, object)| object.clone()).unwrap_or_default());
+        }
+    }
+
+    /// Plans the files laid over the hub.
+    pub fn plan(self, now: Timestamp) -> Result<Plan, Unsettled> {
+        let Self { updates, created, hub, options, mut notes } = self;
+        let mut world = World::new(&[&PLANNING[..], &members::SERVICES].concat(), options.settings, now);
+        world.load_hub(hub.objects);
+        // What the fleet has yet to do is not the files' doing.
+        let stored = outcomes(&world);
+        world.finish()?;
+        let before = outcomes(&world);
+        notes.extend(lag(&stored, &before));
+        notes.extend(doubts(&updates));
+
+        let files = updates.iter().map(Update::written).chain(&created);
+        let named: BTreeSet<_> = files.filter_map(|object| Address::of(None, object)).map(|at| at.key).collect();
+        let mut baseline =
+            Baseline { outcomes: before, edits: BTreeMap::new(), refusals: Vec::new(), deleted: BTreeMap::new() };
+        world.start_journal();
+        created.into_iter().for_each(|object| baseline.create(&mut world, object, Edit::Create));
+        notes.extend(updates.into_iter().filter_map(|update| baseline.update(&mut world, update)));
+        world.finish()?;
+        let deletions = world.journal().iter().filter(|written| {
+            written.write.target.kind == kind::WORK && matches!(written.write.action, Action::Delete(_))
+        });
+        let deleted = deletions.filter_map(|written| Work::deserialize(written.before.as_ref()?).ok());
+        baseline.deleted = deleted.map(|work| (work.metadata.uid.clone(), work)).collect();
+
+        let (before, mut after) = (&baseline.outcomes, outcomes(&world));
+        for key in before.keys() {
+            after.entry(key.clone()).or_default();
+        }
+        after.retain(|key, now| named.contains(key) || before.get(key).is_none_or(|old| !is_untouched(old, now)));
+        let plan = Plan { world, outcomes: after, stored: Some(stored), baseline: Some(baseline), notes };
+        Ok(plan.with_remarks())
+    }
+}
+
+impl Baseline {
+    fn create(&mut self, world: &mut World, mut object: Value, edit: Edit) {
+        overlay::drop_servers_fields(&mut object);
+        defaults::encode_string_data(&mut object);
+        defaults::fill_counts(&mut object);
+        self.edits.insert(Target::of(&object), edit);
         world.load(None, object);
     }
-    // What the fleet has yet to do is not the files' doing.
-    let stored = outcomes(&world);
-    world.settle()?;
-    let before = outcomes(&world);
-    let lagging =
-        before.iter().filter(|(key, now)| stored.get(key).is_none_or(|was| !was.works.keys().eq(now.works.keys())));
-    let lagging: Vec<_> = lagging.map(|(key, _)| key_title(key)).collect();
-    if !lagging.is_empty() {
-        notes.push(format!("The fleet has yet to place or move {}. The plan takes that as done.", some_of(&lagging)));
-    }
 
-    let (mut named, mut edits) = (BTreeSet::new(), Vec::new());
-    for object in objects {
-        let target = Target::of(&object);
-        named.extend(Address::of(None, &object).map(|address| address.key));
-        world.edit(&target, |stored| {
-            let applied = overlay::applied(stored, object);
-            if stored.is_none_or(|stored| !semantic::same(stored, &applied)) {
-                edits.push((target.clone(), stored.is_none()));
+    /// Carries an update out, and returns what was assumed about it.
+    fn update(&mut self, world: &mut World, update: Update) -> Option<String> {
+        let target = update.target();
+        match &update.answer {
+            Some(Answer::Immutable(why)) if !is_input(&update.written) => {
+                world.remove(&target);
+                self.create(world, update.written, Edit::Recreate);
+                return Some(format!("The hub cannot update {target}, so the plan deletes and creates it: {why}"));
             }
-            applied
+            Some(Answer::Immutable(why) | Answer::Refused(why)) => {
+                self.refusals.push((target.to_string(), format!("the hub refuses it: {why}")));
+            }
+            _ => {}
+        }
+        let patch = update.patch()?;
+        world.edit(&target, |stored| {
+            let mut object = stored.unwrap_or(&update.stored).clone();
+            json_patch::merge(&mut object, &patch);
+            object
         });
+        self.edits.insert(target.clone(), Edit::Change);
+        world.versions().differ_in(&target.identity(), &patch).then(|| {
+            format!(
+                "The edit of {target} changes fields that its other API versions spell differently. A policy, override \
+                 or member that needs another version is planned without the hub's conversion of that edit."
+            )
+        })
     }
-    world.settle()?;
+}
 
-    let mut after = outcomes(&world);
-    for key in before.keys() {
-        after.entry(key.clone()).or_default();
+fn lag(stored: &Outcomes, settled: &Outcomes) -> Option<String> {
+    let lagging =
+        settled.iter().filter(|(key, now)| stored.get(key).is_none_or(|was| !was.works.keys().eq(now.works.keys())));
+    let lagging: Vec<_> = lagging.map(|(key, _)| key_title(key)).collect();
+    (!lagging.is_empty())
+        .then(|| format!("The fleet has yet to place or move {}. The plan takes that as done.", some_of(&lagging)))
+}
+
+fn doubts(updates: &[Update]) -> impl Iterator<Item = String> + use<> {
+    // A server's words name the object, so one of them speaks for all that have the same cause.
+    let mut by_cause = BTreeMap::<_, (String, Vec<_>)>::new();
+    for (why, update) in updates.iter().filter_map(|update| Some((update.doubt()?, update))) {
+        let cause = why.split('(').next().unwrap_or_default().to_owned();
+        by_cause.entry(cause).or_insert((why, Vec::new())).1.push(update.target().to_string());
     }
-    after.retain(|key, outcome| named.contains(key) || before.get(key).is_none_or(|old| !is_untouched(old, outcome)));
-    Ok(Plan { world, outcomes: after, baseline: Some(Baseline { outcomes: before, edits }), notes })
+    by_cause.into_values().map(|(why, objects)| {
+        format!("Fields that the files drop from {} do not show as removed, because {why}.", some_of(&objects))
+    })
 }
 
 fn is_untouched(before: &Outcome, after: &Outcome) -> bool {

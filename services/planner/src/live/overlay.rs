@@ -13,17 +13,23 @@ use crate::input::{defaults, kinds::is_built_in};
 /// Where kubectl records what it applied, which tells a field that the user removed from one that the server added.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// The object that the hub would hold after `kubectl apply` of `written`.
-pub fn applied(stored: Option<&Value>, mut written: Value) -> Value {
-    let recorded = stored.and_then(|stored| stored.annotation(LAST_APPLIED));
-    let mut last = recorded.and_then(|text| serde_json::from_str(text).ok()).unwrap_or(Value::Null);
+/// Takes out the metadata that the server and kubectl keep for themselves.
+pub fn drop_servers_fields(object: &mut Value) {
+    for field in ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "managedFields"] {
+        json::remove(object, &["metadata", field]);
+    }
+    json::remove(object, &["metadata", "annotations", LAST_APPLIED]);
+    if object["metadata"]["annotations"].as_object().is_some_and(|rest| rest.is_empty()) {
+        json::remove(object, &["metadata", "annotations"]);
+    }
+}
+
+/// The object that the hub would hold after a client-side apply of `written`, where the one before was of `last`.
+pub fn applied(stored: &Value, mut last: Value, mut written: Value) -> Value {
     for object in [&mut written, &mut last] {
         defaults::encode_string_data(object);
-        for field in ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "managedFields"]
-        {
-            json::remove(object, &["metadata", field]);
-        }
-        json::remove(object, &["metadata", "annotations", LAST_APPLIED]);
+        drop_servers_fields(object);
+        json::remove(object, &["status"]);
         // Labels and annotations go one by one, so that a claim outlives the user's last label.
         for section in ["labels", "annotations"] {
             if object.is_object() && object["metadata"][section].is_null() {
@@ -31,16 +37,9 @@ pub fn applied(stored: Option<&Value>, mut written: Value) -> Value {
             }
         }
     }
-    json::remove(&mut last, &["status"]);
     json::remove(&mut last, &["metadata", "namespace"]);
-    let mut object = match stored {
-        Some(stored) => {
-            json::remove(&mut written, &["status"]);
-            let merge = Merge { built_in: is_built_in(group_of(written.api_version())) };
-            merge.value("", "", &last, &written, stored)
-        }
-        None => written,
-    };
+    let merge = Merge { built_in: is_built_in(group_of(written.api_version())) };
+    let mut object = merge.value("", "", &last, &written, stored);
     for section in ["labels", "annotations"] {
         if object["metadata"][section].as_object().is_some_and(|map| map.is_empty()) {
             json::remove(&mut object, &["metadata", section]);

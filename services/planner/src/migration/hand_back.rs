@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::{
     BINDINGS, Finding, POLICIES, Survey, each_field, placements,
     rehearsal::{self, Rehearsal},
-    take_over,
+    safeguards, take_over,
 };
 use crate::{
     outcome::{key_title, policy_title},
@@ -36,6 +36,7 @@ pub fn findings(survey: &Survey, rehearsal: &mut Rehearsal) -> Vec<Finding> {
     }
     let interpreter = rehearsal.world.fleet().map(Interpreter::new);
     found.extend(survey.works().flat_map(|work| of_work(&work, interpreter.as_ref())));
+    found.extend(safeguards::findings(rehearsal));
     found.extend(held_back(rehearsal));
     found
 }

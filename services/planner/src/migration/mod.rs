@@ -4,6 +4,7 @@ mod hand_back;
 mod placements;
 mod rehearsal;
 mod report;
+mod safeguards;
 mod take_over;
 
 use std::collections::BTreeMap;

@@ -29,13 +29,12 @@ pub struct Rehearsal {
 impl Rehearsal {
     pub fn run(survey: &Survey, services: &[Service], settings: Settings, now: Timestamp) -> Result<Self, Unsettled> {
         let mut world = World::new(services, settings, now);
-        for mut object in survey.hub.iter().cloned() {
-            // The copies of a member that was not read would look missing. The executor passes over a pull-mode one.
-            if kind::CLUSTER.describes(&object) && !is_read(survey, object.meta("name")) {
-                json::set(&mut object, &["spec", "syncMode"], "Pull");
-            }
-            world.load(None, object);
+        let mut hub = survey.hub.clone();
+        // The copies of a member that was not read would look missing. The executor passes over a pull-mode one.
+        for cluster in hub.iter_mut().filter(|it| kind::CLUSTER.describes(it) && !is_read(survey, it.meta("name"))) {
+            json::set(cluster, &["spec", "syncMode"], "Pull");
         }
+        world.load_hub(hub);
         for (member, copies) in &survey.members {
             copies.iter().flatten().for_each(|copy| world.load(Some(member), copy.clone()));
         }

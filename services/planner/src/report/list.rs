@@ -2,14 +2,15 @@
 
 mod item;
 
-use std::io;
+use std::{io, sync::Arc};
 
 use fleetwake_events::Event;
+use jiff::Timestamp;
 use rayon::prelude::*;
 use serde_json::Value;
 
 use self::item::Item;
-use crate::Plan;
+use crate::{Plan, members, world::Entry};
 
 /// Items that are spelt side by side.
 const ABREAST: usize = 256;
@@ -18,7 +19,7 @@ pub fn write_json(plan: &Plan, out: &mut dyn io::Write) -> io::Result<()> {
     write!(out, "{{\n  \"apiVersion\": \"v1\",\n  \"kind\": \"List\",\n  \"items\": [")?;
     let mut is_first = true;
     let spell = |event: &Event| event.object().map(|Item(text)| text).map_err(io::Error::other);
-    spell_each(&events(plan), spell, |text| {
+    spell_each(plan, &items(plan), spell, |text| {
         out.write_all(if std::mem::take(&mut is_first) { b"\n" } else { b",\n" })?;
         out.write_all(text)
     })?;
@@ -26,31 +27,49 @@ pub fn write_json(plan: &Plan, out: &mut dyn io::Write) -> io::Result<()> {
 }
 
 pub fn write_yaml(plan: &Plan, out: &mut dyn io::Write) -> io::Result<()> {
-    let events = events(plan);
-    writeln!(out, "apiVersion: v1\nkind: List\nitems:{}", if events.is_empty() { " []" } else { "" })?;
+    let items = items(plan);
+    writeln!(out, "apiVersion: v1\nkind: List\nitems:{}", if items.is_empty() { " []" } else { "" })?;
     let spell = |event: &Event| {
         let mut item: Value = event.object().map_err(io::Error::other)?;
         item::drop_volatile(&mut item["metadata"]);
         serde_saphyr::to_string(&[item].as_slice()).map(String::into_bytes).map_err(io::Error::other)
     };
-    spell_each(&events, spell, |text| out.write_all(text))
+    spell_each(plan, &items, spell, |text| out.write_all(text))
 }
 
 fn spell_each(
-    events: &[&Event],
+    plan: &Plan,
+    items: &[Listed],
     spell: impl Fn(&Event) -> io::Result<Vec<u8>> + Sync,
     mut write: impl FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
-    for some in events.chunks(ABREAST) {
-        let texts: Vec<_> = some.par_iter().map(|event| spell(event)).collect();
+    let spell = |(entry, stored): &Listed| {
+        // Offline, a Secret is the user's own text. Live, it may have come from the hub.
+        let event = entry.outline.as_deref().filter(|_| plan.baseline.is_some()).unwrap_or(&entry.whole);
+        if plan.stored.is_none() {
+            return spell(event);
+        }
+        let mut object = event.object().map_err(io::Error::other)?;
+        members::restore_reports(&mut object, &stored.and_then(|entry| entry.object()).unwrap_or_default());
+        spell(&Event::with_content(&object, event.header.content, Timestamp::UNIX_EPOCH))
+    };
+    for some in items.chunks(ABREAST) {
+        let texts: Vec<_> = some.par_iter().map(spell).collect();
         texts.into_iter().try_for_each(|text| write(&text?))?;
     }
     Ok(())
 }
 
+/// An object as it is planned, and as it was given.
+type Listed<'a> = (&'a Arc<Entry>, Option<&'a Arc<Entry>>);
+
 /// Each binding, followed by its Works.
-fn events(plan: &Plan) -> Vec<&Event> {
-    let entries = plan.outcomes.values().flat_map(|outcome| outcome.binding.iter().chain(outcome.works.values()));
-    // Offline, a Secret is the user's own text. Live, it may have come from the hub.
-    entries.map(|entry| entry.outline.as_deref().filter(|_| plan.baseline.is_some()).unwrap_or(&entry.whole)).collect()
+fn items(plan: &Plan) -> Vec<Listed<'_>> {
+    let mut items = Vec::new();
+    for (key, outcome) in &plan.outcomes {
+        let stored = plan.stored.as_ref().and_then(|stored| stored.get(key));
+        items.extend(outcome.binding.iter().map(|binding| (binding, stored.and_then(|it| it.binding.as_ref()))));
+        items.extend(outcome.works.iter().map(|(cluster, work)| (work, stored.and_then(|it| it.works.get(cluster)))));
+    }
+    items
 }

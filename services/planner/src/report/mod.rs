@@ -22,7 +22,7 @@ use crate::{
 
 /// What does not go as its policy asks, and why.
 pub fn failures(plan: &Plan) -> Vec<(String, String)> {
-    let mut failures = Vec::new();
+    let mut failures = plan.baseline.as_ref().map(|baseline| baseline.refusals.clone()).unwrap_or_default();
     for (key, outcome) in &plan.outcomes {
         let failed = outcome.failures().into_iter();
         failures.extend(failed.map(|failure| (key_title(key), format!("{}: {}", failure.reason, failure.message))));

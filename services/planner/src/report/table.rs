@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::{
     Plan,
-    outcome::{Outcome, key_title, metadata},
+    outcome::{Outcome, is_kept, key_title, metadata},
     text::{counted, printable, some_of},
 };
 
@@ -55,6 +55,8 @@ fn row(key: &Reference, outcome: &Outcome) -> [String; 4] {
         None if key.is_namespace() => vec!["a Namespace goes to every cluster".to_owned()],
         None => vec!["a Work from the files".to_owned()],
     };
+    let kept: Vec<_> = outcome.works.iter().filter(|(_, work)| is_kept(work)).map(|(cluster, _)| cluster).collect();
+    why.extend((!kept.is_empty()).then(|| format!("data kept on {}", some_of(&kept))));
     let overrides = overrides(outcome);
     why.extend((!overrides.is_empty()).then(|| format!("overridden by {}", some_of(&overrides))));
     why.extend(outcome.failures().iter().map(|failure| format!("{}: see below", failure.reason)));
@@ -70,7 +72,7 @@ pub fn shares(outcome: &Outcome) -> Vec<String> {
         None if spec.draining().any(|task| task.from_cluster == *cluster) => format!("{cluster}(draining)"),
         _ => cluster.clone(),
     };
-    outcome.works.keys().map(share).collect()
+    outcome.works.iter().filter(|(_, work)| !is_kept(work)).map(|(cluster, _)| share(cluster)).collect()
 }
 
 fn causes(binding: &Binding) -> Vec<String> {

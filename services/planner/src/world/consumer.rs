@@ -161,6 +161,11 @@ impl Consumer {
         self.react(expired.then_some(Change::PromiseExpired));
     }
 
+    /// Wakes every unit that has set a time, whether or not it has come.
+    pub fn wake_timers(&mut self) {
+        self.due.extend(std::mem::take(&mut self.timers).into_keys());
+    }
+
     /// Takes all units that are due: inputs first, then keys by their binding's priority.
     pub fn take_batch(&mut self) -> Vec<Unit> {
         self.resolve_wakes();

@@ -8,11 +8,12 @@ mod simulation;
 mod step;
 mod store;
 mod transition;
+mod versions;
 
 use std::sync::Arc;
 
 use fleetwake_events::{Fleet, Reason, Service, Settings, Target, Write};
-use fleetwake_schemas::Reference;
+use fleetwake_schemas::{Reference, json};
 use jiff::Timestamp;
 use rayon::prelude::*;
 use serde_json::Value;
@@ -20,6 +21,7 @@ use serde_json::Value;
 use consumer::{Consumer, Reads};
 pub(crate) use entry::Entry;
 use store::Store;
+use versions::Versions;
 
 /// Far more steps than any service takes for one key.
 const MAX_STEPS: usize = 32;
@@ -34,9 +36,12 @@ const ABREAST: usize = 256;
 #[derive(Debug)]
 pub struct World {
     store: Store,
+    versions: Versions,
     consumers: Vec<Consumer>,
     settings: Settings,
     journal: Option<Vec<Written>>,
+    /// How many changes the services have been shown.
+    delivered: usize,
 }
 
 /// A write that went through.
@@ -65,7 +70,8 @@ impl World {
         let settings = Settings { keeps_history: false, ..settings };
         let mut store = Store::default();
         store.now = now;
-        Self { store, consumers: services.iter().copied().map(Consumer::new).collect(), settings, journal: None }
+        let consumers = services.iter().copied().map(Consumer::new).collect();
+        Self { store, versions: Versions::default(), consumers, settings, journal: None, delivered: 0 }
     }
 
     /// Leaves propagation policies as they were loaded, for a caller that has checked them and does not show them.
@@ -87,6 +93,26 @@ impl World {
         }
     }
 
+    /// Puts a real hub's objects on the hub. Of one that comes in several API versions, the first is stored.
+    pub(crate) fn load_hub(&mut self, objects: Vec<Value>) {
+        let firsts = self.versions.sift(objects);
+        self.load_all(firsts);
+    }
+
+    pub(crate) fn versions(&self) -> &Versions {
+        &self.versions
+    }
+
+    /// Deletes an object, and lets its finalizers pass.
+    pub(crate) fn remove(&mut self, target: &Target) {
+        if let Some(stored) = self.store.get(target) {
+            let mut released = stored.clone();
+            json::remove(&mut released, &["metadata", "finalizers"]);
+            json::set(&mut released, &["metadata", "deletionTimestamp"], self.store.now.to_string());
+            self.store.replace(target.cluster.as_deref(), &stored, released);
+        }
+    }
+
     /// Changes an object on the hub as a user would, so that its versions move. `edit` gets the stored one, if any.
     pub fn edit(&mut self, target: &Target, edit: impl FnOnce(Option<&Value>) -> Value) {
         match self.store.get(target) {
@@ -95,9 +121,9 @@ impl World {
         }
     }
 
-    /// One object.
+    /// One object, in the target's API version.
     pub fn get(&self, target: &Target) -> Option<Value> {
-        self.store.get(target)
+        self.store.get(target).map(|object| self.versions.convert(object, target))
     }
 
     /// From now on, keeps every write with the object before and after. What was kept so far is dropped.
@@ -119,6 +145,21 @@ impl World {
             for units in batch.chunks(ABREAST) {
                 self.run(service, units, if round < MAX_BATCHES { MAX_STEPS } else { 0 })?;
                 self.deliver();
+            }
+        }
+        Ok(())
+    }
+
+    /// Settles, and lets the services that poll for each other's progress look again until none has news.
+    ///
+    /// The clock stands still, so no deadline passes and no promise expires.
+    pub(crate) fn finish(&mut self) -> Result<(), Unsettled> {
+        for _ in 0..MAX_STEPS {
+            let delivered = self.delivered;
+            self.consumers.iter_mut().for_each(Consumer::wake_timers);
+            self.settle()?;
+            if self.delivered == delivered {
+                break;
             }
         }
         Ok(())
@@ -147,7 +188,7 @@ impl World {
                     if decision.reads.iter().all(|target| reads.contains_key(target)) {
                         break decision;
                     }
-                    reads.extend(decision.reads.into_iter().map(|target| (target.clone(), self.store.get(&target))));
+                    reads.extend(decision.reads.into_iter().map(|target| (target.clone(), self.get(&target))));
                 };
                 reasons.extend(decision.reasons.into_iter().map(|reason| (consumer.service.name, reason)));
             }
@@ -168,6 +209,7 @@ impl World {
     fn deliver(&mut self) {
         self.store.collect_garbage();
         let log = std::mem::take(&mut self.store.log);
+        self.delivered += log.len();
         self.consumers.par_iter_mut().for_each(|consumer| {
             for entry in &log {
                 consumer.observe(entry);

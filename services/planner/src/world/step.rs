@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use super::{
     Unsettled, World, Written,
     consumer::{Reads, Unit},
+    store::Store,
     transition::Transition,
 };
 
@@ -100,10 +101,11 @@ impl World {
         if is_outbid || decision.promise.take().is_some_and(|promise| !consumer.fleet.promises.offer(promise)) {
             return true;
         }
+        let read = |store: &Store, target: &Target| store.get(target).map(|it| self.versions.convert(it, target));
         let mut is_done = is_final || (decision.is_last && decision.reads.is_empty());
         for target in std::mem::take(&mut decision.reads) {
             consumer.overlay(unit, self.store.entry(&target));
-            reads.insert(target.clone(), self.store.get(&target));
+            reads.insert(target.clone(), read(&self.store, &target));
         }
         for (target, transition, kept) in writes {
             let before = kept.as_ref().and_then(|_| self.store.get(&target));
@@ -112,7 +114,7 @@ impl World {
             let is_accepted = self.store.commit(transition);
             is_done &= is_accepted;
             if !is_accepted || reads.contains_key(&target) {
-                reads.insert(target.clone(), self.store.get(&target));
+                reads.insert(target.clone(), read(&self.store, &target));
             }
             consumer.overlay(unit, self.store.by_id(id));
             if let (Some(journal), Some(write), true) = (&mut self.journal, kept, is_accepted) {

@@ -28,6 +28,11 @@ fn file_gives_the_same_plan_however_it_was_saved() {
         ("an array", Value::from(objects).to_string().into_bytes()),
         ("another order", reversed.join("\n---\n").into_bytes()),
         ("everything twice", format!("{clean}\n---\n{clean}").into_bytes()),
+        ("a repeated key", clean.replace("replicas: 4", "replicas: 9\n  replicas: 4").into_bytes()),
+        (
+            "a repeated map",
+            clean.replace("{name: web}", "{name: old, labels: {a: b}}\nmetadata: {name: web}").into_bytes(),
+        ),
         ("a merge key", clean.replace("{name: web}", "{<<: &id {name: web}}").into_bytes()),
     ] {
         assert_eq!(plan_of(&bytes), expected, "{form}");

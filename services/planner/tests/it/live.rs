@@ -1,10 +1,4 @@
-use fleetwake_events::{Settings, Target};
-use fleetwake_planner::{Options, Plan, World};
-use fleetwake_schemas::json::{Untyped, set};
-use jiff::Timestamp;
-use serde_json::{Value, json};
-
-use crate::fixture::*;
+use crate::{fixture::*, hub::*};
 
 const APP: &str = "
 apiVersion: apps/v1
@@ -21,47 +15,6 @@ spec:
 
 fn on(clusters: &str) -> String {
     policy("apps/v1", "Deployment", &format!("{{clusterAffinity: {{clusterNames: [{clusters}]}}}}"))
-}
-
-/// A hub on which these files were applied with kubectl, with a server's defaults, after Fleetwake has run.
-fn hub(documents: &[&str]) -> Vec<Value> {
-    let services = [fleetwake_detector::SERVICE, fleetwake_scheduler::SERVICE, fleetwake_renderer::SERVICE];
-    let (mut world, mut targets) = (World::new(&services, Settings::default(), Timestamp::UNIX_EPOCH), Vec::new());
-    world.start_journal();
-    for mut object in serde_saphyr::from_multiple::<Value>(&[&[CLUSTERS], documents].concat().join("\n---\n")).unwrap()
-    {
-        let applied = object.to_string();
-        set(&mut object, &["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"], applied);
-        if object.kind() == "Cluster" {
-            let api = |version, kind| json!({"groupVersion": version, "resources": [{"name": "x", "kind": kind}]});
-            let apis = [api("apps/v1", "Deployment"), api("v1", "Secret")];
-            object["status"] = json!({"conditions": [{"type": "Ready", "status": "True"}], "apiEnablements": apis});
-        } else {
-            object["metadata"]["namespace"] = "default".into();
-        }
-        if object.kind() == "Deployment" {
-            object["spec"]["revisionHistoryLimit"] = 10.into();
-            let pod = &mut object["spec"]["template"]["spec"];
-            pod.as_object_mut().unwrap().remove("hostNetwork");
-            pod["containers"][0]["imagePullPolicy"] = "IfNotPresent".into();
-            pod["containers"][0]["ports"][0]["protocol"] = "TCP".into();
-            pod["containers"][0]["resources"]["requests"]["cpu"] = "500m".into();
-        } else if object.is_secret() {
-            object.as_object_mut().unwrap().remove("stringData");
-            object["data"] = json!({"password": "aHVudGVyMg=="});
-        }
-        targets.push(Target::of(&object));
-        world.load(None, object);
-    }
-    world.settle().unwrap();
-    targets.extend(world.journal().iter().map(|written| written.write.target.clone()));
-    targets.sort();
-    targets.dedup();
-    targets.iter().filter_map(|target| world.get(target)).collect()
-}
-
-fn live(running: &[&str], files: &[&str]) -> Plan {
-    Plan::live(input(files), hub(running), Options::default(), Timestamp::from_second(60).unwrap()).unwrap()
 }
 
 #[test]

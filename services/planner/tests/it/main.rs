@@ -1,11 +1,14 @@
 //! `plan` as its users meet it: text in, text out.
 
 mod api_page;
+mod deletions;
 mod examples;
 mod files;
 mod fixture;
+mod hub;
 mod live;
 mod migration;
 mod mistakes;
 mod offline;
+mod updates;
 mod world;

@@ -30,7 +30,6 @@ fn mistake_is_named_with_its_field_and_a_suggestion() {
         (WEB.replace("name: web", "name: web, labels: {v: 1.0}"), "metadata.labels.v: must be a string"),
         (WEB.replace("name: web", "generateName: web-"), "metadata.name: is required"),
         (format!("{WEB}---{}", WEB.replace('4', "5")), "is defined differently in app.yaml:2, document 1"),
-        (format!("{WEB}  replicas: 5"), "duplicate"),
         (WEB.replace('4', "-4"), "spec.replicas: must be at least 0"),
         (WEB.replace("name: web", "name: web, namespace: My_Team"), "metadata.namespace: must be"),
         (CLUSTERS.replace("kind: Cluster", "kind: ' Cluster '"), "kind: may hold only"),

@@ -66,7 +66,7 @@ fn assumptions_and_likely_mistakes_are_said() {
         (&[WEB], "The files have no Cluster"),
         (&[CLUSTERS, WEB, &packed], "status.resourceSummary.allocatable"),
         (&[CLUSTERS, &packed], "These policies claim nothing: PropagationPolicy default/place."),
-        (&["{apiVersion: example.com/v1, kind: Thing, metadata: {name: a}}"], "Thing is taken to be cluster-scoped"),
+        (&["{apiVersion: example.com/v1, kind: Thing, metadata: {name: a}}"], "Thing is taken to be namespaced"),
         (
             &["{apiVersion: autoscaling.karmada.io/v1alpha1, kind: FederatedHPA, metadata: {name: a}}"],
             "does not act on",
@@ -74,6 +74,40 @@ fn assumptions_and_likely_mistakes_are_said() {
     ] {
         assert_has(&plan(documents).notes().collect::<String>(), note);
     }
+}
+
+#[test]
+fn custom_kind_without_its_crd_gets_the_namespace() {
+    let everywhere = policy("example.com/v1", "Thing", "{}").replace("PropagationPolicy", "ClusterPropagationPolicy");
+    let plan = plan(&[CLUSTERS, "{apiVersion: example.com/v1, kind: Thing, metadata: {name: a}}", &everywhere]);
+    assert_eq!(field_by_cluster(&plan, "Thing", "/metadata/namespace"), "one=default two=default");
+}
+
+#[test]
+fn selector_that_can_never_match_gets_a_note_with_the_nearest_kind() {
+    for (api_version, kind, cause) in [
+        ("v1", "configmap", Some("the nearest kind is v1 ConfigMap")),
+        ("v1", "Deployment", Some("the nearest kind is apps/v1 Deployment")),
+        ("apps/v1", "Deployments", Some("the nearest kind is apps/v1 Deployment")),
+        ("apps/v1beta1", "Deployment", Some("is not served as")),
+        ("v1", "'*'", Some("without wildcards")),
+        ("rbac.authorization.k8s.io/v1", "ClusterRole", Some("only a cluster-wide policy")),
+        ("v1", "LimitRange", None),
+        ("policy/v1", "PodDisruptionBudget", None),
+        ("serving.knative.dev/v1", "Service", None),
+    ] {
+        let notes: String = plan(&[CLUSTERS, &policy(api_version, kind, "{}")]).notes().collect();
+        assert_eq!(notes.contains("can never match"), cause.is_some(), "{kind}: {notes}");
+        assert_has(&notes, cause.unwrap_or_default());
+    }
+}
+
+#[test]
+fn selector_of_another_version_takes_the_object_to_be_the_same() {
+    let thing = "{apiVersion: example.com/v2, kind: Thing, metadata: {name: a}, spec: {size: 3}}";
+    let plan = plan(&[CLUSTERS, thing, &policy("example.com/v1", "Thing", "{}")]);
+    assert_eq!(field_by_cluster(&plan, "Thing", "/apiVersion"), "one=example.com/v1 two=example.com/v1");
+    assert_eq!(field_by_cluster(&plan, "Thing", "/spec/size"), "one=3 two=3");
 }
 
 #[test]

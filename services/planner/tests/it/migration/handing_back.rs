@@ -39,7 +39,13 @@ fn copies_that_karmada_would_delete_move_or_restart_block_the_way_back() {
 
     let container = json!({"name": "app", "image": format!("example.com/app:1@sha256:{}", "a".repeat(64))});
     let pinned = deployment("web", json!({"template": {"spec": {"containers": [container]}}}));
-    assert_eq!(blockers_after([pinned]), ["DigestDropped Deployment shop/web"]);
+    // The new container refers to nothing, and the old pods still run.
+    let mut blockers = blockers_after([pinned]);
+    blockers.dedup();
+    assert_eq!(
+        blockers,
+        ["DigestDropped Deployment shop/web", "StillInUse ConfigMap shop/settings", "StillInUse Secret shop/login"]
+    );
 }
 
 #[test]
@@ -80,4 +86,26 @@ fn hub_and_policies_that_karmada_would_not_accept_block_the_way_back() {
             "PolicyWithoutId PropagationPolicy shop/anonymous",
         ]
     );
+}
+
+#[test]
+fn data_that_karmada_would_delete_blocks_the_way_back() {
+    let retention = json!({"whenDeleted": "Delete", "whenScaled": "Retain"});
+    let claims = json!([{"metadata": {"name": "data"}}]);
+    let spec = json!({"persistentVolumeClaimRetentionPolicy": retention, "volumeClaimTemplates": claims});
+    let mut recording = Recording::of(UNDER_KARMADA).after([edit("apps/v1", "StatefulSet", "db", spec)]);
+    assert_eq!(findings(&recording.hand_back(), true), [""; 0]);
+    let binding = &mut recording.on_hub("ResourceBinding", "db-statefulset")["spec"];
+    let stays = binding["clusters"][0]["name"].clone();
+    binding["clusters"] = json!([{"name": stays, "replicas": binding["replicas"]}]);
+    let narrowed = placement("db", json!({"clusterAffinity": {"clusterNames": [stays]}}));
+    let blockers = findings(&recording.after([narrowed]).hand_back(), true);
+    assert!(blockers.contains(&"KeptData StatefulSet shop/db".to_owned()), "{blockers:?}");
+}
+
+#[test]
+fn budget_that_karmada_would_multiply_is_noted() {
+    let strict = deployment("web", json!({"strategy": {"rollingUpdate": {"maxUnavailable": 2}}}));
+    let report = Recording::of(UNDER_KARMADA).after([strict]).hand_back();
+    assert!(findings(&report, false).contains(&"BudgetMultiplied Deployment shop/web".to_owned()), "{report}");
 }

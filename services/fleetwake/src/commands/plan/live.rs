@@ -1,0 +1,57 @@
+//! What `plan --live` asks the hub. Its writes are dry runs.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use fleetwake_events::{Action, redaction};
+use fleetwake_planner::{Answer, Hub, Input, Options, Plan, Preview, Update};
+use fleetwake_runtime::api::{Api, Error};
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+
+use crate::snapshot;
+
+const DRY_RUNS_AT_ONCE: usize = 8;
+
+pub async fn plan(api: &Api, input: Input, options: Options) -> Result<Plan> {
+    let named = input.template_kinds();
+    let mut kinds = BTreeMap::new();
+    for kind in &named {
+        let served = [api.resource(kind).await?, api.preferred(kind).await?].into_iter().flatten();
+        kinds.extend(served.map(|resource| (resource.kind, resource.namespaced)));
+    }
+    let hub = Hub { objects: snapshot::hub_objects(api, named).await?, kinds };
+    let mut preview = Preview::new(input, hub, options)?;
+    for release in preview.releases() {
+        // The plan names the objects whose release it has not seen.
+        if let Ok(secrets) = api.read(&release.path()).await {
+            preview.recall(&release, &secrets);
+        }
+    }
+    let ask = async |update: &mut Update| update.answer = dry_run(api, update).await;
+    stream::iter(&mut preview.updates).for_each_concurrent(DRY_RUNS_AT_ONCE, |update| ask(update)).await;
+    Ok(preview.plan(Timestamp::now())?)
+}
+
+async fn dry_run(api: &Api, update: &Update) -> Option<Answer> {
+    let (target, (action, manager)) = (update.target(), update.request()?);
+    let error = match api.rehearse(&target, &action, manager).await {
+        Ok(object) => return Some(Answer::Accepted(object)),
+        Err(error) => error,
+    };
+    let why = match redaction::without_secrets(update.written()) {
+        Some(_) => "the hub's words are left out, as they may quote a Secret".to_owned(),
+        None => error.to_string(),
+    };
+    Some(match error {
+        // The server validates a new object before it finds that the name is taken.
+        Error::Refused { code: 422, .. } | Error::Conflict(_) => {
+            match api.rehearse(&target, &Action::Create(update.written().clone()), manager).await {
+                Err(Error::Conflict(_)) => Answer::Immutable(why),
+                _ => Answer::Refused(why),
+            }
+        }
+        Error::Refused { code: 400, .. } => Answer::Refused(why),
+        _ => Answer::Unknown(why),
+    })
+}

@@ -1,0 +1,73 @@
+//! A running hub for live plans.
+
+use std::collections::BTreeSet;
+
+use fleetwake_events::{Settings, Target};
+use fleetwake_planner::{Hub, Options, Plan, Preview, World};
+use fleetwake_schemas::{
+    Kind,
+    json::{Untyped, set},
+};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::fixture::*;
+
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// A hub on which these files were applied with kubectl, with a server's defaults, after Fleetwake has run.
+pub fn hub(documents: &[&str]) -> Hub {
+    let services = [fleetwake_detector::SERVICE, fleetwake_scheduler::SERVICE, fleetwake_renderer::SERVICE];
+    let mut world = World::new(&services, Settings::default(), Timestamp::UNIX_EPOCH);
+    world.start_journal();
+    let objects = serde_saphyr::from_multiple::<Value>(&[&[CLUSTERS], documents].concat().join("\n---\n")).unwrap();
+    let kinds: BTreeSet<_> = objects.iter().map(Kind::of).collect();
+    let api = |kind: &Kind| json!({"groupVersion": kind.api_version, "resources": [{"name": "x", "kind": kind.kind}]});
+    let mut targets = BTreeSet::new();
+    for mut object in objects {
+        let applied = object.to_string();
+        set(&mut object, &["metadata", "annotations", LAST_APPLIED], applied);
+        if object.kind() == "Cluster" {
+            let apis: Vec<_> = kinds.iter().map(api).collect();
+            object["status"] = json!({"conditions": [{"type": "Ready", "status": "True"}], "apiEnablements": apis});
+        } else {
+            object["metadata"]["namespace"] = "default".into();
+        }
+        if object.kind() == "Deployment" {
+            object["spec"]["revisionHistoryLimit"] = 10.into();
+            let pod = &mut object["spec"]["template"]["spec"];
+            pod.as_object_mut().unwrap().remove("hostNetwork");
+            let container = &mut pod["containers"][0];
+            container["imagePullPolicy"] = "IfNotPresent".into();
+            if container["ports"].is_array() {
+                container["ports"][0]["protocol"] = "TCP".into();
+                container["resources"]["requests"]["cpu"] = "500m".into();
+            }
+        } else if object.is_secret() {
+            object.as_object_mut().unwrap().remove("stringData");
+            object["data"] = json!({"password": "aHVudGVyMg=="});
+        }
+        targets.insert(Target::of(&object));
+        world.load(None, object);
+    }
+    world.settle().unwrap();
+    targets.extend(world.journal().iter().map(|written| written.write.target.clone()));
+    Hub { objects: targets.iter().filter_map(|target| world.get(target)).collect(), ..Hub::default() }
+}
+
+/// The hub's object of one kind.
+pub fn stored<'a>(hub: &'a mut Hub, kind: &str) -> &'a mut Value {
+    hub.objects.iter_mut().find(|object| object.kind() == kind).unwrap()
+}
+
+pub fn preview(hub: Hub, files: &[&str]) -> Preview {
+    Preview::new(input(files), hub, Options::default()).unwrap()
+}
+
+pub fn planned(preview: Preview) -> Plan {
+    preview.plan(Timestamp::from_second(60).unwrap()).unwrap()
+}
+
+pub fn live(running: &[&str], files: &[&str]) -> Plan {
+    planned(preview(hub(running), files))
+}
