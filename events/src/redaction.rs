@@ -1,5 +1,7 @@
 //! Keeping Secrets out of the log.
 
+use std::fmt::Display;
+
 use fleetwake_schemas::{
     json::{self, Untyped},
     keys::{self, annotation},
@@ -44,6 +46,23 @@ pub fn outline(object: &Value) -> Value {
         annotations.retain(|key, _| keys::is_bookkeeping(key) && !telling.contains(&key.as_str()));
     }
     stub
+}
+
+/// Whether an object is, carries or may set a Secret, so that what others say of it may quote that Secret.
+pub fn holds_secrets(object: &Value) -> bool {
+    let spec = &object["spec"];
+    object.is_secret()
+        || spec["workload"]["manifests"].items().iter().any(Untyped::is_secret)
+        || (is_override(object) && may_write_secrets(spec))
+}
+
+/// A script's complaint about an object, unless it could quote a Secret in some form.
+pub fn script_words(words: &impl Display, about: &Value) -> String {
+    if holds_secrets(about) {
+        "the script failed; its words are withheld for a Secret".into()
+    } else {
+        words.to_string()
+    }
 }
 
 /// Takes out of a server's message whatever it quotes from a request that held a Secret.

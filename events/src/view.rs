@@ -21,6 +21,8 @@ pub struct View {
     pub works: Vec<Work>,
     /// By cluster.
     pub copies: Vec<MemberCopy>,
+    /// Whether a Work was logged before this process reached the log, which may be one restored from an older store.
+    pub is_replayed: bool,
     /// Whether a copy that existed a moment ago has gone.
     pub has_lost_copy: bool,
     /// What live reads have found since the key was woken; `None` where the object does not exist.

@@ -9,7 +9,13 @@ use fleetwake_schemas::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::semantic::{digest, merge_patch};
+use crate::{
+    redaction::holds_secrets,
+    semantic::{digest, merge_patch},
+};
+
+/// On a Work: when the request that created it left, which shows whether a frozen replica delivered it late.
+pub const SENT_AT: &str = "fleetwake.io/sent-at";
 
 /// One object on the hub or on a member.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -35,6 +41,8 @@ pub enum Query {
     Contents,
     /// `true`, if the server would take this JSON text as a new object once the name is free.
     WouldCreate(String),
+    /// Whether the CRD of the target's kind is being deleted, or has been.
+    Uninstalling,
 }
 
 impl Target {
@@ -144,6 +152,8 @@ pub struct Write {
     pub why: String,
     /// The hub objects that can answer for what it creates. If it lands late and all are gone, it is taken back.
     pub made_for: Vec<Target>,
+    /// Whether the object holds a Secret. Of a refusal, only reasons and field paths are then passed on.
+    pub is_secret: bool,
     /// A digest of the status that it is meant to leave.
     pub intended_status: Option<RefHash>,
 }
@@ -156,7 +166,7 @@ impl Write {
 
     /// The same, without a copy of the object being made.
     pub fn create_untyped(object: Value, why: impl Into<String>) -> Self {
-        Self::new(Target::of(&object), Action::Create(object), why)
+        Self { is_secret: holds_secrets(&object), ..Self::new(Target::of(&object), Action::Create(object), why) }
     }
 
     /// Changes whatever differs outside the status, if anything does. Fields that are equal in both are not sent.
@@ -169,7 +179,8 @@ impl Write {
         let guard = if patch["metadata"].get("finalizers").is_some() { Guard::Version } else { guard };
         keep_unseen_keys(&mut patch, &before);
         guard.add_to(&mut patch, &["metadata"], &before);
-        Some(Self::new(Target::of(&before), Action::Patch(patch), why))
+        let is_secret = holds_secrets(&before) || holds_secrets(&after);
+        Some(Self { is_secret, ..Self::new(Target::of(&before), Action::Patch(patch), why) })
     }
 
     /// Changes whatever differs in the status, if anything does.
@@ -181,20 +192,24 @@ impl Write {
         guard.add_to(&mut patch, &["metadata"], &before);
         Some(Self {
             intended_status: Some(digest(new)),
+            is_secret: holds_secrets(&before),
             ..Self::new(Target::of(&before), Action::PatchStatus(patch), why)
         })
     }
 
     /// Applies a manifest to a member.
     pub fn apply(cluster: &str, manifest: Value, why: impl Into<String>) -> Self {
-        Self::new(Target::of(&manifest).on(cluster), Action::Apply(manifest), why)
+        Self {
+            is_secret: holds_secrets(&manifest),
+            ..Self::new(Target::of(&manifest).on(cluster), Action::Apply(manifest), why)
+        }
     }
 
     /// Deletes an object. A live read must have confirmed the reason: see [`Decision::read`](crate::Decision::read).
     pub fn delete(object: &impl Serialize, guard: Guard, why: impl Into<String>) -> Self {
         let (object, mut preconditions) = (to_json(object), json!({}));
         guard.add_to(&mut preconditions, &[], &object);
-        Self::new(Target::of(&object), Action::Delete(preconditions), why)
+        Self { is_secret: holds_secrets(&object), ..Self::new(Target::of(&object), Action::Delete(preconditions), why) }
     }
 
     /// The same write, sent to a member instead of the hub.
@@ -221,6 +236,7 @@ impl Write {
             cascade: Cascade::Background,
             why: why.into(),
             made_for: Vec::new(),
+            is_secret: false,
             intended_status: None,
         }
     }

@@ -6,7 +6,7 @@ use std::{
     task::{Poll, ready},
 };
 
-use fleetwake_events::{Guard, Target, Write, redaction::scrub};
+use fleetwake_events::{Guard, Target, Write, redaction::script_words};
 use fleetwake_interpreter::{Interpreter, lifecycle::runs_to_completion, needs_bundled_script};
 use fleetwake_schemas::{
     Kind, Reference, Work,
@@ -21,7 +21,7 @@ use crate::{
     manifest::{self, Stamp},
     outcome::{Failure, Gap, Outcome},
     refused::Refused,
-    repairs, replicas, report, stand_in,
+    repairs, replicas, report, staleness, stand_in,
     step::{Step, UNWATCHED_SECONDS, work_target},
 };
 
@@ -122,6 +122,7 @@ impl<'a> Delivery<'a, '_> {
         let Some(copy) = copy else {
             return self.close(step, Gap::Missing, replicas::start(self.work, desired, self.interpreter), None);
         };
+        ready!(stand_in::unmark(step, copy));
         if !is_watched {
             step.look_again_in(if copy.is_terminating() { TERMINATING_SECONDS } else { UNWATCHED_SECONDS });
         }
@@ -141,7 +142,6 @@ impl<'a> Delivery<'a, '_> {
         let desired = match self.retain(desired, copy) {
             Ok(retained) => retained,
             Err(problem) => {
-                let problem = scrub(&scrub(&problem, self.manifest), copy);
                 let message = format!("cannot tell which fields of {} to keep: {problem}", self.target);
                 return Poll::Ready(Outcome::Failed(Failure::lasting("RetainFailed", message)));
             }
@@ -179,7 +179,7 @@ impl<'a> Delivery<'a, '_> {
     }
 
     fn retain(&self, desired: Value, copy: &Value) -> Result<Value, String> {
-        let retained = self.interpreter.retain(desired, copy).map_err(|error| error.to_string())?;
+        let retained = self.interpreter.retain(desired, copy).map_err(|error| script_words(&error, copy))?;
         let is_marked = retained.annotation(annotation::WORK_NAME) == Some(self.work.metadata.name.as_str());
         if Target::of(&retained) == Target::of(self.manifest) && manifest::is_managed(&retained) && is_marked {
             Ok(retained)
@@ -224,15 +224,7 @@ impl<'a> Delivery<'a, '_> {
             let refused = Refused { work: self.work, manifest: self.manifest, target: &self.target, refusal };
             return refused.decide(step, copy).map(Outcome::Failed);
         }
-        let may_be_stale = match copy {
-            Some(copy) => Stamp::on(copy)
-                .is_some_and(|stamp| stamp.generation > self.stamp().generation && stamp.digest != self.stamp().digest),
-            // The copy may be gone because its Work is.
-            None => condition::is_true(&self.work.status.conditions, condition::APPLIED),
-        };
-        if may_be_stale {
-            ready!(step.confirm(self.work));
-        }
+        ready!(staleness::rule_out(step, self.work, self.manifest, self.stamp(), copy));
         let adopting = matches!(gap, Gap::Unmanaged);
         if let Some((copy, after)) = copy.and_then(|copy| Some((copy, fields::hand_over(copy, adopting)?))) {
             let why = "take over the fields of the earlier writer, so that those the manifest lacks are removed";

@@ -2,22 +2,34 @@
 
 use std::task::{Poll, ready};
 
-use fleetwake_events::{Cascade, Target, address::is_foreign_work};
+use fleetwake_events::{Cascade, Query, Target, address::is_foreign_work};
 use fleetwake_interpreter::lifecycle::runs_to_completion;
 use fleetwake_schemas::{
-    Binding, Work,
+    Binding, Kind, Work,
     binding::Scope,
     condition,
     json::Untyped,
     keys::{annotation, label},
-    names,
+    kind, names,
 };
 use serde::Deserialize;
+use serde_json::Value;
 
-use crate::step::Step;
+use crate::step::{Step, UNWATCHED_SECONDS};
 
 /// How long a deletion waits for a new binding's placement. Keeping the copy at once could strand it.
 const SCHEDULING_SECONDS: i64 = 5;
+
+/// The kinds whose objects keep a copy wanted. Deleting the CRD of one deletes them all, and asks for nothing.
+const PILLARS: [Kind; 7] = [
+    kind::CLUSTER,
+    kind::PROPAGATION_POLICY,
+    kind::CLUSTER_PROPAGATION_POLICY,
+    kind::CUSTOMIZATION,
+    kind::RESOURCE_BINDING,
+    kind::CLUSTER_RESOURCE_BINDING,
+    kind::WORK,
+];
 
 /// The verdict on a copy, and the reason for it.
 pub enum Demand {
@@ -70,6 +82,23 @@ pub fn of(step: &mut Step, work: &Work) -> Poll<Demand> {
         None if is_claimed => Demand::Wanted("a policy still claims its template"),
         None => Demand::Moved("nothing propagates its template any more"),
     })
+}
+
+/// Whether Fleetwake is being uninstalled from the hub, in whole or in part.
+pub fn is_uninstalling(step: &mut Step) -> Poll<bool> {
+    let answers = PILLARS.map(|kind| step.read(Target::hub(kind, "", "").asking(Query::Uninstalling)));
+    for answer in answers {
+        match ready!(answer).and_then(Value::as_bool) {
+            Some(false) => {}
+            Some(true) => return Poll::Ready(true),
+            None => {
+                step.note("Refused", "the hub refuses to show Fleetwake's CRDs, so the copy is not deleted yet");
+                step.look_again_in(UNWATCHED_SECONDS);
+                return Poll::Pending;
+            }
+        }
+    }
+    Poll::Ready(false)
 }
 
 /// The key's binding, unless it is absent or being deleted. After a restore it may have another of its names.

@@ -13,6 +13,11 @@ pub fn ours(copy: &Value) -> Option<&Value> {
     entries(copy).iter().find(|entry| is_ours(entry)).map(|entry| &entry["fieldsV1"])
 }
 
+/// When Fleetwake last changed the copy by an apply, on the member's clock.
+pub fn applied_at(copy: &Value) -> &Value {
+    entries(copy).iter().find(|entry| is_ours(entry)).map_or(&Value::Null, |entry| &entry["time"])
+}
+
 /// The fields of every other manager.
 pub fn others(copy: &Value) -> Vec<&Value> {
     entries(copy).iter().filter(|entry| !is_ours(entry)).map(|entry| &entry["fieldsV1"]).collect()

@@ -4,6 +4,7 @@
 //! live Work ────────▶ apply (each manifest against its copy) ──▶ report (one status write)
 //!                       ├─ drift, fields, replicas (what differs, and whose it is)
 //!                       ├─ finished, repairs (what is not created again, and what not yet)
+//!                       ├─ staleness (what is old news)
 //!                       └─ refused (another way to the manifest)
 //! terminating Work ─▶ demand (is the copy still wanted?) ──▶ removal (delete, let go or keep; then the finalizer)
 //!                       │                                      └─ namespace, cascade (what goes along)
@@ -27,6 +28,7 @@ mod removal;
 mod repairs;
 mod replicas;
 mod report;
+mod staleness;
 mod stand_in;
 mod step;
 
@@ -63,7 +65,10 @@ fn decide(view: &View, ctx: &Context) -> Decision {
             apply::decide(&mut step, work);
         }
     }
-    if ctx.explain {
+    let marked = view.copies.first().filter(|_| view.works.is_empty());
+    if let Some(departed) = marked.and_then(|copy| stand_in::departed_work(&step, &copy.object)) {
+        removal::decide_without_work(&mut step, &departed);
+    } else if ctx.explain {
         for identity in view.copies.iter().map(|copy| Reference::of(&copy.object)) {
             if !view.works.iter().any(|work| manifest::is_in(work, &identity)) {
                 step.note("NoWork", format!("no Work holds {identity}; a copy without a Work is never deleted"));

@@ -18,13 +18,13 @@ use crate::{
     demand::{self, Demand},
     fields, manifest, namespace,
     outcome::Failure,
-    stand_in,
+    staleness, stand_in,
     step::Step,
 };
 
 /// Decides the next step for a terminating Work.
-pub fn decide<'a>(step: &mut Step<'a>, work: &'a Work) {
-    if !work.metadata.has_finalizer(finalizer::WORK) {
+pub fn decide(step: &mut Step, work: &Work) {
+    if !work.metadata.has_finalizer(finalizer::WORK) || (step.view.is_replayed && step.confirm(work).is_pending()) {
         return;
     }
     if let Poll::Ready((code, why)) = settle(step, work) {
@@ -33,8 +33,15 @@ pub fn decide<'a>(step: &mut Step<'a>, work: &'a Work) {
     }
 }
 
+/// Decides the next step for a copy whose Work has gone without a stand-in. One that is refused again is retried.
+pub fn decide_without_work(step: &mut Step, departed: &Work) {
+    if let Poll::Ready((code, why)) = settle(step, departed) {
+        step.note(code, why);
+    }
+}
+
 /// Ready, with the reason, once the Work may go.
-fn settle<'a>(step: &mut Step<'a>, work: &'a Work) -> Poll<(&'static str, String)> {
+fn settle(step: &mut Step, work: &Work) -> Poll<(&'static str, String)> {
     // The log may not show yet that the Cluster is leaving, or that its workloads are to stay.
     let cluster = step.read(Target::hub(kind::CLUSTER, "", step.cluster));
     // Asked now, so that the first reads go out together.
@@ -44,7 +51,11 @@ fn settle<'a>(step: &mut Step<'a>, work: &'a Work) -> Poll<(&'static str, String
     };
     let cluster = Cluster::deserialize(cluster).ok().filter(Cluster::is_push);
     let is_leaving = cluster.as_ref().is_some_and(|cluster| cluster.metadata.is_terminating());
-    if is_leaving && cluster.as_ref().is_some_and(Cluster::is_lost) {
+    let asks = |key| cluster.as_ref().is_some_and(|cluster| cluster.metadata.is_set(key));
+    let keeps = is_leaving && asks(annotation::KEEP_WORKLOADS);
+    if is_leaving && !keeps && !asks(annotation::DELETE_WORKLOADS) {
+        return Poll::Ready(("Abandoned", "the Cluster is being deleted, and its copies stay as they are".into()));
+    } else if is_leaving && cluster.as_ref().is_some_and(Cluster::is_lost) {
         return Poll::Ready(("Abandoned", "the cluster is leaving and does not answer, so its copies stay".into()));
     }
     let Some(cluster) = cluster.filter(|_| step.known_cluster().is_some()) else {
@@ -62,8 +73,7 @@ fn settle<'a>(step: &mut Step<'a>, work: &'a Work) -> Poll<(&'static str, String
         Demand::Moved(why) | Demand::Deleted(why, _) => why,
         Demand::Rerun => "its template was created again, to run again",
     };
-    let preserves =
-        work.spec.preserve_resources_on_deletion || (is_leaving && cluster.metadata.is_set(annotation::KEEP_WORKLOADS));
+    let preserves = work.spec.preserve_resources_on_deletion || keeps;
     let guards_data = !matches!(demand, Demand::Deleted(..)) && !work.metadata.is_set(annotation::DELETE_DATA);
     if guards_data && !preserves && !is_leaving && work.manifest().is_some_and(holds_data) {
         // A kept stand-in that is deleted in its turn gets no successor, or that would go on for ever.
@@ -114,6 +124,10 @@ impl Removal<'_> {
             return Poll::Ready(());
         }
         let target = step.target_of(manifest);
+        if staleness::is_newer(work, manifest, copy) {
+            step.note("NewerCopy", format!("{target} stays: it was made from a later template than this Work"));
+            return Poll::Ready(());
+        }
         if copy.is_terminating() {
             if !self.awaits(copy) {
                 return Poll::Ready(());
@@ -121,6 +135,11 @@ impl Removal<'_> {
             step.note("AwaitingRemoval", format!("waiting until {target} and its pods are gone"));
             step.keep_looking(work);
             return Poll::Pending;
+        }
+        let is_asked_for = self.is_leaving || self.has_lost_template(step);
+        if !is_asked_for && ready!(demand::is_uninstalling(step)) {
+            step.note("Uninstalling", format!("{target} stays as it is: one of Fleetwake's CRDs is being deleted"));
+            return Poll::Ready(());
         }
         if let Some(refusal) = step.view.refusals.get(&target) {
             if refusal.code == 404 {
@@ -143,6 +162,10 @@ impl Removal<'_> {
         Poll::Pending
     }
 
+    fn has_lost_template(&self, step: &Step) -> bool {
+        matches!(self.demand, Demand::Deleted(..)) && !is_foreign_work(&step.view.key)
+    }
+
     /// Why the copy is only let go, if it is.
     fn reason_to_stay(&self, step: &mut Step, copy: &Value) -> Poll<Option<String>> {
         if self.preserves {
@@ -150,8 +173,7 @@ impl Removal<'_> {
         } else if self.guards_data && holds_data(copy) {
             Poll::Ready(Some("it holds data, and its template exists".to_owned()))
         } else if kind::NAMESPACE.describes(copy) {
-            let is_deleted = matches!(self.demand, Demand::Deleted(..)) && !is_foreign_work(&step.view.key);
-            namespace::reason_to_stay(step, self.work, copy, self.is_leaving || is_deleted)
+            namespace::reason_to_stay(step, self.work, copy, self.is_leaving || self.has_lost_template(step))
         } else {
             Poll::Ready(None)
         }

@@ -1,6 +1,6 @@
 //! A Work's status, in one write.
 
-use fleetwake_events::{Alert, Guard, Pace, Write, address::is_foreign_work, semantic::same};
+use fleetwake_events::{Alert, Guard, Pace, Write, address::is_foreign_work, redaction::script_words, semantic::same};
 use fleetwake_interpreter::{Interpreter, lifecycle::runs_to_completion};
 use fleetwake_schemas::{
     Condition, Kind, Work,
@@ -78,7 +78,8 @@ pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &
         |status: WorkStatus| Work { status, ..Work::new(&kind::WORK, work.metadata.clone(), Default::default()) };
     let write =
         Write::update_status(&outline(work.status.clone()), &outline(status), Guard::Uid, "report on the copies");
-    step.write(write.map(|write| write.paced(if is_final { Pace::Now } else { Pace::Soon })));
+    let is_secret = work.spec.workload.manifests.iter().any(Untyped::is_secret);
+    step.write(write.map(|write| Write { is_secret, ..write.paced(if is_final { Pace::Now } else { Pace::Soon }) }));
 }
 
 fn dispatching(work: &Work) -> Condition {
@@ -169,7 +170,7 @@ fn manifest_status(
         }
     };
     if let Some(error) = reflected.as_ref().err().or(health.as_ref().err()) {
-        step.note("InterpretFailed", format!("cannot read the status of {target}: {error}"));
+        step.note("InterpretFailed", format!("cannot read the status of {target}: {}", script_words(error, manifest)));
     }
     let health = health.unwrap_or(Health::Unknown);
     if matches!(outcome, Outcome::InSync(_)) {

@@ -2,19 +2,26 @@
 //!
 //! Only a Work's deletion removes a copy. If the hub lost interest while there was no Work, the copy would run for ever.
 //! So a suspended twin takes the deleted Work's place, and is deleted like any Work if the copy is no longer wanted.
+//!
+//! An execution namespace that is being deleted takes no twin. Until it is back, a mark on the copy does that job.
 
 use std::task::{Poll, ready};
 
-use fleetwake_events::{Guard, Target, Write};
+use fleetwake_events::{Cause, Guard, Target, Write, address::is_foreign_work};
+use fleetwake_interpreter::prune;
 use fleetwake_schemas::{
-    Meta, Reference, Work,
-    json::Untyped,
-    keys::{annotation, finalizer},
+    Meta, Reference, Time, Work,
+    json::{self, Untyped},
+    keys::{annotation, finalizer, label},
     kind, names,
     work::WorkSpec,
 };
+use serde_json::Value;
 
 use crate::{manifest, step::Step};
+
+/// On a copy whose Work went without a stand-in: the UID of its Cluster, which a hub from a backup tool does not have.
+const AWAITS_WORK: &str = "fleetwake.io/awaits-work";
 
 /// Where a Work's stand-in would be.
 pub fn target(work: &Work) -> Target {
@@ -31,7 +38,8 @@ pub fn ensure(step: &mut Step, work: &Work, is_kept: bool) -> Poll<()> {
     }
     let target = target(work);
     match step.view.refusals.get(&target) {
-        // As when the execution namespace is being deleted, which would then never end.
+        // Holding the Work would keep the namespace from ever coming back.
+        Some(refusal) if refusal.is_for(Cause::NAMESPACE_TERMINATING) => return mark(step, work),
         Some(refusal) if refusal.code < 500 => return Poll::Ready(()),
         Some(_) => return Poll::Pending,
         None => {}
@@ -66,4 +74,51 @@ pub fn decide(step: &mut Step, twin: &Work) {
     } else if !step.is_refused(twin) {
         step.write(Write::delete(twin, Guard::Uid, "the copy has a Work again"));
     }
+}
+
+/// Ready once the copy says that it has lost its Work, if it is one that a Work would ever delete.
+fn mark(step: &mut Step, work: &Work) -> Poll<()> {
+    let manifest = work.manifest().filter(|_| !work.spec.preserve_resources_on_deletion);
+    let Some((manifest, cluster)) = manifest.zip(step.known_cluster()) else { return Poll::Ready(()) };
+    match ready!(step.copy(manifest)).filter(|copy| manifest::is_managed(copy)) {
+        Some(copy) => set_mark(step, copy, Some(&cluster.metadata.uid), "keep the copy accounted for without a Work"),
+        None => Poll::Ready(()),
+    }
+}
+
+/// Ready once a copy that has a Work does not say otherwise.
+pub fn unmark(step: &mut Step, copy: &Value) -> Poll<()> {
+    set_mark(step, copy, None, "the copy has a Work again")
+}
+
+fn set_mark(step: &mut Step, copy: &Value, mark: Option<&str>, why: &str) -> Poll<()> {
+    if copy.annotation(AWAITS_WORK) == mark || step.view.refusals.contains_key(&step.target_of(copy)) {
+        return Poll::Ready(());
+    }
+    let mut after = copy.clone();
+    json::set(&mut after, &["metadata", "annotations", AWAITS_WORK], mark);
+    step.write(Write::update(copy, &after, Guard::Uid, why).map(|patch| patch.on(step.cluster)));
+    Poll::Pending
+}
+
+/// As much of its deleted Work as a marked copy tells.
+pub fn departed_work(step: &Step, copy: &Value) -> Option<Work> {
+    let is_marked = copy.annotation(AWAITS_WORK)? == step.known_cluster()?.metadata.uid;
+    let name = copy.annotation(annotation::WORK_NAME).filter(|name| is_marked && names::is_object_name(name))?;
+    if is_foreign_work(&step.view.key) || copy.is_terminating() {
+        return None;
+    }
+    let mut metadata = Meta {
+        uid: copy.meta("uid").to_owned(),
+        deletion_timestamp: Some(Time::default()),
+        ..Meta::named(&names::execution_namespace(step.cluster), name)
+    };
+    metadata.labels.insert(label::REFERENCE.to_owned(), step.view.key.hash().to_string());
+    for key in [annotation::BINDING_NAME, annotation::BINDING_NAMESPACE, annotation::CLUSTER_BINDING_NAME] {
+        metadata.annotate(key, copy.annotation(key));
+    }
+    let (mut work, mut manifest) = (Work::new(&kind::WORK, metadata, WorkSpec::default()), copy.clone());
+    prune(&mut manifest);
+    work.spec.workload.manifests.push(manifest);
+    Some(work)
 }

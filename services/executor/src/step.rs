@@ -155,7 +155,7 @@ impl<'a> Step<'a> {
         let is_current = |live: &Value| {
             live.meta("uid") == work.metadata.uid
                 && live.generation() == work.metadata.generation
-                && !live.is_terminating()
+                && live.is_terminating() == work.metadata.is_terminating()
         };
         if ready!(self.read(work_target(work))).is_some_and(is_current) {
             return Poll::Ready(());

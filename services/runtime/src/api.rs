@@ -10,7 +10,7 @@ mod query;
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwake_events::{Action, Target, Write, redaction};
+use fleetwake_events::{Action, Target, Write};
 use fleetwake_schemas::{Kind, keys::FIELD_MANAGER};
 use http::{Method, Request, header};
 use kube::client::Body;
@@ -139,7 +139,8 @@ impl Api {
         match sent.instrument(span(action.verb(), target)).await {
             Ok(answer) if self.is_lean => self.parse::<lean::Lean>(&answer).map(Value::from),
             Ok(answer) => self.parse(&answer),
-            Err(error) => Err(error.reworded(|message| redaction::scrub(message, action.body()))),
+            Err(error) if write.is_secret => Err(error.without_words()),
+            Err(error) => Err(error),
         }
     }
 

@@ -38,6 +38,8 @@ pub struct Session {
     pub log: Log,
     /// How many partitions the log has.
     pub partitions: u16,
+    /// Events from before this moment may be those of a log that was restored from an older store.
+    pub(crate) began: jiff::Timestamp,
     pub(crate) consumers: Vec<Arc<Consumer>>,
     pub(crate) inputs: Inputs,
     pub(crate) breakers: Breakers,
@@ -60,6 +62,7 @@ impl Session {
         Arc::new_cyclic(|this| Self {
             log,
             partitions,
+            began: jiff::Timestamp::now(),
             consumers: process
                 .config
                 .consumers

@@ -4,10 +4,11 @@ use fleetwake_events::Target;
 use fleetwake_schemas::{
     json::Untyped,
     keys::{annotation, finalizer, label},
+    kind,
 };
 use serde_json::{Value, json};
 
-use crate::world::{NOTHING, World, cluster, settings, terminating, with, work};
+use crate::world::{NOTHING, World, annotated, cluster, settings, terminating, with, work};
 
 const DELETES: &[&str] = &["delete ConfigMap", "patch Work"];
 const KEEPS: &[&str] = &["patch Work"];
@@ -16,7 +17,8 @@ const LETS_GO: &[&str] = &["patch ConfigMap", "patch Work"];
 
 pub fn deleted(world: World) -> World {
     let mut world = world.settled();
-    world.edit_work(terminating());
+    // The server starts a generation for a deletion.
+    world.edit_work(with(terminating(), json!({"spec": {}})));
     world
 }
 
@@ -39,6 +41,7 @@ pub fn binding(clusters: &[&str]) -> Value {
 #[test]
 fn copy_is_deleted_only_when_the_hub_confirms_that_it_is_unwanted() {
     let leaving = with(cluster(), terminating());
+    let emptying = with(leaving.clone(), annotated(annotation::DELETE_WORKLOADS, "true"));
     let renamed = with(binding(&["one"]), json!({"metadata": {"name": "web-configmap"}}));
     let draining = json!({"spec": {"gracefulEvictionTasks": [{"fromCluster": "one", "reason": "r", "producer": "p"}]}});
     for (story, hub, writes) in [
@@ -46,7 +49,8 @@ fn copy_is_deleted_only_when_the_hub_confirms_that_it_is_unwanted() {
         ("template being deleted", vec![with(claimed(), terminating()), binding(&["one"])], DELETES),
         ("moved elsewhere", vec![claimed(), binding(&["two"])], DELETES),
         ("dependency that nobody needs", vec![settings(json!({}))], DELETES),
-        ("cluster unjoined", vec![claimed(), binding(&["one"]), leaving.clone()], DELETES),
+        ("Cluster deleted", vec![claimed(), binding(&["two"]), leaving.clone()], KEEPS),
+        ("cluster unjoined with its workloads", vec![claimed(), binding(&["one"]), emptying.clone()], DELETES),
         ("Work deleted by hand", vec![claimed(), binding(&["one"])], STANDS_IN),
         ("still draining", vec![claimed(), with(binding(&["two"]), draining)], STANDS_IN),
         ("old binding collected after a restore", vec![claimed(), with(binding(&["two"]), terminating())], STANDS_IN),
@@ -60,7 +64,7 @@ fn copy_is_deleted_only_when_the_hub_confirms_that_it_is_unwanted() {
         ),
         (
             "dead cluster unjoined",
-            vec![with(leaving, json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}))],
+            vec![with(emptying, json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}))],
             KEEPS,
         ),
     ] {
@@ -90,7 +94,10 @@ fn replaced_by_a_stand_in() -> (World, Value) {
 fn stand_in_is_suspended_and_goes_when_the_next_work_comes() {
     let (mut world, gone) = replaced_by_a_stand_in();
     assert_eq!(stand_in(&world).unwrap()["spec"]["suspendDispatching"], true);
-    world.put(with(gone, json!({"metadata": {"deletionTimestamp": null, "finalizers": [finalizer::WORK]}})));
+    world.put(with(
+        gone,
+        json!({"metadata": {"deletionTimestamp": null, "generation": 1, "finalizers": [finalizer::WORK]}}),
+    ));
     assert_eq!(world.settle(), ["delete Work"]);
     assert_eq!((stand_in(&world), world.copy().is_null()), (None, false));
 }
@@ -103,13 +110,50 @@ fn stand_in_takes_the_copy_along_if_the_hub_loses_interest_first() {
     assert_eq!(world.settle(), DELETES);
 }
 
-#[test]
-fn deletion_finishes_where_the_hub_takes_no_stand_in() {
+/// A Work went with its execution namespace, while its copy was wanted.
+fn stranded() -> (World, Value) {
     let mut world = doomed();
     world.put(claimed());
     world.refusal = Some((403, "the namespace is being terminated"));
-    assert_eq!(world.settle(), STANDS_IN);
-    assert_eq!((stand_in(&world), world.copy().is_null()), (None, false));
+    assert_eq!(world.settle(), ["create Work", "patch ConfigMap", "patch Work"]);
+    let gone = world.objects.remove(&Target::of(&world.raw_work())).unwrap();
+    assert_eq!(world.settle(), ["create Work"]);
+    (world, gone)
+}
+
+#[test]
+fn copy_goes_with_its_template_while_the_hub_takes_no_stand_in() {
+    for (cluster_uid, writes) in [("c", &["delete ConfigMap"][..]), ("restored", &[])] {
+        let (mut world, _) = stranded();
+        world.objects.remove(&Target::of(&claimed()));
+        world.put(with(cluster(), json!({"metadata": {"uid": cluster_uid}})));
+        assert_eq!(world.settle(), writes);
+    }
+}
+
+#[test]
+fn copy_is_accounted_for_as_before_once_the_execution_namespace_is_back() {
+    let (mut world, gone) = stranded();
+    world.refusal = None;
+    assert_eq!(world.settle(), ["create Work"]);
+    world.put(with(
+        gone,
+        json!({"metadata": {"deletionTimestamp": null, "generation": 1, "finalizers": [finalizer::WORK]}}),
+    ));
+    world.settle();
+    assert_eq!((stand_in(&world), world.copy().annotation("fleetwake.io/awaits-work")), (None, None));
+}
+
+#[test]
+fn uninstall_deletes_nothing_but_the_copies_of_deleted_templates() {
+    for kind in [kind::CLUSTER, kind::PROPAGATION_POLICY, kind::RESOURCE_BINDING, kind::WORK] {
+        let (mut unclaimed, foreign) = (doomed(), deleted(World::of(work("w", vec![settings(json!({}))]))));
+        unclaimed.put(settings(json!({})));
+        for (mut world, writes) in [(unclaimed, KEEPS), (foreign, KEEPS), (doomed(), DELETES)] {
+            world.uninstalling = Some(kind.clone());
+            assert_eq!(world.settle(), writes, "{kind}");
+        }
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod applying;
 mod cascading;
 mod deleting;
+mod doubting;
 mod drifting;
 mod finishing;
 mod inheriting;

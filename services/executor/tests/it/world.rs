@@ -8,7 +8,7 @@ use fleetwake_events::{
 };
 use fleetwake_executor::SERVICE;
 use fleetwake_schemas::{
-    Reference, Time, Work,
+    Kind, Reference, Time, Work,
     json::{self, Untyped},
     keys::{annotation, finalizer, label},
     kind,
@@ -26,6 +26,9 @@ pub struct World {
     pub refusal: Option<(u16, &'static str)>,
     /// Whether the member refuses every list.
     pub is_opaque: bool,
+    /// The kind whose CRD is being deleted from the hub.
+    pub uninstalling: Option<Kind>,
+    pub is_replayed: bool,
     pub listings: Listings,
     pub now: Time,
     /// Everything that the last `settle` decided.
@@ -64,7 +67,7 @@ pub fn recorded() -> Value {
 
 pub fn cluster() -> Value {
     json!({
-        "apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": MEMBER},
+        "apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": MEMBER, "uid": "c"},
         "spec": {"syncMode": "Push"}, "status": {"conditions": [{"type": "Ready", "status": "True"}]},
     })
 }
@@ -95,6 +98,8 @@ impl World {
             stale_work: None,
             refusal: None,
             is_opaque: false,
+            uninstalling: None,
+            is_replayed: false,
             listings: Listings::complete(),
             now: serde_json::from_value(json!("2026-01-01T00:01:00Z")).unwrap(),
             last: Decision::default(),
@@ -133,7 +138,11 @@ impl World {
         self.put(with(work, patch));
     }
 
+    /// Edits the manifest. One that names a template's UID is rendered from such a template.
     pub fn edit_manifest(&mut self, patch: Value) {
+        if let Some(uid) = patch.annotation(annotation::TEMPLATE_UID) {
+            self.put(with(self.work().manifest().unwrap().clone(), json!({"metadata": {"uid": uid}})));
+        }
         let manifest = with(self.work().manifest().unwrap().clone(), patch);
         self.edit_work(json!({"spec": {"workload": {"manifests": [manifest]}}}));
     }
@@ -234,6 +243,7 @@ impl World {
                 Some(_) => {}
             }
         }
+        view.is_replayed = self.is_replayed;
         let settings = &Settings::default();
         (SERVICE.decide)(view, &Context { fleet: &fleet, listings: &self.listings, settings, now: self.now.0, explain })
     }
@@ -247,6 +257,7 @@ impl World {
             Query::WouldCreate(_) => {
                 self.refusal.is_none_or(|(_, words)| words.contains("immutable")).then(|| true.into())
             }
+            Query::Uninstalling => Some((self.uninstalling.as_ref() == Some(&target.kind)).into()),
             _ if self.is_opaque => None,
             Query::Contents => Some(there.map(|(_, object)| object.clone()).collect()),
             Query::List => Some(of_kind.collect()),

@@ -61,6 +61,7 @@ impl Store {
             // Only pods are looked for by their labels, and no controller makes any here.
             Query::Matching(_) => Some(Value::Array(Vec::new())),
             Query::WouldCreate(_) => Some(true.into()),
+            Query::Uninstalling => Some(false.into()),
         }
     }
 

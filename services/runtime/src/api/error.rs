@@ -10,6 +10,24 @@ use serde_json::Value;
 /// How server-side apply begins to say that an object does not fit a schema.
 const SCHEMA_ERRORS: [&str; 4] = ["failed to create typed", "failed to prune fields", "failed to convert", "."];
 
+/// The top-level fields of a Secret, and of the kinds that can carry one.
+const SECRET_FIELDS: [&str; 7] = ["data", "stringData", "type", "immutable", "metadata", "spec", "status"];
+/// The reasons that Kubernetes itself gives for a cause.
+const REASONS: [&str; 12] = [
+    "FieldValueDuplicate",
+    "FieldValueForbidden",
+    "FieldValueInvalid",
+    "FieldValueNotFound",
+    "FieldValueNotSupported",
+    "FieldValueRequired",
+    "FieldValueTooLong",
+    "FieldValueTooMany",
+    "FieldValueTypeInvalid",
+    Cause::NAMESPACE_TERMINATING,
+    Cause::QUOTA_EXCEEDED,
+    Cause::SCHEMA_MISMATCH,
+];
+
 /// A failed request.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -73,13 +91,35 @@ impl Error {
         }
     }
 
-    pub(super) fn reworded(self, reword: impl Fn(&str) -> String) -> Self {
+    /// The same failure, told by reasons and field paths alone. A server's words may quote a Secret in any form.
+    pub(super) fn without_words(self) -> Self {
         match self {
-            Self::Refused { code, message, causes } => Self::Refused { code, message: reword(&message), causes },
-            Self::Conflict(message) => Self::Conflict(reword(&message)),
+            Self::Refused { code, message, mut causes } => {
+                for cause in &mut causes {
+                    if cause.reason == Cause::SCHEMA_MISMATCH {
+                        let named = SECRET_FIELDS.iter().find(|field| message.contains(&format!(" .{field}")));
+                        cause.field = named.copied().unwrap_or_default().to_owned();
+                    }
+                }
+                // A webhook can put anything in a cause.
+                causes.retain(|cause| REASONS.contains(&cause.reason.as_str()));
+                causes.iter_mut().filter(|cause| !is_field_path(&cause.field)).for_each(|cause| cause.field.clear());
+                let status = http::StatusCode::from_u16(code).map_or_else(|_| code.to_string(), |it| it.to_string());
+                let place = |field: &str| if field.is_empty() { String::new() } else { format!(" at {field}") };
+                let told: String = causes.iter().map(|it| format!(", {}{}", it.reason, place(&it.field))).collect();
+                let message = format!("{status}{told} (the server's words are withheld for a Secret)");
+                Self::Refused { code, message, causes }
+            }
+            Self::Conflict(_) => Self::Conflict("it exists already, or has changed".into()),
+            Self::Missing(_) => Self::Missing("it or its namespace was not found".into()),
             other => other,
         }
     }
+}
+
+fn is_field_path(text: &str) -> bool {
+    let first = text.split(['.', '[']).next().unwrap_or_default();
+    SECRET_FIELDS.contains(&first) && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/[]".contains(c))
 }
 
 /// The causes that the server names, and the two that it only puts in words.
@@ -104,4 +144,42 @@ fn root_cause(error: &dyn std::error::Error) -> String {
 pub fn with_causes(error: &dyn std::error::Error) -> String {
     let (message, cause) = (error.to_string(), root_cause(error));
     if message.contains(&cause) { message } else { format!("{message}: {cause}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn answer(code: u16, message: &str, causes: Value) -> Error {
+        let (head, ()) = http::Response::builder().status(code).body(()).unwrap().into_parts();
+        let status = json!({"kind": "Status", "message": message, "details": {"causes": causes}});
+        Error::of_response("member", &head, status.to_string().as_bytes())
+    }
+
+    #[test]
+    fn refusal_is_sorted_by_its_causes_and_not_by_the_values_that_it_quotes() {
+        let invalid = |field: &str| json!([{"reason": "FieldValueInvalid", "field": field}]);
+        let quoting = "Job is invalid: spec.template: {fieldPath: metadata.uid}: field is immutable";
+        assert!(matches!(answer(422, quoting, invalid("spec.template")), Error::Refused { .. }));
+        assert!(matches!(answer(422, "other words", invalid("metadata.uid")), Error::Conflict(_)));
+    }
+
+    #[test]
+    fn refusal_of_a_secret_keeps_only_reasons_and_field_paths() {
+        let invalid = json!([{"reason": "FieldValueInvalid", "field": "data[key]", "message": "hunter2"}]);
+        let webhooks = json!([{"reason": "hunter2"}, {"reason": "FieldValueForbidden", "field": "hunter2"}]);
+        let mistyped =
+            "failed to create typed patch object (a/b; /v1, Kind=Secret): .stringData: expected map, got hunter2";
+        for (error, told) in [
+            (answer(422, "hunter2", invalid), "422 Unprocessable Entity, FieldValueInvalid at data[key] ("),
+            (answer(403, "hunter2", webhooks), "403 Forbidden, FieldValueForbidden ("),
+            (answer(500, mistyped, json!(null)), "500 Internal Server Error, SchemaMismatch at stringData ("),
+            (answer(409, "hunter2", json!(null)), "it exists already"),
+        ] {
+            let error = error.without_words();
+            assert!(error.to_string().starts_with(told) && !format!("{error:?}").contains("hunter2"), "{error:?}");
+        }
+    }
 }

@@ -17,6 +17,7 @@ use super::{Api, DEADLINE, Error, JSON, Resource, discovery::escape};
 
 /// An aggregated API may know only plain JSON.
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 /// Requests of one query that are in flight at once.
 const FAN_OUT: usize = 8;
 
@@ -30,10 +31,11 @@ impl Api {
                 Query::Matching(labels) => {
                     self.items(&served().await?, &target.namespace, Some(labels)).await.map(Value::from)
                 }
+                Query::Uninstalling => self.is_uninstalling(&target.kind).await.map(Value::from),
                 Query::Contents => self.contents(&target.namespace).await,
                 Query::WouldCreate(object) => {
                     let path = served().await?.collection_path(&target.namespace);
-                    match self.dry_run(Method::POST, &path, JSON, object).await {
+                    match self.would_take(Method::POST, &path, JSON, object).await {
                         // The name is checked last, and a quota just before. The object in the way counts for both.
                         Err(Error::Conflict(_)) => Ok(true.into()),
                         Err(Error::Refused { causes, .. })
@@ -52,7 +54,18 @@ impl Api {
         }
     }
 
-    async fn dry_run(&self, method: Method, path: &str, media: &str, body: &str) -> Result<Value, Error> {
+    async fn is_uninstalling(&self, kind: &Kind) -> Result<bool, Error> {
+        let Some(resource) = self.resource(kind).await? else { return Ok(true) };
+        let path =
+            format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}.{}", resource.plural, kind.group());
+        match self.read_as::<Value>(&path, METADATA).await {
+            // On Karmada's control plane, an aggregated API serves Clusters.
+            Err(Error::Missing(_)) => Ok(self.rediscover(kind).await?.is_none()),
+            definition => Ok(definition?.is_terminating()),
+        }
+    }
+
+    async fn would_take(&self, method: Method, path: &str, media: &str, body: &str) -> Result<Value, Error> {
         let path = format!("{path}?dryRun=All&fieldManager={FIELD_MANAGER}&fieldValidation=Strict");
         self.exchange(method, &path, (header::CONTENT_TYPE, media), body.into(), DEADLINE).await.map(|_| true.into())
     }

@@ -178,6 +178,9 @@ impl Gate<'_> {
         let (started, is_to_hub) = (Instant::now(), target.cluster.is_none());
         let _place =
             if is_to_hub && self.session.pacer.is_swamped() { self.session.throttle.admit().await } else { None };
+        // Dated before the lease is checked, so that a freeze after the check shows.
+        let dated = retraction::dated(write);
+        let write = dated.as_ref().unwrap_or(write);
         if !self.holding.lease.is_valid() {
             return Ok(Answer::LeaseLapsed);
         }

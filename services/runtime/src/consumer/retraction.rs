@@ -2,11 +2,19 @@
 //!
 //! No precondition ties a copy to its Work. A replica that froze with the request in hand may create a copy whose Work
 //! has come and gone since. Nobody else can tell that copy from one that a restored hub has forgotten.
+//!
+//! Nor does one tie a Work to its binding. A Work therefore says when it was sent, and the executor doubts a late one.
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwake_events::{Guard, Write};
-use fleetwake_schemas::{json::Untyped, keys::annotation};
+use fleetwake_events::{Action, Guard, Write, write::SENT_AT};
+use fleetwake_schemas::{
+    Time,
+    json::{self, Untyped},
+    keys::annotation,
+    kind,
+};
+use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::oneshot;
 use tracing::Instrument;
@@ -20,6 +28,16 @@ use crate::{
 /// How long a request that got no answer is given to land.
 const LANDING: Duration = Duration::from_secs(5);
 const MOST_TRIES: usize = 20;
+
+/// The write with the present time on it, if it creates a Work.
+pub(super) fn dated(write: &Write) -> Option<Write> {
+    let mut dated =
+        (write.target.kind == kind::WORK && matches!(write.action, Action::Create(_))).then(|| write.clone())?;
+    if let Action::Create(work) = &mut dated.action {
+        json::set(work, &["metadata", "annotations", SENT_AT], Time::from(Timestamp::now()).0.to_string());
+    }
+    Some(dated)
+}
 
 /// Sends the write in a task of its own, since the session ends when a replica finds that it has lost its leases.
 pub(super) async fn send(api: Api, hub: Api, lease: Arc<Lease>, write: Write) -> Result<Value, Error> {
@@ -66,7 +84,7 @@ async fn retract(api: &Api, hub: &Api, write: &Write, created: Option<&str>) -> 
     if let Some(copy) = api.get(&write.target).await?.filter(is_ours) {
         let delete = Write::delete(&copy, Guard::Uid, "it was created late");
         api.send(&Write { target: write.target.clone(), ..delete }).await?;
-        tracing::warn!("deleted {}, which this replica created after its Work had gone", write.target);
+        tracing::warn!("deleted {}, which this replica created after the need for it had gone", write.target);
     }
     Ok(())
 }

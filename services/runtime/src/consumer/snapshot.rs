@@ -27,6 +27,7 @@ pub(super) struct Snapshot {
     pub stamps: Vec<(Place, Stamp)>,
     objects: Vec<(Place, Event)>,
     has_lost_copy: bool,
+    is_replayed: bool,
 }
 
 /// Why there is nothing to decide from.
@@ -57,7 +58,16 @@ impl Snapshot {
             let key = input.ok_or(Absent::ForNow)?;
             let decide = service.tender(&key).ok_or(Absent::ForNow)?;
             let (stamps, objects) = Default::default();
-            return Ok(Self { key, decide, listings, trace: None, stamps, objects, has_lost_copy: false });
+            return Ok(Self {
+                key,
+                decide,
+                listings,
+                trace: None,
+                stamps,
+                objects,
+                has_lost_copy: false,
+                is_replayed: false,
+            });
         }
         let key = state.keys.get(&task.key).filter(|_| state.is_ready).ok_or(Absent::ForNow)?;
         let is_bound = key.objects().any(|(place, _)| place.role == Role::Binding);
@@ -76,7 +86,9 @@ impl Snapshot {
         } else if !key.is_listed(&listings) {
             return Err(Absent::Unlisted);
         }
+        let began = session.began.as_millisecond();
         Ok(Self {
+            is_replayed: objects.iter().any(|(place, event)| place.role == Role::Work && event.header.at < began),
             key: key.reference.clone(),
             decide: service.decide,
             listings,
@@ -105,7 +117,7 @@ impl Snapshot {
     /// Brings a view from the objects that it was `filled` from to these, and keeps what the pass has learnt.
     pub(super) fn fill(&self, view: &mut View, filled: &mut Vec<(Place, Event)>) -> Result<(), Undecodable> {
         view.key.clone_from(&self.key);
-        view.has_lost_copy = self.has_lost_copy;
+        (view.has_lost_copy, view.is_replayed) = (self.has_lost_copy, self.is_replayed);
         let earlier = std::mem::take(filled);
         for role in Role::ALL {
             let in_role = |(place, _): &&(Place, Event)| place.role == role;
