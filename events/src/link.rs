@@ -15,6 +15,7 @@ use fleetwake_schemas::{
     meta::Strings,
     placement::Placement,
     policy::ConflictResolution,
+    run::Finished,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -55,6 +56,12 @@ pub struct Pods {
     /// The permanent ID of the policy that places them.
     pub policy: String,
     pub is_divided: bool,
+    /// What they refer to and their policy may place itself. Unlike a link's dependencies, it is not propagated for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uses: Vec<Dependency>,
+    /// The clusters in which they have run to completion.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub finished: Vec<String>,
 }
 
 /// The permanent ID of the policy that claims a binding; empty if none does.
@@ -93,13 +100,21 @@ impl Link {
                 labels,
                 policy: policy_id(binding).to_owned(),
                 is_divided: spec.placement.as_ref().is_some_and(Placement::is_divided),
+                uses: binding.metadata.parsed(annotation::USES).unwrap_or_default(),
+                finished: Finished::of(binding).clusters.into_keys().collect(),
             }),
         }
     }
 
     /// The clusters that run its copy, are about to, or are still removing it. A name may repeat.
     pub fn holders(&self) -> impl Iterator<Item = &str> {
-        self.clusters.iter().map(|target| &target.name).chain(&self.draining).chain(&self.leaving).map(String::as_str)
+        let named = self.clusters.iter().map(|target| &target.name).chain(&self.draining).chain(&self.leaving);
+        named.filter(|name| self.pods.as_ref().is_none_or(|pods| !pods.finished.contains(name))).map(String::as_str)
+    }
+
+    /// What its pods refer to without its being propagated for them.
+    pub fn uses(&self) -> &[Dependency] {
+        self.pods.as_ref().map_or(&[], |pods| &pods.uses)
     }
 
     /// Whether a binding may have a link, without the cost of reading all of it.
@@ -118,6 +133,7 @@ impl Link {
         let objects = self
             .dependencies
             .iter()
+            .chain(self.uses())
             .map(|d| Topic::Object(Reference::new(&d.api_version, &d.kind, namespace, &d.name)));
         let groups = [&self.groups.affinity_group, &self.groups.anti_affinity_group]
             .into_iter()
@@ -170,15 +186,20 @@ impl Links {
 
     /// The bindings that depend on this object, in order of key.
     pub fn needing(&self, object: &Value) -> Vec<&Link> {
+        self.naming(object).filter(|link| link.needs(object)).collect()
+    }
+
+    /// The workloads that [use](Link::uses) this object, in order of key.
+    pub fn using(&self, object: &Value) -> Vec<&Link> {
+        self.naming(object).filter(|link| is_among(link.uses(), &link.key.namespace, object)).collect()
+    }
+
+    fn naming(&self, object: &Value) -> impl Iterator<Item = &Link> + use<'_> {
         let named = Reference::of(object);
         let by_label = Reference { name: String::new(), ..named.clone() };
         let keys: BTreeSet<_> =
             [named, by_label].into_iter().filter_map(|r| self.by_topic.get(&Topic::Object(r))).flatten().collect();
-        keys.into_iter()
-            .filter_map(|key| self.by_key.get(key))
-            .map(AsRef::as_ref)
-            .filter(|link| link.needs(object))
-            .collect()
+        keys.into_iter().filter_map(|key| self.by_key.get(key)).map(AsRef::as_ref)
     }
 
     /// The bindings of a namespace that have this affinity or anti-affinity group.

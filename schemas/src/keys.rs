@@ -68,6 +68,10 @@ pub mod annotation {
     pub const ORPHANED: &str = "fleetwake.io/orphaned-template";
     /// On the binding of a workload that other objects must stay with or be divided like: its pods' labels, as JSON.
     pub const POD_LABELS: &str = "fleetwake.io/pod-labels";
+    /// On a workload's binding without `propagateDeps`: the dependencies of kinds that its policy selects, as JSON.
+    pub const USES: &str = "fleetwake.io/uses";
+    /// On the binding of such a dependency: the workloads that use it or once did, as JSON.
+    pub const USED_BY: &str = "fleetwake.io/used-by";
     /// On a PodDisruptionBudget's binding: how many of the divided pods that it guards each cluster runs, as JSON.
     pub const POD_SHARES: &str = "fleetwake.io/pod-shares";
     /// On a dependency's binding: the clusters on which a workload that needs it is suspended, as JSON.

@@ -90,6 +90,11 @@ impl Draft {
                 }
             }
         }
+        if draft.binding.spec.placement.is_some() {
+            // Neither a lazy policy nor an obstacle may keep a permission to delete data in force.
+            let asks = matches!(choice.claim, Claim::By(policy) if policy.metadata.is_set(annotation::DELETE_DATA));
+            draft.binding.metadata.annotate(annotation::DELETE_DATA, asks.then_some("true"));
+        }
         draft.obstacle.iter().for_each(|obstacle| obstacle.note(decision));
         draft
     }

@@ -93,8 +93,9 @@ pub fn attach(draft: &mut Draft, object: &Value, view: &View, ctx: &Context, dec
             let is_said = preserves || binding.spec.preserve_resources_on_deletion.is_some();
             let is_written = binding.spec.required_by != parents.entries || *resolution != stored_resolution;
             binding.spec.preserve_resources_on_deletion = (is_said || is_written).then_some(preserves);
-            binding.metadata.annotate(annotation::DELETE_DATA, (!parents.keeps_data).then_some("true"));
         }
+        let may_delete = parents.may_delete_data(binding);
+        binding.metadata.annotate(annotation::DELETE_DATA, may_delete.map(|may| may.to_string()));
         draft.standing = Standing::Current;
     }
     binding.metadata.labels.extend(parents.labels);
@@ -162,6 +163,16 @@ impl Parents {
         self.keeps_data |= !binding.metadata.is_set(annotation::DELETE_DATA);
         let held = binding.metadata.parsed::<BTreeMap<String, Hold>>(annotation::HELD_ON).unwrap_or_default();
         self.suspended.extend(entry.clusters.iter().map(|it| it.name.clone()).filter(|name| held.contains_key(name)));
+    }
+
+    /// Whether every parent asks for data to be deleted on a move. `false` lasts: a parent that did not ask has gone,
+    /// and its data is not the others' to delete.
+    fn may_delete_data(&self, binding: &Binding) -> Option<bool> {
+        let stored = binding.metadata.parsed::<bool>(annotation::DELETE_DATA);
+        let has_gone = |old: &Dependent| self.entries.iter().all(|entry| entry.name != old.name);
+        let lost_a_keeper = stored.is_none() && binding.spec.required_by.iter().any(has_gone);
+        let all_ask = !self.entries.is_empty() && !self.keeps_data;
+        if stored == Some(false) || (all_ask && lost_a_keeper) { Some(false) } else { all_ask.then_some(true) }
     }
 
     /// What is held back in each cluster, given those in which the object's own policy places it.

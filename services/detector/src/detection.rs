@@ -90,6 +90,7 @@ fn propagate(template: &Template, view: &View, ctx: &Context, decision: &mut Dec
     if !dependents::attach(&mut draft, template.object, view, ctx, decision) {
         return;
     }
+    pods::record_users(&mut draft.binding, template.object, ctx.fleet);
     pods::record_shares(&mut draft.binding, template.object, ctx.fleet);
     match stored {
         Some(stored) => {

@@ -50,8 +50,8 @@ pub fn follow(
     } else if old.propagate_deps {
         next.metadata.annotations.remove(annotation::DEPENDENCIES);
     }
-    next.metadata.annotate(annotation::DELETE_DATA, policy.metadata.is_set(annotation::DELETE_DATA).then_some("true"));
     pods::record_labels(&mut next, policy, template, fleet);
+    pods::record_uses(&mut next, policy, template, fleet);
     Ok(next)
 }
 

@@ -1,9 +1,12 @@
-//! What ties a workload to the objects around it that it does not refer to, such as its Service and its disruption budget.
+//! What ties a workload to objects that are placed by a policy rather than for it, such as its Service and its ConfigMap.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::Fleet;
-use fleetwake_interpreter::lifecycle::{pod_labels, runs_pods};
+use fleetwake_interpreter::{
+    Interpreter,
+    lifecycle::{pod_labels, runs_pods},
+};
 use fleetwake_schemas::{
     Binding, PropagationPolicy, Reference,
     json::to_json,
@@ -13,6 +16,9 @@ use fleetwake_schemas::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
+
+/// Even with the longest names, this many fit in the 256 KiB that a binding's annotations may take.
+const MAX_USERS: usize = 400;
 
 /// Records a workload's pod labels where another object may have to know of it. That gives its binding a link.
 pub fn record_labels(binding: &mut Binding, policy: &PropagationPolicy, template: &Value, fleet: &Fleet) {
@@ -26,6 +32,25 @@ pub fn record_labels(binding: &mut Binding, policy: &PropagationPolicy, template
             || (policy.spec.placement.is_divided() && may_have_budgets(fleet, &key.namespace)));
     let labels = matters.then(|| Some(pod_labels(template)).filter(|it| it.is_object()).cloned().unwrap_or(json!({})));
     binding.metadata.annotate(annotation::POD_LABELS, labels.map(|labels| labels.to_string()));
+}
+
+/// Records what a workload refers to where its policy places such objects itself, as one for a whole chart does.
+pub fn record_uses(binding: &mut Binding, policy: &PropagationPolicy, template: &Value, fleet: &Fleet) {
+    let matters = !binding.spec.propagate_deps && binding.metadata.annotation(annotation::POD_LABELS).is_some();
+    // The policy has not asked for dependencies, so a script that cannot find them is no obstacle.
+    let mut uses =
+        if matters { Interpreter::new(fleet).dependencies(template).unwrap_or_default() } else { Vec::new() };
+    uses.retain(|used| policy.spec.resource_selectors.iter().any(|selector| selector.kind == used.kind));
+    binding.metadata.annotate(annotation::USES, (!uses.is_empty()).then(|| to_json(&uses).to_string()));
+}
+
+/// Records the workloads that use an object. One stays on record after it has stopped, since its old pods may not have.
+pub fn record_users(binding: &mut Binding, template: &Value, fleet: &Fleet) {
+    let mut users: BTreeSet<Reference> = binding.metadata.parsed(annotation::USED_BY).unwrap_or_default();
+    users.retain(|user| fleet.links.get(user).is_some());
+    users.extend(fleet.links.using(template).into_iter().map(|link| link.key.clone()));
+    let users: Vec<_> = users.into_iter().take(MAX_USERS).collect();
+    binding.metadata.annotate(annotation::USED_BY, (!users.is_empty()).then(|| to_json(&users).to_string()));
 }
 
 /// Records on a PodDisruptionBudget's binding how the pods that it guards are divided.

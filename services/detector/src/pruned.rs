@@ -8,7 +8,13 @@ use fleetwake_events::{
     link::{self, Link},
 };
 use fleetwake_interpreter::Interpreter;
-use fleetwake_schemas::{Binding, Kind, binding::Dependent, json::Untyped, kind};
+use fleetwake_schemas::{
+    Binding, Kind, Reference,
+    binding::{Dependent, TargetCluster},
+    json::Untyped,
+    keys::annotation,
+    kind,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -17,7 +23,8 @@ use crate::usage;
 /// Takes out of a deleted binding's `requiredBy` each cluster that has to do without the object from now on.
 pub fn let_go(binding: &Binding, view: &View, ctx: &Context, decision: &mut Decision) {
     let (meta, resource) = (&binding.metadata, &binding.spec.resource);
-    if !meta.is_terminating() || binding.spec.required_by.is_empty() || !decision.writes.is_empty() {
+    let is_used = !binding.spec.required_by.is_empty() || meta.annotation(annotation::USED_BY).is_some();
+    if !meta.is_terminating() || !is_used || !decision.writes.is_empty() {
         return;
     }
     match decision.read(view, view.template_target(&resource.api_version)) {
@@ -27,13 +34,32 @@ pub fn let_go(binding: &Binding, view: &View, ctx: &Context, decision: &mut Deci
     }
     let metadata = json!({"namespace": meta.namespace, "name": resource.name});
     let object = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata});
-    let entries: Vec<_> =
-        binding.spec.required_by.iter().map(|it| remaining(it, &object, view, ctx, decision)).collect();
+    let listed = binding.spec.required_by.iter().cloned().chain(users(binding, ctx));
+    let entries: Vec<_> = listed.map(|entry| remaining(&entry, &object, view, ctx, decision)).collect();
     let Some(mut entries) = entries.into_iter().collect::<Option<Vec<_>>>() else { return };
     entries.retain(|entry| !entry.clusters.is_empty());
     let mut next = binding.clone();
     next.spec.required_by = entries;
+    next.metadata.annotations.remove(annotation::USED_BY);
     decision.write(Write::update(binding, &next, Guard::Version, "say which copies still use the deleted object"));
+}
+
+/// Entries for the workloads that use the object where its own policy has placed it.
+fn users(binding: &Binding, ctx: &Context) -> Vec<Dependent> {
+    let draining =
+        binding.spec.draining().map(|task| TargetCluster { name: task.from_cluster.clone(), ..Default::default() });
+    let clusters: Vec<_> = binding.spec.clusters.iter().cloned().chain(draining).collect();
+    let keys: Vec<Reference> = binding.metadata.parsed(annotation::USED_BY).unwrap_or_default();
+    let entry = |link: &Link| {
+        let clusters = clusters.iter().filter(|target| link.holders().any(|it| it == target.name)).cloned().collect();
+        Dependent {
+            namespace: link.key.namespace.clone(),
+            name: link.binding_name.clone(),
+            clusters,
+            ..Default::default()
+        }
+    };
+    keys.iter().filter_map(|key| ctx.fleet.links.get(key)).map(|link| entry(link)).collect()
 }
 
 /// The entry with only the clusters that keep the object. `None` until that is read.

@@ -5,7 +5,11 @@
 
 use fleetwake_events::{Address, Context, Decision, Live, Target, View, link};
 use fleetwake_interpreter::{Interpreter, lifecycle};
-use fleetwake_schemas::{Time, Work, binding::TargetCluster, kind, names};
+use fleetwake_schemas::{
+    Time, Work,
+    binding::{Health, TargetCluster},
+    kind, names,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -53,13 +57,22 @@ fn by_copy(
         }
         Some(work) => use_by(work, parent, object, ctx),
     };
-    if why.is_some() && (known.is_lost() || work.is_some_and(|work| work.spec.suspend_dispatching)) {
+    if why.is_some() && (known.is_lost() || work.as_ref().is_some_and(stands_still)) {
         decision.waiting = true;
         decision.wake_by(Time(ctx.now).plus_seconds(STANDSTILL_SECONDS));
     } else if why.is_some() {
         look_again(decision, ctx);
     }
     Some(why)
+}
+
+/// Whether the copy is held back, or is well with old pods by its update strategy. A Deployment is well a moment early.
+fn stands_still(work: &Work) -> bool {
+    let is_well =
+        work.is_applied() && work.status.manifest_statuses.iter().all(|it| it.health == Some(Health::Healthy));
+    let keeps_old_pods =
+        is_well && !lifecycle::has_no_old_pods(work) && work.manifest().is_some_and(|it| it["kind"] != "Deployment");
+    !work.metadata.is_terminating() && (work.spec.suspend_dispatching || keeps_old_pods)
 }
 
 fn use_by(work: &Work, parent: &link::Link, object: &Value, ctx: &Context) -> Option<&'static str> {

@@ -29,7 +29,9 @@ pub fn wake(change: &Change, fleet: &Fleet) -> Vec<Wake> {
             users.flat_map(|policy| selected(policy)).collect()
         }
         Change::Link(edit) => {
-            let needed = edit.sides().flat_map(|link| link.dependencies.iter().map(move |one| needed(link, one)));
+            let needed = edit
+                .sides()
+                .flat_map(|link| link.dependencies.iter().chain(link.uses()).map(move |one| needed(link, one)));
             // What only an earlier version of a held copy needs is not among the link's dependencies.
             let released = edit.old.as_ref().filter(|old| !old.suspended.is_empty()).map(|_| Wake::Waiting);
             needed.chain(released).chain(budgets(edit, fleet)).collect()

@@ -90,6 +90,8 @@ pub fn has_no_old_pods(work: &Work) -> bool {
             is_observed && !is_stopping && count("updatedReplicas") >= count("replicas")
         }
         ("apps/v1", "DaemonSet") => is_observed && count("updatedNumberScheduled") >= count("currentNumberScheduled"),
+        // It never replaces a pod, and does not say which template each came from.
+        ("apps/v1", "ReplicaSet") => is_observed && count("replicas") == 0,
         ("batch/v1", "CronJob") => status["active"].items().is_empty(),
         _ => is_healthy,
     }

@@ -114,6 +114,7 @@ fn render(
     let script_failed = |error| Failure::new("InterpreterFailed", redaction::scrub(&format!("{error}"), template));
     let mut owners = binding.metadata.owner_references.iter();
     let is_predecessors = owners.any(|owner| owner.names(&view.key) && owner.uid != template.meta("uid"));
+    let mut on_older_version = Vec::new();
     for target in spec.targets() {
         // A Work younger than its template passes for that template's own, and would outlast this binding for ever.
         if is_predecessors && view.work_in(&target.name).is_none() {
@@ -130,6 +131,9 @@ fn render(
             None => Some(Ok(template)),
         };
         let Some(source) = source else { continue };
+        if source.as_ref().is_ok_and(|source| versions::has_fewer_fields(source, template)) {
+            on_older_version.push(target.name.as_str());
+        }
         let mut is_held = false;
         let outcome = work::ensure(decision, view, ctx, &target.name, |cluster, old| {
             let mut object = source?.clone();
@@ -145,20 +149,21 @@ fn render(
                 return Err(Failure::new("InterpreterFailed", "ReviseReplica changed the object's identity"));
             }
             let mut draft = Draft::new(object, &overrides, cluster, old)?;
+            budgets.keep_rolling(&mut draft.manifest);
             draft.bind(binding, &target.name, template.generation());
             draft.spec.suspend_dispatching |= hold.is_some_and(|hold| is_held_for_dependent(*hold, old))
-                || runs::would_repeat(view, binding, template, old, completions.is_some());
+                || runs::would_repeat(view, binding, template, &target.name, completions.is_some());
             if spec.is_workload() {
                 draft.annotate_work(annotation::SHARE, &share.to_string());
                 draft.meta.annotate(annotation::INITIAL_REPLICAS, carried.get(&target.name).map(i32::to_string));
                 rules.iter().for_each(|rules| draft.annotate_work(annotation::RULES, rules));
             }
-            data::spare_claims(&mut draft, binding, old);
             if let Some(running) =
                 old.filter(|old| !old.is_kept()).and_then(Work::manifest).filter(|_| edits == Edits::Hold)
             {
                 is_held = hold_back(&mut draft, running, interpreter.as_ref()).map_err(script_failed)?;
             }
+            data::spare_claims(&mut draft, binding, old);
             Ok(draft)
         });
         let held =
@@ -166,6 +171,9 @@ fn render(
         if let Some(failure) = outcome.err().or(held) {
             failures.add(decision, &target.name, failure);
         }
+    }
+    if decision.reads.is_empty() {
+        failures.mention(versions::FIELDS_DROPPED, versions::condition(&on_older_version, template));
     }
     for task in spec.draining().filter(|_| ctx.explain) {
         decision.note_on(&task.from_cluster, "Draining", "the Work keeps its replicas until the eviction ends");
@@ -221,13 +229,16 @@ fn hold_back(
     Ok(is_edited)
 }
 
-/// Marks the frozen and failing Works of an earlier binding as this one's, so that they go when it goes.
+/// Looks after the wanted Works that were not rendered, because they are draining or their render failed.
 fn adopt_the_rest(decision: &mut Decision, view: &View, binding: &Binding) {
-    for old in view.works.iter().filter(|old| removal::is_anothers(old, binding) && !old.metadata.is_terminating()) {
-        if binding.spec.wants(old.cluster()) && !decision.writes.iter().any(|write| write.target == work::target(old)) {
+    let preserves = binding.spec.preserve_resources_on_deletion == Some(true);
+    let is_behind =
+        |old: &&Work| work::is_anothers(old, binding) || old.spec.preserve_resources_on_deletion != preserves;
+    for old in work::bound(view).filter(is_behind).filter(|old| binding.spec.wants(old.cluster())) {
+        if !decision.writes.iter().any(|write| write.target == work::target(old)) {
             let mut new = old.clone();
-            runs::adopt(&mut new, view, binding);
-            decision.write(Write::update(old, &new, Guard::Uid, "a new binding adopts the Work"));
+            work::follow_binding(&mut new, view, binding);
+            decision.write(Write::update(old, &new, Guard::Uid, "the Work follows its binding"));
         }
     }
 }

@@ -48,6 +48,14 @@ impl Budgets {
         }
     }
 
+    /// Lets one pod go down where an override has taken away the surge of a copy that got no other budget.
+    pub fn keep_rolling(&self, manifest: &mut Value) {
+        let is_zero = |path| *at(manifest, path) == 0 || *at(manifest, path) == "0%";
+        if !self.fields.is_empty() && is_zero(UNAVAILABLE) && is_zero(SURGE) {
+            json::set(manifest, UNAVAILABLE, 1);
+        }
+    }
+
     /// The condition that says which budget could not be kept, if any.
     pub fn condition(&self) -> Option<Condition> {
         (!self.raised.is_empty()).then(|| {

@@ -19,9 +19,10 @@ pub const TOTAL_REPLICAS: &str = "fleetwake.io/total-replicas";
 const WHEN_SCALED: [&str; 3] = ["spec", "persistentVolumeClaimRetentionPolicy", "whenScaled"];
 
 /// Whether the Work has to stay for as long as its template exists.
-pub fn must_stay(work: &Work, binding: &Binding) -> bool {
+pub fn must_stay(work: &Work, view: &View, binding: &Binding) -> bool {
     let may_go = binding.metadata.is_set(annotation::DELETE_DATA);
-    runs::has_finished(work) || (work.manifest().is_some_and(holds_data) && !may_go)
+    // A Work that is being left is not rendered again, so it may lack a label that the template has gained.
+    runs::has_finished(work) || (work.manifest().into_iter().chain(&view.template).any(holds_data) && !may_go)
 }
 
 /// The Work as it stays behind. A StatefulSet gives up its pods, and anything else is no longer written.
@@ -29,7 +30,8 @@ pub fn kept(old: &Work) -> Work {
     let mut new = old.clone();
     new.metadata.annotate(annotation::KEPT, Some("true"));
     new.metadata.annotations.remove(annotation::DELETE_DATA);
-    let may_stop = !old.spec.preserve_resources_on_deletion && !old.is_stand_in();
+    let is_stopping = old.is_kept() && !old.spec.suspend_dispatching;
+    let may_stop = is_stopping || !(old.spec.preserve_resources_on_deletion || old.is_stand_in());
     let running = new.spec.workload.manifests.first_mut().filter(|it| may_stop && deletes_claims(it, "whenDeleted"));
     new.spec.suspend_dispatching = running.is_none();
     if let Some(stateful_set) = running {
@@ -42,7 +44,7 @@ pub fn kept(old: &Work) -> Work {
 /// Keeps a Work in a cluster that its binding has left.
 pub fn keep(decision: &mut Decision, view: &View, binding: &Binding, old: &Work) {
     let mut new = kept(old);
-    runs::adopt(&mut new, view, binding);
+    work::follow_binding(&mut new, view, binding);
     decision.note_on(old.cluster(), DATA_KEPT, why(old));
     decision.write(Write::update(old, &new, Guard::Uid, "the copy stays on the cluster that its binding has left"));
 }

@@ -81,21 +81,20 @@ impl<'a> Overrides<'a> {
         let (mut applied, mut allowance) = (Vec::new(), Allowance::default());
         for (scope, known) in &self.layers {
             let (mut queue, mut done) = (BTreeMap::<Rank, Candidate>::new(), BTreeSet::new());
-            let (mut last, mut matched_with) = (None, None);
+            let mut matched_with = None;
             loop {
-                // A label that an override has set can bring in any policy whose turn has yet to come.
+                // A label that an override has set can bring in further policies, of any rank.
                 let labels = &object["metadata"]["labels"];
                 if matched_with.as_ref() != Some(labels) {
                     let found =
                         if *labels == self.labels { known.clone() } else { candidates(self.fleet, scope, object) };
                     queue.extend(found.into_iter().filter_map(|candidate| {
                         let rank = (specificity(candidate.policy, object)?, candidate.policy.metadata.name.as_str());
-                        (Some(rank) > last).then_some((rank, candidate))
+                        (!done.contains(rank.1)).then_some((rank, candidate))
                     }));
                     matched_with = Some(labels.clone());
                 }
                 let Some((rank, candidate)) = queue.pop_first() else { break };
-                last = Some(rank);
                 if done.insert(rank.1) {
                     applied.extend(candidate.apply(object, cluster, &mut allowance)?);
                 }

@@ -78,11 +78,14 @@ pub fn is_scheduled(binding: &Binding, settings: &Settings) -> bool {
     let mut shares = spec.clusters.iter().map(|target| i64::from(target.replicas));
     let total = i64::from(spec.replicas);
     let shares_fit = if placement.is_divided() { shares.sum::<i64>() == total } else { shares.all(|n| n == total) };
+    // The clusters of a run that has finished fit its successor too, but that is placed afresh.
+    let may_be_run_before =
+        ["Job", "Pod"].contains(&spec.resource.kind.as_str()) && binding.status.scheduler_observed_generation > 0;
     spec.suspension.scheduling
         || is_someone_elses
         || has_failed
         || has_succeeded(binding)
-        || (shares_fit && binding.applied_placement() == Some(placement.clone().with_defaults()))
+        || (shares_fit && !may_be_run_before && binding.applied_placement() == Some(placement.clone().with_defaults()))
 }
 
 /// Whether the scheduler says that it has placed this generation.

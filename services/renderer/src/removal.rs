@@ -13,7 +13,11 @@ use fleetwake_schemas::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{binding::with_finalizer, data, readiness, runs, work};
+use crate::{
+    binding::with_finalizer,
+    data, readiness, runs,
+    work::{self, is_anothers},
+};
 
 /// How long a restore may take to bring back the rest of a key's objects.
 const RESTORE_SECONDS: i64 = 600;
@@ -37,7 +41,7 @@ pub fn purge_first(decision: &mut Decision, view: &View, ctx: &Context, binding:
 /// Deletes the Works in clusters that the binding has left, or keeps those that hold data.
 pub fn unwanted(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding) {
     for work in work::bound(view).filter(|work| !binding.spec.wants(work.cluster())) {
-        if work.is_kept() && data::must_stay(work, binding) {
+        if work.is_kept() && data::must_stay(work, view, binding) {
             data::keep(decision, view, binding, work);
             continue;
         }
@@ -99,9 +103,10 @@ pub fn with_binding(decision: &mut Decision, view: &View, ctx: &Context, binding
                 |work: &&Work| is_witness(work) || view.bindings.iter().any(|binding| !is_anothers(work, binding));
             // The detector goes on listing the clusters in which an older copy of a workload uses the object.
             let needed = || binding.spec.required_by.iter().flat_map(|dependent| &dependent.clusters);
+            let is_undecided = binding.metadata.annotation(annotation::USED_BY).is_some();
             let is_add_ons = binding.metadata.label(label::BINDING_MANAGED_BY).is_some();
             for work in work::bound(view).filter(is_ours) {
-                if !is_add_ons && needed().any(|target| target.name == work.cluster()) {
+                if !is_add_ons && (is_undecided || needed().any(|target| target.name == work.cluster())) {
                     decision.note_on(work.cluster(), "WorkKept", "a workload may still use the deleted object here");
                     is_used = true;
                 } else {
@@ -140,7 +145,7 @@ fn outlive_or_follow(decision: &mut Decision, view: &View, ctx: &Context, bindin
             delete(decision, work, runs::CREATED_AGAIN);
         } else if !is_dismissed {
             decision.write(make_witness(work, work.clone(), template));
-        } else if data::must_stay(work, binding) {
+        } else if data::must_stay(work, view, binding) {
             decision.write(make_witness(work, data::kept(work), template));
         } else if data::permit_removal(decision, work) {
             delete(decision, work, "the binding was deleted and nothing claims the template");
@@ -211,11 +216,6 @@ pub fn has_waited(decision: &mut Decision, since: Option<Time>, ctx: &Context) -
     ctx.now >= end
 }
 
-/// Whether another binding, such as the one that this was restored from, last rendered the Work.
-pub fn is_anothers(work: &Work, binding: &Binding) -> bool {
-    work.metadata.annotation(annotation::BINDING_UID).is_some_and(|uid| uid != binding.metadata.uid)
-}
-
 /// Whether the Work has seen its template under this UID, so that the template's absence is no restore under way.
 pub fn is_witness(work: &Work) -> bool {
     work.metadata.annotation(annotation::WORK_UID) == Some(work.metadata.uid.as_str())
@@ -241,7 +241,7 @@ fn leave_if_unwanted(decision: &mut Decision, view: &View, ctx: &Context, bindin
         && live.metadata.uid == binding.metadata.uid
         && has_left(&live, work.cluster(), ctx)
     {
-        if data::must_stay(work, &live) {
+        if data::must_stay(work, view, &live) {
             data::keep(decision, view, binding, work);
         } else if data::permit_removal(decision, work) {
             delete(decision, work, "the binding no longer includes the cluster");

@@ -2,7 +2,7 @@
 
 use fleetwake_events::{Decision, Live, Target, View};
 use fleetwake_interpreter::lifecycle::{self, runs_to_completion};
-use fleetwake_schemas::{Binding, Work, json::Untyped, keys::annotation};
+use fleetwake_schemas::{Binding, Work, json::Untyped, keys::annotation, run::Finished};
 use serde_json::Value;
 
 use crate::{removal, work};
@@ -47,22 +47,14 @@ pub fn end_earlier(decision: &mut Decision, view: &View, template: &Value) -> bo
 /// Whether a copy that the cluster does not have yet would repeat work that is done.
 ///
 /// Its Work is then suspended rather than left out, so that a copy which is there after all is still accounted for.
-pub fn would_repeat(view: &View, binding: &Binding, template: &Value, old: Option<&Work>, is_share: bool) -> bool {
-    if !runs_to_completion(template) || old.is_some_and(|old| !old.spec.suspend_dispatching) {
+pub fn would_repeat(view: &View, binding: &Binding, template: &Value, cluster: &str, is_share: bool) -> bool {
+    if !runs_to_completion(template) || view.work_in(cluster).is_some_and(|old| !old.spec.suspend_dispatching) {
         return false;
     }
     let has_moved = |work: &Work| binding.spec.clusters.iter().all(|target| target.name != work.cluster());
     lifecycle::has_finished(&template["status"])
+        || Finished::of(binding).clusters.contains_key(cluster)
         || (!is_share && work::bound(view).any(|work| has_finished(work) && has_moved(work)))
-}
-
-/// Marks a Work that is not rendered again as this binding's, so that it goes when the binding goes.
-pub fn adopt(work: &mut Work, view: &View, binding: &Binding) {
-    if !removal::is_anothers(work, binding) {
-        return;
-    }
-    work.metadata.annotate(annotation::BINDING_UID, Some(&binding.metadata.uid));
-    view.template.iter().for_each(|template| attribute(work, template));
 }
 
 /// Records that a Work which is not of an earlier run is this template's, whichever UID its manifest names.

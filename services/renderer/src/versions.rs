@@ -1,8 +1,11 @@
 //! Which API version of the template a cluster gets. The hub converts between versions, so others are read from it.
 
 use fleetwake_events::{Context, Decision, Live, View};
-use fleetwake_schemas::{Binding, Cluster, Time, json::Untyped, kind::group_of};
+use fleetwake_schemas::{Binding, Cluster, Condition, Time, json::Untyped, kind::group_of};
 use serde_json::Value;
+
+/// On a binding, present only while true: a cluster gets a version that lacks some of the template's fields.
+pub const FIELDS_DROPPED: &str = "FieldsDropped";
 
 /// The template in each version that is asked for.
 pub struct Versions<'a> {
@@ -35,7 +38,9 @@ impl<'a> Versions<'a> {
         let served = wished().chain(its_own).filter(|version| cluster.serves(version, &key.kind));
         for version in served.chain(wished()) {
             if let Some(template) = self.read(decision, version)? {
-                return Some(template);
+                // A field that only the newer version has must reach a cluster that knows it.
+                let loses_fields = has_fewer_fields(template, self.template) && cluster.serves(logged, &key.kind);
+                return Some(if loses_fields { self.template } else { template });
             }
         }
         Some(self.template)
@@ -67,16 +72,35 @@ impl<'a> Versions<'a> {
     }
 }
 
-/// Whether two versions of an object have the same fields, so that a path into one holds for the other.
+/// Whether a path into one version of an object holds for the other. Fields that only one has move none of the rest.
 pub fn are_equivalent(a: &Value, b: &Value) -> bool {
-    let content = |object: &Value| {
-        let mut fields = object.as_object().cloned().unwrap_or_default();
-        fields.retain(|field, _| !["apiVersion", "metadata", "status"].contains(&field.as_str()));
-        Value::Object(fields)
-    };
-    // A newer version often adds fields with defaults, which moves none of the others.
     let (a, b) = (content(a), content(b));
     is_within(&a, &b) || is_within(&b, &a)
+}
+
+/// Whether a version of an object is the other with some fields left out.
+pub fn has_fewer_fields(version: &Value, other: &Value) -> bool {
+    if version.api_version() == other.api_version() {
+        return false;
+    }
+    let (version, other) = (content(version), content(other));
+    is_within(&version, &other) && !is_within(&other, &version)
+}
+
+/// The condition that names the clusters whose version lacks fields of the template, if there are any.
+pub fn condition(clusters: &[&str], template: &Value) -> Option<Condition> {
+    (!clusters.is_empty()).then(|| {
+        let (clusters, logged) = (clusters.join(", "), template.api_version());
+        let message =
+            format!("{logged} is not served on {clusters}, and the version there lacks some of the template's fields");
+        Condition::new(FIELDS_DROPPED, true, "OlderVersion", message)
+    })
+}
+
+fn content(object: &Value) -> Value {
+    let mut fields = object.as_object().cloned().unwrap_or_default();
+    fields.retain(|field, _| !["apiVersion", "metadata", "status"].contains(&field.as_str()));
+    Value::Object(fields)
 }
 
 fn is_within(part: &Value, whole: &Value) -> bool {

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use fleetwake_events::{Address, Context, Decision, Guard, Live, Target, View, Write};
+use fleetwake_interpreter::lifecycle::runs_to_completion;
 use fleetwake_schemas::{
-    Cluster, Meta, RefHash, Work,
+    Binding, Cluster, Meta, RefHash, Work,
     json::{self, Untyped},
     keys::{annotation, finalizer, label},
     kind, names,
@@ -110,6 +111,20 @@ pub fn is_bound(work: &Work) -> bool {
         .any(|key| work.metadata.annotation(key).is_some())
 }
 
+/// Whether another binding, such as the one that this was restored from, last rendered the Work.
+pub fn is_anothers(work: &Work, binding: &Binding) -> bool {
+    work.metadata.annotation(annotation::BINDING_UID).is_some_and(|uid| uid != binding.metadata.uid)
+}
+
+/// Gives a Work that is not rendered again what decides its end: the binding that it goes with, and whether its copy stays.
+pub fn follow_binding(work: &mut Work, view: &View, binding: &Binding) {
+    work.spec.preserve_resources_on_deletion = binding.spec.preserve_resources_on_deletion == Some(true);
+    if is_anothers(work, binding) {
+        work.metadata.annotate(annotation::BINDING_UID, Some(&binding.metadata.uid));
+        view.template.iter().for_each(|template| runs::attribute(work, template));
+    }
+}
+
 /// The key's Works that a binding rendered and that are not being deleted.
 pub fn bound(view: &View) -> impl Iterator<Item = &Work> {
     view.works.iter().filter(|work| is_bound(work) && !work.metadata.is_terminating())
@@ -133,9 +148,11 @@ fn write_for(view: &View, old: &Work, mut draft: Draft) -> Option<Write> {
     // Like the informational keys of a manifest, the rules catch up with the next real change and never cause one.
     let rules = draft.meta.annotations.remove_entry(annotation::RULES);
     let mut metadata = merged(&old.metadata, draft.meta);
+    // Only the binding's UID on its Work tells a Job that is created again from one that is restored.
+    let may_stay_untouched = is_untouched(old) && !runs_to_completion(&draft.manifest);
     if keeps_manifest
         && (old.spec.suspend_dispatching, old.spec.preserve_resources_on_deletion) == (suspends, preserves)
-        && (metadata == old.metadata || (is_untouched(old) && suits_karmada(&old.metadata, &metadata)))
+        && (metadata == old.metadata || (may_stay_untouched && suits_karmada(&old.metadata, &metadata)))
     {
         return None;
     }

@@ -137,10 +137,13 @@ fn report_rollout(hub: &mut Hub, manifest: Value, updated: i64) -> Value {
     work
 }
 
+fn cluster_two() -> Value {
+    json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": "two"}, "spec": {"syncMode": "Push"}})
+}
+
 fn shared_on_known_clusters() -> Hub {
     let mut hub = shared();
-    let spec = json!({"syncMode": "Push"});
-    hub.add(json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": "two"}, "spec": spec}));
+    hub.add(cluster_two());
     hub
 }
 
@@ -237,4 +240,40 @@ fn deleted_dependency_stays_only_for_a_copy_that_is_behind_its_template() {
         hub.settle();
         assert!(whereabouts(&hub).is_empty());
     }
+}
+
+#[test]
+fn pruned_configuration_of_a_chart_under_one_policy_stays_for_a_held_copy_without_being_propagated_for_it() {
+    let kinds = json!([{"apiVersion": "apps/v1", "kind": "Deployment"}, {"apiVersion": "v1", "kind": "ConfigMap"}]);
+    let mut hub = Hub::running([policy("chart", json!({"resourceSelectors": kinds})), settings(), mounting("web")]);
+    hub.add(cluster_two());
+    hub.change(&web_binding(), placed("two"));
+    assert!(whereabouts(&hub).is_empty());
+    hub.change(&attached(), placed("two"));
+    report_rollout(&mut hub, mounting("web"), 2);
+    hub.change(&web(), json!({"spec": {"template": {"spec": {"volumes": null}}}}));
+    hub.remove(&settings());
+    hub.change(&attached(), json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}));
+    let users = |hub: &Hub| hub.get(&attached())["spec"]["requiredBy"].items().len();
+    assert_eq!((users(&hub), hub.get(&attached()).annotation("fleetwake.io/used-by")), (1, None));
+    report_rollout(&mut hub, web(), 2);
+    assert_eq!(users(&hub), 0);
+}
+
+#[test]
+fn workload_that_is_deleted_gives_no_leave_to_delete_its_data() {
+    let asking = json!({"metadata": {"annotations": {DELETE_DATA: "true"}}});
+    let own = policy("own", json!({"priority": 1, "preemption": "Always", "propagateDeps": true}));
+    let mut hub = shared();
+    hub.add(with(own, asking.clone()));
+    hub.remove(&deployment("api"));
+    hub.settle();
+    assert_eq!(hub.get(&attached()).annotation(DELETE_DATA), Some("false"), "the one that keeps its data has gone");
+
+    let mut hub = shared();
+    hub.change(&plain("all"), asking);
+    hub.remove(&deployment("api"));
+    hub.remove(&web());
+    hub.settle();
+    assert_eq!(hub.get(&attached()).annotation(DELETE_DATA), None);
 }

@@ -80,3 +80,13 @@ fn lazy_policy_that_takes_up_an_unclaimed_binding_releases_no_earlier_edit() {
     hub.change(&web(), json!({"spec": {"replicas": 3}}));
     assert_eq!(hub.destination(), Some("b"));
 }
+
+#[test]
+fn lazy_policy_gives_and_withdraws_leave_to_delete_data_at_once() {
+    let key = "fleetwake.io/delete-data-on-move";
+    let mut hub = Hub::running([policy("one", json!({"activationPreference": "Lazy"})), web()]);
+    for value in [json!("true"), Value::Null] {
+        hub.change(&plain("one"), json!({"metadata": {"annotations": {key: value}}}));
+        assert_eq!(hub.get(&web_binding())["metadata"]["annotations"][key], value);
+    }
+}

@@ -81,3 +81,13 @@ fn disruption_budget_is_divided_like_the_pods_that_it_guards() {
         assert_eq!(hub.condition("BudgetRaised").is_object(), is_raised, "{field} {total} of {pods:?}");
     }
 }
+
+#[test]
+fn override_that_forbids_a_surge_leaves_its_copy_able_to_roll() {
+    let web = rolling(json!({"maxUnavailable": 1, "maxSurge": "25%"}));
+    let mut hub = Hub::bound(&web, &[("a", 1), ("b", 5)]);
+    let change = json!({"path": "/spec/strategy/rollingUpdate/maxSurge", "operator": "replace", "value": 0});
+    hub.put(override_policy("shop", "tight", json!({"plaintext": [change]})));
+    hub.settle(&web);
+    assert_eq!(numbers(&hub, "/spec/strategy/rollingUpdate/maxUnavailable"), [1, 1]);
+}

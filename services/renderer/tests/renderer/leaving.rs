@@ -252,3 +252,16 @@ fn protected_template_keeps_its_copies_when_its_namespace_is_emptied_around_it()
     hub.settle(&deployment());
     assert_eq!(hub.clusters(), ["a", "b"]);
 }
+
+#[test]
+fn label_and_preservation_that_come_with_or_after_a_move_count_for_the_cluster_that_is_left() {
+    let database = object("a.test/v1", "Database", json!({}));
+    let mut hub = Hub::rendering(&database, &[("a", 0)]);
+    hub.edit(&database, json!({"metadata": {"labels": {"fleetwake.io/holds-data": "true"}}}));
+    hub.bind(&database, &[("b", 0)]);
+    hub.settle(&database);
+    assert_eq!(kept(&hub), ["a"]);
+    hub.edit(&binding(), json!({"spec": {"preserveResourcesOnDeletion": true}}));
+    hub.settle(&database);
+    assert_eq!(hub.work("a")["spec"]["preserveResourcesOnDeletion"], true);
+}

@@ -162,7 +162,9 @@ fn override_selects_by_a_label_that_an_earlier_one_set() {
         second["spec"]["resourceSelectors"] =
             json!([{"apiVersion": "apps/v1", "kind": "Deployment", "labelSelector": labels}]);
         hub.put(second);
-        hub.put(override_policy(first_scope, "z-first", labelling.clone()));
+        let mut first = override_policy(first_scope, "z-first", labelling.clone());
+        first["spec"]["resourceSelectors"] = json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}]);
+        hub.put(first);
         hub.settle(&deployment());
         assert_eq!(hub.across(REPLICAS), json!([7, 1]), "{first_scope:?}, then {second_scope:?}");
     }

@@ -74,3 +74,11 @@ fn paths_of_an_override_are_applied_to_the_version_that_it_names_or_to_one_with_
         }
     }
 }
+
+#[test]
+fn field_of_a_newer_version_reaches_the_clusters_that_serve_it_and_the_others_are_named() {
+    let mut hub = hub(Some(json!({})), OLD, &[NEW, OLD]);
+    hub.settle(&pool(NEW, Value::Null));
+    assert_eq!(hub.across("/spec"), json!([{"size": 1}, {}]));
+    assert!(hub.condition("FieldsDropped")["message"].as_str().unwrap().contains("on b,"));
+}
