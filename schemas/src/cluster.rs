@@ -1,6 +1,6 @@
 //! Cluster: a member, how to reach it, and what it offers.
 
-use crate::{Condition, Object, Resources, condition, meta::Strings, taint::Taint};
+use crate::{Condition, Object, Resources, condition, kind::group_of, meta::Strings, taint::Taint};
 
 /// A Cluster.
 pub type Cluster = Object<ClusterSpec, ClusterStatus>;
@@ -144,7 +144,14 @@ impl Cluster {
         self.spec.sync_mode == SyncMode::Push
     }
 
-    /// Whether it serves this kind.
+    /// Whether it serves this kind in any version of its group. The hub can convert an object to each of its own.
+    pub fn serves_any_version(&self, api_version: &str, kind: &str) -> bool {
+        let mut versions =
+            self.status.api_enablements.iter().filter(|it| group_of(&it.group_version) == group_of(api_version));
+        self.serves(api_version, kind) || versions.any(|api| api.resources.iter().any(|resource| resource.kind == kind))
+    }
+
+    /// Whether it serves this kind in this version.
     pub fn serves(&self, api_version: &str, kind: &str) -> bool {
         let mut versions = self.status.api_enablements.iter().filter(|api| api.group_version == api_version);
         versions.any(|api| api.resources.iter().any(|resource| resource.kind == kind))

@@ -1,4 +1,4 @@
-//! The aggregator's part of a binding's status: `aggregatedStatus` and `FullyApplied`.
+//! The aggregator's part of a binding's status: `aggregatedStatus`, `FullyApplied` and `Aggregated`.
 
 use fleetwake_events::{Guard, Write};
 use fleetwake_schemas::{
@@ -14,7 +14,11 @@ use crate::picture::{Picture, unknown};
 const ALL_APPLIED: &str = "All works have been successfully applied";
 const NOT_ALL_APPLIED: &str = "Failed to apply all works, see status.aggregatedStatus for details";
 
-pub(crate) fn update(picture: &Picture, now: Timestamp) -> Option<Write> {
+/// Present, and false, only while the template's status cannot be worked out.
+const AGGREGATED: &str = "Aggregated";
+pub(crate) const AGGREGATION_FAILED: &str = "AggregationFailed";
+
+pub(crate) fn update(picture: &Picture, failure: Option<&str>, now: Timestamp) -> Option<Write> {
     let before = picture.binding;
     let mut after = before.clone();
     let with_work = picture.copies.iter().filter(|copy| copy.work.is_some());
@@ -29,6 +33,10 @@ pub(crate) fn update(picture: &Picture, now: Timestamp) -> Option<Write> {
         verdict = verdict.at_generation(before.metadata.generation);
     }
     condition::set(&mut after.status.conditions, verdict, now);
+    match failure.map(|message| Condition::new(AGGREGATED, false, AGGREGATION_FAILED, message)) {
+        Some(failed) => condition::set(&mut after.status.conditions, failed, now),
+        None => condition::clear(&mut after.status.conditions, AGGREGATED),
+    }
     // A patch replaces the list whole, and other services own entries of it.
     let guard = if after.status.conditions == before.status.conditions { Guard::Uid } else { Guard::Version };
     Write::update_status(before, &after, guard, "report the state of its copies")

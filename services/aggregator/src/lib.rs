@@ -9,13 +9,14 @@ use fleetwake_events::{
     Alert, Change, Context, Decision, Fleet, Guard, Interest, Pace, Role, Service, Target, View, Wake, Write,
     redaction::outline,
 };
-use fleetwake_interpreter::Interpreter;
+use fleetwake_interpreter::{Error, Interpreter};
 use fleetwake_schemas::{
     Cluster, Kind,
     json::{self, Untyped},
 };
 use serde_json::Value;
 
+use binding_status::AGGREGATION_FAILED;
 use picture::Picture;
 
 /// Writes each binding's `aggregatedStatus` and `FullyApplied` condition, and its template's status.
@@ -48,14 +49,22 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     {
         decision.is_last = false;
         decision.write(write);
-    } else if picture.has_begun() {
-        let pace = if picture.is_settled() || picture.has_bad_news() { Pace::Now } else { Pace::Soon };
-        decision.write(binding_status::update(&picture, ctx.now).map(|write| write.paced(pace)));
-        if let Some(template) = picture.template {
-            update_template(&mut decision, template, &picture, ctx, pace);
+    } else if picture.has_begun() || picture.needs_no_copy() {
+        let is_urgent = !picture.has_begun() || picture.is_settled() || picture.has_bad_news();
+        let pace = if is_urgent { Pace::Now } else { Pace::Soon };
+        let updated = picture.template.map_or(Ok(None), |template| update_template(template, &picture, ctx));
+        let failure = updated.as_ref().err().map(|error| format!("the template's status stays as it is: {error}"));
+        let of_binding = picture.has_begun().then(|| binding_status::update(&picture, failure.as_deref(), ctx.now));
+        let writes = [of_binding.flatten(), updated.unwrap_or_default()];
+        decision.writes.extend(writes.into_iter().flatten().map(|write| write.paced(pace)));
+        if let Some((message, template)) = failure.zip(picture.template) {
+            decision.note(AGGREGATION_FAILED, &message);
+            // Once for each change of the copies, rather than at every look or restart.
+            if !decision.writes.is_empty() {
+                let (about, uid) = (Target::of(template), template.meta("uid").to_owned());
+                decision.alerts.push(Alert { about, uid, reason: AGGREGATION_FAILED.to_owned(), message });
+            }
         }
-    } else if let Some(template) = picture.template.filter(|_| picture.needs_no_copy()) {
-        update_template(&mut decision, template, &picture, ctx, Pace::Now);
     }
     if ctx.explain || !decision.writes.is_empty() {
         explanation::tell(&mut decision, &picture, ctx.explain);
@@ -63,29 +72,14 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     decision
 }
 
-fn update_template(decision: &mut Decision, template: &Value, picture: &Picture, ctx: &Context, pace: Pace) {
-    match Interpreter::new(ctx.fleet).aggregate(picture.rollup(template, ctx)) {
-        Ok(None) => {}
-        Ok(Some(status)) => {
-            let [before, after] = [template["status"].clone(), status].map(|status| {
-                let mut object = outline(template);
-                json::set(&mut object, &["status"], status);
-                object
-            });
-            let write = Write::update_status(&before, &after, Guard::Uid, "add up the status of its copies");
-            decision.write(write.map(|write| write.paced(pace)));
-        }
-        Err(error) => {
-            const REASON: &str = "AggregationFailed";
-            let message = format!("the template's status stays as it is: {error}");
-            decision.note(REASON, &message);
-            // Once for each change of the copies, rather than at every look or restart.
-            if !decision.writes.is_empty() {
-                let (about, uid) = (Target::of(template), template.meta("uid").to_owned());
-                decision.alerts.push(Alert { about, uid, reason: REASON.to_owned(), message });
-            }
-        }
-    }
+fn update_template(template: &Value, picture: &Picture, ctx: &Context) -> Result<Option<Write>, Error> {
+    let Some(status) = Interpreter::new(ctx.fleet).aggregate(picture.rollup(template, ctx))? else { return Ok(None) };
+    let [before, after] = [template["status"].clone(), status].map(|status| {
+        let mut object = outline(template);
+        json::set(&mut object, &["status"], status);
+        object
+    });
+    Ok(Write::update_status(&before, &after, Guard::Uid, "add up the status of its copies"))
 }
 
 fn wake(change: &Change, _: &Fleet) -> Vec<Wake> {

@@ -12,7 +12,7 @@ pub enum Error {
         line: Option<u32>,
         problem: String,
     },
-    /// A field of a built-in kind has a value that Kubernetes would refuse.
+    /// A field of a built-in kind has a value that Kubernetes would refuse, or something is past a limit.
     #[error("{field}: {problem}")]
     Malformed { field: String, problem: String },
 }

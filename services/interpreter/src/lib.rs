@@ -6,6 +6,7 @@ mod aggregation;
 mod bundled;
 mod error;
 pub mod lifecycle;
+mod limits;
 mod lua;
 mod native;
 mod operation;
@@ -16,6 +17,7 @@ use fleetwake_schemas::{
     binding::{ClusterReport, Component, Dependency, Health, ReplicaRequirements},
     customization::Customization,
     json::{Untyped, to_json},
+    selector::names_version,
 };
 use jiff::Timestamp;
 use serde_json::Value;
@@ -50,10 +52,17 @@ impl<'a> Interpreter<'a> {
 
     /// The object's replicas; `None` if its kind has none.
     pub fn replicas(&self, object: &Value) -> Result<Option<Replicas>, Error> {
-        match self.hook(object, Operation::Replicas) {
-            Some(hook) => hook.replicas(object).map(Some),
-            None => native::replicas::of(object),
+        let mut replicas = match self.hook(object, Operation::Replicas) {
+            Some(hook) => Some(hook.replicas(object)?),
+            None => native::replicas::of(object)?,
+        };
+        if let Some(needs) = replicas.as_mut().and_then(|replicas| replicas.requirements.as_mut()) {
+            limits::check_requirements(needs)?;
+            if needs.namespace.is_empty() {
+                object.meta("namespace").clone_into(&mut needs.namespace);
+            }
         }
+        Ok(replicas)
     }
 
     /// The pod templates of a workload that has several. Only scripts know any.
@@ -124,10 +133,16 @@ impl<'a> Interpreter<'a> {
 
     /// What the object refers to, sorted and without repeats. All dependency scripts of its kind run.
     pub fn dependencies(&self, object: &Value) -> Result<Vec<Dependency>, Error> {
-        let hooks = self.hooks(object.api_version(), object.kind(), Operation::Dependencies);
-        let scripted = hooks.map(|hook| hook.dependencies(object)).collect::<Result<Vec<_>, _>>()?;
+        let hooks: Vec<_> = self.hooks(object.api_version(), object.kind(), Operation::Dependencies).collect();
+        if hooks.len() > limits::MAX_DEPENDENCY_SCRIPTS {
+            let problem = format!("a kind may have at most {}", limits::MAX_DEPENDENCY_SCRIPTS);
+            return Err(Error::malformed("dependencyInterpretation scripts", problem));
+        }
+        let scripted = hooks.iter().map(|hook| hook.dependencies(object)).collect::<Result<Vec<_>, _>>()?;
         let found = if scripted.is_empty() { native::dependencies::of(object) } else { scripted.concat() };
-        Ok(native::dependencies::in_order(found))
+        let found = native::dependencies::in_order(found);
+        limits::check_dependencies(&found)?;
+        Ok(found)
     }
 
     /// Whether any customization targets this kind.
@@ -137,11 +152,18 @@ impl<'a> Interpreter<'a> {
 
     fn customizations(&self, api_version: &str, kind: &str) -> impl Iterator<Item = &'a Customization> {
         let all = self.fleet.customizations.values().map(AsRef::as_ref);
-        all.filter(move |it: &&Customization| it.spec.target.kind == kind && it.spec.target.api_version == api_version)
+        all.filter(move |it: &&Customization| {
+            it.spec.target.kind == kind && names_version(&it.spec.target.api_version, api_version)
+        })
     }
 
+    /// The scripts for this version of the kind or, if it has none for the operation, those for its other versions.
     fn hooks(&self, api_version: &str, kind: &str, operation: Operation) -> impl Iterator<Item = Hook<'a>> {
-        self.customizations(api_version, kind).filter_map(move |customization| Hook::of(customization, operation))
+        let is_exact = move |it: &Customization| it.spec.target.api_version == api_version;
+        let has_exact =
+            self.customizations(api_version, kind).any(|it| is_exact(it) && Hook::of(it, operation).is_some());
+        let fitting = self.customizations(api_version, kind).filter(move |it| !has_exact || is_exact(it));
+        fitting.filter_map(move |customization| Hook::of(customization, operation))
     }
 
     fn hook(&self, object: &Value, operation: Operation) -> Option<Hook<'a>> {

@@ -156,7 +156,9 @@ fn judge<'a>(
     if held.is_none() {
         refuse_if(closed)?;
         let resource = &request.binding.spec.resource;
-        refuse_if((!cluster.serves(&resource.api_version, &resource.kind)).then_some(Objection::KindNotServed))?;
+        refuse_if(
+            (!cluster.serves_any_version(&resource.api_version, &resource.kind)).then_some(Objection::KindNotServed),
+        )?;
         refuse_if(request.peers.iter().find(|peer| peer.rules_out(name)).map(Objection::Peer))?;
     }
     let (is_current, held) = (held.is_some(), held.unwrap_or(0).max(0).into());
@@ -173,18 +175,22 @@ fn closure<'a>(request: &Request, cluster: &'a Cluster) -> Option<Objection<'a>>
         return Some(Objection::NotReady);
     }
     // A toleration that has run out admits nothing, or the workload would come back only to be evicted again.
-    let is_due = |taint: &Taint| {
-        taints::eviction_time(taint, &request.placement.cluster_tolerations).is_some_and(|due| due <= request.ctx.now)
-    };
+    let is_due =
+        |taint: &Taint| taints::eviction_time(taint, cluster, request).is_some_and(|due| due <= request.ctx.now);
     cluster.spec.taints.iter().find(|taint| repels(taint) || is_due(taint)).map(Objection::Taint)
 }
 
+/// The cluster's greatest static weight; `None` if the placement lists no weights.
+pub fn weight(request: &Request, cluster: &Cluster) -> Option<i64> {
+    let preference = request.placement.replica_scheduling.as_ref()?.weight_preference.as_ref()?;
+    let list = Some(&preference.static_weight_list).filter(|list| !list.is_empty())?;
+    let matching = list.iter().filter(|entry| entry.target_cluster.matches(cluster));
+    Some(matching.map(|entry| entry.weight).max().unwrap_or(0).max(0))
+}
+
 fn weigh(request: &Request, candidates: &mut [Candidate]) {
-    let preference = request.placement.replica_scheduling.as_ref().and_then(|rule| rule.weight_preference.as_ref());
-    let list = preference.map_or(&[][..], |preference| &preference.static_weight_list);
     for candidate in &mut *candidates {
-        let matching = list.iter().filter(|entry| entry.target_cluster.matches(candidate.cluster));
-        candidate.weight = matching.map(|entry| entry.weight).max().unwrap_or(0).max(0);
+        candidate.weight = weight(request, candidate.cluster).unwrap_or(0);
     }
     if candidates.iter().all(|candidate| candidate.weight == 0) {
         candidates.iter_mut().for_each(|candidate| candidate.weight = 1);

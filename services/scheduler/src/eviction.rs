@@ -13,9 +13,10 @@ use jiff::Timestamp;
 use crate::{
     candidate::Objection,
     explanation,
-    jsonpath::Path,
+    jsonpath::{MAX_PATH_BYTES, Path},
     memory::{self, Moments},
     moves::{self, task},
+    outage,
     placing::{Attempt, Request},
     reservation,
     status::{self, Problem},
@@ -25,6 +26,8 @@ use crate::{
 /// How long a cluster is avoided after the application failed there, so that it does not go back and forth.
 const AVOID_SECONDS: i64 = 3600;
 const DEFAULT_TOLERATION_SECONDS: i32 = 300;
+/// How many pieces of state one failover carries over. Each is a label, and is stored in the task.
+const MAX_PRESERVED: usize = 64;
 const APPLICATION_FAILURE: &str = "ApplicationFailure";
 const TAINT_UNTOLERATED: &str = "TaintUntolerated";
 
@@ -84,7 +87,9 @@ pub fn time_unhealthy_copies(request: &Request, meta: &mut Meta) -> Moments {
     let known: Moments = memory::recall(meta, memory::UNHEALTHY_SINCE);
     let is_unhealthy =
         |name: &&String| reservation::report(binding, name).is_some_and(|r| r.health == Some(Health::Unhealthy));
-    let watched = application(binding).into_iter().flat_map(|_| &binding.spec.clusters).map(|target| &target.name);
+    // The timers begin again after a pause.
+    let rules = application(binding).filter(|_| !outage::is_fleet_wide(request.ctx.fleet));
+    let watched = rules.into_iter().flat_map(|_| &binding.spec.clusters).map(|target| &target.name);
     let since = |name: &String| (name.clone(), known.get(name).copied().unwrap_or_else(|| request.ctx.now.into()));
     let watched = watched.filter(|name| !request.run.finished.contains(*name));
     let running: Moments = watched.filter(is_unhealthy).map(since).collect();
@@ -97,6 +102,11 @@ pub fn time_unhealthy_copies(request: &Request, meta: &mut Meta) -> Moments {
 /// Finds the clusters whose time is up, and somewhere else for their replicas.
 pub fn attempt<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Moments) -> Outcome<'a> {
     let mut problem = unsupported_rule(request.binding);
+    if is_tainted(request) && outage::is_fleet_wide(request.ctx.fleet) {
+        let message =
+            "most clusters look lost at once, so the fault is probably the hub's; nothing is evicted".to_owned();
+        return Outcome::Blocked(Problem { reason: "EvictionsPaused", message });
+    }
     let mut due = departures(decision, request, unhealthy);
     due.retain(|departure| {
         let Some(workload) = request.company.staying(departure.cluster) else { return true };
@@ -108,12 +118,6 @@ pub fn attempt<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &M
         return problem.map_or(Outcome::Nothing, Outcome::Blocked);
     }
     decision.waiting = true;
-    let clusters = &request.ctx.fleet.clusters;
-    if clusters.len() >= 3 && 2 * clusters.values().filter(|cluster| cluster.is_lost()).count() > clusters.len() {
-        let message =
-            "most clusters look lost at once, so the fault is probably the hub's; nothing is evicted".to_owned();
-        return Outcome::Blocked(Problem { reason: "EvictionsPaused", message });
-    }
     let mut ready = Vec::new();
     for mut departure in due {
         match preserved_state(request.binding, &departure.task) {
@@ -140,6 +144,12 @@ pub fn attempt<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &M
         }
     }
     problem.map_or(Outcome::Nothing, Outcome::Blocked)
+}
+
+/// Whether any of its clusters has a taint that evicts it, now or later.
+fn is_tainted(request: &Request) -> bool {
+    let mut clusters = request.binding.spec.clusters.iter().filter_map(|it| request.ctx.fleet.clusters.get(&it.name));
+    clusters.any(|cluster| cluster.spec.taints.iter().any(|taint| taints::tolerance(taint, cluster, request).is_some()))
 }
 
 fn replace<'a>(
@@ -203,7 +213,7 @@ fn departures<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Mo
         let Some(found) = ctx.fleet.clusters.get(cluster).filter(|found| !found.metadata.is_terminating()) else {
             continue;
         };
-        let deadline = |taint| Some((taints::eviction_time(taint, &request.placement.cluster_tolerations)?, taint));
+        let deadline = |taint| Some((taints::eviction_time(taint, found, request)?, taint));
         if let Some((due, taint)) = found.spec.taints.iter().filter_map(deadline).min_by_key(|(due, _)| *due)
             && is_due(cluster, due, "its NoExecute taint")
         {
@@ -241,18 +251,32 @@ fn preservation(binding: &Binding, of_application: bool) -> Option<&StatePreserv
 
 /// Said at once, rather than on the day that the failover is needed.
 fn unsupported_rule(binding: &Binding) -> Option<Problem> {
-    let mut rules =
-        [true, false].into_iter().filter_map(|which| preservation(binding, which)).flat_map(|all| &all.rules);
+    let both = [true, false].into_iter().filter_map(|which| preservation(binding, which));
+    if let Some(message) = both.clone().find_map(excess) {
+        return Some(Problem { reason: "UnsupportedJsonPath", message });
+    }
+    let mut rules = both.flat_map(|all| &all.rules);
     let path = &rules.find(|rule| Path::parse(&rule.json_path).is_none())?.json_path;
     let message =
         format!("statePreservation: {path:?} is not a supported path such as {{.a.b[0]}} or {{.a[?(@.k==\"v\")].b}}");
     Some(Problem { reason: "UnsupportedJsonPath", message })
 }
 
+fn excess(preservation: &StatePreservation) -> Option<String> {
+    let rules = &preservation.rules;
+    (rules.len() > MAX_PRESERVED || rules.iter().any(|rule| rule.json_path.len() > MAX_PATH_BYTES)).then(|| {
+        format!("statePreservation may have {MAX_PRESERVED} rules, with paths of {MAX_PATH_BYTES} bytes, at most")
+    })
+}
+
 fn preserved_state(binding: &Binding, task: &EvictionTask) -> Result<Strings, String> {
     let cluster = &task.from_cluster;
+    let preservation = preservation(binding, task.reason == APPLICATION_FAILURE);
+    if let Some(excess) = preservation.and_then(excess) {
+        return Err(format!("it stays on {cluster}: {excess}"));
+    }
     let status = reservation::report(binding, cluster).and_then(|report| report.status.as_ref());
-    let rules = preservation(binding, task.reason == APPLICATION_FAILURE).into_iter().flat_map(|all| &all.rules);
+    let rules = preservation.into_iter().flat_map(|all| &all.rules);
     let labels = rules.map(|rule| {
         let (label, path) = (&rule.alias_label_name, &rule.json_path);
         match status.and_then(|status| Path::parse(path)?.text_in(status)) {

@@ -9,7 +9,7 @@ use fleetwake_schemas::{
     condition::{self, READY, Truth},
     kind,
     placement::{ClusterAffinity, Placement},
-    taint::Taint,
+    taint::{NO_EXECUTE, NO_SCHEDULE, Taint},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 
 use crate::{
     candidate::Survey, capacity::Gauge, company::Holders, peers::Peer, placing::Request, reservation, spread, step,
+    taints,
 };
 
 /// Version 1 held each cluster's resources, where version 2 holds the room that they come to.
@@ -89,11 +90,11 @@ pub fn record<'a>(request: &Request<'a>, survey: &Survey) -> Value {
     let (resource, mut candidates) = (&request.binding.spec.resource, survey.candidates.iter().peekable());
     let member = |cluster: &'a Cluster| {
         let candidate = candidates.next_if(|candidate| ptr::eq(candidate.cluster, cluster));
-        let serves = candidate.is_some() || cluster.serves(&resource.api_version, &resource.kind);
+        let serves = candidate.is_some() || cluster.serves_any_version(&resource.api_version, &resource.kind);
         let surplus = reservation::surplus(request.binding, &cluster.metadata.name);
         let measured = candidate.filter(|_| survey.is_measured).map(|candidate| (candidate.free - surplus).max(0));
         let free = (request.binding.spec.replicas > 0).then(|| measured.unwrap_or_else(|| request.gauge.free(cluster)));
-        Member { free, ..Member::of(cluster, serves, &keys, is_geographic) }
+        Member { free, taints: taints_in_effect(request, cluster), ..Member::of(cluster, serves, &keys, is_geographic) }
     };
     let inputs = Inputs {
         now: request.ctx.now,
@@ -137,6 +138,19 @@ pub fn replay(inputs: &Value) -> Result<Decision, Unreplayable> {
     Ok(step::decide_among(&view, &binding, &peers, holders.map(Cow::into_owned), &ctx, true))
 }
 
+/// A replay has no taint policies, so a taint that an outage left over is recorded as what it comes to.
+fn taints_in_effect<'a>(request: &Request, cluster: &'a Cluster) -> Cow<'a, [Taint]> {
+    let all = &cluster.spec.taints;
+    let is_idle = |taint: &Taint| taint.effect == NO_EXECUTE && taints::is_left_over(taint, cluster, request.ctx.fleet);
+    if !all.iter().any(is_idle) {
+        return all.into();
+    }
+    let is_tolerated = |taint: &Taint| request.placement.cluster_tolerations.iter().any(|it| it.tolerates(taint));
+    let effect = |taint: &Taint| if is_idle(taint) { NO_SCHEDULE.to_owned() } else { taint.effect.clone() };
+    let counted = all.iter().filter(|taint| !is_idle(taint) || !is_tolerated(taint));
+    counted.map(|taint| Taint { effect: effect(taint), ..taint.clone() }).collect()
+}
+
 /// The label keys that a placement mentions, and whether it looks at providers, regions or zones.
 fn mentioned(placement: &Placement) -> (Vec<&str>, bool) {
     let terms = placement.cluster_affinities.iter();
@@ -169,7 +183,6 @@ impl<'a> Member<'a> {
             labels: keys.iter().filter_map(|key| Some(((*key).into(), metadata.label(key)?.into()))).collect(),
             whereabouts: is_geographic
                 .then(|| (spec.provider.as_str().into(), spec.region.as_str().into(), spec.all_zones().into())),
-            taints: spec.taints.as_slice().into(),
             trouble: (trouble != SOUND).then_some(trouble),
             ..Self::default()
         }

@@ -2,6 +2,9 @@
 
 use serde_json::Value;
 
+/// The longest path that is read.
+pub const MAX_PATH_BYTES: usize = 1024;
+
 /// A path such as `{.conditions[?(@.type=="Ready")].status}`.
 pub struct Path(Vec<Step>);
 
@@ -14,8 +17,9 @@ enum Step {
 }
 
 impl Path {
-    /// Reads one expression in braces; `None` if it uses anything else.
+    /// Reads one expression in braces; `None` if it uses anything else, or is too long.
     pub fn parse(text: &str) -> Option<Self> {
+        let text = Some(text).filter(|text| text.len() <= MAX_PATH_BYTES)?;
         let inner = text.trim().strip_prefix('{')?.strip_suffix('}')?.trim();
         Self::steps(inner.strip_prefix('$').unwrap_or(inner), true)
     }

@@ -20,6 +20,7 @@ mod inputs;
 mod jsonpath;
 mod memory;
 mod moves;
+mod outage;
 mod peers;
 mod placing;
 mod rebalancer;

@@ -1,6 +1,6 @@
 //! What the scheduler remembers in a binding's annotations, so that a crash or a restart loses nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_schemas::{Binding, Meta, Time, run::RunId};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -32,6 +32,12 @@ pub struct Scheduling {
     /// Among how many clusters that Job is divided.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub parts: usize,
+    /// The clusters that it had to do without because of an outage, and for which it is made again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub awaited: BTreeSet<String>,
+    /// Whether it took whichever clusters came back first, so that nothing of it is worth keeping then.
+    #[serde(default, rename = "makeshift", skip_serializing_if = "std::ops::Not::not")]
+    pub is_makeshift: bool,
 }
 
 impl Scheduling {

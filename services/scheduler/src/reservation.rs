@@ -36,10 +36,19 @@ pub fn for_placement(request: &Request, targets: &[TargetCluster]) -> Option<Pro
         let growth = i64::from(target.replicas) - before.unwrap_or(0);
         grows |= growth > 0 || before.is_none();
         let unseen = growth.max(0) + gauge.own().map_or(0, |own| outstanding(own, binding, &target.name));
-        let needs = gauge.needs.iter().filter(|_| has_requests && unseen > 0);
-        let taken: Resources = needs.map(|(resource, need)| (resource.clone(), *need * unseen)).collect();
         let cluster = request.ctx.fleet.clusters.get(&target.name);
-        if let Some(summary) = cluster.and_then(|cluster| cluster.status.resource_summary.as_ref())
+        let summary = cluster.and_then(|cluster| cluster.status.resource_summary.as_ref());
+        // A share that could not run even on the empty cluster is a mistake, and others must not pay for it.
+        let could_run = summary.is_some_and(|summary| {
+            let fits = |(name, need): (&String, &Quantity)| {
+                capacity::times(capacity::amount(&summary.allocatable, name), *need) >= target.replicas.into()
+            };
+            request.strategy.minds_room() || gauge.needs.iter().all(fits)
+        });
+        let takes_room = has_requests && unseen > 0 && could_run && !is_withheld(binding, &target.name);
+        let needs = gauge.needs.iter().filter(|_| takes_room);
+        let taken: Resources = needs.map(|(resource, need)| (resource.clone(), *need * unseen)).collect();
+        if let Some(summary) = summary
             && growth > 0
             && request.strategy.minds_room()
         {
@@ -58,18 +67,28 @@ pub fn for_placement(request: &Request, targets: &[TargetCluster]) -> Option<Pro
     }
 }
 
-/// The promise in force with a short life, once the members report its replicas.
+/// The promise in force with a short life once the members report its replicas, and without those that they will not get.
 pub fn release(request: &Request) -> Option<Promise> {
     let (binding, now) = (request.binding, request.ctx.now);
     let own = request.gauge.own().filter(|own| !is_ending(own, now))?;
     let exists = |target: &TargetCluster| existing(binding, &target.name).is_some_and(|n| n >= target.replicas.into());
-    if !binding.spec.clusters.iter().all(exists) {
+    let is_met = binding.spec.clusters.iter().all(|target| exists(target) || is_withheld(binding, &target.name));
+    let is_void = |cluster: &str, taken: &Resources| !taken.is_empty() && is_withheld(binding, cluster);
+    if !is_met && !own.taken.iter().any(|(cluster, taken)| is_void(cluster, taken)) {
         return None;
     }
+    let mut taken = own.taken.clone();
+    taken.iter_mut().filter(|(cluster, taken)| is_void(cluster, taken)).for_each(|(_, taken)| taken.clear());
     // It asks for nothing new, so nothing may stand in its way.
     let is_contested = own.taken.keys().any(|cluster| request.peers.iter().any(|peer| peer.rules_out(cluster)));
     let groups = if is_contested { AffinityGroups::default() } else { own.groups.clone() };
-    Some(Promise { room: Default::default(), groups, expires: after(now, AFTERGLOW), ..own.clone() })
+    let expires = if is_met { after(now, AFTERGLOW) } else { own.expires };
+    Some(Promise { taken, room: Default::default(), groups, expires, ..own.clone() })
+}
+
+/// Whether the cluster is not sent its Work, or has refused it.
+fn is_withheld(binding: &Binding, cluster: &str) -> bool {
+    binding.spec.suspends(cluster) || report(binding, cluster).is_some_and(|it| !it.applied_message.is_empty())
 }
 
 /// An empty promise in place of that of a deleted binding, whose replicas no member is going to report.

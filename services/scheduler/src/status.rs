@@ -113,8 +113,9 @@ fn ignored_fields(request: &Request) -> [(bool, &'static str); 4] {
     let (binding, weighs_room) = (request.binding, request.looks_at_room());
     let needs = binding.spec.replica_requirements.as_ref();
     let has_claim = needs.is_some_and(|needs| needs.node_claim.is_some());
-    let names_quota = needs.is_some_and(|needs| !needs.namespace.is_empty() || !needs.priority_class_name.is_empty());
     let is_foreign = |namespace: &str| !namespace.is_empty() && namespace != binding.metadata.namespace;
+    // Every binding names its own namespace there, which asks for nothing.
+    let names_quota = needs.is_some_and(|needs| is_foreign(&needs.namespace) || !needs.priority_class_name.is_empty());
     [
         (weighs_room && has_claim, "spec.replicaRequirements.nodeClaim (room is measured by cluster, not by node)"),
         (

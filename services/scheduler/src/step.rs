@@ -19,7 +19,7 @@ use crate::{
     eviction::{self, Outcome},
     explanation, inputs,
     memory::{self, Scheduling},
-    moves,
+    moves, outage,
     peers::Peer,
     placing::{Attempt, Mode, Request},
     reservation,
@@ -94,7 +94,7 @@ pub fn decide_among(
         descending: view.key.hash().0 >> 127 == 1,
     };
     let trigger = Trigger::of(&request, applied.as_ref(), &last);
-    request.mode = trigger.map_or(Mode::Steady, Trigger::mode);
+    request.mode = trigger.map_or(Mode::Steady, |trigger| trigger.mode(&last));
     if request.mode != Mode::Fresh {
         request.barred = eviction::recently_left(binding, &failed_on);
     }
@@ -213,6 +213,16 @@ impl<'a> Step<'a> {
         }
         let attempts = eviction::place_or_return(&self.request, 0);
         if let Some(Attempt { survey, result: Ok(chosen), .. }) = attempts.last() {
+            if let Some(end) = outage::settles_at(&self.request, self.trigger, &attempts) {
+                self.decision.wake_by(end);
+                let (reason, message) =
+                    ("ClustersReturning", "clusters are coming back, so it waits a moment for the rest");
+                if self.trigger != Some(Trigger::Returned) {
+                    return Err(Problem { reason, message: message.to_owned() });
+                }
+                self.decision.note(reason, message);
+                return Ok(());
+            }
             let targets = self.request.targets(survey, chosen);
             if run.vacancies(&targets) > 0
                 && matches!(self.trigger, Some(Trigger::Vacancy | Trigger::New))
@@ -291,7 +301,8 @@ impl<'a> Step<'a> {
         // Never before the rebalance that it answers, or that would be carried out again.
         let triggered = self.request.binding.spec.reschedule_triggered_at;
         let at = Some(Time::from(self.request.ctx.now)).max(triggered).max(self.last.at);
-        let scheduling = Scheduling { at, affinity, run: runs::id(binding), parts };
+        let (awaited, is_makeshift) = outage::awaited(&self.request, self.trigger, &self.last, attempts);
+        let scheduling = Scheduling { at, affinity, run: runs::id(binding), parts, awaited, is_makeshift };
         memory::store(&mut self.after.metadata, memory::SCHEDULED, &scheduling);
         if self.request.mode == Mode::Fresh {
             self.after.metadata.annotations.remove(memory::FAILED_ON);

@@ -1,12 +1,14 @@
 //! Keeps a Cluster's taints in line with its conditions, and says when a taint evicts.
 
-use fleetwake_events::{Context, Decision, Guard, View, Write};
+use fleetwake_events::{Context, Decision, Fleet, Guard, View, Write};
 use fleetwake_schemas::{
     Cluster,
     condition::{self, READY, Truth},
-    taint::{ConditionTest, NO_EXECUTE, NO_SCHEDULE, NOT_READY, Taint, Toleration, UNREACHABLE},
+    taint::{ConditionTest, NO_EXECUTE, NO_SCHEDULE, NOT_READY, Taint, TaintPolicy, UNREACHABLE},
 };
 use jiff::Timestamp;
+
+use crate::{outage, placing::Request};
 
 /// The taint that the cluster's `Ready` condition calls for.
 pub fn automatic(cluster: &Cluster) -> Option<Taint> {
@@ -18,18 +20,44 @@ pub fn automatic(cluster: &Cluster) -> Option<Taint> {
     Some(Taint { key: key.to_owned(), effect: NO_SCHEDULE.to_owned(), ..Taint::default() })
 }
 
-/// When the taint evicts a workload with these tolerations, if ever. A timed toleration waits for `timeAdded`.
-pub fn eviction_time(taint: &Taint, tolerations: &[Toleration]) -> Option<Timestamp> {
-    if taint.effect != NO_EXECUTE {
+/// For how many seconds the binding bears the taint on this cluster; `None` if it never evicts.
+pub fn tolerance(taint: &Taint, cluster: &Cluster, request: &Request) -> Option<i64> {
+    if taint.effect != NO_EXECUTE || is_left_over(taint, cluster, request.ctx.fleet) {
         return None;
     }
-    match tolerations.iter().find(|toleration| toleration.tolerates(taint)) {
-        None => Some(Timestamp::MIN),
-        Some(toleration) => match toleration.toleration_seconds? {
-            ..=0 => Some(Timestamp::MIN),
-            seconds => Some(taint.time_added?.plus_seconds(seconds)),
-        },
+    let toleration = request.placement.cluster_tolerations.iter().find(|toleration| toleration.tolerates(taint));
+    let seconds = toleration.map_or(Some(0), |toleration| toleration.toleration_seconds)?;
+    // A cluster that is lost may be only the first to go, or the last to return.
+    Some(if cluster.is_lost() { seconds.max(outage::SETTLE_SECONDS) } else { seconds })
+}
+
+/// When the taint evicts the binding, if ever. Any tolerance waits for `timeAdded`, which a pause takes away.
+pub fn eviction_time(taint: &Taint, cluster: &Cluster, request: &Request) -> Option<Timestamp> {
+    match tolerance(taint, cluster, request)? {
+        ..=0 => Some(Timestamp::MIN),
+        seconds => Some(taint.time_added?.plus_seconds(seconds)),
     }
+}
+
+/// Whether a ready cluster has the taint only because it once was not ready.
+pub fn is_left_over(taint: &Taint, cluster: &Cluster, fleet: &Fleet) -> bool {
+    let naming = || policies_for(cluster, fleet).filter(|it| it.spec.taints.iter().any(|named| is_same(named, taint)));
+    let is_for_outages = |policy: &TaintPolicy| {
+        policy.spec.add_on_conditions.iter().any(|test| test.condition_type == READY && !holds(test, cluster))
+    };
+    cluster.is_ready()
+        && ([NOT_READY, UNREACHABLE].contains(&taint.key.as_str()) || naming().any(is_for_outages))
+        && !naming().any(|policy| all_hold(&policy.spec.add_on_conditions, cluster))
+}
+
+fn policies_for<'a>(cluster: &'a Cluster, fleet: &'a Fleet) -> impl Iterator<Item = &'a TaintPolicy> {
+    let living =
+        fleet.taint_policies.values().map(AsRef::as_ref).filter(|it: &&TaintPolicy| !it.metadata.is_terminating());
+    living.filter(|policy| policy.spec.target_clusters.as_ref().is_none_or(|target| target.matches(cluster)))
+}
+
+fn is_same(a: &Taint, b: &Taint) -> bool {
+    a.key == b.key && a.effect == b.effect
 }
 
 pub fn tend(view: &View, ctx: &Context) -> Decision {
@@ -37,7 +65,6 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
     let Some(cluster) = ctx.fleet.clusters.get(&view.key.name).filter(|found| !found.metadata.is_terminating()) else {
         return decision;
     };
-    let is_same = |a: &Taint, b: &Taint| a.key == b.key && a.effect == b.effect;
     let mut taints = cluster.spec.taints.clone();
     let add = |taints: &mut Vec<Taint>, new: &Taint| {
         if !taints.iter().any(|taint| is_same(taint, new)) {
@@ -47,8 +74,7 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
         }
     };
 
-    let mut policies: Vec<_> = ctx.fleet.taint_policies.values().filter(|p| !p.metadata.is_terminating()).collect();
-    policies.retain(|policy| policy.spec.target_clusters.as_ref().is_none_or(|target| target.matches(cluster)));
+    let mut policies: Vec<_> = policies_for(cluster, ctx.fleet).collect();
     policies.sort_by_key(|policy| policy.metadata.creation_timestamp);
     for policy in policies.iter().map(|policy| &policy.spec) {
         if all_hold(&policy.add_on_conditions, cluster) {
@@ -60,8 +86,10 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
     }
     taints.retain(|taint| taint.effect != NO_SCHEDULE || ![NOT_READY, UNREACHABLE].contains(&taint.key.as_str()));
     automatic(cluster).iter().for_each(|taint| add(&mut taints, taint));
+    // Tolerations do not run while evictions are paused, and begin again when the pause ends.
+    let is_paused = outage::is_fleet_wide(ctx.fleet);
     for taint in taints.iter_mut().filter(|taint| taint.effect == NO_EXECUTE) {
-        taint.time_added.get_or_insert(ctx.now.into());
+        taint.time_added = (!is_paused).then(|| taint.time_added.unwrap_or(ctx.now.into()));
     }
 
     let before = &cluster.spec.taints;
@@ -79,11 +107,12 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
 
 /// An empty list never holds, and neither does a test of a condition that is absent.
 fn all_hold(tests: &[ConditionTest], cluster: &Cluster) -> bool {
-    let holds = |test: &ConditionTest| {
-        condition::find(&cluster.status.conditions, &test.condition_type).is_some_and(|found| {
-            let is_listed = test.status_values.contains(&format!("{:?}", found.status));
-            test.operator == if is_listed { "In" } else { "NotIn" }
-        })
-    };
-    !tests.is_empty() && tests.iter().all(holds)
+    !tests.is_empty() && tests.iter().all(|test| holds(test, cluster))
+}
+
+fn holds(test: &ConditionTest, cluster: &Cluster) -> bool {
+    condition::find(&cluster.status.conditions, &test.condition_type).is_some_and(|found| {
+        let is_listed = test.status_values.contains(&format!("{:?}", found.status));
+        test.operator == if is_listed { "In" } else { "NotIn" }
+    })
 }

@@ -12,6 +12,7 @@ use crate::{
     candidate::tier_in,
     division::Strategy,
     memory::Scheduling,
+    outage,
     placing::{Mode, Request},
 };
 
@@ -25,6 +26,8 @@ pub enum Trigger {
     NewRun,
     Rebalance,
     PlacementEdited,
+    /// A cluster is back that the placement had to do without.
+    Returned,
     Scaled,
     ClusterGone,
     /// Some of a Job's completions have lost their cluster.
@@ -56,15 +59,18 @@ impl Trigger {
             && placed != request.run.parallelism(&spec.clusters, request.replicas())
         {
             Some(Self::Scaled)
+        } else if outage::has_return(last, request.ctx.fleet) && is_claimed(request.binding) {
+            Some(Self::Returned)
         } else {
             (request.run.vacancies(&spec.clusters) > 0).then_some(Self::Vacancy)
         }
     }
 
-    pub fn mode(self) -> Mode {
+    pub fn mode(self, last: &Scheduling) -> Mode {
         match self {
             Self::Rebalance | Self::NewRun => Mode::Fresh,
-            Self::PlacementEdited => Mode::Edited,
+            Self::Returned if last.is_makeshift => Mode::Fresh,
+            Self::PlacementEdited | Self::Returned => Mode::Edited,
             _ => Mode::Steady,
         }
     }
@@ -76,6 +82,7 @@ impl Trigger {
             Self::NewRun => "it was created again",
             Self::Rebalance => "a rebalance was asked for",
             Self::PlacementEdited => "its placement rules changed",
+            Self::Returned => "a cluster is back that it was placed without",
             Self::Scaled => "its replicas changed",
             Self::ClusterGone | Self::Vacancy => "one of its clusters was deleted",
         }

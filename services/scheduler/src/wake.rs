@@ -33,7 +33,9 @@ fn by_cluster(edit: &Edit<Cluster>) -> Vec<Wake> {
         (metadata.is_terminating(), &metadata.labels, ready, taints, &spec.provider, &spec.region, spec.all_zones())
     });
     if standing {
-        return vec![Wake::ALL];
+        // One cluster's readiness can start or end a pause, which the taints of all others show.
+        let may_pause = edit.changes(Cluster::is_lost);
+        return [Wake::ALL].into_iter().chain(may_pause.then_some(Wake::Tended)).collect();
     }
     let mut wakes = Vec::new();
     if let (Some(old), Some(new)) = (&edit.old, &edit.new)

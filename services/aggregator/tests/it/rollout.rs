@@ -124,6 +124,10 @@ fn a_broken_script_leaves_the_template_alone_and_says_so_once() {
     assert!(decision.alerts[0].message.ends_with("customization custom: statusAggregation, line 2: oops"));
     assert_eq!((scene.healths().len(), &scene.template["status"]), (2, &json!({})));
     assert_eq!(scene.step().alerts, []);
+    assert_eq!(scene.binding["status"]["conditions"][2]["reason"], "AggregationFailed");
+    scene.customize("statusAggregation", "");
+    scene.step();
+    assert_eq!(scene.binding["status"]["conditions"][2], Value::Null);
 }
 
 #[test]

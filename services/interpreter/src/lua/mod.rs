@@ -6,18 +6,26 @@ mod kube;
 mod pattern;
 mod sandbox;
 mod strings;
+mod turns;
 
 use fleetwake_schemas::{
     Reference,
     binding::{Component, Dependency},
     customization::Customization,
-    json::Untyped,
+    json::{self, Untyped},
+    limits::MAX_MANIFEST_BYTES,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{Error, Replicas, error::at, operation::Operation};
+use crate::{
+    Error, Replicas,
+    error::at,
+    limits::{MAX_COMPONENTS, MAX_REFLECTED_BYTES, MAX_STATUS_BYTES},
+    operation::Operation,
+};
 use sandbox::Failure;
+use turns::Turn;
 
 /// The scripts of a customization that do not compile, each with its field and line.
 pub fn check_scripts(customization: &Customization) -> Vec<String> {
@@ -51,6 +59,10 @@ impl<'a> Hook<'a> {
 
     pub(crate) fn components(&self, object: &Value) -> Result<Vec<Component>, Error> {
         self.run(&[object], |[result, _]| {
+            if result.items().len() > MAX_COMPONENTS {
+                return Err(self.expected(&format!("at most {MAX_COMPONENTS} components")));
+            }
+            let result = self.within(result, MAX_REFLECTED_BYTES)?;
             let components: Vec<Component> =
                 if result.is_null() { Vec::new() } else { self.list(result, "a list of components")? };
             let is_valid = components.iter().all(|component| component.replicas >= 0);
@@ -61,6 +73,7 @@ impl<'a> Hook<'a> {
     /// Runs a script that returns its first argument, changed.
     pub(crate) fn edit(&self, object: &Value, argument: &Value) -> Result<Value, Error> {
         self.run(&[object, argument], |[edited, _]| {
+            let edited = self.within(edited, MAX_MANIFEST_BYTES)?;
             let is_same = Reference::of(&edited) == Reference::of(object);
             is_same.then_some(edited).ok_or_else(|| self.expected("the object, with its kind, namespace and name"))
         })
@@ -68,6 +81,7 @@ impl<'a> Hook<'a> {
 
     pub(crate) fn reflect(&self, observed: &Value) -> Result<Value, Error> {
         self.run(&[observed], |[status, _]| {
+            let status = self.within(status, MAX_REFLECTED_BYTES)?;
             status.is_object().then_some(status).ok_or_else(|| self.expected("a table of fields"))
         })
     }
@@ -78,7 +92,7 @@ impl<'a> Hook<'a> {
 
     pub(crate) fn aggregate(&self, template: &Value, items: &Value) -> Result<Value, Error> {
         self.run(&[template, items], |[mut object, _]| match object.get_mut("status").map(Value::take) {
-            Some(status) if status.is_object() => Ok(status),
+            Some(status) if status.is_object() => self.within(status, MAX_STATUS_BYTES),
             None if object.kind() == template.kind() => Ok(json!({})),
             _ => Err(self.expected("the object, with a table of fields as its status")),
         })
@@ -99,6 +113,7 @@ impl<'a> Hook<'a> {
 
     fn run<T>(&self, arguments: &[&Value], read: impl FnOnce([Value; 2]) -> Result<T, Failure>) -> Result<T, Error> {
         let keeps_empty_tables = matches!(self.operation, Operation::Revision | Operation::Retention);
+        let _turn = Turn::wait(self.customization);
         let results = sandbox::call(self.source, self.operation.function(), arguments, keeps_empty_tables);
         results.and_then(read).map_err(|failure| {
             // A script can put a Secret's bytes into a message in any form, so no filter would be safe.
@@ -115,6 +130,14 @@ impl<'a> Hook<'a> {
 
     fn expected(&self, what: &str) -> Failure {
         Failure::plain(format!("{} must return {what}", self.operation.function()))
+    }
+
+    fn within(&self, result: Value, bytes: usize) -> Result<Value, Failure> {
+        if json::size(&result) > bytes {
+            Err(self.expected(&format!("at most {} KiB", bytes >> 10)))
+        } else {
+            Ok(result)
+        }
     }
 
     fn typed<T: DeserializeOwned>(&self, result: Value, what: &str) -> Result<T, Failure> {

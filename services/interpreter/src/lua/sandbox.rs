@@ -10,6 +10,7 @@ use super::{
     conversion::{Reader, to_lua},
     kube, strings,
 };
+use crate::limits::MAX_SCRIPT_BYTES;
 
 const MEMORY_LIMIT_MIB: usize = 64;
 /// Few, because one instruction can copy megabytes.
@@ -18,6 +19,10 @@ const MAX_MESSAGE_BYTES: usize = 512;
 const CHUNK: &str = "=script";
 /// How Lua's messages and tracebacks begin a position in the user's script.
 const POSITION: &str = "script:";
+
+#[derive(Debug, thiserror::Error)]
+#[error("the script is longer than {} KiB", MAX_SCRIPT_BYTES >> 10)]
+struct TooLong;
 
 /// Why a script gave no result.
 pub(super) struct Failure {
@@ -94,6 +99,9 @@ fn machine() -> mlua::Result<Lua> {
 }
 
 fn load(lua: &Lua, source: &str) -> mlua::Result<Function> {
+    if source.len() > MAX_SCRIPT_BYTES {
+        return Err(mlua::Error::external(TooLong));
+    }
     // Lua does not verify bytecode, so only text is taken.
     lua.load(source.trim_start_matches('\u{feff}')).set_name(CHUNK).set_mode(ChunkMode::Text).into_function()
 }

@@ -8,7 +8,7 @@ pub(crate) mod reflection;
 pub(crate) mod replicas;
 pub(crate) mod retention;
 
-use fleetwake_schemas::json::Untyped;
+use fleetwake_schemas::{json::Untyped, kind::group_of};
 use serde_json::Value;
 
 /// The labels that the API server puts on the pods of a Job without a manual selector.
@@ -43,25 +43,26 @@ impl Native {
         Self::named(object.api_version(), object.kind())
     }
 
+    /// The fields that the rules read are the same in every version that a supported Kubernetes serves.
     pub(crate) fn named(api_version: &str, kind: &str) -> Option<Self> {
-        Some(match (api_version, kind) {
-            ("apps/v1", "Deployment") => Self::Deployment,
-            ("apps/v1", "StatefulSet") => Self::StatefulSet,
-            ("apps/v1", "ReplicaSet") => Self::ReplicaSet,
-            ("apps/v1", "DaemonSet") => Self::DaemonSet,
-            ("batch/v1", "Job") => Self::Job,
-            ("batch/v1", "CronJob") => Self::CronJob,
-            ("v1", "Pod") => Self::Pod,
-            ("v1", "Service") => Self::Service,
-            ("networking.k8s.io/v1", "Ingress") => Self::Ingress,
-            ("v1", "PersistentVolumeClaim") => Self::Claim,
-            ("v1", "PersistentVolume") => Self::Volume,
-            ("policy/v1", "PodDisruptionBudget") => Self::DisruptionBudget,
-            ("autoscaling/v2", "HorizontalPodAutoscaler") => Self::Autoscaler,
-            ("v1", "ServiceAccount") => Self::ServiceAccount,
-            ("v1", "Secret") => Self::Secret,
-            ("rbac.authorization.k8s.io/v1", "ClusterRole") => Self::ClusterRole,
-            ("multicluster.x-k8s.io/v1alpha1", "ServiceImport") => Self::ServiceImport,
+        Some(match (group_of(api_version), kind) {
+            ("apps", "Deployment") => Self::Deployment,
+            ("apps", "StatefulSet") => Self::StatefulSet,
+            ("apps", "ReplicaSet") => Self::ReplicaSet,
+            ("apps", "DaemonSet") => Self::DaemonSet,
+            ("batch", "Job") => Self::Job,
+            ("batch", "CronJob") => Self::CronJob,
+            ("", "Pod") => Self::Pod,
+            ("", "Service") => Self::Service,
+            ("networking.k8s.io", "Ingress") => Self::Ingress,
+            ("", "PersistentVolumeClaim") => Self::Claim,
+            ("", "PersistentVolume") => Self::Volume,
+            ("policy", "PodDisruptionBudget") => Self::DisruptionBudget,
+            ("autoscaling", "HorizontalPodAutoscaler") => Self::Autoscaler,
+            ("", "ServiceAccount") => Self::ServiceAccount,
+            ("", "Secret") => Self::Secret,
+            ("rbac.authorization.k8s.io", "ClusterRole") => Self::ClusterRole,
+            ("multicluster.x-k8s.io", "ServiceImport") => Self::ServiceImport,
             _ => return None,
         })
     }

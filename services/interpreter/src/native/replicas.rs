@@ -36,16 +36,12 @@ pub(crate) fn revise(mut object: Value, share: i32) -> Value {
 
 /// What a pod with this spec needs; `None` if any node would do.
 pub(crate) fn requirements(pod: &Value) -> Result<Option<ReplicaRequirements>, Error> {
-    let mut total = Resources::new();
-    for container in pod["containers"].items() {
-        add_resources(&mut total, &requests(container)?, 1);
+    let mut total = requests_of_containers(pod)?;
+    // The pod's own requests replace its containers'. Its limits stand in only for what nothing requests.
+    for (name, limit) in field::<Resources>(&pod["resources"], "limits")? {
+        total.entry(name).or_insert(limit);
     }
-    for container in pod["initContainers"].items() {
-        for (name, amount) in requests(container)? {
-            let most: &mut Quantity = total.entry(name).or_default();
-            *most = amount.max(*most);
-        }
-    }
+    total.extend(field::<Resources>(&pod["resources"], "requests")?);
     add_resources(&mut total, &field(pod, "overhead")?, 1);
     total.retain(|_, amount| amount.is_positive());
 
@@ -59,6 +55,30 @@ pub(crate) fn requirements(pod: &Value) -> Result<Option<ReplicaRequirements>, E
     let node_claim = (claim != NodeClaim::default()).then_some(claim);
     let needs = ReplicaRequirements { resource_request: total, node_claim, ..ReplicaRequirements::default() };
     Ok((needs != ReplicaRequirements::default()).then_some(needs))
+}
+
+/// The most that a pod's containers request at any one time. A sidecar runs beside all that start after it.
+fn requests_of_containers(pod: &Value) -> Result<Resources, Error> {
+    let (mut running, mut peak) = (Resources::new(), Resources::new());
+    for container in pod["initContainers"].items() {
+        for (name, amount) in requests(container)? {
+            let beside: Quantity = running.get(&name).copied().unwrap_or_default();
+            if container["restartPolicy"] == "Always" {
+                running.insert(name, beside + amount);
+            } else {
+                let most = peak.entry(name).or_default();
+                *most = (beside + amount).max(*most);
+            }
+        }
+    }
+    for container in pod["containers"].items() {
+        add_resources(&mut running, &requests(container)?, 1);
+    }
+    for (name, amount) in peak {
+        let most = running.entry(name).or_default();
+        *most = amount.max(*most);
+    }
+    Ok(running)
 }
 
 fn scaled_field(kind: Native) -> Option<&'static str> {

@@ -172,3 +172,10 @@ fn health_asks_for_no_more_updated_pods_than_the_strategy_gives() {
         assert_eq!(health == Some(Health::Healthy), is_healthy, "{kind} {spec} {status}");
     }
 }
+
+#[test]
+fn a_built_in_rule_holds_for_every_version_of_its_kind() {
+    let template = json!({"apiVersion": "autoscaling/v1", "kind": "HorizontalPodAutoscaler"});
+    let scale = json!({"currentReplicas": 2, "desiredReplicas": 2});
+    assert_eq!(added_up(&template, &[scale.clone(), scale])["currentReplicas"], 4);
+}

@@ -1,8 +1,9 @@
 //! A bad script fails its own call, with the reason, and nothing else.
 
+use fleetwake_interpreter::{Interpreter, check_scripts};
 use serde_json::json;
 
-use crate::{object, scripts::reflect};
+use crate::{object, scripted, scripts::reflect};
 
 const LONG: &str = "local s = 'a'; for i = 1, 20 do s = s .. s end;";
 
@@ -97,4 +98,57 @@ fn a_result_that_is_not_json_of_a_sane_size_is_refused() {
     fails_with("return {a = {1, nil, 3}}", "a list with gaps or named fields at a");
     fails_with("return {a = 0 / 0}", "not finite at a");
     fails_with("return {a = print}", "a function at a");
+}
+
+#[test]
+fn a_script_that_is_too_long_or_uses_goto_is_refused_before_it_runs() {
+    for (source, problem) in [("-".repeat(300_000), "longer than 256 KiB"), ("\ngoto done\n::done::".into(), "line 2")]
+    {
+        let fleet = scripted("Pool", &[("healthInterpretation", &source)]);
+        assert!(check_scripts(&fleet.customizations["c0"])[0].contains(problem));
+        assert!(Interpreter::new(&fleet).health(&object("Pool", json!({}))).unwrap_err().to_string().contains(problem));
+    }
+}
+
+#[test]
+fn a_result_that_no_binding_or_work_could_store_is_refused() {
+    type Call = fn(Interpreter, &serde_json::Value) -> Option<fleetwake_interpreter::Error>;
+    let many = |entry: &str| format!("local t = {{}}; for i = 1, 2001 do {entry} end");
+    let reference = "t[i] = {apiVersion = 'v1', kind = 'Secret', name = 'n' .. i}";
+    let cases: [(&str, String, Call, &str); 5] = [
+        (
+            "dependencyInterpretation",
+            format!("function GetDependencies() {} return t end", many(reference)),
+            |it, pool| it.dependencies(pool).err(),
+            "at most 2000",
+        ),
+        (
+            "componentResource",
+            format!("function GetComponents() {} return t end", many("t[i] = {name = 'a', replicas = 1}")),
+            |it, pool| it.components(pool).err(),
+            "at most 64 components",
+        ),
+        (
+            "replicaResource",
+            format!("function GetReplicas() {} return 1, {{resourceRequest = t}} end", many("t['r' .. i] = 1")),
+            |it, pool| it.replicas(pool).err(),
+            "at most 64 resources",
+        ),
+        (
+            "statusReflection",
+            format!("function ReflectStatus() {LONG} return {{a = s}} end"),
+            |it, pool| it.reflect_status(pool).err(),
+            "at most 256 KiB",
+        ),
+        (
+            "replicaRevision",
+            format!("function ReviseReplica(it) {LONG} it.spec = {{s, s, s, s}}; return it end"),
+            |it, pool| it.revise_replicas(pool.clone(), 1).err(),
+            "at most 3072 KiB",
+        ),
+    ];
+    for (field, source, call, problem) in cases {
+        let error = call(Interpreter::new(&scripted("Pool", &[(field, &source)])), &object("Pool", json!({})));
+        assert!(error.as_ref().is_some_and(|error| error.to_string().contains(problem)), "{field}: {error:?}");
+    }
 }

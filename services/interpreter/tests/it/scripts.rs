@@ -26,7 +26,10 @@ fn the_first_script_replaces_the_built_in_rule_for_its_operation_alone() {
     );
     let (interpreter, web) = (Interpreter::new(&fleet), object("Deployment", json!({"spec": {"replicas": 1}})));
     let replicas = interpreter.replicas(&web).unwrap().unwrap();
-    assert_eq!((replicas.count, to_json(&replicas.requirements)), (7, json!({"resourceRequest": {"cpu": "500m"}})));
+    assert_eq!(
+        (replicas.count, to_json(&replicas.requirements)),
+        (7, json!({"resourceRequest": {"cpu": "500m"}, "namespace": "shop"}))
+    );
     assert_eq!(interpreter.health(&web), Ok(Health::Healthy));
     assert_eq!(to_json(&interpreter.components(&web).unwrap()), json!([{"name": "a", "replicas": 2}]));
     assert!(
@@ -204,4 +207,22 @@ fn a_script_that_does_not_compile_is_reported_with_field_and_line() {
     let expected = "spec.customizations.retention.luaScript, line 3: unexpected symbol near 'end'";
     assert_eq!(check_scripts(&fleet.customizations["c0"]), [expected]);
     assert_eq!(check_scripts(&fleet.customizations["c1"]), [""; 0]);
+}
+
+#[test]
+fn a_script_serves_every_version_of_its_kind_that_has_none_of_its_own() {
+    let verdict = |it| format!("function InterpretHealth() return {it} end");
+    let mut fleet =
+        scripted("Pool", &[("healthInterpretation", &verdict(false)), ("healthInterpretation", &verdict(true))]);
+    std::sync::Arc::make_mut(fleet.customizations.get_mut("c1").unwrap()).spec.target.api_version =
+        "example.com/v2".into();
+    for (version, health) in [
+        ("example.com/v1", Health::Unhealthy),
+        ("example.com/v2", Health::Healthy),
+        ("example.com/v3", Health::Unhealthy),
+        ("other.example.com/v1", Health::Healthy),
+    ] {
+        let pool = json!({"apiVersion": version, "kind": "Pool"});
+        assert_eq!(Interpreter::new(&fleet).health(&pool), Ok(health), "{version}");
+    }
 }

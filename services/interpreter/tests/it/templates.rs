@@ -56,7 +56,25 @@ fn a_replica_needs_what_its_pod_asks_for() {
         "nodeSelector": {"disk": "ssd"},
     });
     let request = json!({"cpu": "510m", "memory": "2Gi", "nvidia.com/gpu": "1"});
-    assert_eq!(needs(pod), json!({"resourceRequest": request, "nodeClaim": {"nodeSelector": {"disk": "ssd"}}}));
+    let claim = json!({"nodeSelector": {"disk": "ssd"}});
+    assert_eq!(needs(pod), json!({"resourceRequest": request, "nodeClaim": claim, "namespace": "shop"}));
+}
+
+#[test]
+fn sidecars_add_up_and_the_pods_own_requests_replace_its_containers() {
+    let asks = |cpu: i32| json!({"resources": {"requests": {"cpu": cpu}}});
+    let sidecar = |cpu: i32| json!({"restartPolicy": "Always", "resources": {"requests": {"cpu": cpu}}});
+    for (pod, cpu) in [
+        (json!({"containers": [asks(1)], "initContainers": [sidecar(1)]}), "2"),
+        (json!({"containers": [asks(1)], "initContainers": [sidecar(1), asks(5)]}), "6"),
+        (json!({"containers": [asks(1)], "initContainers": [asks(5), sidecar(1)]}), "5"),
+        (json!({"containers": [asks(1)], "resources": {"requests": {"cpu": 4}}, "overhead": {"cpu": 1}}), "5"),
+        (json!({"containers": [asks(1)], "resources": {"limits": {"cpu": 4}}}), "1"),
+        (json!({"containers": [{}], "resources": {"limits": {"cpu": 4}}}), "4"),
+    ] {
+        let needs = built_in().replicas(&object("Pod", json!({"spec": pod}))).unwrap().unwrap().requirements;
+        assert_eq!(to_json(&needs)["resourceRequest"]["cpu"], cpu, "{pod}");
+    }
 }
 
 #[test]

@@ -68,16 +68,6 @@ fn toleration_runs_from_the_taints_own_time() {
 }
 
 #[test]
-fn nothing_is_evicted_while_most_clusters_look_lost() {
-    let mut hub = running(groups(&["a", "c"]), json!(null));
-    hub.edit_cluster("a", merged(tainted("NoExecute"), ready("False")));
-    hub.edit_cluster("b", ready("False"));
-    assert_eq!((hub.placed().as_str(), hub.condition("FailoverPossible").reason.as_str()), ("a4", "EvictionsPaused"));
-    hub.edit_cluster("b", ready("True"));
-    assert_eq!(hub.placed(), "c4 -a");
-}
-
-#[test]
 fn binding_without_a_policy_stays_put_but_still_fails_over() {
     let mut hub = running(json!({}), json!(null));
     hub.edit(json!({"metadata": {"labels": null}}));
@@ -146,6 +136,7 @@ fn state_is_carried_over_or_the_copy_stays() {
         ("{.job.name}", "a4", "StateNotPreserved"),
         ("{.job}", "a4", "StateNotPreserved"),
         ("{..id}", "a4", "UnsupportedJsonPath"),
+        (&format!("{{{}}}", ".a".repeat(600)), "a4", "UnsupportedJsonPath"),
     ] {
         let rules =
             json!({"application": {"statePreservation": {"rules": [{"aliasLabelName": "job", "jsonPath": path}]}}});

@@ -2,6 +2,7 @@
 
 mod failover;
 mod moves;
+mod outages;
 mod placement;
 mod properties;
 mod records;

@@ -213,6 +213,36 @@ fn promised_room_is_not_given_twice_and_is_freed_soon_after_the_replicas_exist()
 }
 
 #[test]
+fn replicas_that_will_not_run_take_no_room_from_others() {
+    let suspended = json!({"spec": {"suspension": {"dispatching": true}}});
+    let refused = json!({"status": {"aggregatedStatus": [{"clusterName": "a", "appliedMessage": "denied"}]}});
+    for (replicas, at_first, later, expected) in [
+        (9, &json!({}), &json!({}), ""),
+        (1_000_000, &json!({}), &json!({}), "a7"),
+        (9, &suspended, &json!({}), "a7"),
+        (9, &json!({}), &suspended, "a7"),
+        (9, &json!({}), &refused, "a7"),
+    ] {
+        let mut first = Hub::new(&[10], replicas, weighted(&[("a", 1)]));
+        for edit in [at_first, later] {
+            first.edit(edit.clone());
+            first.settle();
+        }
+        assert_eq!(neighbour(&first, 7, dynamic()).placed(), expected, "{replicas} {at_first} {later}");
+    }
+}
+
+#[test]
+fn cluster_qualifies_with_any_version_of_the_kinds_group() {
+    for (version, expected) in [("apps/v2", "a1"), ("apps.example.com/v1", "")] {
+        let mut hub = Hub::new(&[9], 1, json!({}));
+        let served = json!([{"groupVersion": version, "resources": [{"name": "deployments", "kind": "Deployment"}]}]);
+        hub.edit_cluster("a", json!({"status": {"apiEnablements": served}}));
+        assert_eq!(hub.placed(), expected);
+    }
+}
+
+#[test]
 fn workload_affinity_holds_before_and_after_the_link_arrives() {
     for (group, expected) in [("affinityGroup", "b1"), ("antiAffinityGroup", "a1 c1")] {
         let member = json!({"spec": {"workloadAffinityGroups": {group: "app=db"}}});
@@ -267,11 +297,13 @@ fn deleted_binding_gives_its_promised_room_back() {
 fn field_that_is_not_acted_on_is_named_only_where_it_would_matter() {
     let claim = json!({"spec": {"replicaRequirements": {"nodeClaim": {"nodeSelector": {"disk": "ssd"}}}}});
     let quota = json!({"spec": {"replicaRequirements": {"priorityClassName": "gold"}}});
+    let own_namespace = json!({"spec": {"replicaRequirements": {"namespace": "shop"}}});
     let abroad = json!([{"apiVersion": "v1", "kind": "ConfigMap", "namespace": "elsewhere", "name": "c"}]).to_string();
     let dependency = json!({"metadata": {"annotations": {"resourcebinding.karmada.io/dependencies": abroad}}});
     for (placement, patch, named) in [
         (dynamic(), &claim, Some("nodeClaim")),
         (weighted(&[("a", 1)]), &claim, None),
+        (dynamic(), &own_namespace, None),
         (dynamic(), &quota, Some("priorityClassName")),
         (weighted(&[("a", 1)]), &dependency, Some("other namespaces")),
     ] {

@@ -4,7 +4,7 @@ use fleetwake_schemas::Kind;
 use super::*;
 
 /// Looks after one input until nothing is left to do. Returns it, unless it was deleted.
-fn tend(hub: &mut Hub, mut input: Value) -> Option<Value> {
+pub(super) fn tend(hub: &mut Hub, mut input: Value) -> Option<Value> {
     let mut view = View { key: Reference::of(&input), ..View::default() };
     for _ in 0..8 {
         hub.put(&input);
@@ -88,7 +88,7 @@ fn cluster_change_wakes_only_whom_it_concerns() {
         (json!({"status": {"resourceSummary": {"allocated": {"cpu": 1}}}}), vec![Wake::Waiting]),
         (json!({"status": {"apiEnablements": widgets}}), vec![widget]),
         (json!({"metadata": {"labels": {"tier": "gold"}}}), vec![Wake::ALL]),
-        (ready("False"), vec![Wake::ALL]),
+        (ready("False"), vec![Wake::ALL, Wake::Tended]),
     ] {
         let mut hub = Hub::new(&[9], 1, json!({}));
         assert_eq!((SERVICE.wake)(&hub.edit_cluster("a", patch), &hub.fleet), expected);

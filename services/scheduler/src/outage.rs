@@ -1,0 +1,93 @@
+//! Clusters that stop answering, and come back. They do both a few seconds apart, and neither may move anything.
+
+use std::collections::BTreeSet;
+
+use fleetwake_events::Fleet;
+use fleetwake_schemas::{
+    Cluster,
+    condition::{self, READY, SCHEDULED, Truth},
+};
+use jiff::Timestamp;
+
+use crate::{
+    candidate::{self, Objection},
+    division::Strategy,
+    memory::Scheduling,
+    placing::{Attempt, Request},
+    runs, taints,
+    trigger::Trigger,
+};
+
+/// How far apart clusters that share one outage are seen to go, or to return.
+pub const SETTLE_SECONDS: i64 = 15;
+
+/// Whether most clusters are lost, so that the fault is probably the hub's.
+pub fn is_fleet_wide(fleet: &Fleet) -> bool {
+    let clusters = &fleet.clusters;
+    clusters.len() >= 2 && 2 * clusters.values().filter(|cluster| cluster.is_lost()).count() > clusters.len()
+}
+
+/// Whether the cluster is not ready, or still has a taint from when it was not.
+fn is_away(cluster: &Cluster, fleet: &Fleet) -> bool {
+    !cluster.is_ready() || cluster.spec.taints.iter().any(|taint| taints::is_left_over(taint, cluster, fleet))
+}
+
+/// Whether a placement that was made without some clusters should be made again, because one is back.
+pub fn has_return(last: &Scheduling, fleet: &Fleet) -> bool {
+    last.awaited.iter().filter_map(|name| fleet.clusters.get(name)).any(|cluster| !is_away(cluster, fleet))
+}
+
+/// Until when a placement that has waited should wait on, since clusters are coming back and more may follow.
+pub fn settles_at(request: &Request, trigger: Option<Trigger>, attempts: &[Attempt]) -> Option<Timestamp> {
+    if trigger != Some(Trigger::Returned) && !(trigger.is_some() && has_waited(request)) {
+        return None;
+    }
+    missing(request, attempts).next()?;
+    let ready = attempts.last()?.survey.candidates.iter().filter(|candidate| candidate.cluster.is_ready());
+    let returns = ready.filter_map(|it| condition::find(&it.cluster.status.conditions, READY)?.last_transition_time);
+    Some(returns.max()?.plus_seconds(SETTLE_SECONDS)).filter(|end| *end > request.ctx.now)
+}
+
+/// The clusters whose return calls for this placement to be made again, and whether it is then made afresh.
+pub fn awaited(
+    request: &Request,
+    trigger: Option<Trigger>,
+    last: &Scheduling,
+    attempts: &[Attempt],
+) -> (BTreeSet<String>, bool) {
+    let name = |cluster: &Cluster| cluster.metadata.name.clone();
+    let is_makeshift = (trigger == Some(Trigger::Returned) && last.is_makeshift)
+        || (trigger.is_some() && has_waited(request) && is_fleet_wide(request.ctx.fleet));
+    let applies_weights =
+        matches!(trigger, Some(Trigger::New | Trigger::PlacementEdited | Trigger::Rebalance | Trigger::Returned));
+    let awaited: BTreeSet<_> = if runs::id(request.binding).is_some() {
+        // To move a run is to start it again.
+        BTreeSet::new()
+    } else if is_makeshift {
+        missing(request, attempts).map(name).collect()
+    } else if !applies_weights {
+        return (last.awaited.clone(), last.is_makeshift);
+    } else if request.strategy == Strategy::Static {
+        let in_use = &attempts[attempts.len().saturating_sub(1)..];
+        missing(request, in_use).filter(|it| candidate::weight(request, it) != Some(0)).map(name).collect()
+    } else {
+        BTreeSet::new()
+    };
+    let is_makeshift = is_makeshift && !awaited.is_empty();
+    (awaited, is_makeshift)
+}
+
+fn has_waited(request: &Request) -> bool {
+    condition::find(&request.binding.status.conditions, SCHEDULED).is_some_and(|it| it.status == Truth::False)
+}
+
+/// The clusters that the rules allow, but that an outage has closed.
+fn missing<'a>(request: &'a Request, attempts: &'a [Attempt]) -> impl Iterator<Item = &'a Cluster> {
+    let fleet = request.ctx.fleet;
+    let objections = attempts.iter().flat_map(|Attempt { survey, .. }| {
+        let closed = survey.candidates.iter().filter_map(|candidate| Some((candidate.name(), candidate.closed?)));
+        survey.refused.iter().copied().chain(closed)
+    });
+    let closed = objections.filter(|(_, objection)| matches!(objection, Objection::NotReady | Objection::Taint(_)));
+    closed.filter_map(|(name, _)| fleet.clusters.get(name)).map(AsRef::as_ref).filter(|it| is_away(it, fleet))
+}

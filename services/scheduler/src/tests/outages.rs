@@ -1,0 +1,111 @@
+use super::{tending::tend, *};
+
+fn thirds() -> Value {
+    weighted(&[("a", 1), ("b", 1), ("c", 1)])
+}
+
+/// Six replicas under the taint policy that the docs advise.
+fn guarded(clusters: usize, seconds: Option<i64>, is_removed: bool) -> Hub {
+    let toleration = seconds.map(|seconds| json!({"key": "lost", "operator": "Exists", "tolerationSeconds": seconds}));
+    let placement = merged(thirds(), json!({"clusterTolerations": Vec::from_iter(toleration)}));
+    let mut hub = Hub::new(&vec![20; clusters], 6, placement);
+    let when = |operator| json!([{"conditionType": "Ready", "operator": operator, "statusValues": ["True"]}]);
+    hub.put(&json!({
+        "apiVersion": "policy.karmada.io/v1alpha1", "kind": "ClusterTaintPolicy", "metadata": {"name": "p"},
+        "spec": {
+            "taints": [{"key": "lost", "effect": "NoExecute"}],
+            "addOnConditions": when("NotIn"), "removeOnConditions": is_removed.then(|| when("In")),
+        },
+    }));
+    hub.settle();
+    hub
+}
+
+/// Changes these clusters' readiness a second apart. The binding is decided both before and after the taints follow.
+fn turn(hub: &mut Hub, names: &[&str], status: &str) -> String {
+    for name in names {
+        let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": hub.now});
+        hub.edit_cluster(name, json!({"status": {"conditions": [ready]}}));
+        hub.settle();
+        for cluster in hub.fleet.clusters.clone().values() {
+            tend(hub, to_json(cluster));
+            hub.settle();
+        }
+        hub.wait(1);
+    }
+    hub.placed()
+}
+
+#[test]
+fn outage_of_every_cluster_moves_nothing_in_whichever_order_it_begins_and_ends() {
+    for seed in 0..24 {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let mut names = ["a", "b", "c"][..random.usize(2..=3)].to_vec();
+        let mut hub = guarded(names.len(), [None, Some(0), Some(20)][random.usize(..3)], random.bool());
+        let before = hub.placed();
+        random.shuffle(&mut names);
+        turn(&mut hub, &names, "False");
+        hub.wait(3600);
+        assert_eq!(hub.condition("FailoverPossible").reason, "EvictionsPaused", "seed {seed}");
+        random.shuffle(&mut names);
+        turn(&mut hub, &names, "True");
+        hub.wait(3600);
+        assert_eq!((hub.placed(), hub.condition("FailoverPossible").reason), (before, String::new()), "seed {seed}");
+    }
+}
+
+#[test]
+fn cluster_that_stays_lost_is_left_a_whole_toleration_after_the_pause() {
+    let mut hub = guarded(3, Some(60), true);
+    turn(&mut hub, &["a", "b", "c"], "False");
+    hub.wait(3600);
+    turn(&mut hub, &["a", "b"], "True");
+    hub.wait(58);
+    assert_eq!(hub.placed(), "a2 b2 c2");
+    hub.now = hub.decide().wake_at.unwrap();
+    assert_eq!(hub.placed(), "a3 b3 -c");
+}
+
+#[test]
+fn pause_stops_the_timer_of_an_unhealthy_copy_too() {
+    let mut hub = Hub::new(&[9, 9, 9], 2, groups(&["a", "b"]));
+    hub.edit(json!({"spec": {"failover": {"application": {"decisionConditions": {"tolerationSeconds": 60}}}}}));
+    hub.settle();
+    hub.after_report(&[("a", "Unhealthy", 0)]);
+    turn(&mut hub, &["b", "c"], "False");
+    hub.wait(3600);
+    assert_eq!(turn(&mut hub, &["b", "c"], "True"), "a2");
+    hub.wait(60);
+    assert_eq!(hub.placed(), "b2 -a");
+}
+
+#[test]
+fn weights_given_while_a_cluster_is_lost_are_applied_when_it_returns_but_scaling_is_not_undone() {
+    let mut hub = Hub::new(&[20, 20, 20], 6, thirds());
+    hub.settle();
+    turn(&mut hub, &["c"], "False");
+    assert_eq!(hub.move_to(weighted(&[("a", 1), ("b", 1), ("c", 4)])), "a2 b2 c2");
+    assert_eq!(turn(&mut hub, &["c"], "True"), "a1 b1 c4 -a -b");
+
+    let mut hub = Hub::new(&[20, 20, 20], 6, thirds());
+    hub.settle();
+    turn(&mut hub, &["c"], "False");
+    assert_eq!(hub.scale(12), "a5 b5 c2");
+    assert_eq!(turn(&mut hub, &["c"], "True"), "a5 b5 c2");
+}
+
+#[test]
+fn first_cluster_back_does_not_keep_all_that_was_waiting() {
+    for (placement, expected) in [(thirds(), "a2 b2 c2"), (dynamic(), "a2 b2 c2"), (groups(&["c", "a"]), "c6")] {
+        for gap in [3, 300] {
+            let mut hub = Hub::new(&[20, 20, 20], 6, placement.clone());
+            ["a", "b", "c"].iter().for_each(|name| drop(hub.edit_cluster(name, ready("False"))));
+            assert_eq!(hub.placed(), "");
+            assert_eq!(turn(&mut hub, &["a"], "True"), "");
+            hub.wait(gap);
+            assert_eq!(hub.placed(), if gap == 3 { "" } else { "a6" });
+            let end = turn(&mut hub, &["c", "b"], "True");
+            assert_eq!(end, format!("{expected}{}", if gap == 3 { "" } else { " -a" }), "{placement}");
+        }
+    }
+}
