@@ -19,7 +19,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fleetwake_events::{Interest, Role, Service, Wake};
+use fleetwake_events::{Change, Fleet, Interest, Role, Service, Wake};
 use fleetwake_schemas::{RefHash, Reference};
 use futures::FutureExt;
 use jiff::Timestamp;
@@ -180,6 +180,12 @@ impl Consumer {
                 Call { trace, ..Call::change(input.to_string()) },
             )]);
         }
+    }
+
+    /// The keys that a change of the fleet concerns. If working that out panics, all are decided, and each fails alone.
+    pub(crate) fn concerned(&self, change: &Change, fleet: &Fleet) -> Vec<Wake> {
+        let wakes = std::panic::catch_unwind(AssertUnwindSafe(|| (self.service.wake)(change, fleet)));
+        wakes.unwrap_or_else(|_| vec![Wake::ALL, Wake::Tended])
     }
 
     /// Queues the keys that a change of the fleet concerns.

@@ -185,7 +185,7 @@ impl Session {
                 if !state.is_ready {
                     return;
                 }
-                (consumer.service.wake)(change, &state.fleet)
+                consumer.concerned(change, &state.fleet)
             };
             consumer.wake(self, &wakes, cause, trace.clone());
         }
