@@ -22,6 +22,7 @@ pub mod semantic;
 pub mod service;
 pub mod settings;
 pub mod subject;
+pub mod success;
 pub mod urgency;
 pub mod view;
 pub mod write;

@@ -24,7 +24,7 @@ pub fn karmadas_kinds() -> impl Iterator<Item = Kind> {
     take_over::ADD_ONS.into_iter().chain([INTERPRETER_WEBHOOK])
 }
 
-/// A kind that Karmada's install defines and Fleetwake's does not.
+/// The configuration of webhooks that Karmada calls and Fleetwake does not.
 pub const INTERPRETER_WEBHOOK: Kind =
     Kind::known("config.karmada.io/v1alpha1", "ResourceInterpreterWebhookConfiguration");
 

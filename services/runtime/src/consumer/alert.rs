@@ -1,7 +1,7 @@
 //! Kubernetes Events.
 
 use fleetwake_events::{Alert, Write};
-use fleetwake_schemas::Time;
+use fleetwake_schemas::{Time, json::Untyped};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -10,9 +10,19 @@ use crate::api::Api;
 /// The API's limit for an Event's message.
 const MAX_MESSAGE_BYTES: usize = 1024;
 
-/// Creates a warning Event. A lost one is not retried: conditions and history say the same.
-pub(super) async fn raise(hub: &Api, service: &str, alert: &Alert) {
+/// An Event's `type`.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Severity {
+    Normal,
+    Warning,
+}
+
+/// Creates an Event. A lost one is not retried: conditions and history say the same.
+pub(super) async fn raise(hub: &Api, service: &str, severity: Severity, alert: &Alert) {
     let (about, now) = (&alert.about, Time::from(Timestamp::now()));
+    // `kubectl describe` finds an object's Events by its UID.
+    let found = if alert.uid.is_empty() { hub.get(about).await.ok().flatten() } else { None };
+    let uid = found.as_ref().map_or(alert.uid.as_str(), |object| object.meta("uid"));
     let namespace = if about.namespace.is_empty() { "default" } else { &about.namespace };
     let event = json!({
         "apiVersion": "v1",
@@ -20,9 +30,9 @@ pub(super) async fn raise(hub: &Api, service: &str, alert: &Alert) {
         "metadata": {"namespace": namespace, "name": format!("fleetwake.{}.{:x}", about.identity().hash(), fastrand::u64(..))},
         "involvedObject": {
             "apiVersion": about.kind.api_version, "kind": about.kind.kind,
-            "namespace": about.namespace, "name": about.name, "uid": alert.uid,
+            "namespace": about.namespace, "name": about.name, "uid": uid,
         },
-        "type": "Warning",
+        "type": format!("{severity:?}"),
         "reason": alert.reason,
         "message": alert.message[..alert.message.floor_char_boundary(MAX_MESSAGE_BYTES)],
         "source": {"component": format!("fleetwake-{service}")},

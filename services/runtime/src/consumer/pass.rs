@@ -7,14 +7,17 @@ use std::{
 
 use fleetwake_events::{
     Action, Context, Decision, Event, Fleet, Subject, Target, View, Write, envelope,
-    history::{self, Record},
+    history::{self, Record, Sent},
     promise::Promise,
+    success,
 };
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tracing::{Instrument, Span};
 
 use super::{
-    Consumer, Holding, alert,
+    Consumer, Holding,
+    alert::{self, Severity},
     gate::{Gate, Trouble},
     queue::{Outcome, Turn},
     snapshot::{Absent, Snapshot},
@@ -25,6 +28,8 @@ use crate::{Session, log::Publication, telemetry::Trace, view::Place};
 const MOST_STEPS: usize = 32;
 /// When to look again after a lease has lapsed without being lost.
 const LEASE_PAUSE: Duration = Duration::from_millis(500);
+/// A key with many clusters has many Events, and each takes a connection to the hub.
+const EVENTS_AT_ONCE: usize = 8;
 
 struct Pass<'a> {
     consumer: &'a Consumer,
@@ -162,8 +167,11 @@ impl Pass<'_> {
         let all_written = passed.all_written();
         if all_written {
             for alert in &decision.alerts {
-                alert::raise(session.hub(), service.name, alert).await;
+                alert::raise(session.hub(), service.name, Severity::Warning, alert).await;
             }
+        }
+        if session.settings().success_events {
+            self.report_success(&decision.writes, &passed.sent).await;
         }
         if !passed.sent.is_empty() {
             tracing::debug!(
@@ -205,6 +213,15 @@ impl Pass<'_> {
             self.last_writes = decision.writes;
         }
         passed.trouble.map_or(Ok(if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }), Err)
+    }
+
+    async fn report_success(&self, writes: &[Write], sent: &[Sent]) {
+        let went_through = |write: &&Write| sent.iter().any(|it| it.target == write.target && it.error.is_none());
+        let (session, service) = (self.session, self.consumer.service.name);
+        let events =
+            success::events(writes.iter().filter(went_through), &self.view, &session.inputs.state.read().fleet);
+        let raise = |event| alert::raise(session.hub(), service, Severity::Normal, event);
+        stream::iter(&events).for_each_concurrent(EVENTS_AT_ONCE, raise).await;
     }
 
     /// Publishes a promise, and says whether it was admitted.
