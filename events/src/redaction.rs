@@ -65,23 +65,6 @@ pub fn script_words(words: &impl Display, about: &Value) -> String {
     }
 }
 
-/// Takes out of a server's message whatever it quotes from a request that held a Secret.
-pub fn scrub(message: &str, request: &Value) -> String {
-    let manifests = request["spec"]["workload"]["manifests"].items();
-    let secrets = std::iter::once(request).chain(manifests).filter(|object| object.is_secret());
-    let fields =
-        secrets.flat_map(|secret| [&secret["data"], &secret["stringData"], &secret["metadata"]["annotations"]]);
-    let entries = fields.filter_map(Value::as_object).flatten().filter(|(key, _)| !keys::is_bookkeeping(key));
-    let mut values: Vec<String> =
-        entries.map(|(_, value)| value.as_str().map_or_else(|| value.to_string(), str::to_owned)).collect();
-    // Longest first, so that no value survives in pieces. Replacing shorter ones would only garble the message.
-    values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-    values.iter().filter(|value| value.len() >= 4).fold(message.to_owned(), |text, value| {
-        let quoted = Value::from(value.as_str()).to_string();
-        text.replace(&quoted, "[redacted]").replace(value, "[redacted]")
-    })
-}
-
 /// A policy without selectors matches every object, but only two overriders can reach a Secret's data.
 fn may_write_secrets(spec: &Value) -> bool {
     let sets_any_field =
@@ -124,10 +107,5 @@ mod tests {
             assert!(!stub.to_string().contains("hunter2"), "{stub}");
             assert_eq!(stub.meta("name"), object.meta("name"));
         }
-    }
-
-    #[test]
-    fn refusal_does_not_quote_a_secret() {
-        assert_eq!(scrub("data.key: \"hunter2\" is weak", &secret()), "data.key: [redacted] is weak");
     }
 }

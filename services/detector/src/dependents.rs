@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleetwake_events::{Context, Decision, Live, Target, View, link::Link, listing::HUB};
+use fleetwake_events::{Context, Decision, Live, Target, View, link::Link};
 use fleetwake_schemas::{
-    Binding, Meta, Reference,
+    Binding, Meta,
     binding::{Dependent, Hold, TargetCluster},
-    json::{Untyped, to_json},
+    json::to_json,
     keys::{annotation, label},
     kind, names,
     policy::ConflictResolution,
@@ -15,9 +15,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
+    absence,
     binding::{Draft, Standing},
-    choice,
-    claim::PolicyName,
     look_again,
     obstacle::POLICY_CONFLICT,
     usage,
@@ -214,7 +213,11 @@ fn inquire(
     }
     let parent = match decision.read(view, Target::hub(kind::RESOURCE_BINDING, &own.namespace, &entry.name)) {
         Live::Unread => Parent::Unread,
-        Live::Absent => inquire_template(&own.namespace, &entry.name, view, ctx, decision),
+        Live::Absent => match absence::is_passing(&own.namespace, &entry.name, view, ctx, decision) {
+            None => Parent::Unread,
+            Some(true) => Parent::Expected,
+            Some(false) => Parent::Gone,
+        },
         Live::Present(live) => match Binding::deserialize(live) {
             Ok(parent) if parent.spec.propagate_deps => Parent::Bound(Link::of_any(&parent).into()),
             Ok(_) => Parent::Gone,
@@ -228,31 +231,4 @@ fn inquire(
         look_again(decision, ctx);
     }
     parent
-}
-
-/// A parent without a binding is expected back while its template lives under a policy.
-fn inquire_template(namespace: &str, binding: &str, view: &View, ctx: &Context, decision: &mut Decision) -> Parent {
-    let name = binding.rsplit_once('-').map_or(binding, |(name, _)| name);
-    let kinds = ctx.listings.iter().filter(|listing| listing.source == HUB).map(|listing| &listing.of);
-    let is_named_so = |key: Reference| names::binding_names(&key).iter().any(|candidate| candidate == binding);
-    let mut parent = Parent::Gone;
-    for target in
-        kinds.filter(|kind| !ctx.settings.skips_kind(kind)).map(|kind| Target::hub(kind.clone(), namespace, name))
-    {
-        if !is_named_so(target.identity()) {
-            continue;
-        }
-        match decision.read(view, target) {
-            Live::Unread => parent = Parent::Unread,
-            Live::Present(template) if !template.is_terminating() && is_governed(template, ctx) => {
-                return Parent::Expected;
-            }
-            Live::Present(_) | Live::Absent => {}
-        }
-    }
-    parent
-}
-
-fn is_governed(template: &Value, ctx: &Context) -> bool {
-    PolicyName::recorded_on(&Meta::of(template)).is_some() || !choice::contenders(ctx.fleet, template).is_empty()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleetwake_events::Fleet;
+use fleetwake_events::{Fleet, redaction};
 use fleetwake_interpreter::Interpreter;
 use fleetwake_schemas::{
     Binding, PropagationPolicy,
@@ -37,6 +37,7 @@ pub fn follow(
     spec.schedule_priority = if is_namespaced { priority(policy, fleet)? } else { None };
 
     let interpreter = Interpreter::new(fleet);
+    let failed = |error| Obstacle::Interpreter(redaction::script_words(&error, template));
     (spec.replicas, spec.replica_requirements, spec.components) =
         match interpreter.replicas(template).map_err(failed)? {
             Some(replicas) => (replicas.count, replicas.requirements, Vec::new()),
@@ -53,10 +54,6 @@ pub fn follow(
     pods::record_labels(&mut next, policy, template, fleet);
     pods::record_uses(&mut next, policy, template, fleet);
     Ok(next)
-}
-
-fn failed(error: impl ToString) -> Obstacle {
-    Obstacle::Interpreter(error.to_string())
 }
 
 fn priority(policy: &PropagationPolicy, fleet: &Fleet) -> Result<Option<SchedulePriority>, Obstacle> {

@@ -3,6 +3,7 @@
 //! A key takes up to three steps: the claim is written on the template, the binding is created or refreshed, and what
 //! stands in the way is reported on it. `docs/policies.md` has the rules.
 
+mod absence;
 mod binding;
 mod choice;
 mod claim;

@@ -18,7 +18,7 @@ use fleetwake_schemas::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::usage;
+use crate::{absence, look_again, usage};
 
 /// Takes out of a deleted binding's `requiredBy` each cluster that has to do without the object from now on.
 pub fn let_go(binding: &Binding, view: &View, ctx: &Context, decision: &mut Decision) {
@@ -76,6 +76,10 @@ fn remaining(
     }
     let parent = match decision.read(view, Target::hub(kind::RESOURCE_BINDING, namespace, &entry.name)) {
         Live::Unread => return None,
+        Live::Absent if absence::is_passing(namespace, &entry.name, view, ctx, decision)? => {
+            look_again(decision, ctx);
+            return Some(entry.clone());
+        }
         Live::Absent => return Some(remaining),
         Live::Present(parent) => Binding::deserialize(parent).unwrap_or_default(),
     };

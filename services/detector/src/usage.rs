@@ -6,14 +6,15 @@
 use fleetwake_events::{Address, Context, Decision, Live, Target, View, link};
 use fleetwake_interpreter::{Interpreter, lifecycle};
 use fleetwake_schemas::{
-    Time, Work,
+    Binding, Time, Work,
     binding::{Health, TargetCluster},
+    json::Untyped,
     kind, names,
 };
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::look_again;
+use crate::{absence, look_again};
 
 /// How often to look at a copy that cannot change before a person acts or its cluster is back.
 const STANDSTILL_SECONDS: i64 = 30;
@@ -52,9 +53,7 @@ fn by_copy(
     let Some(known) = ctx.fleet.clusters.get(cluster) else { return Some(None) };
     let work = read_work(parent, cluster, view, decision)?;
     let why = match &work {
-        None => {
-            parent.clusters.iter().any(|target| target.name == cluster).then_some("its Work is being written again")
-        }
+        None => awaits_work(parent, cluster, view, ctx, decision)?.then_some("its Work is being written again"),
         Some(work) => use_by(work, parent, object, ctx),
     };
     if why.is_some() && (known.is_lost() || work.as_ref().is_some_and(stands_still)) {
@@ -64,6 +63,24 @@ fn by_copy(
         look_again(decision, ctx);
     }
     Some(why)
+}
+
+/// Whether the copy may run on without a Work, as it does for as long as its binding wants it or is being replaced.
+fn awaits_work(
+    parent: &link::Link,
+    cluster: &str,
+    view: &View,
+    ctx: &Context,
+    decision: &mut Decision,
+) -> Option<bool> {
+    let (namespace, name) = (&parent.key.namespace, &parent.binding_name);
+    match decision.read(view, Target::hub(kind::RESOURCE_BINDING, namespace, name)) {
+        Live::Unread => None,
+        Live::Present(live) if !live.is_terminating() => {
+            Some(Binding::deserialize(live).ok().is_none_or(|live| live.spec.wants(cluster)))
+        }
+        Live::Present(_) | Live::Absent => absence::is_passing(namespace, name, view, ctx, decision),
+    }
 }
 
 /// Whether the copy is held back, or is well with old pods by its update strategy. A Deployment is well a moment early.

@@ -111,7 +111,7 @@ fn render(
     let carried: BTreeMap<String, i32> = binding.metadata.parsed(annotation::CARRIED_REPLICAS).unwrap_or_default();
     let versions = Versions::new(view, ctx, binding, template);
     let rules = binding.applied_placement().map(|placement| placement.digest());
-    let script_failed = |error| Failure::new("InterpreterFailed", redaction::scrub(&format!("{error}"), template));
+    let script_failed = |error| Failure::new("InterpreterFailed", redaction::script_words(&error, template));
     let mut owners = binding.metadata.owner_references.iter();
     let is_predecessors = owners.any(|owner| owner.names(&view.key) && owner.uid != template.meta("uid"));
     let mut on_older_version = Vec::new();

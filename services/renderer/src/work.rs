@@ -166,10 +166,21 @@ fn write_for(view: &View, old: &Work, mut draft: Draft) -> Option<Write> {
     if old.manifest().is_none() {
         let mut new = json::to_json(&new);
         json::set(&mut new, &["spec", "workload", "manifests"], Value::Array(vec![draft.manifest]));
-        return Some(Write::create_untyped(new, "the cluster needs a copy"));
+        return Some(Write {
+            made_for: vec![source_of(view)],
+            ..Write::create_untyped(new, "the cluster needs a copy")
+        });
     }
     new.spec.workload.manifests = vec![draft.manifest];
     Write::update(old, &new, Guard::Uid, "the rendered manifest changed")
+}
+
+/// The object without which the key would have no Works: its binding, or a Namespace itself.
+fn source_of(view: &View) -> Target {
+    match view.binding().filter(|_| !view.key.is_namespace()) {
+        Some(binding) => Target::hub(binding.scope().kind, &binding.metadata.namespace, &binding.metadata.name),
+        None => view.template_target(&kind::NAMESPACE.api_version),
+    }
 }
 
 /// Adds the keys that lead from a copy back to its Work and its template.

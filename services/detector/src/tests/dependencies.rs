@@ -277,3 +277,15 @@ fn workload_that_is_deleted_gives_no_leave_to_delete_its_data() {
     hub.settle();
     assert_eq!(hub.get(&attached()).annotation(DELETE_DATA), None);
 }
+
+#[test]
+fn pruned_dependency_waits_for_a_workload_whose_binding_is_being_replaced() {
+    let mut hub = shared_on_known_clusters();
+    report_rollout(&mut hub, mounting("web"), 2);
+    hub.change(&web(), json!({"spec": {"template": {"spec": {"volumes": null}}}}));
+    hub.unlogged.insert(Target::of(&web()));
+    hub.remove(&web_binding());
+    hub.remove(&settings());
+    hub.change(&attached(), json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}));
+    assert_eq!(whereabouts(&hub), ["two"]);
+}
