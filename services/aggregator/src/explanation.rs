@@ -27,7 +27,7 @@ fn state(copy: &CopyState) -> (&'static str, String) {
     let is_suspended = copy.work.is_some_and(|work| work.spec.suspend_dispatching);
     let (code, message) = match copy.report.health {
         _ if copy.is_lost => ("CopyUnreachable", "the cluster does not answer, so none of its pods counts as ready"),
-        _ if copy.is_draining => ("CopyDraining", "the copy stays as it is until its replacement works"),
+        _ if copy.is_draining => ("CopyDraining", "the copy stays until its replacement works"),
         _ if copy.work.is_none() => ("CopyNotRendered", "there is no Work yet"),
         _ if !copy.has_share => ("CopyOutdated", "the Work is for another share of the replicas"),
         _ if !copy.has_template => ("CopyOutdated", "the Work is from an earlier version of the template"),
