@@ -63,6 +63,13 @@ fn a_lost_copy_and_a_replacement_that_is_not_ready_are_the_weakest() {
 }
 
 #[test]
+fn a_copy_that_has_not_been_given_the_templates_replicas_shows_its_own() {
+    let mut scene = duplicated("Deployment");
+    scene.template["spec"]["replicas"] = 3.into();
+    assert_eq!(shown(&mut scene), [2, 2, 2]);
+}
+
+#[test]
 fn an_autoscaled_copy_counts_in_proportion() {
     for (mut scene, ready, short) in
         [(duplicated("Deployment"), [2, 2, 2], [2, 1, 1]), (Scene::rolled_out(), [4, 4, 4], [4, 3, 3])]

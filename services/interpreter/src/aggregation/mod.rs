@@ -46,7 +46,7 @@ pub enum Counting {
     Sum,
     /// They are added up, each in proportion to its copy's share.
     Shares,
-    /// The weakest copy's are shown, in proportion to the template's replicas.
+    /// The weakest copy's are shown, in proportion to its share.
     Weakest,
 }
 

@@ -15,10 +15,9 @@ pub(super) fn pods(rollup: &Rollup, kind: Native, field: &str) -> i64 {
         // A DaemonSet's counts are compared with each other, which sums allow.
         _ if kind == Native::DaemonSet => rollup.sum(field),
         Counting::Sum => rollup.sum(field),
-        Counting::Shares => rollup.copies.iter().map(|copy| to_scale(rollup, kind, copy, copy.share, field)).sum(),
+        Counting::Shares => rollup.copies.iter().map(|copy| to_scale(rollup, kind, copy, field)).sum(),
         Counting::Weakest => {
-            let share = i32::try_from(total).ok();
-            let counts = compared(rollup).map(|copy| to_scale(rollup, kind, copy, share, field));
+            let counts = compared(rollup).map(|copy| to_scale(rollup, kind, copy, field));
             let (least, most) = counts.fold((i64::MAX, 0), |(least, most), count| (count.min(least), count.max(most)));
             // Pods beyond the template's number are a rollout's old ones, which tools wait for too.
             let is_bad = field == "unavailableReplicas" || (field == "replicas" && most > total);
@@ -35,11 +34,11 @@ fn compared<'a>(rollup: &'a Rollup) -> impl Iterator<Item = &'a Contribution> {
     rollup.copies.iter().filter(move |copy| !any_matters || matters(copy))
 }
 
-/// A copy's count as a part of `share`, where an autoscaler or an override has given it another number of replicas.
-fn to_scale(rollup: &Rollup, kind: Native, copy: &Contribution, share: Option<i32>, field: &str) -> i64 {
+/// A copy's count as a part of its share, where an autoscaler or an override has given it another number of replicas.
+fn to_scale(rollup: &Rollup, kind: Native, copy: &Contribution, field: &str) -> i64 {
     let count = copy.count(field);
     let Some((share, wanted)) =
-        share.map(i64::from).zip(copy.wanted()).filter(|(share, wanted)| *share > 0 && *wanted > 0)
+        copy.share.map(i64::from).zip(copy.wanted()).filter(|(share, wanted)| *share > 0 && *wanted > 0)
     else {
         return count;
     };

@@ -141,7 +141,9 @@ fn lists_are_joined_phases_take_the_worst_and_other_fields_stay() {
     ] {
         let template = object(kind, json!({"spec": {"type": "LoadBalancer"}, "status": {"other": 1}}));
         expected["other"] = 1.into();
-        assert_eq!(added_up(&template, &[first, second]), expected, "{kind}");
+        let mut status = added_up(&template, &[first, second]);
+        status.as_object_mut().unwrap().remove("conditions");
+        assert_eq!(status, expected, "{kind}");
     }
     for kind in ["Service", "ConfigMap", "Pool"] {
         let template = object(kind, json!({}));
@@ -178,4 +180,13 @@ fn a_built_in_rule_holds_for_every_version_of_its_kind() {
     let template = json!({"apiVersion": "autoscaling/v1", "kind": "HorizontalPodAutoscaler"});
     let scale = json!({"currentReplicas": 2, "desiredReplicas": 2});
     assert_eq!(added_up(&template, &[scale.clone(), scale])["currentReplicas"], 4);
+}
+
+#[test]
+fn a_pod_is_ready_when_every_copy_is() {
+    let running = |ready| json!({"phase": "Running", "conditions": [{"type": "Ready", "status": ready}]});
+    for (second, is_ready) in [(running("True"), true), (running("False"), false), (Value::Null, false)] {
+        let status = added_up(&object("Pod", json!({})), &[running("True"), second]);
+        assert_eq!(has_condition(&json!({"status": status}), "Ready"), is_ready);
+    }
 }

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use fleetwake_events::{Guard, Write, semantic::same};
-use fleetwake_interpreter::prune;
+use fleetwake_interpreter::{Counting, Rollup, prune};
 use fleetwake_sandbox::{Api, Fleet, Tool};
 use fleetwake_schemas::json::{self, Untyped};
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::{aggregate, built_in, daemons, ended, object, pods, reports, stalled};
+use crate::{NOW, built_in, daemons, ended, object, pods, reports, stalled};
 
 #[tokio::test]
 async fn the_api_server_and_kubectl_agree_with_the_built_in_rules() {
@@ -56,7 +56,8 @@ async fn any_mix_of_reports_is_accepted_and_stored_as_computed(api: &Api) {
                 // The last mix is the same on every member, so that Jobs also complete.
                 let mut pick =
                     || if step == 5 { statuses[0].clone() } else { random.choice(&statuses).unwrap().clone() };
-                template = settle(api, template, &[pick(), pick()]).await;
+                template =
+                    settle(api, template, &[pick(), pick()], [Counting::Sum, Counting::Weakest][round % 2]).await;
             }
         }
     }
@@ -81,15 +82,15 @@ async fn rollout_status_ends_with_the_slowest_member(api: &Api, kubectl: &Kubect
         }
         template = api.create(&template).await.unwrap();
         for slowest in unfinished {
-            template = settle(api, template, &[finished.clone(), slowest]).await;
+            template = settle(api, template, &[finished.clone(), slowest], Counting::Sum).await;
             assert!(kubectl.rollout(&template).starts_with("Waiting"), "{template}");
         }
-        template = settle(api, template, &[finished.clone(), finished]).await;
+        template = settle(api, template, &[finished.clone(), finished], Counting::Sum).await;
         let verdict = kubectl.rollout(&template);
         assert!(verdict.contains("successfully") || verdict.contains("complete"), "{verdict}");
         if kind == "Deployment" {
             assert!(kubectl.run(&template, &["wait", "--for=condition=Available", "--timeout=0"]).contains("met"));
-            template = settle(api, template, &[pods(2, 2, 2), stalled()]).await;
+            template = settle(api, template, &[pods(2, 2, 2), stalled()], Counting::Sum).await;
             assert!(kubectl.rollout(&template).contains("exceeded its progress deadline"));
         }
     }
@@ -129,11 +130,13 @@ async fn pull_secrets_follow_both_the_template_and_the_member(api: &Api) {
 }
 
 /// Writes the template's status until none is wanted, and checks that the server stores each as it was computed.
-async fn settle(api: &Api, mut template: Value, statuses: &[Value]) -> Value {
+async fn settle(api: &Api, mut template: Value, statuses: &[Value], counting: Counting) -> Value {
     // A Pod whose container started again takes two writes.
     for _ in 0..if template.kind() == "Pod" { 3 } else { 2 } {
         let mut wanted = template.clone();
-        aggregate(&template, reports(&template, statuses)).into_iter().for_each(|status| wanted["status"] = status);
+        let rollup =
+            Rollup { template: &template, copies: reports(&template, statuses), is_placed: true, counting, now: NOW };
+        built_in().aggregate(rollup).unwrap().into_iter().for_each(|status| wanted["status"] = status);
         let Some(write) = Write::update_status(&template, &wanted, Guard::Uid, "") else { return template };
         let stored = api.patch_subresource(&template, "status", write.action.body()).await;
         template = stored.unwrap_or_else(|error| panic!("{error}\n{}", wanted["status"]));
