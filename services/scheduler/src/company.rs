@@ -2,19 +2,29 @@
 //!
 //! The wait goes one way only. No workload waits for such an object, so the two can never wait for each other.
 
-use std::{cell::OnceCell, collections::BTreeMap};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use fleetwake_events::Fleet;
-use fleetwake_interpreter::lifecycle::runs_pods;
-use fleetwake_schemas::{Binding, keys::annotation};
+use fleetwake_events::{Address, Decision, Fleet, Live, Target, View};
+use fleetwake_interpreter::lifecycle::{has_finished, runs_pods};
+use fleetwake_schemas::{Binding, Meta, Reference, Work, keys::annotation, kind, names};
 use serde::{Deserialize, Serialize};
 
+use crate::memory;
+
+/// How many workloads an object remembers. Each costs a read when the object leaves.
+const MAX_REMEMBERED: usize = 16;
+
 /// A workload that has pods on one of the binding's clusters.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Holder {
     pub name: String,
     /// Whether it is still placed there, rather than on its way out.
     pub stays: bool,
+    /// It, and the first few others.
+    keys: Vec<Reference>,
 }
 
 /// One holder for each cluster that has any.
@@ -47,6 +57,35 @@ impl<'a> Company<'a> {
         self.holders.get()
     }
 
+    /// Notes the holders for as long as the object is on its way out. A workload's link goes with its binding, which
+    /// can be deleted and made again while the pods run on.
+    pub fn remember(&self, meta: &mut Meta, is_leaving: bool) {
+        let mut keys: BTreeSet<Reference> = memory::recall(meta, memory::OUTLASTS);
+        for key in self.known().into_iter().flat_map(Holders::values).flat_map(|holder| &holder.keys) {
+            keys.extend((keys.len() < MAX_REMEMBERED).then(|| key.clone()));
+        }
+        keys.retain(|_| is_leaving);
+        memory::store(meta, memory::OUTLASTS, &keys);
+    }
+
+    /// A remembered workload that still has a Work on the cluster, or for which the hub has yet to be asked.
+    pub fn lingering(&self, decision: &mut Decision, view: &View, cluster: &str) -> Option<String> {
+        let keys: BTreeSet<Reference> = memory::recall(&self.binding.metadata, memory::OUTLASTS);
+        let (namespace, mut found) = (names::execution_namespace(cluster), None);
+        let runs = |work: Work| !work.is_kept() && !work.reported_status().is_some_and(has_finished);
+        for key in keys.iter().take(MAX_REMEMBERED) {
+            let may_run = match decision.read(view, Target::hub(kind::WORK, &namespace, &names::work_names(key)[0])) {
+                Live::Unread => true,
+                Live::Absent => false,
+                Live::Present(work) => {
+                    Address::of(None, work).is_some_and(|it| it.key == *key) && Work::deserialize(work).is_ok_and(runs)
+                }
+            };
+            found = found.or(may_run.then(|| title(key)));
+        }
+        found
+    }
+
     fn find(&self) -> Holders {
         let (binding, mut holders) = (self.binding, Holders::new());
         if has_pods(binding) {
@@ -55,14 +94,21 @@ impl<'a> Company<'a> {
         for link in self.fleet.links.placed_with(binding) {
             for cluster in link.holders() {
                 let stays = link.clusters.iter().any(|target| target.name == cluster);
-                if holders.get(cluster).is_none_or(|known| stays && !known.stays) {
-                    let name = format!("{} {}", link.key.kind, link.key.name);
-                    holders.insert(cluster.to_owned(), Holder { name, stays });
+                let holder = holders.entry(cluster.to_owned()).or_default();
+                if holder.keys.is_empty() || (stays && !holder.stays) {
+                    (holder.name, holder.stays) = (title(&link.key), stays);
+                }
+                if holder.keys.len() < MAX_REMEMBERED {
+                    holder.keys.push(link.key.clone());
                 }
             }
         }
         holders
     }
+}
+
+fn title(key: &Reference) -> String {
+    format!("{} {}", key.kind, key.name)
 }
 
 /// Whether the template is known to run pods.

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use fleetwake_events::Decision;
+use fleetwake_events::{Decision, View};
 use fleetwake_schemas::{
-    Binding,
+    Binding, Time,
     binding::{ClusterReport, EvictionTask, Health, TargetCluster},
     condition::{self, FULLY_APPLIED},
     json::Untyped,
@@ -20,6 +20,9 @@ const DEFAULT_GRACE_SECONDS: i32 = 600;
 /// How long our aggregator gets to vouch for health, before the one at work is taken to be Karmada's.
 const VOUCH_SECONDS: i64 = 5;
 
+/// How often a Work is read that nothing else would report gone.
+const LOOK_AGAIN_SECONDS: i64 = 5;
+
 /// How far a replacement has come, or must come.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Progress {
@@ -29,7 +32,13 @@ enum Progress {
 }
 
 /// Removes the tasks that are done from `after`. Returns what is wrong if one has outlasted its grace period.
-pub fn end_tasks(decision: &mut Decision, request: &Request, is_placed: bool, after: &mut Binding) -> Option<Problem> {
+pub fn end_tasks(
+    decision: &mut Decision,
+    view: &View,
+    request: &Request,
+    is_placed: bool,
+    after: &mut Binding,
+) -> Option<Problem> {
     let (binding, now) = (request.binding, request.ctx.now);
     if after.spec.graceful_eviction_tasks.is_empty() {
         return None;
@@ -42,14 +51,19 @@ pub fn end_tasks(decision: &mut Decision, request: &Request, is_placed: bool, af
         let deadline = deadline(task);
         let is_late = deadline.is_some_and(|deadline| deadline <= now);
         let needed = needed(binding, task, reports == Some(Reports::Vouched), is_late);
-        let holder = request.company.holder(cluster);
+        let mut holder = request.company.holder(cluster).map(|holder| holder.name.clone());
+        // Past the grace period, such a Work is taken to be one that another policy keeps there.
+        if holder.is_none() && !is_late && progress >= Some(needed) {
+            holder = request.company.lingering(decision, view, cluster);
+            holder.iter().for_each(|_| decision.wake_by(Time(now).plus_seconds(LOOK_AGAIN_SECONDS)));
+        }
         let (is_done, why): (_, String) = match (task.suppress_deletion, holder) {
             _ if trigger::is_gone(request.ctx.fleet, cluster) => (true, "the cluster was deleted".into()),
             (Some(true), _) => (false, "the old copy stays until its task's suppressDeletion is set to false".into()),
             (Some(false), _) => (true, "its task's suppressDeletion was set to false".into()),
             (None, Some(holder)) => {
                 decision.waiting = true;
-                (false, format!("waiting for the pods of {} to leave", holder.name))
+                (false, format!("waiting for the pods of {holder} to leave"))
             }
             _ if progress == Some(Progress::Healthy) => (true, "the replacement is healthy".into()),
             _ if progress >= Some(needed) => (true, "the replacement serves as much as the old copy".into()),

@@ -17,6 +17,9 @@ pub const REBALANCERS: &str = "fleetwake.io/rebalancers";
 /// The clusters that have taken on replicas, and that the binding's eviction tasks therefore wait for.
 pub const REPLACEMENTS: &str = "fleetwake.io/replacements";
 
+/// The workloads whose pods an object that is leaving a cluster waits for.
+pub const OUTLASTS: &str = "fleetwake.io/outlasts";
+
 /// A time for each of some clusters.
 pub type Moments = BTreeMap<String, Time>;
 

@@ -161,9 +161,14 @@ impl<'a> Step<'a> {
             failure = self.schedule().err();
         }
         if fails_over && self.after.spec == self.before.spec {
-            let overdue = drain::end_tasks(&mut self.decision, &self.request, failure.is_none(), &mut self.after);
+            let overdue =
+                drain::end_tasks(&mut self.decision, self.view, &self.request, failure.is_none(), &mut self.after);
             blocked = blocked.or(overdue);
         }
+        // Of the decisions about an object without pods, only one that leaves or would leave asks for its company.
+        let (company, tasks) = (self.request.company, &self.after.spec.graceful_eviction_tasks);
+        let is_held = company.known().is_some() && self.decision.waiting;
+        company.remember(&mut self.after.metadata, is_held || !tasks.is_empty());
         if self.after != self.before {
             match self.view.refusals.get(&status::target(self.request.binding)) {
                 None => return self.write_spec(evicts),
@@ -184,7 +189,7 @@ impl<'a> Step<'a> {
         if self.decision.writes.is_empty() {
             self.decision.promise = release;
         } else {
-            self.decision.is_last = is_placed && release.is_none();
+            self.decision.is_last = is_placed && release.is_none() && self.decision.reads.is_empty();
         }
         self.decision
     }

@@ -192,6 +192,34 @@ fn service_leaves_after_the_pods_whichever_is_decided_first() {
 }
 
 #[test]
+fn service_outlasts_the_work_of_a_workload_whose_binding_is_gone_for_a_moment() {
+    let (mut web, mut service) = (running(on(&["a"])), podless("Service", on(&["a"])));
+    link(&mut service, &mut web);
+    assert_eq!(service.move_to(on(&["b"])), "a0 b0");
+    let key = web.typed().reference();
+    service.fleet.set_link(&key, None);
+    service.settle();
+    service.report_current(&[("a", UP, 0), ("b", UP, 0)]);
+    let mut view = service.view();
+    let target = service.decide().reads.remove(0);
+    let work = json!({
+        "apiVersion": "work.karmada.io/v1alpha1", "kind": "Work",
+        "metadata": {
+            "namespace": target.namespace, "name": target.name,
+            "annotations": {"resourcebinding.karmada.io/name": "web-deployment", "resourcebinding.karmada.io/namespace": "shop"},
+        },
+        "spec": {"workload": {"manifests": [
+            {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "shop", "name": "web"}},
+        ]}},
+    });
+    view.live.insert(target, Some(work));
+    let decision = service.ask(SERVICE.decide, &view, false);
+    assert!(decision.writes.is_empty() && decision.wake_at.is_some(), "{decision:?}");
+    assert_eq!(service.placed(), "b0");
+    assert_eq!(service.typed().metadata.annotation(crate::memory::OUTLASTS), None);
+}
+
+#[test]
 fn service_stays_placed_where_its_workload_cannot_leave() {
     let placement = merged(dynamic(), on(&["a", "b"]));
     let (mut web, mut service) = (Hub::new(&[4, 0], 4, placement.clone()), podless("Service", placement));
