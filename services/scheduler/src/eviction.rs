@@ -215,6 +215,7 @@ fn departures<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Mo
         };
         let deadline = |taint| Some((taints::eviction_time(taint, found, request)?, taint));
         if let Some((due, taint)) = found.spec.taints.iter().filter_map(deadline).min_by_key(|(due, _)| *due)
+            && !taints::is_paused(found)
             && is_due(cluster, due, "its NoExecute taint")
         {
             let rules = binding.spec.failover.as_ref().and_then(|failover| failover.cluster.as_ref());

@@ -2,13 +2,16 @@
 
 use fleetwake_events::{Context, Decision, Fleet, Guard, View, Write};
 use fleetwake_schemas::{
-    Cluster,
+    Cluster, Meta, Time,
     condition::{self, READY, Truth},
     taint::{ConditionTest, NO_EXECUTE, NO_SCHEDULE, NOT_READY, Taint, TaintPolicy, UNREACHABLE},
 };
 use jiff::Timestamp;
 
-use crate::{outage, placing::Request};
+use crate::{memory, outage, placing::Request};
+
+/// On a Cluster that has a `NoExecute` taint while evictions are paused: since when they are.
+const PAUSED_SINCE: &str = "fleetwake.io/evictions-paused-since";
 
 /// The taint that the cluster's `Ready` condition calls for.
 pub fn automatic(cluster: &Cluster) -> Option<Taint> {
@@ -31,7 +34,7 @@ pub fn tolerance(taint: &Taint, cluster: &Cluster, request: &Request) -> Option<
     Some(if cluster.is_lost() { seconds.max(outage::SETTLE_SECONDS) } else { seconds })
 }
 
-/// When the taint evicts the binding, if ever. Any tolerance waits for `timeAdded`, which a pause takes away.
+/// When the taint evicts the binding, if ever. Any tolerance waits for `timeAdded`.
 pub fn eviction_time(taint: &Taint, cluster: &Cluster, request: &Request) -> Option<Timestamp> {
     match tolerance(taint, cluster, request)? {
         ..=0 => Some(Timestamp::MIN),
@@ -86,11 +89,8 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
     }
     taints.retain(|taint| taint.effect != NO_SCHEDULE || ![NOT_READY, UNREACHABLE].contains(&taint.key.as_str()));
     automatic(cluster).iter().for_each(|taint| add(&mut taints, taint));
-    // Tolerations do not run while evictions are paused, and begin again when the pause ends.
-    let is_paused = outage::is_fleet_wide(ctx.fleet);
-    for taint in taints.iter_mut().filter(|taint| taint.effect == NO_EXECUTE) {
-        taint.time_added = (!is_paused).then(|| taint.time_added.unwrap_or(ctx.now.into()));
-    }
+    let mut after = Cluster::clone(cluster);
+    keep_time(&mut taints, &mut after.metadata, cluster, ctx);
 
     let before = &cluster.spec.taints;
     let within = |some: &[Taint], all: &[Taint]| some.iter().all(|taint| all.contains(taint));
@@ -98,11 +98,36 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
         let names: Vec<_> = taints.iter().map(|taint| format!("{}:{}", taint.key, taint.effect)).collect();
         decision
             .note("TaintsUpdated", format!("its conditions and the taint policies call for [{}]", names.join(", ")));
-        let mut after = Cluster::clone(cluster);
         after.spec.taints = taints;
+    }
+    if after != **cluster {
         decision.write(Write::update(cluster.as_ref(), &after, Guard::Version, "update the taints"));
     }
     decision
+}
+
+/// Whether the times of the cluster's taints have yet to make up for a pause.
+pub fn is_paused(cluster: &Cluster) -> bool {
+    cluster.metadata.annotation(PAUSED_SINCE).is_some()
+}
+
+/// Dates the `NoExecute` taints such that the time during which evictions were paused does not count.
+fn keep_time(taints: &mut [Taint], meta: &mut Meta, cluster: &Cluster, ctx: &Context) {
+    let (now, is_paused) = (Time::from(ctx.now), outage::is_fleet_wide(ctx.fleet));
+    let (since, mut evicts): (Option<Time>, _) = (memory::recall(meta, PAUSED_SINCE), false);
+    for taint in taints.iter_mut().filter(|taint| taint.effect == NO_EXECUTE) {
+        let added = taint.time_added.unwrap_or(now);
+        let mut named = policies_for(cluster, ctx.fleet).flat_map(|policy| &policy.spec.taints);
+        taint.time_added = Some(match since.filter(|_| !is_paused) {
+            None => added,
+            // It may be only the last to return, and the outage began for it before it was seen to be everyone's.
+            Some(_) if cluster.is_lost() && named.any(|named| is_same(named, taint)) => now,
+            // One that had evicted its workloads already must not look new, or they would come back.
+            Some(since) => Time(now.plus_seconds((added.0.as_second() - since.0.as_second()).min(0))),
+        });
+        evicts = true;
+    }
+    memory::store(meta, PAUSED_SINCE, &(is_paused && evicts).then(|| since.unwrap_or(now)));
 }
 
 /// An empty list never holds, and neither does a test of a condition that is absent.

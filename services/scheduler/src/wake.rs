@@ -9,11 +9,11 @@ use fleetwake_schemas::{
     taint::Taint,
 };
 
-use crate::taints;
+use crate::{outage, taints};
 
 pub fn concerned(change: &Change, fleet: &Fleet) -> Vec<Wake> {
     match change {
-        Change::Cluster(edit) => by_cluster(edit),
+        Change::Cluster(edit) => by_cluster(edit, fleet),
         Change::Link(edit) => by_link(edit, fleet).into_iter().chain(by_departure(edit)).collect(),
         Change::TaintPolicy(_) => vec![Wake::Tended],
         Change::PromiseExpired => vec![Wake::Waiting],
@@ -21,7 +21,7 @@ pub fn concerned(change: &Change, fleet: &Fleet) -> Vec<Wake> {
     }
 }
 
-fn by_cluster(edit: &Edit<Cluster>) -> Vec<Wake> {
+fn by_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Wake> {
     let standing = edit.changes(|cluster| {
         let Cluster { metadata, spec, status, .. } = cluster;
         let ready = condition::find(&status.conditions, READY).map(|ready| ready.status);
@@ -30,6 +30,7 @@ fn by_cluster(edit: &Edit<Cluster>) -> Vec<Wake> {
         let is_news =
             |taint: &&Taint| automatic.as_ref().is_none_or(|it| it.key != taint.key || it.effect != taint.effect);
         let taints: Vec<_> = spec.taints.iter().filter(is_news).collect();
+        let taints = (taints::is_paused(cluster) && !outage::is_fleet_wide(fleet), taints);
         (metadata.is_terminating(), &metadata.labels, ready, taints, &spec.provider, &spec.region, spec.all_zones())
     });
     if standing {

@@ -67,6 +67,26 @@ fn cluster_that_stays_lost_is_left_a_whole_toleration_after_the_pause() {
 }
 
 #[test]
+fn drains_toleration_goes_on_where_the_pause_stopped_it() {
+    for (before, during, left) in [(40, "a2 b2 c2", 20), (100, "b2 c2 -a", 0)] {
+        let toleration = json!({"key": "repair", "operator": "Exists", "tolerationSeconds": 60});
+        let mut hub = Hub::new(&[9, 9, 9], 2, json!({"clusterTolerations": [toleration]}));
+        hub.settle();
+        hub.edit_cluster("a", tainted("NoExecute"));
+        turn(&mut hub, &["b"], "False");
+        hub.wait(before - 1);
+        hub.settle();
+        turn(&mut hub, &["c"], "False");
+        hub.wait(3600);
+        assert_eq!(turn(&mut hub, &["c", "b"], "True"), during);
+        hub.wait(left - 3);
+        assert_eq!(hub.placed(), during);
+        hub.wait(1);
+        assert_eq!(hub.placed(), "b2 c2 -a");
+    }
+}
+
+#[test]
 fn pause_stops_the_timer_of_an_unhealthy_copy_too() {
     let mut hub = Hub::new(&[9, 9, 9], 2, groups(&["a", "b"]));
     hub.edit(json!({"spec": {"failover": {"application": {"decisionConditions": {"tolerationSeconds": 60}}}}}));
