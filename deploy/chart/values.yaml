@@ -117,6 +117,8 @@ nats:
 externalNats:
   # One or more URLs, separated by commas.
   url: ""
+  # The JetStream domain that holds the log, where `url` names a leaf node outside it.
+  domain: ""
   # How to log in: none, creds, nkey, token or password.
   auth: none
   # A Secret with the key of that name; for `password`, also the key `user`.

@@ -22,6 +22,9 @@ env:
   {{- with .Values.nats.tlsSecret }}{{ $_ := set $files "ca" (list . "ca.crt") }}{{ end }}
   {{- else }}
   - {name: NATS_URL, value: {{ required "externalNats.url is needed when nats.enabled is false" $own.url | quote }}}
+  {{- with $own.domain }}
+  - {name: NATS_DOMAIN, value: {{ quote . }}}
+  {{- end }}
   {{- if and (ne $own.auth "none") (not $own.authSecret) }}{{ fail "externalNats.auth needs externalNats.authSecret" }}{{ end }}
   {{- if and (eq $own.auth "none") $own.authSecret }}{{ fail "externalNats.authSecret needs externalNats.auth" }}{{ end }}
   {{- range get (dict "token" (list "token") "password" (list "user" "password")) $own.auth | default list }}

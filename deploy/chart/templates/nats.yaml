@@ -1,5 +1,6 @@
 {{- if .Values.nats.enabled }}
 {{- if .Values.externalNats.url }}{{ fail "externalNats.url needs nats.enabled=false" }}{{ end }}
+{{- if .Values.externalNats.domain }}{{ fail "externalNats.domain needs nats.enabled=false" }}{{ end }}
 {{- $this := list . "nats" }}
 {{- $nats := .Values.nats }}
 {{- $name := printf "%s-nats" (include "fleetwake.name" .) }}

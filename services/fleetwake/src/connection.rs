@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use fleetwake_runtime::{
     api::Api,
     log::{Access, Log},
@@ -60,6 +60,9 @@ pub struct NatsArgs {
     /// One or more NATS servers, separated by commas; tls:// requires TLS
     #[arg(long, env = "NATS_URL", default_value = "nats://127.0.0.1:4222", value_name = "URL", hide_env_values = true)]
     nats_url: String,
+    /// The JetStream domain that holds the log, where the server is a leaf node outside it
+    #[arg(long, env = "NATS_DOMAIN", value_name = "NAME", value_parser = domain)]
+    nats_domain: Option<String>,
     /// A credentials file with a user JWT and its seed
     #[arg(long, env = "NATS_CREDS", value_name = "FILE")]
     nats_creds: Option<PathBuf>,
@@ -86,12 +89,18 @@ pub struct NatsArgs {
     nats_key: Option<PathBuf>,
 }
 
+fn domain(text: &str) -> Result<String> {
+    ensure!(!text.contains(|c: char| c.is_whitespace() || ".*>".contains(c)), "expected one token of a NATS subject");
+    Ok(text.to_owned())
+}
+
 impl NatsArgs {
     pub fn access(&self) -> Result<Access> {
         let read_seed =
             |path: &PathBuf| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
         Ok(Access {
             url: self.nats_url.clone(),
+            domain: self.nats_domain.clone().filter(|domain| !domain.is_empty()),
             credentials_file: self.nats_creds.clone(),
             nkey_seed: self.nats_nkey.as_ref().map(read_seed).transpose()?,
             token: self.nats_token.clone(),

@@ -3,6 +3,7 @@
 mod outbox;
 mod owner;
 mod reader;
+mod room;
 mod streams;
 mod tail;
 
@@ -10,10 +11,16 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use async_nats::{
     ConnectOptions, HeaderMap, ServerAddr,
-    jetstream::{self, ErrorCode, response::Response},
+    jetstream::{
+        self, ErrorCode,
+        context::{RequestError, RequestErrorKind},
+        response::Response,
+    },
 };
 use bytes::Bytes;
+use fleetwake_events::subject;
 use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -27,6 +34,7 @@ use crate::api::with_causes;
 
 /// The oldest server with per-message TTLs and without the known authorization flaws.
 const OLDEST_SERVER: (i64, i64, i64) = (2, 12, 6);
+const LOCAL_API: &str = "$JS.API";
 const REQUEST_DEADLINE: Duration = Duration::from_secs(5);
 /// Room for headers under the payload limit.
 const HEADER_ALLOWANCE: usize = 1024;
@@ -36,6 +44,8 @@ const HEADER_ALLOWANCE: usize = 1024;
 pub struct Access {
     /// One or more URLs, separated by commas.
     pub url: String,
+    /// The JetStream domain, if it is not that of the server at `url`.
+    pub domain: Option<String>,
     pub credentials_file: Option<PathBuf>,
     pub nkey_seed: Option<String>,
     pub token: Option<String>,
@@ -66,11 +76,13 @@ impl Access {
 
     async fn options(&self, first: &ServerAddr) -> Result<ConnectOptions, Error> {
         let mut options = ConnectOptions::new();
-        options = match (&self.user_and_password, &self.token, first.username(), first.password()) {
+        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let in_url = (first.username().map(decoded), first.password().map(decoded));
+        options = match (&self.user_and_password, &self.token, in_url) {
             (Some((user, password)), ..) => options.user_and_password(user.clone(), password.clone()),
             (_, Some(token), ..) => options.token(token.clone()),
-            (.., Some(user), Some(password)) => options.user_and_password(user.to_owned(), password.to_owned()),
-            (.., Some(token), None) => options.token(token.to_owned()),
+            (.., (Some(user), Some(password))) => options.user_and_password(user, password),
+            (.., (Some(token), None)) => options.token(token),
             _ => options,
         };
         if let Some(path) = &self.credentials_file {
@@ -118,10 +130,13 @@ pub enum Error {
 pub struct Log {
     client: async_nats::Client,
     jetstream: jetstream::Context,
+    /// What the subjects of the JetStream API start with.
+    api_prefix: Arc<str>,
     address: Arc<str>,
     interruptions: watch::Receiver<()>,
     /// The hub that this connection was last opened for.
     hub: Arc<Mutex<Option<owner::Identity>>>,
+    growth: Arc<room::Growth>,
 }
 
 /// A message for a stream.
@@ -164,12 +179,15 @@ impl Log {
         let options = options.reconnect_delay_callback(|tries| Duration::from_millis(50 * tries.min(20) as u64));
         let unreachable = |error| Error::Unreachable(format!("cannot reach NATS at {access}: {}", with_causes(&error)));
         let client = options.connect(servers).await.map_err(unreachable)?;
+        let api_prefix = access.domain.as_ref().map_or(LOCAL_API.to_owned(), |domain| format!("$JS.{domain}.API"));
         let log = Self {
-            jetstream: jetstream::new(client.clone()),
+            jetstream: jetstream::with_prefix(client.clone(), &api_prefix),
+            api_prefix: api_prefix.into(),
             client,
             address: access.to_string().into(),
             interruptions,
             hub: Arc::default(),
+            growth: Arc::default(),
         };
         log.check_version()?;
         Ok(log)
@@ -218,12 +236,23 @@ impl Log {
         if let Some(ttl) = ttl {
             headers.insert(async_nats::header::NATS_MESSAGE_TTL, ttl.as_secs().max(1).to_string());
         }
-        let reply = self
-            .client
-            .request_with_headers(subject, headers, payload)
-            .await
-            .map_err(|error| self.unreachable(&error))?;
-        match serde_json::from_slice(&reply.payload).map_err(|error| self.unreachable(&error))? {
+        // A link between domains does not carry a bucket's own subjects.
+        let subject = match subject.starts_with("$KV.") && &*self.api_prefix != LOCAL_API {
+            true => async_nats::Subject::from(format!("{}.{subject}", self.api_prefix)),
+            false => subject.into(),
+        };
+        let send = || async {
+            let reply = self.client.request_with_headers(subject.clone(), headers.clone(), payload.clone()).await;
+            let reply = reply.map_err(|error| self.unreachable(&error))?;
+            serde_json::from_slice::<Response<Stored>>(&reply.payload).map_err(|error| self.unreachable(&error))
+        };
+        let mut answer = send().await?;
+        let is_full =
+            matches!(&answer, Response::Err { error } if error.error_code() == ErrorCode::STREAM_STORE_FAILED);
+        if is_full && subject.starts_with(subject::EVERYTHING.trim_end_matches('>')) && self.grow_state().await {
+            answer = send().await?;
+        }
+        match answer {
             Response::Ok(Stored { seq }) => Ok(seq),
             // A replicated stream has a second code for a race with a message that is still in flight.
             Response::Err { error } if [10071, 10164].contains(&error.error_code().0) => Err(Error::Raced),
@@ -261,7 +290,14 @@ impl Log {
             return Err(Error::Unreachable(format!("cannot reach NATS at {}: the connection is down", self.address)));
         }
         let answer = self.jetstream.request(format!("{action}.{}", stream.name()), request).await;
-        match answer.map_err(|error| self.unreachable(&error))? {
+        let unanswered = |error: RequestError| match error.kind() {
+            RequestErrorKind::NoResponders => Error::Unreachable(format!(
+                "JetStream at {} does not answer on {}; is it enabled, and is --nats-domain the domain that it is in?",
+                self.address, self.api_prefix
+            )),
+            _ => self.unreachable(&error),
+        };
+        match answer.map_err(unanswered)? {
             Response::Err { error } if error.error_code() == ErrorCode::STREAM_NOT_FOUND => {
                 Err(Error::Lost(stream.name()))
             }

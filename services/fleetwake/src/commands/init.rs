@@ -37,7 +37,7 @@ pub struct Args {
     /// How long history is kept [default: 168h]
     #[arg(long, env = "FLEETWAKE_HISTORY_AGE", value_name = "DURATION", value_parser = duration)]
     history_age: Option<Duration>,
-    /// How much history is kept [default: 1024]
+    /// How much history is kept, as far as NATS has room [default: 1024]
     #[arg(long, env = "FLEETWAKE_HISTORY_MIB", value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
     history_mib: Option<u32>,
     /// Give the log of a hub that is gone to this one, which replaces it. Only the log's history is kept

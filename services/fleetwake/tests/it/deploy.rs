@@ -26,7 +26,8 @@ const VARIANTS: [&str; 4] = [
      services.executor.priorityClassName=system-cluster-critical",
     "nats.enabled=false,externalNats.url=tls://a,externalNats.auth=creds,externalNats.authSecret=a,\
      externalNats.caSecret=b,externalNats.clientCertSecret=c,hub.kubeconfigSecret=hub",
-    "nats.enabled=false,externalNats.url=a,externalNats.auth=password,externalNats.authSecret=a,rbac.create=false",
+    "nats.enabled=false,externalNats.url=a,externalNats.domain=core,\
+     externalNats.auth=password,externalNats.authSecret=a,rbac.create=false",
 ];
 
 /// Runs a program in `deploy/`, and returns its output or else all that it said.
@@ -58,6 +59,7 @@ async fn chart_passes_lint_is_for_this_version_and_refuses_values_that_would_be_
         ("services.executor.concurrency=0", "concurrency"),
         ("services.executor.replicas=17", "log.partitions"),
         ("settings.duplicatedStatus=all", "duplicatedStatus"),
+        ("externalNats.domain=core", "nats.enabled=false"),
         ("nats.enabled=false", "externalNats.url"),
         ("externalNats.url=nats://mine", "nats.enabled=false"),
     ] {

@@ -164,10 +164,7 @@ impl Log {
 
     /// The recorded owner, or else the hub whose `kube-system` a watcher has logged.
     async fn owner(&self) -> Result<Option<Identity>, Error> {
-        let state = match self.info(Stream::State).await {
-            Err(Error::Lost(_)) => return Ok(None),
-            state => state?,
-        };
+        let Some(state) = self.find(Stream::State).await? else { return Ok(None) };
         if let Some(recorded) = Identity::recorded_in(&state["config"]) {
             return Ok(Some(recorded));
         }

@@ -1,6 +1,6 @@
 //! One ephemeral pull consumer without acks, which knows when it may have missed something.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_nats::{Message, StatusCode, Subscriber, header};
 use bytes::Bytes;
@@ -25,6 +25,9 @@ pub(super) struct Reader {
     client: async_nats::Client,
     /// `STREAM.CONSUMER`, as the API's subjects end.
     path: String,
+    api_prefix: Arc<str>,
+    /// How many messages a pull may ask for, which a server can limit.
+    batch: u64,
     inbox: String,
     messages: Subscriber,
     pulls: u64,
@@ -73,6 +76,8 @@ impl Reader {
         Ok(Self {
             client: log.client.clone(),
             path: format!("{}.{}", stream.name(), info["name"].as_str().unwrap_or_default()),
+            api_prefix: Arc::clone(&log.api_prefix),
+            batch: info["config"]["max_batch"].as_u64().filter(|most| *most > 0).unwrap_or(BATCH).min(BATCH),
             inbox,
             messages,
             pulls: 0,
@@ -125,13 +130,15 @@ impl Reader {
 
     async fn pull(&mut self, heartbeat: Duration) -> Option<()> {
         let request = json!({
-            "batch": BATCH, "max_bytes": 2 * self.client.max_payload(),
+            "batch": self.batch, "max_bytes": 2 * self.client.max_payload(),
             "expires": (heartbeat * HEARTBEATS_IN_A_PULL).as_nanos() as u64, "idle_heartbeat": heartbeat.as_nanos() as u64,
         });
-        let (subject, reply) =
-            (format!("$JS.API.CONSUMER.MSG.NEXT.{}", self.path), format!("{}.{}", self.inbox, self.pulls + 1));
+        let (subject, reply) = (
+            format!("{}.CONSUMER.MSG.NEXT.{}", self.api_prefix, self.path),
+            format!("{}.{}", self.inbox, self.pulls + 1),
+        );
         self.client.publish_with_reply(subject, reply, request.to_string().into()).await.ok()?;
-        (self.pulls, self.left_in_pull, self.heartbeat) = (self.pulls + 1, BATCH, heartbeat);
+        (self.pulls, self.left_in_pull, self.heartbeat) = (self.pulls + 1, self.batch, heartbeat);
         self.heard_at = Instant::now();
         Some(())
     }
@@ -190,7 +197,7 @@ fn number_in(message: &Message, name: header::HeaderName) -> Option<u64> {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        let (client, subject) = (self.client.clone(), format!("$JS.API.CONSUMER.DELETE.{}", self.path));
+        let (client, subject) = (self.client.clone(), format!("{}.CONSUMER.DELETE.{}", self.api_prefix, self.path));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move { client.request(subject, Bytes::new()).await });
         }

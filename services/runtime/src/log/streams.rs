@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use async_nats::jetstream::{self, ErrorCode};
 use fleetwake_events::{envelope, history, subject};
 use serde_json::{Value, json};
 
-use super::{Error, Log, owner::Identity};
+use super::{Error, Log, owner::Identity, room};
 
 /// One of Fleetwake's streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,9 +35,10 @@ impl Stream {
 pub struct Layout {
     /// Fixed for the life of the state stream, since it is part of every subject.
     pub partitions: u16,
-    /// Copies of each stream. `None` means three on a NATS cluster, and one on a single server.
+    /// Copies of each stream. `None` means three, or one where the server or the account allows no more.
     pub replicas: Option<u8>,
     pub history_age: Duration,
+    /// History gets less where NATS has no room for so much.
     pub history_bytes: i64,
 }
 
@@ -55,27 +57,20 @@ impl Log {
 
     pub(super) async fn ensure_streams_of(&self, hub: Option<&Identity>, wanted: Layout) -> Result<Layout, Error> {
         self.check_version()?;
-        let state = self.ensure(Stream::State, wanted, hub).await?;
-        let layout = layout_of(&state, wanted)?;
+        let found = self.find(Stream::State).await?;
+        let layout = found.as_ref().map_or(Ok(wanted), |state| layout_of(state, wanted))?;
+        if found.is_some() {
+            self.bound_state().await?;
+        }
+        // Where room is short, each takes what those before it have left.
         self.ensure(Stream::Leases, layout, None).await?;
+        let layout = layout_of(&self.ensure(Stream::State, layout, hub).await?, wanted)?;
         let history = &self.ensure(Stream::History, layout, None).await?["config"];
         Ok(Layout {
             history_age: history["max_age"].as_u64().map_or(layout.history_age, Duration::from_nanos),
             history_bytes: history["max_bytes"].as_i64().unwrap_or(layout.history_bytes),
             ..layout
         })
-    }
-
-    /// Changes how much history is kept.
-    pub async fn limit_history(&self, age: Duration, bytes: i64) -> Result<(), Error> {
-        let mut config = self.info(Stream::History).await?["config"].take();
-        config["max_age"] = json!(age.as_nanos() as u64);
-        config["max_bytes"] = json!(bytes);
-        config["duplicate_window"] = json!(0);
-        self.call(Stream::History, "STREAM.UPDATE", &config)
-            .await?
-            .map(drop)
-            .map_err(|error| Error::Refused(error.to_string()))
     }
 
     /// The number of partitions, without creating anything.
@@ -87,17 +82,30 @@ impl Log {
         self.call(stream, "STREAM.INFO", &json!({})).await?.map_err(|error| self.unreachable(&error))
     }
 
-    async fn ensure(&self, stream: Stream, layout: Layout, hub: Option<&Identity>) -> Result<Value, Error> {
+    /// The same for a stream that may be missing.
+    pub(super) async fn find(&self, stream: Stream) -> Result<Option<Value>, Error> {
         match self.info(stream).await {
-            Err(Error::Lost(_)) => {}
-            found => return found,
+            Err(Error::Lost(_)) => Ok(None),
+            found => found.map(Some),
         }
-        let replicas = layout.replicas.unwrap_or(if self.client.server_info().cluster.is_some() { 3 } else { 1 });
-        let mut config = config(stream, layout, replicas);
-        hub.inspect(|hub| hub.record_in(&mut config));
-        match self.call(stream, "STREAM.CREATE", &config).await? {
+    }
+
+    async fn ensure(&self, stream: Stream, layout: Layout, hub: Option<&Identity>) -> Result<Value, Error> {
+        if let Some(found) = self.find(stream).await? {
+            return Ok(found);
+        }
+        let mut created = self.create(stream, layout, hub).await?;
+        if created.as_ref().is_err_and(room::is_lack_of_room)
+            && self.find(stream).await?.is_none()
+            && (self.halve(Stream::History).await? || self.halve(Stream::State).await?)
+        {
+            created = self.create(stream, layout, hub).await?;
+        }
+        match created {
             Ok(created) => {
-                tracing::info!(replicas, "created the stream {}", stream.name());
+                let number = |field: &str| created["config"][field].as_i64().unwrap_or_default();
+                let (replicas, kib) = (number("num_replicas"), number("max_bytes") >> 10);
+                tracing::info!(replicas, kib, "created the stream {}", stream.name());
                 Ok(created)
             }
             // Another process may have created it first.
@@ -105,6 +113,34 @@ impl Log {
                 self.info(stream).await.map_err(|_| Error::Refused(format!("cannot create {}: {error}", stream.name())))
             }
         }
+    }
+
+    async fn create(
+        &self,
+        stream: Stream,
+        layout: Layout,
+        hub: Option<&Identity>,
+    ) -> Result<Result<Value, jetstream::Error>, Error> {
+        let create = |replicas| {
+            let mut config = config(stream, layout, replicas);
+            hub.inspect(|hub| hub.record_in(&mut config));
+            self.fit(stream, "STREAM.CREATE", config, room::halves(wanted_bytes(stream, layout)))
+        };
+        // The server that a client talks to may be a leaf node, so only JetStream can tell whether it is clustered.
+        let allows_one = [ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED, ErrorCode::NO_LIMITS];
+        match create(layout.replicas.unwrap_or(3)).await? {
+            Err(error) if layout.replicas.is_none() && allows_one.contains(&error.error_code()) => create(1).await,
+            answer => Ok(answer),
+        }
+    }
+}
+
+fn wanted_bytes(stream: Stream, layout: Layout) -> i64 {
+    match stream {
+        Stream::State => room::STATE_BYTES,
+        Stream::History => layout.history_bytes,
+        // A key takes under 200 bytes: one for each service and partition, and thousands for members and replicas.
+        Stream::Leases => (1024 + i64::from(layout.partitions)) << 10,
     }
 }
 
@@ -131,11 +167,11 @@ fn config(stream: Stream, layout: Layout, replicas: u8) -> Value {
         }),
         Stream::History => json!({
             "subjects": [history::EVERYTHING], "storage": "file", "discard": "old",
-            "max_age": layout.history_age.as_nanos() as u64, "max_bytes": layout.history_bytes,
+            "max_age": layout.history_age.as_nanos() as u64,
         }),
-        // A lease is worth nothing after the servers have restarted.
+        // Memory would do, but many servers and accounts have no memory store.
         Stream::Leases => json!({
-            "subjects": [crate::lease::EVERYTHING], "storage": "memory", "max_msgs_per_subject": 1, "discard": "new",
+            "subjects": [crate::lease::EVERYTHING], "storage": "file", "max_msgs_per_subject": 1, "discard": "new",
             "allow_msg_ttl": true, "allow_direct": true, "allow_rollup_hdrs": true, "deny_delete": true,
         }),
     };
