@@ -77,10 +77,14 @@ pub fn install(options: &Options) -> Result<Telemetry, Error> {
         Resource::builder().with_service_name(options.service_name.clone())
     };
     let provider = SdkTracerProvider::builder().with_resource(resource.build());
-    let is_off =
-        variable("OTEL_SDK_DISABLED").eq_ignore_ascii_case("true") || variable("OTEL_TRACES_EXPORTER") == "none";
+    let is_off = variable("OTEL_SDK_DISABLED").eq_ignore_ascii_case("true")
+        || variable("OTEL_TRACES_EXPORTER").eq_ignore_ascii_case("none");
+    // These variables are often set for a whole machine or cluster, so no value of theirs may stop a command.
+    let mut warnings = Vec::new();
+    let exporter = if is_off { Ok(None) } else { export::Exporter::from_environment(&mut warnings) };
+    let exporter = exporter.map_err(|error| warnings.push(format!("no spans are exported: {error}"))).ok().flatten();
     // Without an exporter spans are not recorded, but they still get the ids that logs and history show.
-    let provider = match if is_off { None } else { export::Exporter::from_environment()? } {
+    let provider = match exporter {
         Some(exporter) => {
             IS_EXPORTING.store(true, Relaxed);
             provider.with_batch_exporter(exporter).build()
@@ -100,6 +104,9 @@ pub fn install(options: &Options) -> Result<Telemetry, Error> {
     };
     let ours = Targets::new().with_target("fleetwake", Level::INFO);
     tracing_subscriber::registry().with(logs.with_filter(filter)).with(spans.with_filter(ours)).init();
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
     Ok(Telemetry(provider))
 }
 

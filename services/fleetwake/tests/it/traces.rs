@@ -39,8 +39,11 @@ async fn one_edit_is_one_trace_through_six_processes_over_each_transport() {
         ("http/protobuf", &collector.secure, "OTEL_EXPORTER_OTLP_CERTIFICATE"),
     ];
     let start = |(service, (protocol, endpoint, trust)): (&str, (&str, &String, &str))| {
+        let protocol = protocol.to_uppercase();
         let variables = [
-            ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol.as_str()),
+            // One that is not supported is passed over.
+            ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/json"),
             ("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint),
             ("OTEL_BSP_SCHEDULE_DELAY", "100"),
             ("NO_PROXY", "127.0.0.1"),
@@ -168,5 +171,16 @@ async fn dead_collector_stops_nothing_and_metrics_count_the_work() {
     for engine in [front, back] {
         engine.process.signal(Signal::Term).unwrap();
         expect("the exit", Some(true), async || engine.process.exit_status().map(|status| status.success())).await;
+    }
+}
+
+#[tokio::test]
+async fn unusable_setting_is_warned_of_and_stops_no_command() {
+    for (name, value) in [("PROTOCOL", "http/json"), ("CERTIFICATE", "/absent/ca.crt")] {
+        let mut command = tokio::process::Command::new(BINARY);
+        command.args(["completions", "bash"]).env("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:1");
+        let output = command.env(format!("OTEL_EXPORTER_OTLP_{name}"), value).output().await.unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success() && said.contains("WARN") && said.contains(value), "{said}");
     }
 }

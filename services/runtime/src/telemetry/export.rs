@@ -30,8 +30,24 @@ pub(super) struct Exporter {
 
 /// A variable's value for traces, or else for all signals.
 fn setting(name: &str) -> Option<String> {
+    settings(name).next()
+}
+
+fn settings(name: &str) -> impl Iterator<Item = String> {
     let names = ["OTEL_EXPORTER_OTLP_TRACES_", "OTEL_EXPORTER_OTLP_"].map(|prefix| format!("{prefix}{name}"));
-    names.iter().filter_map(|name| std::env::var(name).ok()).find(|value| !value.is_empty())
+    names.into_iter().filter_map(|name| std::env::var(name).ok()).filter(|value| !value.is_empty())
+}
+
+/// The library can choose the protocol too, but then takes no TLS settings.
+fn is_grpc(warnings: &mut Vec<String>) -> bool {
+    for protocol in settings("PROTOCOL") {
+        match protocol.trim().to_ascii_lowercase().as_str() {
+            "grpc" => return true,
+            "http/protobuf" => break,
+            _ => warnings.push(format!("ignoring the OTLP protocol {protocol:?}: it can be grpc or http/protobuf")),
+        }
+    }
+    false
 }
 
 fn pem(name: &str) -> Result<Option<Vec<u8>>, Error> {
@@ -41,13 +57,13 @@ fn pem(name: &str) -> Result<Option<Vec<u8>>, Error> {
 
 impl Exporter {
     /// The exporter that the environment asks for, if it names an endpoint.
-    pub(super) fn from_environment() -> Result<Option<Self>, Error> {
+    pub(super) fn from_environment(warnings: &mut Vec<String>) -> Result<Option<Self>, Error> {
         let Some(endpoint) = setting("ENDPOINT") else { return Ok(None) };
         let is_insecure = setting("INSECURE").is_some_and(|value| value.eq_ignore_ascii_case("true"));
         let uses_tls = endpoint.starts_with("https://") || !(endpoint.contains("://") || is_insecure);
         let (authority, identity) = (pem("CERTIFICATE")?, pem("CLIENT_CERTIFICATE")?.zip(pem("CLIENT_KEY")?));
-        let otlp = match setting("PROTOCOL").as_deref() {
-            Some("grpc") if uses_tls => {
+        let otlp = match is_grpc(warnings) {
+            true if uses_tls => {
                 // The library's own default trusts nobody.
                 let mut tls = match authority {
                     Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
@@ -58,15 +74,14 @@ impl Exporter {
                 }
                 Otlp::builder().with_tonic().with_tls_config(tls).build()?
             }
-            Some("grpc") => Otlp::builder().with_tonic().build()?,
-            None | Some("http/protobuf") => {
+            true => Otlp::builder().with_tonic().build()?,
+            false => {
                 // A blocking client cannot be built on a thread of the runtime.
                 let built = std::thread::spawn(move || http_client(uses_tls, authority, identity)).join();
                 let client = built.map_err(|_| Error::Setting("cannot build the HTTP client".into()))?;
                 let client = client.map_err(|error| Error::Setting(with_causes(&error)))?;
                 Otlp::builder().with_http().with_http_client(client).build()?
             }
-            Some(other) => return Err(Error::Setting(format!("the protocol is grpc or http/protobuf, not {other:?}"))),
         };
         Ok(Some(Self { otlp, is_failing: AtomicBool::new(false) }))
     }
