@@ -66,6 +66,28 @@ pub fn all() -> Vec<Value> {
     ]
 }
 
+/// Every CRD that `init` installs.
+pub fn installed() -> Vec<Value> {
+    let mut installed = all();
+    installed.push(interpreter_webhooks());
+    installed
+}
+
+/// Karmada's agent does not start before it can list these. No service reads them, so a default gives the verdict.
+fn interpreter_webhooks() -> Value {
+    let kind = Kind::new("config.karmada.io/v1alpha1", "ResourceInterpreterWebhookConfiguration");
+    let mut definition = define::<Value, Value>(&kind, "Cluster", &[], &[condition_column("Accepted", "Accepted")]);
+    let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let mut status = anything.clone();
+    status["default"] = json!({"conditions": [{
+        "type": "Accepted", "status": "False", "reason": "NotSupported",
+        "message": "Fleetwake calls no interpreter webhook; write a ResourceInterpreterCustomization instead",
+    }]});
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
+        json!({"type": "object", "properties": {"webhooks": {"type": "array", "items": anything}, "status": status}});
+    definition
+}
+
 fn define<Spec: JsonSchema, Status: JsonSchema>(
     kind: &Kind,
     scope: &str,
@@ -174,7 +196,7 @@ mod tests {
     /// Run with `UPDATE_GENERATED=1` after changing a type.
     #[test]
     fn checked_in_crds_match_the_types() {
-        for crd in all() {
+        for crd in installed() {
             let name = crd["metadata"]["name"].as_str().unwrap();
             let path = format!("{}/crds/{name}.json", env!("CARGO_MANIFEST_DIR"));
             let text = format!("{crd:#}\n");

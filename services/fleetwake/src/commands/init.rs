@@ -157,7 +157,7 @@ async fn prepare_hub(hub: &Api) -> Result<()> {
 
 async fn install_crds(hub: &Api) -> Result<()> {
     let mut installed = Vec::new();
-    for definition in crd::all() {
+    for definition in crd::installed() {
         let name = definition.meta("name").to_owned();
         installed.extend(install_crd(hub, definition).await.with_context(|| format!("cannot install the CRD {name}"))?);
     }

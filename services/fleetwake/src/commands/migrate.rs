@@ -78,7 +78,7 @@ async fn survey(hub: &Api) -> Result<Survey> {
     anyhow::ensure!(is_hub, "{} does not serve Karmada's API; is it the hub?", hub.address());
     let objects = snapshot::hub_objects(hub, karmadas_kinds()).await?;
     let mut own_crds = Vec::new();
-    for definition in crd::all() {
+    for definition in crd::installed() {
         let target = Target::of(&definition);
         let stored = hub.get(&target).await.with_context(|| format!("cannot read {target}"))?;
         own_crds.extend(stored.filter(|stored| stored.annotation(INSTALLED).is_some()).map(|_| target.name));

@@ -133,7 +133,7 @@ async fn pipeline_runs_on_the_charts_own_nats_arguments_and_service_accounts() {
     rig.apply(&chart.iter().chain([&tls]).collect::<Vec<_>>()).await;
 
     // If earlier tests have installed the CRDs, the hook is to upgrade them.
-    for definition in crd::all() {
+    for definition in crd::installed() {
         let _ =
             hub.patch(&definition, &json!({"metadata": {"annotations": {"fleetwake.io/installed": "older"}}})).await;
     }
