@@ -1,7 +1,11 @@
 {{- $permissions := .Files.Get "files/permissions.yaml" | fromYaml }}
 {{- $credentials := .Values.rbac.credentialsNamespace }}
 {{- if and .Values.rbac.create (not .Values.hub.kubeconfigSecret) (ne $credentials .Release.Namespace) }}
-{{- if not (lookup "v1" "Namespace" "" $credentials) }}
+{{- /* Every revision has it or none does, since Helm cannot roll back to one that has an object which the current lacks. */}}
+{{- $found := lookup "v1" "Namespace" "" $credentials }}
+{{- $notes := dig "metadata" "annotations" dict $found }}
+{{- $isOurs := and (eq (get $notes "meta.helm.sh/release-name") .Release.Name) (eq (get $notes "meta.helm.sh/release-namespace") .Release.Namespace) }}
+{{- if or (not $found) $isOurs }}
 ---
 apiVersion: v1
 kind: Namespace

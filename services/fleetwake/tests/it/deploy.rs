@@ -120,6 +120,31 @@ async fn api_server_accepts_every_variant_of_the_chart_at_the_restricted_securit
 }
 
 #[tokio::test]
+async fn release_rolls_back_and_leaves_the_namespace_of_the_credentials_whoever_made_it() {
+    let rig = Rig::before_init(Nats::builder()).await;
+    let kubeconfig = rig.fleet.hub().kubeconfig().to_str().unwrap();
+    let helm = async |command: &str| {
+        let args: Vec<_> = command.split(' ').chain(["--kubeconfig", kubeconfig, "--namespace", &rig.ns]).collect();
+        run(Tool::Helm, &args).await.unwrap()
+    };
+    for maker in ["chart", "user"] {
+        let (name, credentials) = (format!("{}-{maker}", rig.ns), format!("{}-of-{maker}", rig.ns));
+        if maker == "user" {
+            rig.hub().ensure_namespace(&credentials).await.unwrap();
+        }
+        for verb in ["install", "upgrade"] {
+            helm(&format!("{verb} {name} chart --no-hooks --set rbac.credentialsNamespace={credentials}")).await;
+        }
+        let revision = async |number| helm(&format!("get manifest {name} --revision {number}")).await;
+        assert!(revision(1).await == revision(2).await, "the revisions differ");
+        helm(&format!("rollback {name} 1 --no-hooks")).await;
+        helm(&format!("uninstall {name} --no-hooks")).await;
+        let left = rig.hub().get(&object("v1", "Namespace", "", &credentials)).await.unwrap().unwrap();
+        assert_eq!(left["status"]["phase"], "Active");
+    }
+}
+
+#[tokio::test]
 async fn pipeline_runs_on_the_charts_own_nats_arguments_and_service_accounts() {
     let rig = Rig::before_init(Nats::builder()).await;
     let (hub, home) = (rig.hub(), format!("{}-home", rig.ns));
