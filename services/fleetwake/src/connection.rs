@@ -1,13 +1,14 @@
 //! Flags that name the hub and NATS.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use fleetwake_runtime::{
     api::Api,
     log::{Access, Log},
 };
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+pub use crate::kubeconfig::load as load_kubeconfig;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Hub")]
@@ -23,12 +24,6 @@ pub struct HubArgs {
 impl HubArgs {
     /// The client's settings, which include the context's namespace.
     pub async fn config(&self) -> Result<kube::Config> {
-        let is_named = self.kubeconfig.is_some()
-            || self.context.is_some()
-            || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
-        if !is_named && let Ok(in_cluster) = kube::Config::incluster() {
-            return Ok(in_cluster);
-        }
         load_kubeconfig(self.kubeconfig.as_deref(), self.context.clone())
             .await
             .context("no usable hub (set KUBECONFIG or --kubeconfig)")
@@ -38,20 +33,6 @@ impl HubArgs {
     pub async fn connect(&self) -> Result<Api> {
         Ok(Api::new(self.config().await?)?)
     }
-}
-
-/// Reads one kubeconfig, or without a path those that kubectl would read.
-pub async fn load_kubeconfig(path: Option<&Path>, context: Option<String>) -> Result<kube::Config> {
-    let kubeconfig = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(|error| match error {
-        // The parser's message shows the lines around the fault, and those may hold a token.
-        KubeconfigError::Parse(error) => {
-            let line = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
-            anyhow!("{} is not a valid kubeconfig{line}", path.unwrap_or(Path::new("the file")).display())
-        }
-        other => anyhow!("{other}"),
-    })?;
-    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| anyhow!("{error}"))
 }
 
 #[derive(Clone, clap::Args)]

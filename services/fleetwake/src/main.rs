@@ -6,6 +6,7 @@ mod commands;
 mod connection;
 mod enrollment;
 mod karmada;
+mod kubeconfig;
 mod moment;
 mod naming;
 mod reasons;

@@ -7,6 +7,7 @@ mod error;
 mod follow;
 mod lean;
 mod query;
+mod token_file;
 
 use std::{sync::Arc, time::Duration};
 

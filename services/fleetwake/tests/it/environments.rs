@@ -1,5 +1,6 @@
 //! Other people's NATS servers, kubeconfigs and Kubernetes versions.
 
+mod kubeconfigs;
 mod nats;
 mod two_hubs;
 

@@ -1,13 +1,18 @@
 //! From a client's settings to the client.
 
-use std::time::Duration;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use fleetwake_events::semantic;
 use fleetwake_schemas::keys::FIELD_MANAGER;
 use http::header;
+use kube::client::{Body, ClientBuilder};
 use serde_json::json;
+use tower::{BoxError, util::MapRequestLayer};
 
-use super::{Api, Error};
+use super::{Api, Error, token_file::TokenFile};
 
 pub(super) fn connect(mut config: kube::Config) -> Result<Api, Error> {
     crate::telemetry::install_crypto();
@@ -18,8 +23,24 @@ pub(super) fn connect(mut config: kube::Config) -> Result<Api, Error> {
     let url = &config.cluster_url;
     let address = format!("{}://{}", url.scheme_str().unwrap_or("https"), host(url));
     let route = route(&config).into();
-    let client = kube::Client::try_from(config).map_err(|error| Error::unreachable(&address, &error))?;
+    let client = client(config).map_err(|error| Error::unreachable(&address, &*error))?;
     Ok(Api { client, address: address.into(), route, catalog: Default::default(), is_lean: false })
+}
+
+fn client(mut config: kube::Config) -> Result<kube::Client, BoxError> {
+    let user = &mut config.auth_info;
+    // As with kubectl, the file wins over a token beside it for as long as it can be read.
+    let token = match user.token_file.take().map(TokenFile::open) {
+        Some(Ok(token)) => Arc::new(token),
+        Some(Err(error)) if user.token.is_none() => return Err(error.into()),
+        _ => return Ok(config.try_into()?),
+    };
+    (user.token, user.exec) = (None, None);
+    let authorize = MapRequestLayer::new(move |mut request: http::Request<Body>| {
+        request.headers_mut().insert(header::AUTHORIZATION, token.header(Instant::now()));
+        request
+    });
+    Ok(ClientBuilder::try_from(config)?.with_layer(&authorize).build())
 }
 
 /// The host and port, without credentials.
