@@ -104,6 +104,7 @@ impl Cluster {
     pub(crate) async fn spawn(
         workdir: &Workdir,
         name: &str,
+        program: Tool,
         etcd: Arc<Etcd>,
         certificates: &Certificates,
         more_flags: &[String],
@@ -111,7 +112,7 @@ impl Cluster {
         let Certificates { authority, serving, front_proxy } = certificates;
         let (port, token) = (Port::claim()?, random_token()?);
         let tokens = workdir.write(&format!("{name}.tokens"), format!("{token},admin,admin,system:masters\n"))?;
-        let launch = Launch::new(Tool::KubeApiserver.locate().await?)
+        let launch = Launch::new(program.locate().await?)
             .flag("etcd-servers", &etcd.url)
             .flag("etcd-prefix", format!("/{name}"))
             .flag("secure-port", port.number().to_string())

@@ -1,13 +1,16 @@
 //! A hub and its members.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use crate::{
-    Authority, Cluster, Endpoint, Error, Identity, Launch, Process, Result, Tool, Workdir, cluster::Certificates,
-    etcd::Etcd, object, port::retry_lost_port, server::Server,
+    Authority, Cluster, Endpoint, Error, Identity, Kubernetes, Launch, Process, Result, Tool, Workdir,
+    cluster::Certificates, etcd::Etcd, object, port::retry_lost_port, server::Server,
 };
 
 const HUB: &str = "hub";
@@ -22,6 +25,7 @@ pub struct FleetBuilder {
     member_controllers: bool,
     restorable_hub: bool,
     api_server_flags: Vec<String>,
+    releases: BTreeMap<String, Kubernetes>,
 }
 
 impl FleetBuilder {
@@ -55,6 +59,16 @@ impl FleetBuilder {
         self
     }
 
+    /// Gives a member, or `hub`, the API server of an older release.
+    pub fn release(mut self, cluster: &str, release: Kubernetes) -> Self {
+        self.releases.insert(cluster.to_owned(), release);
+        self
+    }
+
+    fn api_server_of(&self, cluster: &str) -> Tool {
+        self.releases.get(cluster).copied().map_or(Tool::KubeApiserver, Tool::OlderApiserver)
+    }
+
     /// Finds or fetches the programs, starts them, and waits until every API server is ready.
     pub async fn start(self) -> Result<Fleet> {
         let mut taken = BTreeSet::from([HUB, "etcd", "etcd-hub"]);
@@ -74,7 +88,9 @@ impl FleetBuilder {
             if self.restorable_hub { Arc::new(Etcd::spawn(&workdir, "etcd-hub").await?) } else { etcd.clone() };
         tokio::try_join!(etcd.ready(), hub_etcd.ready())?;
 
-        let spawn = |name, etcd| Cluster::spawn(&workdir, name, etcd, &certificates, &self.api_server_flags);
+        let spawn = |name, etcd| {
+            Cluster::spawn(&workdir, name, self.api_server_of(name), etcd, &certificates, &self.api_server_flags)
+        };
         let hub = spawn(HUB, hub_etcd).await?;
         let mut members = Vec::new();
         for name in &self.members {

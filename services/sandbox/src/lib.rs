@@ -49,7 +49,7 @@ pub use process::{Launch, Process, Signal};
 pub use proxy::{Fault, HttpProxy, Mode, SeenRequest, TcpProxy};
 pub use request_counts::{RequestCounts, RequestKind};
 pub use stand_in::{Capacity, StandIn};
-pub use tools::{Tool, ToolError};
+pub use tools::{Kubernetes, Tool, ToolError};
 pub use wait::{Outcome, eventually};
 pub use workdir::Workdir;
 

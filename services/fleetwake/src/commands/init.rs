@@ -21,6 +21,9 @@ use crate::connection::{HubArgs, NatsArgs};
 /// Marks the CRDs that Fleetwake installed, with the digest of their spec. No other CRD is ever changed.
 pub const INSTALLED: &str = "fleetwake.io/installed";
 
+/// The minor version of the oldest Kubernetes that can be a hub.
+const OLDEST_HUB: u32 = 31;
+
 /// Install the CRDs that the hub lacks and its deletion protection, and create the streams. Safe to repeat
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  fleetwake init\n  fleetwake init --partitions 64 --history-age 720h")]
@@ -152,6 +155,14 @@ async fn prepare_hub(hub: &Api) -> Result<()> {
     let unprotected = protection::install(hub).await.context("cannot install deletion protection")?;
     install_crds(hub).await?;
     unprotected.inspect(|why| tracing::warn!("{why}"));
+    let version: Value = hub.read("/version").await.unwrap_or_default();
+    // Some providers write the minor version as "30+".
+    let minor = version["minor"].as_str().and_then(|minor| minor.trim_end_matches('+').parse::<u32>().ok());
+    if let Some(minor) = minor.filter(|minor| *minor < OLDEST_HUB) {
+        tracing::warn!(
+            "the hub is Kubernetes 1.{minor}; before 1.{OLDEST_HUB} it refuses the status of a finished Job"
+        );
+    }
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 mod kubeconfigs;
 mod nats;
 mod two_hubs;
+mod versions;
 
 use std::process::Output;
 

@@ -44,6 +44,8 @@ pub enum Tool {
     Etcd,
     /// `kube-apiserver`.
     KubeApiserver,
+    /// The `kube-apiserver` of an older release.
+    OlderApiserver(Kubernetes),
     /// `kube-controller-manager`.
     KubeControllerManager,
     /// `kubectl`.
@@ -54,16 +56,39 @@ pub enum Tool {
     Promtool,
 }
 
+/// The older releases of Kubernetes that are tested.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs, reason = "each variant is its version")]
+pub enum Kubernetes {
+    V1_25,
+    V1_29,
+    V1_31,
+}
+
+impl Kubernetes {
+    /// One that both conda-forge and the makers have.
+    pub fn version(self) -> &'static str {
+        match self {
+            Self::V1_25 => "1.25.3",
+            Self::V1_29 => "1.29.4",
+            Self::V1_31 => "1.31.4",
+        }
+    }
+}
+
 impl Tool {
     /// What a [`Fleet`](crate::Fleet) and a [`Nats`](crate::Nats) run.
     pub const SERVERS: [Self; 4] = [Self::NatsServer, Self::Etcd, Self::KubeApiserver, Self::KubeControllerManager];
 
-    /// The program's file name.
+    /// The program's file name on `PATH` and in the cache.
     pub fn name(self) -> &'static str {
         match self {
             Self::NatsServer => "nats-server",
             Self::Etcd => "etcd",
             Self::KubeApiserver => "kube-apiserver",
+            Self::OlderApiserver(Kubernetes::V1_25) => "kube-apiserver-1.25",
+            Self::OlderApiserver(Kubernetes::V1_29) => "kube-apiserver-1.29",
+            Self::OlderApiserver(Kubernetes::V1_31) => "kube-apiserver-1.31",
             Self::KubeControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
             Self::Helm => "helm",
@@ -90,6 +115,11 @@ impl Tool {
         // Not one of the runtime's blocking threads: it would wait for those to finish after Ctrl-C.
         std::thread::Builder::new().spawn(move || drop(sender.send(search()))).map_err(ToolError::Interrupted)?;
         outcome.await.map_err(|error| ToolError::Interrupted(io::Error::other(error)))?
+    }
+
+    /// Its file name in packages and releases.
+    fn published_name(self) -> &'static str {
+        if let Self::OlderApiserver(_) = self { Self::KubeApiserver.name() } else { self.name() }
     }
 
     fn minimum(self) -> Option<Version> {

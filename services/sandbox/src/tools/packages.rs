@@ -120,15 +120,16 @@ impl Source for Conda {
             Tool::NatsServer => ("nats-server", ""),
             Tool::Etcd => ("etcd", ""),
             Tool::KubeApiserver | Tool::KubeControllerManager => ("kubernetes-server", "=1.34"),
+            Tool::OlderApiserver(release) => ("kubernetes-server", &*format!("={}", release.version())),
             Tool::Kubectl => ("kubernetes-client", "=1.34"),
             Tool::Helm => ("kubernetes-helm", ""),
             Tool::Promtool => ("prometheus", ""),
         };
-        let prefix = scratch.join(package);
+        let prefix = scratch.join(format!("{package}{}", versions.replace('=', "-")));
         if !prefix.exists() {
             let create = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
             run(Command::new(&self.0).args(create).arg(&prefix).arg(format!("{package}{versions}")))?;
         }
-        Ok(prefix.join("bin").join(tool.name()))
+        Ok(prefix.join("bin").join(tool.published_name()))
     }
 }

@@ -58,6 +58,12 @@ impl Releases {
             sums: sums.to_owned(),
             member: Some(format!("{stem}/{tool}")),
         };
+        let of_kubernetes = |version: &str| Release {
+            folder: format!("dl.k8s.io/release/{version}/bin/{os}/{arch}"),
+            file: tool.published_name().to_owned(),
+            sums: format!("{}.sha256", tool.published_name()),
+            member: None,
+        };
         Ok(match tool {
             Tool::NatsServer => on_github(
                 "nats-io/nats-server",
@@ -75,17 +81,13 @@ impl Releases {
                 let stem = format!("prometheus-{PROMETHEUS}.{os}-{arch}");
                 on_github("prometheus/prometheus", &format!("v{PROMETHEUS}"), stem, "tar.gz", "sha256sums.txt")
             }
-            Tool::KubeApiserver | Tool::KubeControllerManager if os != "linux" => {
+            Tool::KubeApiserver | Tool::OlderApiserver(_) | Tool::KubeControllerManager if os != "linux" => {
                 return Err(io::Error::other(
                     "it is released for Linux only; install micromamba to get it from conda-forge",
                 ));
             }
-            Tool::KubeApiserver | Tool::KubeControllerManager | Tool::Kubectl => Release {
-                folder: format!("dl.k8s.io/release/{KUBERNETES}/bin/{os}/{arch}"),
-                file: tool.to_string(),
-                sums: format!("{tool}.sha256"),
-                member: None,
-            },
+            Tool::KubeApiserver | Tool::KubeControllerManager | Tool::Kubectl => of_kubernetes(KUBERNETES),
+            Tool::OlderApiserver(release) => of_kubernetes(&format!("v{}", release.version())),
             Tool::Helm => Release {
                 folder: "get.helm.sh".to_owned(),
                 file: format!("helm-{HELM}-{os}-{arch}.tar.gz"),

@@ -86,13 +86,14 @@ impl Machine {
 #[test]
 fn every_program_is_fetched_from_its_release_once_and_then_comes_from_the_cache() {
     let machine = Machine::new();
-    for tool in Tool::SERVERS.into_iter().chain([Tool::Kubectl, Tool::Helm, Tool::Promtool]) {
+    let older = Tool::OlderApiserver(Kubernetes::V1_29);
+    for tool in Tool::SERVERS.into_iter().chain([older, Tool::Kubectl, Tool::Helm, Tool::Promtool]) {
         machine.publish(tool, "v9.0.0");
         let program = machine.provide(tool).unwrap();
         assert_eq!(run(&mut Command::new(&program)).unwrap(), "v9.0.0\n");
         assert_eq!(machine.provide(tool), Ok(program));
     }
-    assert_eq!((machine.cached(), machine.downloads.lock().len()), (7, 14));
+    assert_eq!((machine.cached(), machine.downloads.lock().len()), (8, 16));
     assert_eq!(machine.said.lock()[0], "Fetching nats-server from its makers' releases");
 }
 
