@@ -25,7 +25,10 @@ impl Port {
         let attempt = || -> io::Result<Self> {
             let address = SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(RANGE)));
             let claim = UdpSocket::bind(address)?;
-            TcpListener::bind(address)?;
+            // It must not listen: a child that is forked meanwhile would hold the port until it runs its program.
+            let probe = tokio::net::TcpSocket::new_v4()?;
+            probe.set_reuseaddr(true)?;
+            probe.bind(address)?;
             Ok(Self { address, _claim: claim })
         };
         (0..200).fold(attempt(), |outcome, _| outcome.or_else(|_| attempt())).doing("find a free port on loopback")
