@@ -22,7 +22,7 @@ pub enum Body {
     Whole,
     /// All but what may hold a Secret's bytes.
     Redacted,
-    /// Metadata only, because the rest is over NATS's payload limit.
+    /// Metadata only, because the rest is over NATS's payload limit or the stream is full.
     Oversize,
     /// Nothing: the object is gone.
     Tombstone,
@@ -128,6 +128,19 @@ impl Event {
         let mut stub = redaction::outline(object);
         // Bookkeeping annotations can be large too, and a reader fetches the whole object anyway.
         json::remove(&mut stub, &["metadata", "annotations"]);
+        let event = Self::carrying(&stub, key, Body::Oversize, now);
+        // Nothing limits the number of labels, owners or finalizers.
+        if event.payload.len() <= max_bytes { event } else { Self::bodiless(object, key, now) }
+    }
+
+    /// The smallest event that tells readers to fetch the object.
+    pub fn bodiless(object: &Value, key: Option<&Reference>, now: Timestamp) -> Self {
+        let mut stub = json::to_json(&Kind::of(object));
+        for field in ["namespace", "name", "uid", "resourceVersion", "deletionTimestamp"] {
+            if !object.meta(field).is_empty() {
+                json::set(&mut stub, &["metadata", field], object.meta(field));
+            }
+        }
         Self::carrying(&stub, key, Body::Oversize, now)
     }
 
@@ -271,5 +284,32 @@ impl Header {
     /// The `resourceVersion` as a number. Those of one kind in one cluster grow with time.
     pub fn version(&self) -> u64 {
         self.resource_version.parse().unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn whatever_is_published_fits_and_reads_back() {
+        let object =
+            |metadata: Value, spec: Value| json!({"apiVersion": "v1", "kind": "A", "metadata": metadata, "spec": spec});
+        let deepest = (1..127).fold(json!(1), |inner, _| json!([inner]));
+        let labels: Value = (0..1000).map(|number| (format!("label-{number}"), "x")).collect();
+        for (object, body) in [
+            (object(json!({"name": "a"}), deepest.clone()), Body::Whole),
+            (object(json!({"name": "a", "annotations": {"a": "x".repeat(600)}}), deepest), Body::Whole),
+            (object(json!({"name": "a"}), json!("x".repeat(5000))), Body::Oversize),
+            (object(json!({"name": "a", "labels": labels}), json!({})), Body::Oversize),
+        ] {
+            let published = Event::published(&object, None, Timestamp::now(), 4096);
+            let read = Event::decode(published.payload()).unwrap();
+            assert!(published.payload().len() <= 4096);
+            assert_eq!((read.header.body, read.header.name.as_str()), (body, "a"));
+            assert_eq!(read.object::<Value>().unwrap() == object, body == Body::Whole);
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fleetwake_schemas::{Kind, kind};
+use fleetwake_schemas::{Kind, kind, matchability::Served};
 use serde::{Deserialize, Serialize};
 
 use crate::{Subject, address::INPUT_KINDS};
@@ -24,6 +24,12 @@ pub struct Listing {
     pub progress: Progress,
     /// Whether members may hold copies of this kind, so that their watchers follow it too.
     pub propagated: bool,
+    #[serde(default, skip_serializing_if = "is_unknown")]
+    pub served: Served,
+}
+
+fn is_unknown(served: &Served) -> bool {
+    *served == Served::Unknown
 }
 
 /// Whether the log holds every object of a kind.
@@ -66,6 +72,21 @@ impl Listings {
         self.assumed || self.progress(source, kind) == Some(&Progress::Listed)
     }
 
+    /// The same for the marker on this subject.
+    pub fn says_listed(&self, marker: &Subject) -> bool {
+        self.markers.get(marker).is_some_and(|listing| listing.progress == Progress::Listed)
+    }
+
+    /// A source's marker for this kind, in any version.
+    pub fn get(&self, source: &str, kind: &Kind) -> Option<&Listing> {
+        self.markers.get(&Subject::listing(source, kind))
+    }
+
+    /// How a source served this kind when it was last listed.
+    pub fn served(&self, source: &str, kind: &Kind) -> Served {
+        self.get(source, kind).map_or(Served::Unknown, |listing| listing.served)
+    }
+
     /// Whether there is no use in waiting: the kind is listed, or listing it has failed.
     pub fn is_settled(&self, source: &str, kind: &Kind) -> bool {
         self.assumed || self.progress(source, kind).is_some_and(|progress| *progress != Progress::Pending)
@@ -82,6 +103,6 @@ impl Listings {
     }
 
     fn progress(&self, source: &str, kind: &Kind) -> Option<&Progress> {
-        self.markers.get(&Subject::listing(source, kind)).map(|listing| &listing.progress)
+        self.get(source, kind).map(|listing| &listing.progress)
     }
 }

@@ -47,6 +47,7 @@ fn events_keep_their_bytes_and_read_back_whole() {
         of: Kind::of(&object()),
         progress: Progress::Failed("down".into()),
         propagated: true,
+        served: Default::default(),
     };
     let marker = Event::record(&listing, moment());
     assert_golden("v1-marker", marker.payload());

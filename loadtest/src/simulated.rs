@@ -57,6 +57,7 @@ pub async fn run(options: &Options, sheet: &mut Sheet) -> Result<()> {
     let hub = Arc::new(Hub::new(options.bindings, changes));
     let _server = AbortOnDropHandle::new(tokio::spawn(hub::serve(listener, Arc::clone(&hub))));
     let simulation = Simulation { options, fleetwake, feed: feed.clone(), hub };
+    let _vouching = AbortOnDropHandle::new(tokio::spawn(feed.clone().vouch()));
     // A task of its own, so that the hub can use a second core.
     let feeding = AbortOnDropHandle::new(tokio::spawn(feed.follow(changed)));
     tokio::select! {

@@ -7,7 +7,10 @@ use fleetwake_events::{
     Address, Event, Subject,
     listing::{HUB, Listing, Progress, core_kinds},
 };
-use fleetwake_runtime::log::{Log, Publication};
+use fleetwake_runtime::{
+    log::{Log, Publication},
+    vouch,
+};
 use fleetwake_schemas::{Kind, Reference, kind};
 use futures::future::try_join_all;
 use jiff::Timestamp;
@@ -41,10 +44,21 @@ impl Feed {
         let deployment = Kind::new("apps/v1", "Deployment");
         for of in core_kinds().chain([deployment.clone()]) {
             let propagated = [&deployment, &kind::NAMESPACE, &kind::PRIORITY_CLASS].contains(&&of);
-            let listing = Listing { source: HUB.to_owned(), of, progress: Progress::Listed, propagated };
+            let listing = Listing {
+                source: HUB.to_owned(),
+                of,
+                progress: Progress::Listed,
+                propagated,
+                served: Default::default(),
+            };
             self.store(Subject::listing(HUB, &listing.of), Event::record(&listing, Timestamp::now())).await?;
         }
         Ok(())
+    }
+
+    /// Vouches for the whole log, without which no service believes its markers.
+    pub async fn vouch(self) -> Result<()> {
+        Ok(vouch::answer(&self.log, || std::future::ready(Ok([(HUB.to_owned(), 0)].into()))).await?)
     }
 
     /// Publishes each change, or of several that wait for one binding the last. It ends only by failing.

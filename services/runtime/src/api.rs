@@ -6,6 +6,8 @@ mod dry_run;
 mod error;
 mod follow;
 mod lean;
+mod nesting;
+mod pinned;
 mod query;
 mod token_file;
 
@@ -19,10 +21,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tracing::Instrument;
 
+pub(crate) use self::pinned::Pin;
 pub use self::{
     discovery::Resource,
     error::{Error, with_causes},
-    follow::{Observed, Page, Selector},
+    follow::{Batch, Lister, Observed, Selector},
 };
 
 /// Longer than an admission webhook's default of 10 s, so that the server's own message arrives.
@@ -103,20 +106,18 @@ impl Api {
     /// Reads all objects of a kind; none if it is not served. An empty selector chooses all.
     pub async fn list(&self, kind: &Kind, label_selector: &str) -> Result<Vec<Value>, Error> {
         let Some(resource) = self.resource(kind).await? else { return Ok(Vec::new()) };
-        let (selector, mut objects, mut next) = (Selector::labels(label_selector), Vec::new(), String::new());
-        loop {
-            let page = self.page(&resource, &selector, &next).await?;
-            objects.extend(page.objects);
-            if page.next.is_empty() {
-                return Ok(objects);
-            }
-            next = page.next;
+        let (selector, mut objects) = (Selector::labels(label_selector), Vec::new());
+        let mut lister = self.lister(&resource, &selector);
+        while let Some(batch) = lister.next().await? {
+            objects.extend(batch.objects);
         }
+        Ok(objects)
     }
 
     /// Sends one write, and returns the server's answer.
     pub async fn send(&self, write: &Write) -> Result<Value, Error> {
         let Write { target, action, .. } = write;
+        nesting::check(action.body())?;
         let resource = self.resource(&target.kind).await?.ok_or_else(|| Error::not_served(&target.kind))?;
         let object = resource.object_path(&target.namespace, &target.name)?;
         let merge = "application/merge-patch+json";
@@ -168,7 +169,7 @@ impl Api {
 
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, Error> {
         // The parser's own message may quote a value.
-        serde_json::from_slice(body).map_err(|error| {
+        serde_json::from_slice(body).or_else(|_| serde_json::from_slice(&nesting::cut(body))).map_err(|error| {
             Error::Unreachable(format!(
                 "{} sent an answer that cannot be read (at byte {})",
                 self.address,

@@ -25,6 +25,7 @@ mod session;
 pub mod shutdown;
 pub mod telemetry;
 mod view;
+pub mod vouch;
 
 pub use beat::doze;
 pub use process::{Config, Consume, Process, Source};

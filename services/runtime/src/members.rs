@@ -1,117 +1,165 @@
-//! Clients of member clusters, built from each Cluster and its Secret.
+//! Clients of member clusters. Each reaches only the member that its Cluster speaks for.
+
+pub mod identity;
+mod route;
 
 use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::{Duration, Instant},
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use fleetwake_events::Target;
-use fleetwake_schemas::{Cluster, cluster::ClusterSpec, kind};
+use fleetwake_schemas::Cluster;
+use futures::future::join_all;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 
+pub use self::route::Member;
+use self::{
+    identity::Claim,
+    route::{Route, SUSPECT_LIFE},
+};
 use crate::api::{Api, Error};
 
-/// How soon a rotated credential is noticed while the old one still works.
+/// How soon a rotated or deleted credential is noticed while the old one still works.
 const CREDENTIALS_LIFE: Duration = Duration::from_secs(60);
-/// The same after a failure, which may be the credential's fault.
-const SUSPECT_LIFE: Duration = Duration::from_secs(2);
+
+/// Why there is no client for a Cluster.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error(transparent)]
+    Api(#[from] Error),
+    #[error("{}", .0.message)]
+    Fault(Fault),
+}
+
+/// Something that is wrong with a Cluster itself, and that waiting does not cure.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    /// For its `Ready` condition.
+    pub reason: &'static str,
+    pub message: String,
+}
 
 /// The clients that this process has needed so far.
 pub struct Members {
     hub: Api,
-    clients: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Client>>>>>,
-    doubted: Mutex<HashSet<String>>,
+    known: Mutex<HashMap<String, Arc<Known>>>,
 }
 
-struct Client {
-    api: Api,
-    /// The kubeconfig that it was built from.
-    settings: Value,
-    spec: ClusterSpec,
-    read_at: Instant,
+/// One Cluster.
+#[derive(Default)]
+struct Known {
+    uid: String,
+    route: tokio::sync::Mutex<Route>,
+    admitted: Mutex<Option<Member>>,
+    is_doubted: AtomicBool,
 }
 
 impl Members {
     /// Members whose Secrets are on this hub.
     pub fn new(hub: Api) -> Self {
-        Self { hub, clients: Mutex::default(), doubted: Mutex::default() }
+        Self { hub, known: Mutex::default() }
     }
 
-    /// The client of a member.
+    /// The client of a member, for a command that only reads.
     pub async fn api(&self, cluster: &Cluster) -> Result<Api, Error> {
-        let is_doubted = self.doubted.lock().contains(&cluster.metadata.name);
-        self.read_within(cluster, if is_doubted { SUSPECT_LIFE } else { CREDENTIALS_LIFE }).await
+        self.api_among(cluster, &[], false).await
     }
 
-    /// The client of a member that has just failed, with its credentials read again.
-    pub async fn fresh_api(&self, cluster: &Cluster) -> Result<Api, Error> {
-        self.read_within(cluster, SUSPECT_LIFE).await
+    /// The same beside the other `clusters` of the fleet. If it `has_failed`, its credentials are read again.
+    pub(crate) async fn api_among(
+        &self,
+        cluster: &Cluster,
+        clusters: &[Arc<Cluster>],
+        has_failed: bool,
+    ) -> Result<Api, Error> {
+        let unusable = |why| Error::Unreachable(format!("cannot use the Cluster {}: {why}", cluster.metadata.name));
+        if let Some(why) = identity::bar(cluster) {
+            self.known(cluster).admitted.lock().iter().for_each(|member| member.pin.set_suspect(true));
+            return Err(unusable(why));
+        }
+        match self.admit(cluster, clusters, has_failed).await {
+            // A Secret may be deleted together with its Cluster, which has yet to be emptied.
+            Ok(Member { lacks: Some(fault), .. }) if !cluster.metadata.is_terminating() => {
+                Err(unusable(&fault.message))
+            }
+            Ok(member) => Ok(member.api),
+            Err(Unusable::Fault(fault)) => Err(unusable(&fault.message)),
+            Err(Unusable::Api(error)) => Err(error),
+        }
+    }
+
+    /// The member that a Cluster may speak for, whatever its status says.
+    pub(crate) async fn admit(
+        &self,
+        cluster: &Cluster,
+        clusters: &[Arc<Cluster>],
+        has_failed: bool,
+    ) -> Result<Member, Unusable> {
+        let member = self.reach(cluster, has_failed).await?;
+        let (seen, admitted) = (member.identity(), self.admitted(cluster));
+        let own = Claim { cluster, admitted: admitted.as_deref() };
+        let others = clusters.iter().filter(|other| other.metadata.name != cluster.metadata.name);
+        let others: Vec<_> = others.map(|other| (&**other, self.admitted(other))).collect();
+        let others: Vec<_> =
+            others.iter().map(|(cluster, admitted)| Claim { cluster, admitted: admitted.as_deref() }).collect();
+
+        let mut rivals: Vec<_> = others.iter().copied().filter(|other| other.remembered() == Some(seen)).collect();
+        if rivals.is_empty() {
+            // Clusters that came together have no record yet, and it must not matter which is tried first.
+            let unknown: Vec<_> = others.iter().copied().filter(|other| other.may_displace(own, seen)).collect();
+            let mut looks = Vec::new();
+            for other in &unknown {
+                looks.push(self.reach(other.cluster, false));
+            }
+            let found = unknown.iter().zip(join_all(looks).await);
+            rivals.extend(found.filter(|(_, it)| it.as_ref().is_ok_and(|it| it.identity() == seen)).map(|it| *it.0));
+        }
+        if let Err(fault) = identity::judge(own, seen, member.is_hub, &rivals) {
+            // Its address may lead back to the right member while the connections to this one last.
+            member.pin.set_suspect(true);
+            return Err(Unusable::Fault(fault));
+        }
+        *self.known(cluster).admitted.lock() = Some(member.clone());
+        Ok(member)
     }
 
     /// Has a member's credentials read again soon, because it has denied a request.
     pub(crate) fn doubt(&self, cluster: &str) {
-        self.doubted.lock().insert(cluster.to_owned());
+        self.known.lock().get(cluster).inspect(|known| known.is_doubted.store(true, Relaxed));
     }
 
     pub(crate) fn forget(&self, cluster: &str) {
-        self.clients.lock().remove(cluster);
+        self.known.lock().remove(cluster);
     }
 
-    async fn read_within(&self, cluster: &Cluster, life: Duration) -> Result<Api, Error> {
-        let slot = Arc::clone(self.clients.lock().entry(cluster.metadata.name.clone()).or_default());
-        let mut slot = slot.lock().await;
-        let known = slot.as_mut().filter(|client| client.spec == cluster.spec);
-        if let Some(client) = known.as_ref().filter(|client| client.read_at.elapsed() < life) {
-            return Ok(client.api.clone());
+    async fn reach(&self, cluster: &Cluster, has_failed: bool) -> Result<Member, Unusable> {
+        let known = self.known(cluster);
+        let mut route = known.route.lock().await;
+        let life = if has_failed || known.is_doubted.load(Relaxed) { SUSPECT_LIFE } else { CREDENTIALS_LIFE };
+        if let Some(outcome) = route.within(cluster, life) {
+            return outcome;
         }
-        self.doubted.lock().remove(&cluster.metadata.name);
-        let settings = match (self.settings(cluster).await, known) {
-            (Ok(settings), _) => settings,
-            // The hub's trouble is no reason to stop serving a member, and a Secret goes before its Cluster has emptied.
-            (Err(_), Some(client)) => client.settings.clone(),
-            (Err(error), None) => return Err(error),
-        };
-        let api = match slot.as_ref().filter(|client| client.settings == settings) {
-            Some(unchanged) => unchanged.api.clone(),
-            None => connect(&settings).await.map_err(|problem| unusable(cluster, &problem))?,
-        };
-        *slot = Some(Client { api: api.clone(), settings, spec: cluster.spec.clone(), read_at: Instant::now() });
-        Ok(api)
+        known.is_doubted.store(false, Relaxed);
+        route.renew(&self.hub, cluster).await
     }
 
-    async fn settings(&self, cluster: &Cluster) -> Result<Value, Error> {
-        let spec = &cluster.spec;
-        let named = spec.secret_ref.as_ref().ok_or_else(|| unusable(cluster, "spec.secretRef is not set"))?;
-        let target = Target::hub(kind::SECRET, &named.namespace, &named.name);
-        let secret =
-            self.hub.get(&target).await?.ok_or_else(|| unusable(cluster, &format!("{target} does not exist")))?;
-        let token =
-            secret["data"]["token"].as_str().and_then(|text| String::from_utf8(STANDARD.decode(text).ok()?).ok());
-        let token = token.ok_or_else(|| unusable(cluster, &format!("{target} has no token")))?;
-        let insecure = spec.insecure_skip_tls_verification;
-        Ok(json!({
-            "current-context": "member",
-            "contexts": [{"name": "member", "context": {"cluster": "member", "user": "member"}}],
-            "users": [{"name": "member", "user": {"token": token.trim()}}],
-            "clusters": [{"name": "member", "cluster": {
-                "server": spec.api_endpoint,
-                "insecure-skip-tls-verify": insecure,
-                "certificate-authority-data": if insecure { &Value::Null } else { &secret["data"]["caBundle"] },
-                "proxy-url": Some(&spec.proxy_url).filter(|url| !url.is_empty()),
-            }}],
-        }))
+    /// The identity that this process has let a Cluster speak for, where that is all there is to go by.
+    fn admitted(&self, cluster: &Cluster) -> Option<String> {
+        let known = identity::recorded(cluster).is_none().then(|| self.known(cluster))?;
+        known.admitted.lock().as_ref().map(|member| member.identity().to_owned())
     }
-}
 
-async fn connect(settings: &Value) -> Result<Api, String> {
-    let kubeconfig = serde_json::from_value(settings.clone()).map_err(|_| "its Secret is malformed")?;
-    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await;
-    Api::new(config.map_err(|error| error.to_string())?).map_err(|error| error.to_string())
-}
-
-fn unusable(cluster: &Cluster, problem: &str) -> Error {
-    Error::Unreachable(format!("cannot connect to cluster {}: {problem}", cluster.metadata.name))
+    fn known(&self, cluster: &Cluster) -> Arc<Known> {
+        let (mut all, meta) = (self.known.lock(), &cluster.metadata);
+        if let Some(known) = all.get(&meta.name).filter(|known| known.uid == meta.uid) {
+            return Arc::clone(known);
+        }
+        let known = Arc::new(Known { uid: meta.uid.clone(), ..Known::default() });
+        all.insert(meta.name.clone(), Arc::clone(&known));
+        known
+    }
 }

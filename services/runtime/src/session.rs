@@ -17,17 +17,18 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Process, Source,
-    api::Api,
+    api::{self, Api},
     beat,
     consumer::{Breakers, Consumer, Pacer, Throttle},
     health::Problems,
     lease::{Group, Lease, Replica},
     log::{Error, Log, Outbox},
-    members::Members,
+    members::{Member, Members, Unusable},
     metrics::Metrics,
     report::{self, Report, ServiceReport},
     telemetry::Trace,
     view::{Inputs, Partition},
+    vouch::{self, Witness},
 };
 
 /// Two, so that NATS searches for one while this process decodes the other.
@@ -40,6 +41,7 @@ pub struct Session {
     pub partitions: u16,
     /// Events from before this moment may be those of a log that was restored from an older store.
     pub(crate) began: jiff::Timestamp,
+    pub witness: Witness,
     pub(crate) consumers: Vec<Arc<Consumer>>,
     pub(crate) inputs: Inputs,
     pub(crate) breakers: Breakers,
@@ -63,6 +65,7 @@ impl Session {
             log,
             partitions,
             began: jiff::Timestamp::now(),
+            witness: Witness::default(),
             consumers: process
                 .config
                 .consumers
@@ -91,8 +94,27 @@ impl Session {
     }
 
     /// The members' API servers.
-    pub fn members(&self) -> &Members {
+    pub(crate) fn members(&self) -> &Members {
         &self.process.members
+    }
+
+    /// The client of a member, unless nothing may go through its Cluster. If it `has_failed`, its Secret is read again.
+    pub async fn member_api(&self, cluster: &Cluster, has_failed: bool) -> Result<Api, api::Error> {
+        self.members().api_among(cluster, &self.clusters(), has_failed).await
+    }
+
+    /// The member that a Cluster may speak for, whatever its status says. It is for the keeper of that status.
+    pub async fn examine(&self, cluster: &Cluster, has_failed: bool) -> Result<Member, Unusable> {
+        self.members().admit(cluster, &self.clusters(), has_failed).await
+    }
+
+    fn clusters(&self) -> Vec<Arc<Cluster>> {
+        self.with_inputs(|fleet, _| fleet.clusters.values().cloned().collect())
+    }
+
+    /// Whether this process fills the log.
+    pub(crate) fn has_source(&self) -> bool {
+        self.process.config.source.is_some()
     }
 
     /// The operator's settings.
@@ -206,6 +228,13 @@ impl Session {
                 session.fail(error);
             }
         });
+        if self.has_source() {
+            self.spawn(|session| async move {
+                if let Err(error) = vouch::answer(&session.log, || session.witness.vouchers(&session.log)).await {
+                    session.fail(error);
+                }
+            });
+        }
         let consumers = self.consumers.iter().map(|consumer| self.group_of_consumer(consumer));
         let groups =
             self.process.config.source.iter().map(|source| self.group_of_source(source)).chain(consumers).collect();
@@ -273,7 +302,7 @@ impl Session {
         report.services.extend(self.consumers.iter().map(|consumer| consumer.report(self)));
         report.unreachable = self.breakers.down();
         let replaying = report.services.iter().any(|service| service.replaying > 0) || !self.has_inputs();
-        let missing = self.with_inputs(|_, listings| listings.missing_core());
+        let missing = self.inputs.state.read().missing();
         report.problems.extend(missing.or_else(|| replaying.then(|| "replaying the log".to_owned())));
     }
 }

@@ -1,6 +1,7 @@
 //! The log, folded. Services that run in one process share these views.
 
 mod inputs;
+mod markers;
 mod partition;
 mod slot;
 

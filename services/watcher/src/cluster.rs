@@ -7,14 +7,17 @@ mod health;
 use std::{sync::Arc, time::Duration};
 
 use fleetwake_events::{Guard, Target, Write};
-use fleetwake_runtime::api::Error;
+use fleetwake_runtime::{
+    api::Error,
+    members::{Member, Unusable, identity},
+};
 use fleetwake_schemas::{Cluster, Condition, Kind, cluster::ClusterStatus, condition, keys};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use self::{capacity::Capacity, health::Health};
-use crate::source::Source;
+use crate::{discovery::UPGRADE_NOTICED_WITHIN, source::Source};
 
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 /// A new Cluster's first status loses the race with its finalizer and taint, and the log shows those in a moment.
@@ -26,13 +29,15 @@ const SURVEY_EVERY: Duration = Duration::from_secs(6);
 const AGENT_SILENCE_SECONDS: i64 = 40;
 
 pub(crate) async fn keep_status(source: &Arc<Source>, name: &str, failure_threshold: Duration) {
-    let mut keeper = Keeper { source, health: Health::new(failure_threshold), capacity: None, surveyed_at: None };
+    let (health, now) = (Health::new(failure_threshold), Instant::now());
+    let mut keeper = Keeper { source, health, capacity: None, survey_at: now, version: None, quiet_until: now };
+    source.await_clusters().await;
     loop {
         let mut pause = PROBE_EVERY;
         if let Some(cluster) = source.session.cluster(name) {
             let mut status = cluster.status.clone();
             if cluster.is_push() {
-                keeper.observe(&cluster, &mut status).await;
+                keeper.observe(&cluster, &mut status, &mut pause).await;
             } else {
                 keeper.check_agent(&cluster, &mut status).await;
             }
@@ -48,25 +53,22 @@ struct Keeper<'a> {
     source: &'a Arc<Source>,
     health: Health,
     capacity: Option<Capacity>,
-    surveyed_at: Option<Instant>,
+    /// When the next survey of a Ready cluster is due.
+    survey_at: Instant,
+    /// Until when the member has asked not to be surveyed.
+    quiet_until: Instant,
+    /// The member's Kubernetes version, and when it was read.
+    version: Option<(String, Instant)>,
 }
 
 impl Keeper<'_> {
-    async fn observe(&mut self, cluster: &Cluster, status: &mut ClusterStatus) {
-        let members = self.source.session.members();
-        let was_failing = self.health.is_failing();
-        let api = if was_failing { members.fresh_api(cluster).await } else { members.api(cluster).await };
-        let mut probed = match &api {
-            Ok(api) => api.probe(PROBE_DEADLINE).await,
-            Err(error) => Err(error.clone()),
-        };
-        if let (Ok(api), Ok(())) = (&api, &probed) {
-            if was_failing {
-                self.source.recovered.notify_waiters();
-            }
-            if self.surveyed_at.is_none_or(|last| last.elapsed() >= SURVEY_EVERY) || !cluster.is_ready() {
-                probed = self.survey(api, status).await;
-            }
+    async fn observe(&mut self, cluster: &Cluster, status: &mut ClusterStatus, pause: &mut Duration) {
+        let probed = self.probe(cluster, status).await;
+        match &probed {
+            Err(Unusable::Api(Error::Busy { retry_after, .. })) => *pause = PROBE_EVERY.max(*retry_after),
+            // It may come back upgraded.
+            Err(_) => (self.version, self.survey_at) = (None, Instant::now()),
+            Ok(()) => {}
         }
         let current = condition::find(&status.conditions, condition::READY);
         if let Some(ready) = self.health.judge(probed, current, Instant::now().into_std()) {
@@ -82,13 +84,48 @@ impl Keeper<'_> {
         note_ignored_fields(cluster, status);
     }
 
-    async fn survey(&mut self, api: &fleetwake_runtime::api::Api, status: &mut ClusterStatus) -> Result<(), Error> {
-        let capacity = self.capacity.get_or_insert_with(|| Capacity::follow(self.source));
-        let version: Value = api.read("/version").await?;
-        version["gitVersion"].as_str().unwrap_or_default().clone_into(&mut status.kubernetes_version);
-        apis::refresh(api, status).await?;
-        capacity.refresh(status).await;
-        self.surveyed_at = Some(Instant::now());
+    async fn probe(&mut self, cluster: &Cluster, status: &mut ClusterStatus) -> Result<(), Unusable> {
+        let was_failing = self.health.is_failing();
+        let member = self.source.session.examine(cluster, was_failing).await?;
+        if let Some(fault) = member.lacks {
+            return Err(Unusable::Fault(fault));
+        }
+        condition::set(&mut status.conditions, identity::record(member.identity()), Timestamp::now());
+        member.api.probe(PROBE_DEADLINE).await?;
+        if was_failing {
+            self.source.recovered.notify_waiters();
+        }
+        let (now, has_survey) = (Instant::now(), !status.api_enablements.is_empty());
+        if has_survey && (now < self.quiet_until || (now < self.survey_at && cluster.is_ready())) {
+            return Ok(());
+        }
+        match self.survey(&member, status).await {
+            // API Priority and Fairness exempts `/readyz` and nothing else, so this is how a healthy, busy server answers.
+            Err(Error::Busy { retry_after, .. }) if has_survey => {
+                self.quiet_until = Instant::now() + retry_after;
+                Ok(())
+            }
+            surveyed => Ok(surveyed?),
+        }
+    }
+
+    async fn survey(&mut self, member: &Member, status: &mut ClusterStatus) -> Result<(), Error> {
+        let (api, discovery) = (&member.api, &self.source.discovery);
+        member.verify().await?;
+        let mut age = UPGRADE_NOTICED_WITHIN;
+        if self.version.as_ref().is_none_or(|(_, read_at)| read_at.elapsed() > age) {
+            let version: Value = api.read("/version").await?;
+            self.version = Some((version["gitVersion"].as_str().unwrap_or_default().to_owned(), Instant::now()));
+            age = Duration::ZERO;
+        }
+        let (core, named) = (discovery.core(api, age).await?, discovery.named(api, Duration::ZERO).await?);
+        if core.versions.is_empty() {
+            return Err(Error::Unreachable(format!("{} serves no Kubernetes API", api.address())));
+        }
+        status.kubernetes_version = self.version.as_ref().map(|(version, _)| version.clone()).unwrap_or_default();
+        apis::refresh([&core, &named], status);
+        self.capacity.get_or_insert_with(|| Capacity::follow(self.source)).refresh(status).await;
+        self.survey_at = Instant::now() + SURVEY_EVERY;
         Ok(())
     }
 
@@ -130,7 +167,7 @@ impl Keeper<'_> {
         };
         self.source.own().await;
         self.source.session.hub().send(&write).await.map(drop).inspect_err(|error| {
-            self.surveyed_at = None;
+            self.survey_at = Instant::now();
             if !matches!(error, Error::Conflict(_) | Error::Missing(_)) {
                 tracing::warn!(
                     cluster = cluster.metadata.name,

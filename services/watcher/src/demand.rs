@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use fleetwake_events::Settings;
-use fleetwake_schemas::{Kind, json::Untyped, keys::annotation, kind};
+use fleetwake_schemas::{Kind, json::Untyped, keys::annotation, kind, limits};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Notify;
+
+/// Of a group, a version and a kind together. No server has a longer one, and its marker might not fit in a message.
+const LONGEST_NAME: usize = 253 + 1 + 63 + 63;
 
 /// A kind in any version.
 pub(crate) type GroupKind = (String, String);
@@ -45,6 +48,11 @@ impl Demand {
         }
     }
 
+    /// Whether any version of the kind is needed.
+    pub(crate) fn has(&self, kind: &Kind) -> bool {
+        self.counts.lock().keys().any(|needed| needed.kind == kind.kind && needed.group() == kind.group())
+    }
+
     /// Each needed kind, in one of the versions that name it.
     pub(crate) fn kinds(&self) -> BTreeMap<GroupKind, Kind> {
         self.counts.lock().keys().map(|kind| (group_kind(kind), kind.clone())).collect()
@@ -65,7 +73,29 @@ pub fn needs_of(object: &Value, settings: &Settings) -> Vec<Kind> {
     } else {
         Vec::new()
     };
+    needs.retain(|kind| kind.api_version.len() + kind.kind.len() <= LONGEST_NAME);
     needs.sort();
     needs.dedup();
+    // Each is a watch on every API server. A policy with more is refused.
+    needs.truncate(limits::MAX_KINDS);
     needs
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn one_object_needs_only_so_many_kinds_and_none_that_cannot_exist() {
+        let needs = |kinds: Vec<String>| {
+            let selectors: Vec<_> = kinds.iter().map(|kind| json!({"apiVersion": "a.test/v1", "kind": kind})).collect();
+            let mut policy = fleetwake_schemas::json::to_json(&kind::PROPAGATION_POLICY);
+            policy["spec"] = json!({"resourceSelectors": selectors});
+            needs_of(&policy, &Settings::default())
+        };
+        assert_eq!(needs(vec!["Pool".into(), "x".repeat(1 << 20)]), [Kind::new("a.test/v1", "Pool")]);
+        assert_eq!(needs((0..5000).map(|number| format!("Kind{number}")).collect()).len(), limits::MAX_KINDS);
+    }
 }

@@ -10,7 +10,7 @@ use fleetwake_events::{
     semantic,
 };
 use fleetwake_runtime::log::{Delivery, Error, Stream};
-use fleetwake_schemas::{Binding, Kind, RefHash, Reference, json::Untyped};
+use fleetwake_schemas::{Binding, Kind, RefHash, Reference, json::Untyped, kind};
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -28,6 +28,10 @@ pub(crate) struct Ledger {
     objects: HashMap<RefHash, Tracked>,
     /// The sequence of the kind's marker.
     pub marker_sequence: u64,
+    /// The marker that an earlier watcher left.
+    pub inherited: Option<Listing>,
+    /// What NATS said when it had no room for an object's body.
+    pub shortage: Option<Error>,
 }
 
 #[derive(Default)]
@@ -35,6 +39,7 @@ struct Tracked {
     /// One, or two for a binding with a link and for a PriorityClass.
     entries: Vec<Entry>,
     needs: Vec<Kind>,
+    is_work: bool,
     /// What the user wrote in a template, which tells an edit from a claim.
     written: Option<RefHash>,
 }
@@ -66,8 +71,8 @@ pub(crate) async fn read(source: &Source, filters: Vec<String>) -> Result<Ledger
                 None => event.header.object_kind(),
             };
             let (_, ledger) = ledgers.entry(group_kind(&kind)).or_insert_with(|| (kind, Ledger::default()));
-            if listing.is_some() {
-                ledger.marker_sequence = delivery.sequence;
+            if let Some(listing) = listing {
+                (ledger.marker_sequence, ledger.inherited) = (delivery.sequence, listing.ok());
             } else {
                 let entries = &mut ledger.objects.entry(event.header.identity().hash()).or_default().entries;
                 entries.reserve_exact(1);
@@ -82,6 +87,10 @@ pub(crate) async fn read(source: &Source, filters: Vec<String>) -> Result<Ledger
 impl Ledger {
     pub(crate) fn len(&self) -> usize {
         self.objects.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.objects.is_empty()
     }
 
     pub(crate) fn identities(&self) -> impl Iterator<Item = RefHash> {
@@ -116,30 +125,37 @@ impl Ledger {
                 .filter(|(_, t, _)| !t.entries.is_empty() || !t.needs.is_empty())
                 .map(|(hash, t, _)| (hash, t)),
         );
-        results.into_iter().collect()
+        self.shortage = results.iter().flatten().flatten().next().cloned().or(self.shortage.take());
+        results.into_iter().try_for_each(|result| result.map(drop))
     }
 }
 
 impl Tracked {
-    async fn reconcile(&mut self, source: &Source, object: Option<Value>) -> Result<(), Error> {
+    /// Returns NATS's refusal of the object's body, if the object went without it.
+    async fn reconcile(&mut self, source: &Source, mut object: Option<Value>) -> Result<Option<Error>, Error> {
         let (now, is_hub) = (Timestamp::now(), source.member.is_none());
         let (mut wanted, mut inputs, mut is_edit) = (Vec::new(), Vec::new(), true);
         let needs =
             object.as_ref().filter(|_| is_hub).map(|object| demand::needs_of(object, source.session.settings()));
         source.demand.replace(&self.needs, needs.as_deref().unwrap_or_default());
+        self.is_work |= object.as_ref().is_some_and(|object| kind::WORK.describes(object));
+        if self.is_work {
+            source.carried.replace(&self.needs, needs.as_deref().unwrap_or_default());
+        }
         self.needs = needs.unwrap_or_default();
-        if let Some(mut object) = object {
-            envelope::trim(&mut object, !is_hub);
-            (wanted, inputs) = (events_of(source, &object, now), traces::inputs_of(&object));
+        if let Some(object) = &mut object {
+            envelope::trim(object, !is_hub);
+            (wanted, inputs) = (events_of(source, object, now), traces::inputs_of(object));
             if let Some((_, event)) = wanted.first().filter(|(subject, _)| is_authored(subject)) {
                 let is_same = self.entries.iter().any(|entry| entry.header.content == event.header.content);
-                let written = self.written.filter(|_| is_same).unwrap_or_else(|| semantic::template_digest(&object));
+                let written = self.written.filter(|_| is_same).unwrap_or_else(|| semantic::template_digest(object));
                 is_edit = self.written.replace(written) != Some(written) && !is_same;
             }
         }
         let gone = self.entries.iter().filter(|entry| wanted.iter().all(|(subject, _)| *subject != entry.subject));
         let gone: Vec<_> = gone.map(|entry| (entry.subject.clone(), Event::tombstone(&entry.header, now))).collect();
-        for (subject, event) in wanted.into_iter().chain(gone) {
+        let mut shortage = None;
+        for (subject, mut event) in wanted.into_iter().chain(gone) {
             let known = self.entries.iter().position(|entry| entry.subject == subject);
             let last = known.map(|index| &self.entries[index]);
             if last.is_some_and(|last| says_the_same(&subject, &last.header, &event.header)) {
@@ -150,8 +166,20 @@ impl Tracked {
             let is_edit = is_edit && is_change && is_authored(&subject);
             let trace =
                 is_hub.then(|| source.traces.for_event(key, &inputs, &event.header, is_edit, is_change, now)).flatten();
-            let sequence =
-                source.publish(&subject, &event, last.map_or(0, |last| last.sequence), trace.as_ref()).await?;
+            let after = last.map_or(0, |last| last.sequence);
+            let has_body = !event.is_tombstone() && !matches!(subject, Subject::Link(_));
+            let sequence = match (source.publish(&subject, &event, after, trace.as_ref()).await, &object) {
+                // A full stream takes only overwrites that are smaller. Without this, the very deletions that would
+                // make room could not get through, since an object grows when it is marked for deletion.
+                (Err(refusal @ Error::Refused(_)), Some(object)) if has_body => {
+                    (event, shortage) = (Event::bodiless(object, event.header.key.as_ref(), now), Some(refusal));
+                    if last.is_some_and(|last| says_the_same(&subject, &last.header, &event.header)) {
+                        continue;
+                    }
+                    source.publish(&subject, &event, after, None).await?
+                }
+                (stored, _) => stored?,
+            };
             source.remember(&subject, &event, trace.as_ref());
             known.inspect(|index| drop(self.entries.remove(*index)));
             if !event.is_tombstone() {
@@ -159,7 +187,7 @@ impl Tracked {
                 self.entries.push(Entry { subject, sequence, header: event.header });
             }
         }
-        Ok(())
+        Ok(shortage)
     }
 }
 
@@ -194,6 +222,10 @@ fn events_of(source: &Source, object: &Value, now: Timestamp) -> Vec<(Subject, E
         let link = link.map(|link| (Subject::Link(identity.hash()), keyed.derive(&link)));
         events.push((Subject::keyed(&address, &identity, session.partitions), keyed));
         events.extend(link);
+    }
+    // The names in a hand-made binding or Work are unbounded, and NATS's client takes such a message for an outage.
+    if events.extract_if(.., |(_, event)| event.payload().len() > session.log.max_event_bytes()).count() > 0 {
+        tracing::warn!("{identity} names objects that do not fit in a message, and is passed over");
     }
     events
 }

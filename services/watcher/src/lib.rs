@@ -12,6 +12,7 @@
 mod cluster;
 mod continuity;
 mod demand;
+mod discovery;
 mod hub;
 mod ledger;
 mod member;
@@ -57,6 +58,7 @@ impl Source for Watcher {
             let member = (item != HUB_SOURCE).then_some(item);
             let source = Arc::new(source::Source::new(Arc::clone(&session), member.clone(), Arc::clone(&lease)));
             let follow = async {
+                session.witness.take_on(&session.log, source.name(), Arc::clone(&lease)).await?;
                 match &member {
                     None => hub::follow(&source).await,
                     Some(name) => tokio::select! {

@@ -24,15 +24,16 @@ pub(crate) async fn read_ledgers(source: &Source, name: &str) -> Result<Ledgers,
 
 pub(crate) async fn follow(source: &Arc<Source>, name: &str) -> Result<(), Error> {
     let mut changes = source.session.input_changes();
-    let mut mirrors: BTreeMap<GroupKind, (Kind, Handle)> = BTreeMap::new();
+    let mut mirrors: BTreeMap<GroupKind, Handle> = BTreeMap::new();
     let mut connection = None;
     let mut inherited = Vec::new();
     for (id, (kind, ledger)) in read_ledgers(source, name).await? {
-        let mut mirror = Mirror::new(source, kind.clone(), ledger);
+        let mut mirror = Mirror::new(source, kind, ledger);
         mirror.announce().await?;
-        inherited.push((id, kind, mirror));
+        inherited.push((id, mirror));
     }
-    mirrors.extend(inherited.into_iter().map(|(id, kind, mirror)| (id, (kind, mirror.start()))));
+    source.await_clusters().await;
+    mirrors.extend(inherited.into_iter().map(|(id, mirror)| (id, mirror.start())));
     loop {
         let (is_replayed, cluster) = (source.session.has_inputs(), source.session.cluster(name));
         let now_at =
@@ -40,7 +41,7 @@ pub(crate) async fn follow(source: &Arc<Source>, name: &str) -> Result<(), Error
         if connection.replace(now_at.clone()).is_some_and(|was_at| was_at != now_at) {
             source.recovered.notify_waiters();
         }
-        // `None` for a kind whose version the hub has yet to settle.
+        // `None` for a kind that the hub has yet to list.
         let wanted: Option<BTreeMap<GroupKind, Option<Kind>>> = source.session.with_inputs(|_, listings| {
             let followed = listings.iter().filter(|listing| listing.source == HUB && listing.propagated);
             let followed = followed.filter(|_| cluster.as_ref().is_some_and(|cluster| cluster.is_push()));
@@ -51,17 +52,12 @@ pub(crate) async fn follow(source: &Arc<Source>, name: &str) -> Result<(), Error
         });
         // During a replay the markers can arrive before the Cluster, which would look like its departure.
         if let Some(wanted) = wanted.filter(|_| is_replayed) {
-            let is_outdated = |id: &GroupKind, kind: &Kind| {
-                wanted.get(id).is_none_or(|wanted| wanted.as_ref().is_some_and(|wanted| wanted != kind))
-            };
-            let outdated: Vec<_> = mirrors.extract_if(.., |id, (kind, _)| is_outdated(id, kind)).collect();
-            for (_, (_, mirror)) in outdated {
+            let unwanted: Vec<_> = mirrors.extract_if(.., |id, _| !wanted.contains_key(id)).collect();
+            for (_, mirror) in unwanted {
                 mirror.retire().await;
             }
             for (id, kind) in wanted.into_iter().filter_map(|(id, kind)| Some((id, kind?))) {
-                mirrors
-                    .entry(id)
-                    .or_insert_with(|| (kind.clone(), Mirror::new(source, kind, Default::default()).start()));
+                mirrors.entry(id).or_insert_with(|| Mirror::new(source, kind, Default::default()).start());
             }
         }
         if changes.changed().await.is_err() {

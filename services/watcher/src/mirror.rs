@@ -10,7 +10,7 @@ use std::{
 use fleetwake_events::{
     Event, Subject,
     address::INPUT_KINDS,
-    listing::{Listing, Progress, core_kinds},
+    listing::{HUB, Listing, Progress, core_kinds},
     subject,
 };
 use fleetwake_runtime::{
@@ -18,7 +18,7 @@ use fleetwake_runtime::{
     log::{self, Stream},
     retry::Backoff,
 };
-use fleetwake_schemas::{Kind, RefHash, Reference, keys::label, kind};
+use fleetwake_schemas::{Kind, RefHash, Reference, keys::label, kind, matchability::Served};
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -31,16 +31,17 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     continuity::{AUDIT_EVERY, Continuity},
     demand::group_kind,
+    discovery::DISCOVER_EVERY,
     ledger::{self, Ledger},
     source::Source,
 };
 
-/// How soon a kind that gets installed is noticed.
-const DISCOVER_EVERY: Duration = Duration::from_secs(2);
 /// How long a first list may take before the hub's is reported, and a member must have shown that it is alive.
 const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(3);
 /// Publishes in flight at once.
 const CHUNK: usize = 128;
+/// Keeps a marker small, whatever a conversion webhook has to say.
+const LONGEST_PROBLEM: usize = 1024;
 
 /// A running mirror. Dropping it stops the mirror and leaves the log as it is.
 pub(crate) struct Handle {
@@ -86,21 +87,31 @@ pub(crate) struct Mirror {
     kind: Kind,
     ledger: Ledger,
     marker: Option<Listing>,
-    /// Whether members may hold copies of the kind.
+    /// Whether this is one of Fleetwake's own kinds on the hub, which are read in one version only.
+    is_own: bool,
+    /// Whether members may hold copies of the kind. They hold none of one that the hub lacks, unless a Work carries it.
     propagated: bool,
+    served: Served,
 }
 
 impl Mirror {
     pub(crate) fn new(source: &Arc<Source>, kind: Kind, ledger: Ledger) -> Self {
-        let propagated = core_kinds().all(|core| group_kind(&core) != group_kind(&kind))
-            || kind == kind::NAMESPACE
-            || kind == kind::PRIORITY_CLASS;
-        Self { source: Arc::clone(source), kind, ledger, marker: None, propagated }
+        let is_own = source.member.is_none()
+            && core_kinds().any(|core| group_kind(&core) == group_kind(&kind))
+            && ![kind::NAMESPACE, kind::PRIORITY_CLASS].contains(&kind);
+        let inherited = ledger.inherited.as_ref();
+        let propagated = source.member.is_some() || inherited.is_some_and(|marker| marker.propagated);
+        let served = inherited.map_or(Served::Unknown, |marker| marker.served);
+        Self { source: Arc::clone(source), kind, ledger, marker: None, is_own, propagated, served }
     }
 
     /// Says in the log that the kind is about to be listed, so that nobody acts on what an earlier watcher left.
     pub(crate) async fn announce(&mut self) -> Result<(), log::Error> {
-        self.mark(Progress::Pending).await
+        match self.mark(Progress::Pending).await {
+            // The list's tombstones are what can make room, and no new reader believes the earlier marker.
+            Err(log::Error::Refused(_)) => Ok(()),
+            marked => marked,
+        }
     }
 
     pub(crate) fn start(mut self) -> Handle {
@@ -135,13 +146,18 @@ impl Mirror {
             let (started, recovered) = (Instant::now(), source.recovered.notified());
             let (is_listed, ended) = match self.list_audibly().await {
                 Ok(Some(listed)) => (true, self.watch(listed, recovered).await),
-                unwatched => (false, unwatched.map(drop)),
+                Ok(None) => (true, self.await_installation().await),
+                Err(failure) => (false, Err(failure)),
             };
             // A hub that cannot be listed may come back restored. Its kinds are then listed at different moments, and a
             // template from before must not be acted on beside Works from after. Anywhere else the log is merely stale.
             let is_outage = matches!(&ended, Err(Failure::Api(error)) if !matches!(error, api::Error::Busy { .. }));
             let voids_marker = is_outage && !is_listed && source.member.is_none();
-            let problem = match ended {
+            let pause = match &ended {
+                Err(Failure::Api(api::Error::Busy { retry_after, .. })) => *retry_after,
+                _ => Duration::ZERO,
+            };
+            let mut problem = match ended {
                 Ok(()) => continue,
                 Err(Failure::Api(api::Error::Refused { code: 410, .. }))
                     if started.elapsed() > Duration::from_secs(1) =>
@@ -149,10 +165,11 @@ impl Mirror {
                     continue;
                 }
                 Err(Failure::Api(error)) => error.to_string(),
-                // A full stream still takes overwrites and tombstones, and those are what can make room.
+                // A full stream still takes tombstones, and those are what can make room.
                 Err(Failure::Log(error @ log::Error::Refused(_))) => error.to_string(),
                 Err(Failure::Log(error)) => return error,
             };
+            problem.truncate(problem.floor_char_boundary(LONGEST_PROBLEM));
             self.report(&problem);
             if voids_marker || self.progress() != &Progress::Listed {
                 match self.mark(Progress::Failed(problem)).await {
@@ -164,7 +181,7 @@ impl Mirror {
                 backoff.reset();
             }
             tokio::select! {
-                () = backoff.wait() => {}
+                () = sleep(backoff.delay().max(pause)) => {}
                 () = source.recovered.notified() => {}
             }
         }
@@ -214,58 +231,97 @@ impl Mirror {
         {
             return Err(silence.into());
         }
-        let is_template = source.member.is_none() && self.propagated;
-        let served = if is_template { api.preferred(&self.kind).await? } else { api.rediscover(&self.kind).await? };
-        let Some(resource) = served.filter(|resource| resource.can_watch) else {
-            return self.await_installation(&api).await.map(|()| None);
+        let Some(resource) = self.locate(&api).await?.filter(|resource| resource.can_watch) else {
+            return self.mark_absent(&api).await.map(|()| None);
         };
         let selector =
             Selector::labels(&source.member.as_ref().map(|_| format!("{}=true", label::MANAGED)).unwrap_or_default());
 
-        let (mut unseen, mut next, mut refusal) =
-            (self.ledger.identities().collect::<BTreeSet<_>>(), String::new(), Ok(()));
-        let version = loop {
-            let page = api.page(&resource, &selector, &next).await?;
+        let (mut unseen, mut refusal) = (self.ledger.identities().collect::<BTreeSet<_>>(), Ok(()));
+        let mut lister = api.lister(&resource, &selector);
+        self.ledger.shortage = None;
+        while let Some(batch) = lister.next().await? {
             let objects: BTreeMap<_, _> =
-                page.objects.into_iter().map(|object| (Reference::of(&object).hash(), Some(object))).collect();
-            for seen in objects.keys() {
-                unseen.remove(seen);
+                batch.objects.into_iter().map(|object| (Reference::of(&object).hash(), Some(object))).collect();
+            for seen in objects.keys().copied().chain(batch.unreadable.iter().map(Reference::hash)) {
+                unseen.remove(&seen);
             }
             match self.ledger.reconcile(&source, objects).await {
                 refused @ Err(log::Error::Refused(_)) => refusal = refused,
                 published => published?,
             }
-            if page.next.is_empty() {
-                break page.resource_version;
-            }
-            next = page.next;
-        };
+        }
+        let version = lister.resource_version;
         self.remove(unseen.into_iter().collect()).await?;
         refusal?;
-        self.listed(resource.kind.clone()).await?;
+        self.kind = resource.kind.clone();
+        self.served = if resource.namespaced { Served::Namespaced } else { Served::ClusterScoped };
+        self.propagated = !self.is_own;
+        self.listed().await?;
         Ok(Some(Listed { api, resource, selector, version }))
     }
 
-    async fn await_installation(&mut self, api: &Api) -> Result<(), Failure> {
-        if [kind::CLUSTER, kind::RESOURCE_BINDING, kind::WORK, kind::PROPAGATION_POLICY].contains(&self.kind)
-            && self.source.member.is_none()
+    /// The version to follow. `None` is confirmed, unless the log has nothing of the kind to lose by it.
+    async fn locate(&self, api: &Api) -> Result<Option<Resource>, api::Error> {
+        let may_be_absent =
+            !self.is_own && self.ledger.is_empty() && matches!(self.served, Served::Unknown | Served::No);
+        if may_be_absent && self.source.discovery.lacks(api, &self.kind, Duration::ZERO).await? {
+            return Ok(None);
+        }
+        // Most Works carry the hub's version, and the executor has to read a copy that the log has in another.
+        let wished = match self.source.member {
+            Some(_) => self.source.session.with_inputs(|_, listings| Some(listings.get(HUB, &self.kind)?.of.clone())),
+            None => self.is_own.then(|| self.kind.clone()),
+        };
+        if let Some(wished) = wished
+            && let Some(resource) = api.rediscover(&wished).await?
         {
-            return Err(api::Error::Unreachable(format!(
-                "{} does not serve it; `fleetwake init` installs it",
-                api.address()
-            ))
-            .into());
+            return Ok(Some(resource));
+        }
+        Ok(api.preferred(&self.kind).await?.filter(|resource| !self.is_own || resource.kind == self.kind))
+    }
+
+    async fn mark_absent(&mut self, api: &Api) -> Result<(), Failure> {
+        if self.is_own
+            && [kind::CLUSTER, kind::RESOURCE_BINDING, kind::WORK, kind::PROPAGATION_POLICY].contains(&self.kind)
+        {
+            let advice = format!("{} does not serve it; `fleetwake init` installs it", api.address());
+            return Err(api::Error::Unreachable(advice).into());
         }
         self.remove(self.ledger.identities().collect()).await?;
-        self.listed(self.kind.clone()).await?;
-        sleep(DISCOVER_EVERY).await;
+        (self.served, self.ledger.shortage) = (Served::No, None);
+        Ok(self.listed().await?)
+    }
+
+    /// Waits without a request of its own, so that any number of absent kinds cost what one does.
+    async fn await_installation(&mut self) -> Result<(), Failure> {
+        let (source, mut pause) = (Arc::clone(&self.source), DISCOVER_EVERY);
+        loop {
+            if !self.is_own && !self.propagated && source.carried.has(&self.kind) {
+                self.propagated = true;
+                self.listed().await?;
+            }
+            sleep(pause).await;
+            let lacks = async { source.discovery.lacks(&source.api().await?, &self.kind, DISCOVER_EVERY).await };
+            pause = match lacks.await {
+                Ok(false) => return Ok(()),
+                Err(api::Error::Busy { retry_after, .. }) => retry_after.max(DISCOVER_EVERY),
+                Ok(true) | Err(_) => DISCOVER_EVERY,
+            };
+        }
+    }
+
+    async fn listed(&mut self) -> Result<(), log::Error> {
+        self.mark(Progress::Listed).await?;
+        if !self.report_shortage() {
+            self.source.session.problems().clear(&self.source.topic(&self.kind.to_string()));
+        }
         Ok(())
     }
 
-    async fn listed(&mut self, version: Kind) -> Result<(), log::Error> {
-        self.source.session.problems().clear(&self.source.topic(&self.kind.to_string()));
-        self.kind = version;
-        self.mark(Progress::Listed).await
+    /// Says so if objects went without their bodies, which readers then have to fetch one by one.
+    fn report_shortage(&self) -> bool {
+        self.ledger.shortage.as_ref().inspect(|refusal| self.report(&format!("the log is full: {refusal}"))).is_some()
     }
 
     /// Follows the changes after a list, until the next list is due.
@@ -302,6 +358,10 @@ impl Mirror {
                 _ = audits.tick() => {
                     continuity.woke(Instant::now());
                     self.audit().await?;
+                    // A list puts the bodies back once there is room.
+                    if self.report_shortage() {
+                        return Ok(false);
+                    }
                     continue;
                 }
                 () = &mut recovered => return Ok(false),
@@ -373,6 +433,7 @@ impl Mirror {
             of: self.kind.clone(),
             progress,
             propagated: self.propagated,
+            served: self.served,
         };
         if self.marker.as_ref() != Some(&listing) {
             let (subject, event) =

@@ -10,9 +10,10 @@ use fleetwake_runtime::{
     log::{Error, Publication, Stream},
     telemetry::Trace,
 };
+use fleetwake_schemas::kind;
 use tokio::sync::Notify;
 
-use crate::{demand::Demand, traces::Traces};
+use crate::{demand::Demand, discovery::Discovery, traces::Traces};
 
 /// Long enough for every reader that is connected to have seen it. A reader that was not replays the stream anyway.
 const TOMBSTONE_TTL: Duration = Duration::from_secs(600);
@@ -25,6 +26,9 @@ pub(crate) struct Source {
     pub member: Option<String>,
     pub traces: Traces,
     pub demand: Demand,
+    /// The part of the demand that comes from Works.
+    pub carried: Demand,
+    pub discovery: Discovery,
     /// Tells mirrors that their connection may be dead, because the member has just come back.
     pub recovered: Notify,
     lease: Arc<Lease>,
@@ -32,7 +36,16 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn new(session: Arc<Session>, member: Option<String>, lease: Arc<Lease>) -> Self {
-        Self { session, member, lease, traces: Traces::default(), demand: Demand::default(), recovered: Notify::new() }
+        Self {
+            session,
+            member,
+            lease,
+            traces: Traces::default(),
+            demand: Demand::default(),
+            carried: Demand::default(),
+            discovery: Discovery::default(),
+            recovered: Notify::new(),
+        }
     }
 
     /// A member that has no lease of its own, under this source's lease.
@@ -50,7 +63,15 @@ impl Source {
         let Some(name) = &self.member else { return Ok(self.session.hub().clone()) };
         let cluster =
             self.session.cluster(name).ok_or_else(|| api::Error::Unreachable(format!("there is no Cluster {name}")))?;
-        self.session.members().fresh_api(&cluster).await
+        self.session.member_api(&cluster, true).await
+    }
+
+    /// Waits until the log has the hub's Clusters as they are now, since a member is judged beside all the others.
+    pub(crate) async fn await_clusters(&self) {
+        let mut changes = self.session.input_changes();
+        while !self.session.with_inputs(|_, listings| listings.is_listed(HUB, &kind::CLUSTER)) {
+            let _ = changes.changed().await;
+        }
     }
 
     /// Waits while the lease has lapsed. If it is lost, the task that waits is ended.
@@ -78,7 +99,7 @@ impl Source {
                 after: Some(after),
                 ttl: event.is_tombstone().then_some(TOMBSTONE_TTL),
             };
-            match log.publish(publication).await {
+            match self.session.witness.follow(log.publish(publication)).await {
                 Err(Error::Raced) => after = log.last_sequence(Stream::State, &name).await?,
                 stored => return stored.inspect(|_| self.session.count_published()),
             }

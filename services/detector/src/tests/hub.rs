@@ -40,8 +40,16 @@ impl Hub {
 
     pub fn list(&mut self, source: &str, of: Kind) {
         let subject = Subject::listing(source, &of);
-        self.listings
-            .set(subject, Some(Listing { source: source.into(), of, progress: Progress::Listed, propagated: true }));
+        self.listings.set(
+            subject,
+            Some(Listing {
+                source: source.into(),
+                of,
+                progress: Progress::Listed,
+                propagated: true,
+                served: Default::default(),
+            }),
+        );
     }
 
     pub fn find(&self, object: &Value) -> Option<&Value> {

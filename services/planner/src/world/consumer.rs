@@ -121,7 +121,13 @@ impl Consumer {
             let subject = Subject::listing(HUB, &of);
             self.listings.set(
                 subject,
-                Some(Listing { source: HUB.to_owned(), of, progress: Progress::Listed, propagated: true }),
+                Some(Listing {
+                    source: HUB.to_owned(),
+                    of,
+                    progress: Progress::Listed,
+                    propagated: true,
+                    served: Default::default(),
+                }),
             );
         }
         let is_edit =

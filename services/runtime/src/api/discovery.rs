@@ -2,11 +2,12 @@
 
 use std::{collections::HashMap, fmt::Write as _};
 
-use fleetwake_schemas::Kind;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
+use fleetwake_schemas::{Kind, json::Untyped};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResourceList};
 use parking_lot::Mutex;
+use serde_json::Value;
 
-use super::{Api, Error};
+use super::{Api, DEADLINE, Error};
 
 /// How a server serves one kind.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,22 +21,22 @@ pub struct Resource {
 
 /// The kinds found so far. A kind that was not found is asked for again, so kinds installed later are noticed.
 #[derive(Default)]
-pub(super) struct Catalog(Mutex<HashMap<Kind, Resource>>);
+pub(super) struct Catalog {
+    served: Mutex<HashMap<Kind, Resource>>,
+    /// By group and kind. They name CRDs, and so are kept when discovery has forgotten them.
+    plurals: Mutex<HashMap<(String, String), String>>,
+}
 
 impl Catalog {
     pub(super) fn forget(&self, kind: &Kind) {
-        self.0.lock().remove(kind);
-    }
-}
-
-impl Api {
-    /// How the server serves this kind in this version, if it does.
-    pub async fn resource(&self, kind: &Kind) -> Result<Option<Resource>, Error> {
-        if let Some(known) = self.catalog.0.lock().get(kind) {
-            return Ok(Some(known.clone()));
+        if let Some(resource) = self.served.lock().remove(kind) {
+            self.plurals.lock().insert((kind.group().to_owned(), kind.kind.to_string()), resource.plural);
         }
-        let Some(list) = self.discover::<APIResourceList>(&root(kind)).await? else { return Ok(None) };
-        let mut catalog = self.catalog.0.lock();
+    }
+
+    /// Takes in the kinds of one API version, and returns `kind` if it is among them.
+    fn learn(&self, kind: &Kind, list: &APIResourceList) -> Option<Resource> {
+        let mut catalog = self.served.lock();
         for served in list.resources.iter().filter(|served| !served.name.contains('/')) {
             let status = format!("{}/status", served.name);
             let resource = Resource {
@@ -47,7 +48,25 @@ impl Api {
             };
             catalog.insert(resource.kind.clone(), resource);
         }
-        Ok(catalog.get(kind).cloned())
+        catalog.get(kind).cloned()
+    }
+
+    /// The plural that the kind had here, or else the usual one.
+    fn plural(&self, kind: &Kind) -> String {
+        let known = self.plurals.lock().get(&(kind.group().to_owned(), kind.kind.to_string())).cloned();
+        let usual = || kube::core::ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk("", "", &kind.kind)).plural;
+        known.unwrap_or_else(usual)
+    }
+}
+
+impl Api {
+    /// How the server serves this kind in this version, if it does.
+    pub async fn resource(&self, kind: &Kind) -> Result<Option<Resource>, Error> {
+        if let Some(known) = self.catalog.served.lock().get(kind) {
+            return Ok(Some(known.clone()));
+        }
+        let Some(list) = self.discover::<APIResourceList>(&root(kind)).await? else { return Ok(None) };
+        Ok(self.catalog.learn(kind, &list))
     }
 
     /// The same, asked afresh.
@@ -56,20 +75,49 @@ impl Api {
         self.resource(kind).await
     }
 
-    /// How the server serves this kind in the version that it prefers, if in any.
+    /// How the server serves this kind in the version that it prefers. `None` only when it is sure to serve none.
     pub async fn preferred(&self, kind: &Kind) -> Result<Option<Resource>, Error> {
         if kind.group().is_empty() {
             return self.resource(&Kind::new("v1", &kind.kind)).await;
         }
-        let Some(group) = self.discover::<APIGroup>(&format!("/apis/{}", escape(kind.group()))).await? else {
-            return Ok(None);
-        };
-        for version in group.preferred_version.iter().chain(&group.versions) {
-            if let Some(resource) = self.rediscover(&Kind::new(&version.group_version, &kind.kind)).await? {
-                return Ok(Some(resource));
+        let group = self.discover::<APIGroup>(&format!("/apis/{}", escape(kind.group()))).await?.unwrap_or_default();
+        let mut without = Vec::new();
+        for version in group.preferred_version.iter().chain(&group.versions).map(|it| it.group_version.as_str()) {
+            if without.contains(&version) {
+                continue;
+            }
+            let candidate = Kind::new(version, &kind.kind);
+            self.catalog.forget(&candidate);
+            let Some(list) = self.discover(&root(&candidate)).await? else { continue };
+            match self.catalog.learn(&candidate, &list) {
+                Some(resource) => return Ok(Some(resource)),
+                None => without.push(version),
             }
         }
-        Ok(None)
+        self.confirm_unserved(kind, &without).await.map(|()| None)
+    }
+
+    /// A server that is starting answers 404 for custom kinds until it has filled its discovery, and only `/readyz`
+    /// waits for that. Behind a load balancer another server may answer, so the stored objects are asked too: `/apis`
+    /// is made from the APIServices. `without` are the versions that are known to lack the kind.
+    async fn confirm_unserved(&self, kind: &Kind, without: &[&str]) -> Result<(), Error> {
+        let unsure = || Error::Unreachable(format!("{} has {kind} but does not serve it yet", self.address));
+        match self.probe(DEADLINE).await {
+            // The others still answer for a caller who may not ask this.
+            Ok(()) | Err(Error::Refused { code: 403 | 404, .. }) => {}
+            Err(error) => return Err(error),
+        }
+        let groups = self.read::<APIGroupList>("/apis").await?.groups;
+        let mut versions = groups.iter().filter(|group| group.name == kind.group()).flat_map(|group| &group.versions);
+        if versions.any(|version| !without.contains(&version.group_version.as_str())) {
+            return Err(unsure());
+        }
+        let name = escape(&format!("{}.{}", self.catalog.plural(kind), kind.group()));
+        match self.read::<Value>(&format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")).await {
+            Ok(definition) if serves(&definition, kind) => Err(unsure()),
+            Ok(_) | Err(Error::Missing(_) | Error::Refused { code: 400 | 403, .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     async fn discover<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
@@ -99,6 +147,14 @@ impl Resource {
         };
         Err(Error::refused(400, format!("a {} {problem}", self.kind.kind)))
     }
+}
+
+/// Whether a CRD has the kind served in some version.
+fn serves(definition: &Value, kind: &Kind) -> bool {
+    let is_established = |it: &Value| it["type"] == "Established" && it["status"] == "True";
+    definition["spec"]["names"]["kind"] == *kind.kind
+        && definition["spec"]["versions"].items().iter().any(|version| version["served"] == true)
+        && definition["status"]["conditions"].items().iter().any(is_established)
 }
 
 fn root(kind: &Kind) -> String {

@@ -2,15 +2,28 @@
 
 use std::time::Duration;
 
-use fleetwake_schemas::json::{self, Untyped};
-use futures::{AsyncBufReadExt, Stream, StreamExt, stream};
+use fleetwake_schemas::{
+    Reference,
+    json::{self, Untyped},
+};
+use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt, stream};
+use http_body_util::BodyExt;
+use kube::client::Body;
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
+use tokio::time::timeout;
 
-use super::{Api, DEADLINE, Error, Resource, discovery::escape, lean::Lean};
+use super::{
+    Api, DEADLINE, Error, Resource,
+    discovery::escape,
+    lean::Lean,
+    nesting::{self, Splitter},
+};
 
-/// Small enough that a page of large objects stays a few megabytes.
+/// Objects in one request. Each may be over a megabyte, so a page is read as it arrives.
 const PAGE_SIZE: usize = 200;
+/// A batch ends with the object that takes its text past this.
+const BATCH_BYTES: usize = 1 << 20;
 /// A server sends a bookmark each minute. A watch that is silent for longer has lost its connection.
 const SILENCE: Duration = Duration::from_secs(150);
 /// A range, so that the lists which follow the watches do not all come at once.
@@ -33,12 +46,62 @@ impl Selector {
 }
 
 /// A part of a list.
-pub struct Page {
+#[derive(Default)]
+pub struct Batch {
     pub objects: Vec<Value>,
-    /// Asks for the next page; empty on the last.
-    pub next: String,
-    /// Where a watch takes up.
+    /// Objects that exist, but are no JSON that can be read.
+    pub unreadable: Vec<Reference>,
+}
+
+/// A list in progress.
+pub struct Lister<'a> {
+    api: &'a Api,
+    resource: &'a Resource,
+    selector: &'a Selector,
+    page: Option<(Body, Splitter)>,
+    /// Asks for the next page; `None` after the last.
+    next: Option<String>,
+    /// Where a watch takes up, once the list has ended.
     pub resource_version: String,
+}
+
+impl Lister<'_> {
+    /// The next objects; `None` when all have been read.
+    pub async fn next(&mut self) -> Result<Option<Batch>, Error> {
+        let Self { api, resource, selector, .. } = *self;
+        let (mut body, mut splitter) = match (self.page.take(), &self.next) {
+            (Some(page), _) => page,
+            (None, Some(next)) => {
+                let query = format!("limit={PAGE_SIZE}&continue={}{}", escape(next), selector.0);
+                (api.open(resource, &query).await?, Splitter::default())
+            }
+            (None, None) => return Ok(None),
+        };
+        let (mut batch, mut bytes) = (Batch::default(), 0);
+        while bytes < BATCH_BYTES {
+            let Some(frame) = timeout(DEADLINE, body.frame()).await.map_err(|_| api.silence())? else {
+                #[derive(Deserialize)]
+                struct List {
+                    metadata: Value,
+                }
+                let list: List = api.parse(&splitter.rest)?;
+                let field = |name: &str| list.metadata[name].as_str().unwrap_or_default().to_owned();
+                self.next = Some(field("continue")).filter(|next| !next.is_empty());
+                self.resource_version = field("resourceVersion");
+                return Ok(Some(batch));
+            };
+            let frame = frame.map_err(|error| Error::unreachable(&api.address, &error))?;
+            for item in splitter.feed(&frame.into_data().unwrap_or_default()) {
+                bytes += item.len();
+                match parse_object(&item, resource, api.is_lean) {
+                    Ok(object) => batch.objects.push(object),
+                    Err(named) => batch.unreadable.push(Reference::of(&named)),
+                }
+            }
+        }
+        self.page = Some((body, splitter));
+        Ok(Some(batch))
+    }
 }
 
 /// What a watch saw.
@@ -60,24 +123,9 @@ impl Observed {
 }
 
 impl Api {
-    /// Reads one page of a kind, in all namespaces.
-    pub async fn page(&self, resource: &Resource, selector: &Selector, next: &str) -> Result<Page, Error> {
-        #[derive(Deserialize)]
-        struct List {
-            metadata: Value,
-            items: Option<Vec<Box<RawValue>>>,
-        }
-        let path =
-            format!("{}?limit={PAGE_SIZE}&continue={}{}", resource.collection_path(""), escape(next), selector.0);
-        let list: List = self.read(&path).await?;
-        let mut objects: Vec<_> =
-            list.items.iter().flatten().filter_map(|item| parse_object(item, resource, self.is_lean)).collect();
-        for object in &mut objects {
-            json::set(object, &["apiVersion"], &*resource.kind.api_version);
-            json::set(object, &["kind"], &*resource.kind.kind);
-        }
-        let field = |name: &str| list.metadata[name].as_str().unwrap_or_default().to_owned();
-        Ok(Page { objects, next: field("continue"), resource_version: field("resourceVersion") })
+    /// Lists a kind in all namespaces, holding only a batch of it at a time.
+    pub fn lister<'a>(&'a self, resource: &'a Resource, selector: &'a Selector) -> Lister<'a> {
+        Lister { api: self, resource, selector, page: None, next: Some(String::new()), resource_version: String::new() }
     }
 
     /// Follows a kind from a version. It ends within a quarter of an hour, or when the server falls silent.
@@ -93,19 +141,37 @@ impl Api {
             escape(from),
             selector.0
         );
-        let request = http::Request::get(format!("{}?{query}", resource.collection_path(""))).body(Vec::new());
-        let request = request.map_err(|error| Error::unreachable(&self.address, &error))?;
-        let body = tokio::time::timeout(DEADLINE, self.client.request_stream(request)).await;
-        let body = body.map_err(|error| Error::unreachable(&self.address, &error))?;
-        let lines = Box::pin(body.map_err(|error| Error::unreachable(&self.address, &error))?.lines());
-        let lines = stream::unfold(lines, |mut lines| async move {
-            Some((tokio::time::timeout(SILENCE, lines.next()).await.ok()??, lines))
-        });
+        let body = self.open(resource, &query).await?;
+        let lines = Box::pin(body.into_data_stream().map_err(std::io::Error::other).into_async_read().lines());
+        let lines =
+            stream::unfold(
+                lines,
+                |mut lines| async move { Some((timeout(SILENCE, lines.next()).await.ok()??, lines)) },
+            );
         let (address, resource, is_lean) = (self.address.clone(), resource.clone(), self.is_lean);
-        Ok(lines.filter_map(move |line| {
-            let line = line.map_err(|error| Error::unreachable(&address, &error));
-            std::future::ready(line.and_then(|line| parse_line(&line, &resource, is_lean)).transpose())
+        Ok(lines.map(move |line| {
+            parse_line(&line.map_err(|error| Error::unreachable(&address, &error))?, &resource, is_lean)
         }))
+    }
+
+    /// Starts a request for a collection, and returns its body unread.
+    async fn open(&self, resource: &Resource, query: &str) -> Result<Body, Error> {
+        let request = http::Request::get(format!("{}?{query}", resource.collection_path("")));
+        let request = request.header(http::header::ACCEPT, super::JSON).body(Body::empty());
+        let request = request.map_err(|error| Error::unreachable(&self.address, &error))?;
+        let unreachable = |error: kube::Error| Error::unreachable(&self.address, &error);
+        let answer = async {
+            let (head, body) = self.client.send(request).await.map_err(unreachable)?.into_parts();
+            if head.status.is_success() {
+                return Ok(body);
+            }
+            Err(Error::of_response(&self.address, &head, &body.collect_bytes().await.map_err(unreachable)?))
+        };
+        timeout(DEADLINE, answer).await.map_err(|_| self.silence())?
+    }
+
+    fn silence(&self) -> Error {
+        Error::Unreachable(format!("{} gave no answer within {DEADLINE:?}", self.address))
     }
 }
 
@@ -115,7 +181,7 @@ struct Line<'a, T> {
     object: T,
 }
 
-fn parse_line(line: &str, resource: &Resource, is_lean: bool) -> Result<Option<Observed>, Error> {
+fn parse_line(line: &str, resource: &Resource, is_lean: bool) -> Result<Observed, Error> {
     let parsed = if is_lean {
         serde_json::from_str(line).map(|line: Line<Lean>| (line.r#type, line.object.into()))
     } else {
@@ -123,44 +189,51 @@ fn parse_line(line: &str, resource: &Resource, is_lean: bool) -> Result<Option<O
     };
     let (change, object) = match parsed {
         Ok(parsed) => parsed,
-        // Either the line is cut off, or only its object is too deep.
+        // Either the line is cut off, or only its object is at fault.
         Err(_) => {
             let line: Line<&RawValue> =
                 serde_json::from_str(line).map_err(|_| Error::Unreachable("a watch broke off".into()))?;
-            let Some(object) = parse_object(line.object, resource, is_lean) else { return Ok(None) };
-            (line.r#type, object)
+            match parse_object(line.object.get().as_bytes(), resource, is_lean) {
+                Err(named) if line.r#type != "DELETED" => ("BOOKMARK", named),
+                Ok(object) | Err(object) => (line.r#type, object),
+            }
         }
     };
     match change {
-        "ADDED" | "MODIFIED" => Ok(Some(Observed::Changed(object))),
-        "DELETED" => Ok(Some(Observed::Deleted(object))),
-        "BOOKMARK" => Ok(Some(Observed::Bookmark(object.meta("resourceVersion").to_owned()))),
+        "ADDED" | "MODIFIED" => Ok(Observed::Changed(object)),
+        "DELETED" => Ok(Observed::Deleted(object)),
+        "BOOKMARK" => Ok(Observed::Bookmark(object.meta("resourceVersion").to_owned())),
         _ => Err(Error::refused(410, object["message"].as_str().unwrap_or(object.kind()))),
     }
 }
 
-/// An object nested too deeply for the parser is passed over, so that it cannot stop the rest of its kind.
-fn parse_object(raw: &RawValue, resource: &Resource, is_lean: bool) -> Option<Value> {
+/// An object, or failing that only its name and version, so that one object cannot stop the rest of its kind.
+fn parse_object(text: &[u8], resource: &Resource, is_lean: bool) -> Result<Value, Value> {
     #[derive(Default, Deserialize)]
-    #[serde(default)]
+    #[serde(default, rename_all = "camelCase")]
     struct Named {
         metadata: Option<Box<Named>>,
         namespace: String,
         name: String,
+        resource_version: String,
     }
-    let text = raw.get();
-    let parsed = if is_lean { serde_json::from_str::<Lean>(text).map(Value::from) } else { serde_json::from_str(text) };
+    let parse = |text: &[u8]| {
+        if is_lean { serde_json::from_slice::<Lean>(text).map(Value::from) } else { serde_json::from_slice(text) }
+    };
+    let mut parsed = parse(text).or_else(|_| {
+        let Named { namespace, name, resource_version, .. } =
+            *serde_json::from_slice::<Named>(text).ok().and_then(|object| object.metadata).unwrap_or_default();
+        let (kind, cut) = (&resource.kind.kind, parse(&nesting::cut(text)));
+        let problem = if cut.is_ok() { "is nested too deeply to be propagated" } else { "cannot be read" };
+        tracing::warn!(namespace, name, "a {kind} {problem}");
+        cut.map_err(
+            |_| json!({"metadata": {"namespace": namespace, "name": name, "resourceVersion": resource_version}}),
+        )
+    });
+    let (Ok(object) | Err(object)) = &mut parsed;
+    json::set(object, &["apiVersion"], &*resource.kind.api_version);
+    json::set(object, &["kind"], &*resource.kind.kind);
     parsed
-        .inspect_err(|_| {
-            let named = serde_json::from_str::<Named>(text).ok().and_then(|object| object.metadata).unwrap_or_default();
-            let kind = &resource.kind.kind;
-            tracing::warn!(
-                namespace = named.namespace,
-                name = named.name,
-                "passing over a {kind} nested deeper than 127 levels"
-            );
-        })
-        .ok()
 }
 
 #[cfg(test)]
@@ -169,15 +242,32 @@ mod tests {
 
     use super::*;
 
+    fn works() -> Resource {
+        Resource { kind: kind::WORK, plural: "works".into(), namespaced: true, has_status: true, can_watch: true }
+    }
+
     #[test]
     fn watch_can_take_up_after_a_bookmark_as_after_a_change() {
-        let resource =
-            Resource { kind: kind::WORK, plural: "works".into(), namespaced: true, has_status: true, can_watch: true };
         for change in ["ADDED", "MODIFIED", "DELETED", "BOOKMARK"] {
             let line = format!(r#"{{"type": "{change}", "object": {{"metadata": {{"resourceVersion": "7"}}}}}}"#);
             for is_lean in [false, true] {
-                assert_eq!(parse_line(&line, &resource, is_lean).unwrap().unwrap().version(), "7", "{change}");
+                assert_eq!(parse_line(&line, &works(), is_lean).unwrap().version(), "7", "{change}");
             }
+        }
+    }
+
+    #[test]
+    fn object_that_the_parser_refuses_ends_no_watch_and_is_deleted_only_when_it_is() {
+        let deep = format!("{}{}", "[".repeat(500), "]".repeat(500));
+        for (spec, is_read) in [(deep.as_str(), true), (r#""\ud800""#, false), ("1e999", false)] {
+            let object = format!(r#"{{"metadata": {{"name": "a", "resourceVersion": "7"}}, "spec": {spec}}}"#);
+            let observe =
+                |change| parse_line(&format!(r#"{{"type": "{change}", "object": {object}}}"#), &works(), true);
+            let modified = observe("MODIFIED").unwrap();
+            assert_eq!((modified.version(), matches!(modified, Observed::Changed(_))), ("7", is_read));
+            assert!(!matches!(modified, Observed::Deleted(_)));
+            let Ok(Observed::Deleted(gone)) = observe("DELETED") else { panic!("{spec}") };
+            assert_eq!(Reference::of(&gone), Reference::new(&kind::WORK.api_version, "Work", "", "a"));
         }
     }
 }

@@ -49,7 +49,7 @@ impl Breakers {
         }
         let cluster =
             session.cluster(member).ok_or_else(|| Trouble::Failed(format!("there is no Cluster {member}")))?;
-        session.members().api(&cluster).await.map_err(|error| self.trouble(session, Some(member), error))
+        session.member_api(&cluster, false).await.map_err(|error| self.trouble(session, Some(member), error))
     }
 
     /// Takes note of a failed request, and says what it means for the pass.
@@ -73,8 +73,11 @@ impl Breakers {
 
     async fn probe(&self, session: &Session, member: &str) {
         while let Some(cluster) = session.cluster(member) {
-            let probed = async { session.members().fresh_api(&cluster).await?.probe(PROBE_DEADLINE).await };
-            let Err(error) = probed.await else { break };
+            let probed = async { session.member_api(&cluster, true).await?.probe(PROBE_DEADLINE).await };
+            let error = match probed.await {
+                Ok(()) | Err(Error::Busy { .. }) => break,
+                Err(error) => error,
+            };
             if matches!(self.0.lock().insert(member.to_owned(), State::Down(error.to_string())), Some(State::Suspect)) {
                 tracing::warn!(cluster = member, "{error}; its Works wait until it answers");
             }

@@ -5,16 +5,19 @@ use std::{collections::HashMap, time::Duration};
 use fleetwake_events::{
     Change, Event, Fleet, Subject, Target,
     envelope::{self, Body},
-    listing::Listings,
+    listing::{HUB, Listings},
     subject,
 };
 use fleetwake_schemas::{RefHash, Reference};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
-use super::slot::{News, Slot, Stamp};
+use super::{
+    markers::{self, Markers},
+    slot::{News, Slot, Stamp},
+};
 use crate::{
     Session,
     log::{Delivery, Error, Item, Start, Stream},
@@ -30,6 +33,7 @@ pub(crate) struct Inputs {
     pub changed: watch::Sender<()>,
     /// The sequence of the last event folded.
     pub folded: watch::Sender<u64>,
+    has_unvouched: Notify,
 }
 
 #[derive(Default)]
@@ -39,10 +43,23 @@ pub(crate) struct InputsState {
     pub is_replayed: bool,
     /// Whether it is replayed and the core kinds are listed.
     pub is_ready: bool,
+    markers: Markers,
     slots: HashMap<RefHash, (Reference, Slot)>,
 }
 
 impl InputsState {
+    /// Why nothing may be written yet, if so.
+    pub(crate) fn missing(&self) -> Option<String> {
+        if self.is_replayed && self.markers.awaits(HUB) {
+            return Some("no running watcher has vouched for the log yet".to_owned());
+        }
+        self.listings.missing_core()
+    }
+
+    fn unvouched(&self) -> Option<u64> {
+        self.markers.unvouched().filter(|_| self.is_replayed)
+    }
+
     /// The inputs that exist.
     pub(crate) fn identities(&self) -> impl Iterator<Item = (RefHash, &Reference)> {
         self.slots.iter().filter(|(_, (_, slot))| slot.current().is_some()).map(|(hash, (input, _))| (*hash, input))
@@ -59,6 +76,20 @@ impl InputsState {
 
 impl Inputs {
     pub(crate) async fn follow(&self, session: &Session) -> Result<(), Error> {
+        let take = |reading, vouchers| {
+            {
+                let InputsState { markers, listings, .. } = &mut *self.state.write();
+                markers.vouch(listings, reading, vouchers);
+            }
+            self.listing_changed(session);
+        };
+        tokio::select! {
+            ended = self.read(session) => ended,
+            ended = markers::keep_asking(&session.log, &self.has_unvouched, || self.state.read().unvouched(), take) => ended,
+        }
+    }
+
+    async fn read(&self, session: &Session) -> Result<(), Error> {
         let is_wide = session.consumers.iter().any(|consumer| consumer.service.reads_across_keys);
         let filters = if is_wide { &[subject::FLEET_WIDE][..] } else { &[subject::INPUTS, subject::LISTINGS] };
         let mut tail = session
@@ -67,9 +98,14 @@ impl Inputs {
             .await?;
         loop {
             match tail.next().await? {
+                // The stream may have been restored, and what a watcher knows of it is then wrong.
+                Item::Restart if session.has_source() => {
+                    return Err(Error::Unreachable("the watcher lost track of the log".into()));
+                }
                 Item::Restart => *self.state.write() = InputsState::default(),
                 Item::CaughtUp => {
                     self.state.write().is_replayed = true;
+                    self.has_unvouched.notify_one();
                     self.listing_changed(session);
                 }
                 Item::Message(delivery) => {
@@ -127,7 +163,11 @@ impl Inputs {
                 Err(error) => super::skip(delivery, session.metrics(), &error),
             },
             Subject::Listing { .. } => {
-                self.state.write().listings.set(subject, event.object().ok());
+                {
+                    let InputsState { markers, listings, .. } = &mut *self.state.write();
+                    markers.fold(listings, subject, delivery.sequence, event.object().ok());
+                }
+                self.has_unvouched.notify_one();
                 self.listing_changed(session);
             }
             Subject::Keyed { .. } => {}

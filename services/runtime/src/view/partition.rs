@@ -16,14 +16,18 @@ use fleetwake_events::{
 use fleetwake_schemas::{Kind, RefHash, Reference};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::{sync::Notify, time::timeout};
 use tokio_util::sync::DropGuard;
 
-use super::slot::{News, Slot, Stamp};
+use super::{
+    markers::{self, Markers},
+    slot::{News, Slot, Stamp},
+};
 use crate::{
     Session,
     log::{Delivery, Error, Item, Start, Stream},
     telemetry::Trace,
+    vouch::Vouchers,
 };
 
 const EXPIRE_EVERY: Duration = Duration::from_secs(15);
@@ -52,6 +56,9 @@ pub(crate) struct State {
     pub keys: HashMap<RefHash, Key>,
     /// The markers come through the partition's own consumer, so each follows the events that it covers.
     pub listings: Arc<Listings>,
+    markers: Markers,
+    /// Replayed copies, by the subject of their marker. They may be from a restored log until that says `listed`.
+    unconfirmed: HashMap<Subject, HashMap<(RefHash, RefHash), Event>>,
     is_replayed: bool,
     /// Whether it is replayed and the core kinds are listed.
     pub is_ready: bool,
@@ -133,6 +140,35 @@ impl State {
             slots: Vec::new(),
         })
     }
+
+    /// Returns the event of a copy, unless it has to wait for its marker.
+    fn screen(&mut self, cluster: &str, copy: (RefHash, RefHash), event: Event) -> Option<Event> {
+        if self.is_replayed && self.unconfirmed.is_empty() {
+            return Some(event);
+        }
+        let marker = Subject::listing(cluster, &event.header.object_kind());
+        if !self.is_replayed && !event.is_tombstone() {
+            self.unconfirmed.entry(marker).or_default().insert(copy, event);
+            return None;
+        }
+        if self.unconfirmed.get_mut(&marker).is_some_and(|copies| copies.remove(&copy).is_some() && copies.is_empty()) {
+            self.unconfirmed.remove(&marker);
+        }
+        Some(event)
+    }
+
+    /// Shows the copies that have waited for this marker. The keys that need them are waiting, and are woken with it.
+    fn confirm(&mut self, marker: &Subject) {
+        let Subject::Listing { source, .. } = marker else { return };
+        if !self.listings.says_listed(marker) {
+            return;
+        }
+        for ((hash, object), event) in self.unconfirmed.remove(marker).unwrap_or_default() {
+            let Some(reference) = event.header.key.clone() else { continue };
+            let place = Place { role: Role::Member, cluster: source.clone(), object };
+            self.key(hash, &reference).change(&place, |slot| slot.log(event));
+        }
+    }
 }
 
 impl Partition {
@@ -142,8 +178,16 @@ impl Partition {
         let partition = Arc::new(Self { number, state: Mutex::default(), _following: following.clone().drop_guard() });
         let (session, handle) = (Arc::clone(session), Arc::downgrade(&partition));
         tokio::spawn(following.run_until_cancelled_owned(async move {
+            let news = Notify::new();
+            let unvouched = || {
+                let partition = handle.upgrade()?;
+                let state = partition.state.lock();
+                state.markers.unvouched().filter(|_| state.is_replayed)
+            };
+            let take = |reading, vouchers| drop(handle.upgrade().inspect(|it| it.vouch(&session, reading, vouchers)));
             tokio::select! {
-                Err(error) = read(&session, number, &handle) => session.fail(error),
+                Err(error) = read(&session, number, &handle, &news) => session.fail(error),
+                Err(error) = markers::keep_asking(&session.log, &news, unvouched, take) => session.fail(error),
                 () = expire(&session, &handle) => {}
             }
         }));
@@ -172,7 +216,17 @@ impl Partition {
         }
     }
 
-    fn fold(&self, session: &Session, item: Item) {
+    fn vouch(&self, session: &Session, reading: u64, vouchers: Vouchers) {
+        let state = &mut *self.state.lock();
+        state.markers.vouch(Arc::make_mut(&mut state.listings), reading, vouchers);
+        for marker in state.unconfirmed.keys().cloned().collect::<Vec<_>>() {
+            state.confirm(&marker);
+        }
+        self.listing_changed(session, state);
+    }
+
+    /// Returns whether there may be a marker to ask about.
+    fn fold(&self, session: &Session, item: Item) -> bool {
         let mut state = self.state.lock();
         let mut listing_changed = false;
         match item {
@@ -183,14 +237,21 @@ impl Partition {
                 listing_changed = self.fold_message(session, &mut state, &delivery);
             }
         }
-        if listing_changed && state.is_replayed {
+        if listing_changed {
+            self.listing_changed(session, &mut state);
+        }
+        listing_changed
+    }
+
+    fn listing_changed(&self, session: &Session, state: &mut State) {
+        if state.is_replayed {
             let was_ready = state.is_ready;
             state.is_ready = state.listings.missing_core().is_none();
             for consumer in session.consumers.iter().filter(|_| state.is_ready) {
                 if was_ready {
                     consumer.wake_waiting("a watcher's listing")
                 } else {
-                    consumer.sweep(self.number, &state)
+                    consumer.sweep(self.number, state)
                 }
             }
         }
@@ -200,16 +261,21 @@ impl Partition {
     fn fold_message(&self, session: &Session, state: &mut State, delivery: &Delivery) -> bool {
         match super::decode(delivery, session.metrics()) {
             Some((subject @ Subject::Listing { .. }, event)) => {
-                Arc::make_mut(&mut state.listings).set(subject, event.object().ok());
+                let shown = Arc::make_mut(&mut state.listings);
+                state.markers.fold(shown, subject.clone(), delivery.sequence, event.object().ok());
+                state.confirm(&subject);
                 return true;
             }
             Some((Subject::Keyed { role, cluster, key: hash, object, .. }, event)) => {
-                let Some(reference) = event.header.key.as_ref().filter(|key| key.hash() == hash) else {
+                let Some(reference) = event.header.key.clone().filter(|key| key.hash() == hash) else {
                     super::skip(delivery, session.metrics(), &"it does not name the key of its subject");
                     return false;
                 };
+                let shown =
+                    if role == Role::Member { state.screen(&cluster, (hash, object), event) } else { Some(event) };
+                let Some(event) = shown else { return false };
                 let (is_ready, place) = (state.is_ready, Place { role, cluster, object });
-                let key = state.key(hash, reference);
+                let key = state.key(hash, &reference);
                 if let Some(trace) =
                     Trace::of(delivery).filter(|new| key.trace.as_ref().is_none_or(|old| new.is_newer_than(old)))
                 {
@@ -234,7 +300,7 @@ impl Partition {
     }
 }
 
-async fn read(session: &Session, number: u16, partition: &Weak<Partition>) -> Result<(), Error> {
+async fn read(session: &Session, number: u16, partition: &Weak<Partition>, news: &Notify) -> Result<(), Error> {
     let is_read = |role: &Role| session.consumers.iter().any(|consumer| consumer.service.interest(*role).is_some());
     let roles: Vec<_> = Role::ALL.into_iter().filter(is_read).map(Some).collect();
     let roles = if roles.len() == Role::ALL.len() { vec![None] } else { roles };
@@ -259,7 +325,9 @@ async fn read(session: &Session, number: u16, partition: &Weak<Partition>) -> Re
         };
         turn.take_if(|_| !matches!(item, Item::Message(_)));
         let Some(partition) = partition.upgrade() else { return Ok(()) };
-        partition.fold(session, item);
+        if partition.fold(session, item) {
+            news.notify_one();
+        }
     }
 }
 

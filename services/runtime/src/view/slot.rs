@@ -72,6 +72,11 @@ impl Slot {
     ///
     /// `asked_at` is the stamp from before the request. While it stands the answer is the newer, whatever its version.
     pub(super) fn answer(&mut self, event: Option<Event>, asked_at: Option<&Stamp>) -> Option<News> {
+        // The same object in another API version would pass for an edit.
+        if event.as_ref().zip(self.current()).is_some_and(|(new, old)| new.header.api_version != old.header.api_version)
+        {
+            return None;
+        }
         self.changing(|slot| {
             let (stamp, is_whole) = (slot.stamp(), slot.current().is_some_and(|it| it.header.body == Body::Whole));
             let overlay = match (event, slot.latest()) {
@@ -165,6 +170,18 @@ mod tests {
         assert_eq!((slot.log(event("a", 3, 1)), version(&slot)), (None, Some(5)));
         assert_eq!(slot.log(event("a", 5, 2)), None);
         assert_eq!((slot.log(event("a", 6, 2)), version(&slot)), (Some(News::Status), Some(6)));
+    }
+
+    #[test]
+    fn answer_in_another_api_version_is_not_shown() {
+        let mut slot = Slot::default();
+        slot.log(event("a", 1, 1));
+        for version in [1, 2] {
+            let (mut other, asked_at) = (secret("a", version, 1), slot.stamp());
+            other["apiVersion"] = json!("v2");
+            assert_eq!(slot.answer(Some(Event::in_memory(&other, None, Timestamp::now())), asked_at.as_ref()), None);
+            assert_eq!(slot.current().unwrap().header.api_version, "v1");
+        }
     }
 
     #[test]

@@ -1,6 +1,11 @@
 //! A member's nodes and pods, each kept as no more than its resources.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
 
 use fleetwake_events::Fleet;
 use fleetwake_interpreter::Interpreter;
@@ -25,8 +30,14 @@ use crate::source::Source;
 /// How long the first status waits for the lists, so that a small cluster turns Ready with its capacity.
 const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(3);
 
-/// A node's or pod's resources, and whether the node is ready or the pod has a node.
-type Share = (Resources, bool);
+/// What a node offers, or what a pod asks for.
+struct Share {
+    resources: Resources,
+    /// A hash of the node's name; `None` for a pod that has no node yet.
+    node: Option<RefHash>,
+    is_ready: bool,
+    is_cordoned: bool,
+}
 /// By UID; `None` before the first list.
 type Shares = Option<HashMap<RefHash, Share>>;
 
@@ -54,23 +65,38 @@ impl Capacity {
             let _ = tokio::time::timeout(FIRST_LIST_PATIENCE, shares.wait_for(Option::is_some)).await;
         }
         let (Some(nodes), Some(pods)) = (&*self.nodes.borrow(), &*self.pods.borrow()) else { return };
-        let ready_num = nodes.values().filter(|(_, is_ready)| *is_ready).count() as i32;
+        let ready_num = nodes.values().filter(|node| node.is_ready).count() as i32;
         status.node_summary = Some(NodeSummary { total_num: nodes.len() as i32, ready_num, ..Default::default() });
-        let mut summary = ResourceSummary::default();
-        nodes.values().for_each(|(resources, _)| add_resources(&mut summary.allocatable, resources, 1));
-        for (requests, has_node) in pods.values() {
-            add_resources(if *has_node { &mut summary.allocated } else { &mut summary.allocating }, requests, 1);
-        }
-        status.resource_summary = Some(summary);
+        status.resource_summary = Some(summarize(nodes.values(), pods.values()));
     }
 }
 
+/// A node that takes no new pods is no room, and the pods on it take none of the room that there is.
+fn summarize<'a>(nodes: impl Iterator<Item = &'a Share>, pods: impl Iterator<Item = &'a Share>) -> ResourceSummary {
+    let (mut summary, mut closed) = (ResourceSummary::default(), HashSet::new());
+    for node in nodes {
+        let is_open = node.is_ready && !node.is_cordoned;
+        add_resources(&mut summary.allocatable, &node.resources, is_open.into());
+        closed.extend(node.node.filter(|_| !is_open));
+    }
+    for pod in pods {
+        match pod.node {
+            Some(node) if closed.contains(&node) => {}
+            Some(_) => add_resources(&mut summary.allocated, &pod.resources, 1),
+            None => add_resources(&mut summary.allocating, &pod.resources, 1),
+        }
+    }
+    summary
+}
+
 fn node_share(node: &Value) -> Share {
-    let is_ready = node["status"]["conditions"]
-        .items()
-        .iter()
-        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
-    (Resources::deserialize(&node["status"]["allocatable"]).unwrap_or_default(), is_ready)
+    let mut conditions = node["status"]["conditions"].items().iter();
+    Share {
+        resources: Resources::deserialize(&node["status"]["allocatable"]).unwrap_or_default(),
+        node: Some(RefHash::of_bytes(node.meta("name").as_bytes())),
+        is_ready: conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+        is_cordoned: node["spec"]["unschedulable"] == true,
+    }
 }
 
 fn pod_share(pod: &Value) -> Share {
@@ -78,7 +104,9 @@ fn pod_share(pod: &Value) -> Share {
         Interpreter::new(&Fleet::default()).replicas(pod).ok().flatten().and_then(|replicas| replicas.requirements);
     let mut requests = needs.map(|needs| needs.resource_request).unwrap_or_default();
     requests.insert("pods".into(), Quantity::units(1));
-    (requests, pod["spec"]["nodeName"].as_str().is_some_and(|node| !node.is_empty()))
+    let node = pod["spec"]["nodeName"].as_str().filter(|node| !node.is_empty());
+    let node = node.map(|node| RefHash::of_bytes(node.as_bytes()));
+    Share { resources: requests, node, is_ready: false, is_cordoned: false }
 }
 
 struct Tally {
@@ -106,6 +134,7 @@ impl Tally {
                         "cannot measure the cluster's capacity"
                     );
                 }
+                Some(Error::Busy { retry_after, .. }) => tokio::time::sleep(*retry_after).await,
                 Some(_) => {}
             }
             last_error = ended;
@@ -120,17 +149,12 @@ impl Tally {
             .resource(&self.kind)
             .await?
             .ok_or_else(|| Error::Unreachable(format!("{} is not served", self.kind)))?;
-        let (mut listed, mut next) = (HashMap::new(), String::new());
-        let version = loop {
-            let page = api.page(&resource, &self.selector, &next).await?;
-            listed.extend(page.objects.iter().map(|object| (id(object), (self.share)(object))));
-            if page.next.is_empty() {
-                break page.resource_version;
-            }
-            next = page.next;
-        };
+        let (mut listed, mut lister) = (HashMap::new(), api.lister(&resource, &self.selector));
+        while let Some(batch) = lister.next().await? {
+            listed.extend(batch.objects.iter().map(|object| (id(object), (self.share)(object))));
+        }
         self.shares.send_replace(Some(listed));
-        let mut changes = pin!(api.watch(&resource, &self.selector, &version).await?);
+        let mut changes = pin!(api.watch(&resource, &self.selector, &lister.resource_version).await?);
         while let Some(observed) = changes.next().await.transpose()? {
             self.shares.send_modify(|shares| match (observed, shares) {
                 (Observed::Changed(object), Some(shares)) => drop(shares.insert(id(&object), (self.share)(&object))),
@@ -139,5 +163,32 @@ impl Tally {
             });
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn cordoned_and_unready_nodes_are_no_room_and_their_pods_take_none() {
+        let nodes =
+            [("open", "True", false), ("cordoned", "True", true), ("down", "False", false), ("lost", "Unknown", false)];
+        let nodes = nodes.map(|(name, ready, is_cordoned)| {
+            let status = json!({"allocatable": {"cpu": "8"}, "conditions": [{"type": "Ready", "status": ready}]});
+            node_share(&json!({"metadata": {"name": name}, "spec": {"unschedulable": is_cordoned}, "status": status}))
+        });
+        let pods = ["open", "cordoned", "down", ""].map(|node| {
+            let spec = json!({"nodeName": node, "containers": [{"resources": {"requests": {"cpu": "1"}}}]});
+            pod_share(&json!({"apiVersion": "v1", "kind": "Pod", "spec": spec}))
+        });
+        let one = json!({"cpu": "1", "pods": "1"});
+        assert_eq!(
+            json!(summarize(nodes.iter(), pods.iter())),
+            json!({"allocatable": {"cpu": "8"}, "allocated": one, "allocating": one})
+        );
+        assert_eq!(json!(summarize(nodes[1..].iter(), [].iter())), json!({"allocatable": {"cpu": "0"}}));
     }
 }

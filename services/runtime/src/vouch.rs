@@ -1,0 +1,89 @@
+//! Telling a log that watchers keep from one that NATS has restored from an older store.
+//!
+//! A restored log holds `listed` markers that were true once. So after each replay a reader asks the running watchers,
+//! and each names the sequence at which it took its sources on. A watcher that may have lost its log starts again, at
+//! a sequence past all that the restored one holds.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use futures::StreamExt;
+use parking_lot::Mutex;
+
+use crate::{
+    lease::Lease,
+    log::{Error, Log, Stream},
+};
+
+/// Every watcher answers a request on this subject with its [`Vouchers`].
+pub(crate) const SUBJECT: &str = "fleetwake.vouch";
+
+/// For each source, the first sequence from which its markers count.
+pub type Vouchers = BTreeMap<String, u64>;
+
+/// Answers readers until `vouchers` fails. Those who ask together share one call of it.
+pub async fn answer<F>(log: &Log, vouchers: impl Fn() -> F) -> Result<(), Error>
+where
+    F: Future<Output = Result<Vouchers, Error>>,
+{
+    let requests = log.client().subscribe(SUBJECT).await.map_err(|error| Error::Unreachable(error.to_string()))?;
+    let mut requests = requests.ready_chunks(1024);
+    while let Some(waiting) = requests.next().await {
+        let answer = bytes::Bytes::from(serde_json::to_vec(&vouchers().await?).unwrap_or_default());
+        for reply in waiting.into_iter().filter_map(|request| request.reply) {
+            let _ = log.client().publish(reply, answer.clone()).await;
+        }
+    }
+    Ok(())
+}
+
+/// What the watcher of one session can vouch for.
+#[derive(Default)]
+pub struct Witness {
+    sources: Mutex<BTreeMap<String, (u64, Arc<Lease>)>>,
+    /// The log is known to have come this far.
+    reached: AtomicU64,
+}
+
+impl Witness {
+    /// Vouches for the markers of `source` that are stored from now on, while the lease lasts.
+    pub async fn take_on(&self, log: &Log, source: &str, lease: Arc<Lease>) -> Result<(), Error> {
+        let end = self.end_of(log).await?;
+        self.sources.lock().insert(source.to_owned(), (end + 1, lease));
+        Ok(())
+    }
+
+    /// Awaits a sequence of the state stream, and fails if that shows that the stream has gone back.
+    pub async fn follow(&self, sequence: impl Future<Output = Result<u64, Error>>) -> Result<u64, Error> {
+        let reached = self.reached.load(Relaxed);
+        let sequence = sequence.await?;
+        if sequence < reached {
+            return Err(Error::Lost(Stream::State.name()));
+        }
+        self.reached.fetch_max(sequence, Relaxed);
+        Ok(sequence)
+    }
+
+    pub(crate) async fn vouchers(&self, log: &Log) -> Result<Vouchers, Error> {
+        match self.end_of(log).await {
+            Err(error @ Error::Lost(_)) => return Err(error),
+            // The reader asks again.
+            Err(_) => return Ok(Vouchers::new()),
+            Ok(_) => {}
+        }
+        let mut sources = self.sources.lock();
+        sources.retain(|_, (_, lease)| !lease.has_ended());
+        let held = sources.iter().filter(|(_, (_, lease))| lease.is_valid());
+        Ok(held.map(|(source, (since, _))| (source.clone(), *since)).collect())
+    }
+
+    async fn end_of(&self, log: &Log) -> Result<u64, Error> {
+        let end = async { Ok(log.info(Stream::State).await?["state"]["last_seq"].as_u64().unwrap_or_default()) };
+        self.follow(end).await
+    }
+}
