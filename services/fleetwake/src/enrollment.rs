@@ -5,7 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fleetwake_events::{Action, Guard, Target, Write};
-use fleetwake_runtime::api::{self, Api};
+use fleetwake_runtime::{
+    api::{self, Api},
+    members::identity,
+};
 use fleetwake_schemas::{
     Cluster, Kind,
     json::{self, Untyped},
@@ -129,10 +132,16 @@ pub async fn clusters(hub: &Api) -> Result<Vec<Cluster>> {
     hub.list(&kind::CLUSTER, "").await.context("cannot list the hub's Clusters")?.iter().map(read).collect()
 }
 
-/// What tells one cluster from another, whatever its address: the UID of `kube-system`.
-pub async fn cluster_id(cluster: &Api) -> Result<String> {
-    let namespace = cluster.get(&Target::hub(kind::NAMESPACE, "", "kube-system")).await?;
-    Ok(namespace.with_context(|| format!("{} has no kube-system namespace", cluster.address()))?.meta("uid").to_owned())
+/// Whether a Cluster is that of the member with this identity, which is at this address.
+pub fn is_for(cluster: &Cluster, id: &str, address: &str) -> bool {
+    // One that was made by hand may have no id, or one that is no UID.
+    let is_uid = cluster.spec.id.len() == 36 && cluster.spec.id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    cluster.spec.id == id || identity::recorded(cluster).map_or(!is_uid && is_at(cluster, address), |known| known == id)
+}
+
+/// Whether a Cluster has this address.
+pub fn is_at(cluster: &Cluster, address: &str) -> bool {
+    cluster.spec.api_endpoint.trim_end_matches('/') == address
 }
 
 /// Creates the namespace for accounts or credentials, unless it is there.

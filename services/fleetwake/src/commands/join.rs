@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fleetwake_events::{Guard, Write};
-use fleetwake_runtime::api::Api;
+use fleetwake_runtime::{api::Api, members::identity};
 use fleetwake_schemas::{
     Cluster, Meta,
     cluster::{ClusterSpec, MAX_NAME, SecretReference, SyncMode},
@@ -27,7 +27,7 @@ const EXAMPLES: &str = "Examples:
   fleetwake join ams --cluster-kubeconfig ams.kubeconfig --region eu --label env=prod
   fleetwake join fra --cluster-kubeconfig ~/.kube/config --cluster-context fra --api-endpoint https://10.0.8.1:6443";
 
-/// Add a member to the fleet. Safe to repeat, which also renews its token
+/// Add a member to the fleet. Safe to repeat, which renews its token and accepts a member that was rebuilt
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -67,6 +67,9 @@ pub struct Description {
     /// Labels for its Cluster
     #[arg(long, env = "FLEETWAKE_LABEL", value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
     pub label: Vec<(String, String)>,
+    /// Give the name to this member, although it belongs to one at another address
+    #[arg(long, env = "FLEETWAKE_REPLACE")]
+    pub replace: bool,
 }
 
 /// Reads the name of a Cluster.
@@ -112,8 +115,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let member = member.with_context(|| format!("cannot use {}", args.cluster_kubeconfig.display()))?;
     let uses_proxy = member.proxy_url.is_some();
     let joined = join(&args.hub.connect().await?, name, member, description, TOKEN_CONTROLLER_PATIENCE).await?;
-    let (spec, verb) = (&joined.spec, if joined.is_new { "has joined" } else { "is already in" });
+    let (spec, verb) =
+        (&joined.spec, if joined.is_new || joined.is_replacement { "has joined" } else { "is already in" });
     println!("{name} at {} {verb} the fleet. `kubectl get cluster {name}` shows when it is ready.", spec.api_endpoint);
+    if joined.is_replacement {
+        println!("It is another cluster than the one that had this name, and gets that one's workloads.");
+    }
     if let Some(time) = joined.token_expires {
         println!("It has no token controller, so its token expires at {time}. Repeat this command before then.");
     }
@@ -129,6 +136,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 /// How a join ended.
 pub struct Joined {
     is_new: bool,
+    is_replacement: bool,
     spec: ClusterSpec,
     token_expires: Option<String>,
 }
@@ -149,11 +157,13 @@ pub async fn join(
     let proxy = proxy.transpose()?;
 
     let (clusters, member) = (enrollment::clusters(hub).await?, Api::new(config.clone())?);
-    let id = enrollment::cluster_id(&member).await.context("cannot identify the member")?;
-    if enrollment::cluster_id(hub).await.context("cannot identify the hub")? == id {
+    let id = member.cluster_id().await.context("cannot identify the member")?;
+    if hub.cluster_id().await.context("cannot identify the hub")? == id {
         bail!("{server} is the hub itself, where each copy would overwrite its own template");
     }
-    let stored = own_cluster(&clusters, name, &id, endpoint.as_ref().unwrap_or(&server))?;
+    let stored = own_cluster(&clusters, name, &id, endpoint.as_ref().unwrap_or(&server), description.replace)?;
+    let is_replacement =
+        stored.is_some_and(|stored| !enrollment::is_for(stored, &id, endpoint.as_ref().unwrap_or(&server)));
     let mut cluster = stored.cloned().unwrap_or_else(|| {
         let spec = ClusterSpec { sync_mode: SyncMode::Push, api_endpoint: server.clone(), ..ClusterSpec::default() };
         Cluster::new(&kind::CLUSTER, Meta::named("", name), spec)
@@ -161,7 +171,8 @@ pub async fn join(
     describe(&mut cluster, description);
     let spec = &mut cluster.spec;
     spec.id = id;
-    spec.api_endpoint = endpoint.unwrap_or(spec.api_endpoint.clone());
+    spec.api_endpoint =
+        endpoint.unwrap_or_else(|| if description.replace { &server } else { &spec.api_endpoint }.clone());
     spec.proxy_url = proxy.unwrap_or(spec.proxy_url.clone());
     spec.insecure_skip_tls_verification = config.accept_invalid_certs;
     let secret = SecretReference { namespace: CLUSTER_NAMESPACE.into(), name: name.into(), ..Default::default() };
@@ -179,31 +190,38 @@ pub async fn join(
     if let Some(write) = write {
         hub.send(&write).await.with_context(|| format!("cannot write the Cluster {name}"))?;
     }
-    Ok(Joined { is_new: stored.is_none(), spec: cluster.spec, token_expires: token.expires })
+    Ok(Joined { is_new: stored.is_none(), is_replacement, spec: cluster.spec, token_expires: token.expires })
 }
 
 /// The member's Cluster if it has joined before, or why it cannot have this name.
-fn own_cluster<'a>(clusters: &'a [Cluster], name: &str, id: &str, endpoint: &str) -> Result<Option<&'a Cluster>> {
-    // A Cluster that was made by hand may have no id, or one that is no UID.
-    let is_member = |Cluster { spec, .. }: &Cluster| match uuid_like(&spec.id) {
-        true => spec.id == id,
-        false => spec.id == id || spec.api_endpoint.trim_end_matches('/') == endpoint,
-    };
+fn own_cluster<'a>(
+    clusters: &'a [Cluster],
+    name: &str,
+    id: &str,
+    endpoint: &str,
+    replaces: bool,
+) -> Result<Option<&'a Cluster>> {
+    let own = clusters.iter().find(|cluster| cluster.metadata.name == name);
     let secret = enrollment::hub_secret(name);
     for other in clusters.iter().filter(|cluster| cluster.metadata.name != name) {
         let other_name = &other.metadata.name;
-        ensure!(!is_member(other), "this member has already joined as {other_name}");
+        // A second Cluster that the services have turned away must not keep the first from renewing its token.
+        let is_turned_away = own.is_some_and(|own| identity::bar(own).is_none()) && identity::bar(other).is_some();
+        ensure!(
+            is_turned_away || !enrollment::is_for(other, id, endpoint),
+            "this member has already joined as {other_name}"
+        );
         ensure!(!enrollment::uses_secret(other, &secret), "{other_name} uses the Secret {CLUSTER_NAMESPACE}/{name}");
     }
-    let Some(own) = clusters.iter().find(|cluster| cluster.metadata.name == name) else { return Ok(None) };
-    ensure!(is_member(own), "the name {name} belongs to another member; choose another, or unjoin that one first");
+    let Some(own) = own else { return Ok(None) };
+    // Another cluster at the same address is the member, rebuilt.
+    ensure!(
+        replaces || enrollment::is_for(own, id, endpoint) || enrollment::is_at(own, endpoint),
+        "the name {name} belongs to another member; choose another, or add --replace if this one takes its place"
+    );
     ensure!(!own.metadata.is_terminating(), "{name} is still leaving; `fleetwake unjoin {name}` waits for that");
     ensure!(own.is_push(), "{name} is in pull mode, where its agent registers it");
     Ok(Some(own))
-}
-
-fn uuid_like(id: &str) -> bool {
-    id.len() == 36 && id.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
 }
 
 fn describe(cluster: &mut Cluster, description: &Description) {
@@ -250,7 +268,8 @@ mod tests {
             ("ams", json!({"id": ID, "apiEndpoint": "https://old"}), Ok(true)),
             ("ams", json!({"apiEndpoint": "https://here/"}), Ok(true)),
             ("fra", json!({"id": OTHER_ID}), Ok(false)),
-            ("ams", json!({"id": OTHER_ID, "apiEndpoint": "https://here"}), Err("belongs to another member")),
+            ("ams", json!({"id": OTHER_ID, "apiEndpoint": "https://here"}), Ok(true)),
+            ("ams", json!({"id": OTHER_ID, "apiEndpoint": "https://there"}), Err("belongs to another member")),
             ("ams", json!({"apiEndpoint": "https://there"}), Err("belongs to another member")),
             ("ams", json!({"id": ID, "syncMode": "Pull"}), Err("pull mode")),
             ("fra", json!({"id": ID}), Err("already joined as fra")),
@@ -260,12 +279,23 @@ mod tests {
             let mut spec = spec;
             spec["syncMode"] = spec.get("syncMode").cloned().unwrap_or(json!("Push"));
             let clusters = [Cluster::new(&kind::CLUSTER, Meta::named("", name), serde_json::from_value(spec).unwrap())];
-            match (own_cluster(&clusters, "ams", ID, "https://here"), expected) {
+            match (own_cluster(&clusters, "ams", ID, "https://here", false), expected) {
                 (Ok(own), Ok(is_known)) => assert_eq!(own.is_some(), is_known),
                 (Err(error), Err(words)) => assert!(error.to_string().contains(words), "{error}"),
                 (found, expected) => panic!("expected {expected:?}, got {found:?}"),
             }
         }
+    }
+
+    #[test]
+    fn a_hand_made_cluster_is_known_by_its_record_and_replacing_takes_no_others_member() {
+        let mut cluster = Cluster::new(&kind::CLUSTER, Meta::named("", "fra"), ClusterSpec::default());
+        cluster.status.conditions.push(identity::record(ID));
+        let (clusters, here) = ([cluster], "https://here");
+        assert!(own_cluster(&clusters, "fra", ID, here, false).unwrap().is_some());
+        assert!(own_cluster(&clusters, "ams", ID, here, true).unwrap_err().to_string().contains("joined as fra"));
+        assert!(own_cluster(&clusters, "fra", OTHER_ID, here, false).is_err());
+        assert!(own_cluster(&clusters, "fra", OTHER_ID, here, true).unwrap().is_some());
     }
 
     #[test]

@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use fleetwake_events::Target;
 use fleetwake_planner::printable;
-use fleetwake_runtime::api::Api;
+use fleetwake_runtime::{api::Api, members::identity};
 use fleetwake_schemas::{
     Cluster,
     json::Untyped,
@@ -28,24 +28,27 @@ use crate::{
 };
 
 const EXAMPLES: &str = "Examples:
-  fleetwake unjoin ams --cluster-kubeconfig ams.kubeconfig   # remove its workloads, and the hub's access to it
-  fleetwake unjoin ams --keep-workloads                      # leave them running, no longer managed
+  fleetwake unjoin ams --cluster-kubeconfig ams.kubeconfig   # leave its workloads running; remove the hub's access
+  fleetwake unjoin ams --delete-workloads                    # delete them too
   fleetwake unjoin ams --force                               # it is gone for good: list what was left there";
 
-/// Take a member out of the fleet. This deletes what Fleetwake put there, unless you keep it
+/// Take a member out of the fleet. Its workloads keep running, unless you ask for their deletion
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The name of its Cluster
     #[arg(value_parser = cluster_name)]
     name: String,
-    /// Leave the workloads running there, no longer managed
+    /// Delete what Fleetwake put there. Without a terminal this needs --yes
+    #[arg(long)]
+    delete_workloads: bool,
+    /// Leave the workloads running there, even if the Cluster's annotation asks for their deletion
     #[arg(long, env = "FLEETWAKE_KEEP_WORKLOADS")]
     keep_workloads: bool,
     /// Finish even if the member or the services do not answer, and list what was left there
     #[arg(long, env = "FLEETWAKE_FORCE")]
     force: bool,
-    /// Do not ask first. Without a terminal it never asks
+    /// Do not ask first
     #[arg(long, short, env = "FLEETWAKE_YES")]
     yes: bool,
     /// How long to wait while nothing moves [default: 60s, or 10s with --force]
@@ -66,10 +69,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let (own, others): (Vec<_>, Vec<_>) =
         enrollment::clusters(&hub).await?.into_iter().partition(|cluster| cluster.metadata.name == *name);
     // A Secret that was made by hand, or that another Cluster uses, is not this command's to delete.
-    let secret = hub.get(&Target::of(&enrollment::hub_secret(name))).await?.filter(|secret| {
-        secret.label(label::SYSTEM) == Some("true")
-            && !others.iter().any(|other| enrollment::uses_secret(other, secret))
-    });
+    let heir = others.iter().find(|other| enrollment::uses_secret(other, &enrollment::hub_secret(name)));
+    let secret = hub.get(&Target::of(&enrollment::hub_secret(name))).await?;
+    let secret = secret.filter(|secret| secret.label(label::SYSTEM) == Some("true") && heir.is_none());
     if own.is_empty() && secret.is_none() {
         let members: Vec<_> = others.iter().map(|cluster| cluster.metadata.name.as_str()).collect();
         bail!(
@@ -85,6 +87,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         enrollment::delete(&hub, secret).await?;
     }
     println!("{name} has left the fleet.");
+    if let Some(heir) = heir {
+        println!("Its Secret and the hub's account on it stay, because {} uses them.", heir.metadata.name);
+        return Ok(ExitCode::SUCCESS);
+    }
     match member {
         Some(member) => {
             Enrollment::of(name).revoke(&member).await.context("the hub's account is still on the member")?
@@ -103,58 +109,101 @@ async fn member(args: &Args, cluster: Option<&Cluster>) -> Result<Option<Api>> {
     let Some(path) = &args.cluster_kubeconfig else { return Ok(None) };
     let config = load_kubeconfig(Some(path), args.cluster_context.clone()).await;
     let member = Api::new(config.with_context(|| format!("cannot use {}", path.display()))?)?;
-    let id = match enrollment::cluster_id(&member).await {
+    let id = match member.cluster_id().await {
         Err(error) if args.force => {
             eprintln!("warning: going on without the member: {error:#}");
             return Ok(None);
         }
         id => id.context("cannot identify the member (--force goes on without it)")?,
     };
-    let is_same = |Cluster { spec, .. }: &Cluster| spec.id == id || spec.api_endpoint == member.address();
+    let is_same =
+        |cluster| enrollment::is_for(cluster, &id, member.address()) || enrollment::is_at(cluster, member.address());
     ensure!(cluster.is_none_or(is_same), "{} is for another cluster than {}", path.display(), args.name);
     Ok(Some(member))
 }
 
 async fn leave(hub: &Api, cluster: &Cluster, args: &Args) -> Result<()> {
     let (name, inventory) = (&args.name, Inventory::read(hub, &args.name).await?);
-    if cluster.is_lost() && !args.force && !inventory.is_empty() {
+    let deletes = is_deletion_asked(cluster, args.delete_workloads, args.keep_workloads)?;
+    // Such a Cluster has no member of its own to wait for.
+    let is_barred = identity::bar(cluster).is_some();
+    if cluster.is_lost() && !args.force && !inventory.is_empty() && (deletes || !is_barred) {
         bail!(
             "{name} is not ready, so nothing there can be removed or released; --force leaves it all there, and lists it"
         );
     }
-    let mut keeps = args.keep_workloads || cluster.metadata.annotation(annotation::KEEP_WORKLOADS) == Some("true");
-    let would_delete = !keeps && !cluster.is_lost() && !inventory.is_empty();
-    if would_delete {
+    let is_affected = !cluster.is_lost() && !inventory.is_empty();
+    if !deletes && is_affected && !cluster.is_push() {
+        bail!(
+            "{name} is in pull mode, and its agent keeps only what a policy marks with preserveResourcesOnDeletion; \
+             stop the agent and add --force, or add --delete-workloads"
+        );
+    }
+    if deletes && is_affected {
         println!("Leaving the fleet deletes these from {name}:\n{}", inventory.listing());
     }
-    if !args.yes && !cluster.metadata.is_terminating() && io::stdin().is_terminal() {
-        keeps |= ask(name, would_delete)?;
-    }
-    if keeps && !cluster.is_push() {
-        bail!("{name} is in pull mode, and its agent keeps only what a policy marks with preserveResourcesOnDeletion");
+    let is_under_way =
+        cluster.metadata.is_terminating() && (!deletes || cluster.metadata.is_set(annotation::DELETE_WORKLOADS));
+    if !args.yes && !is_under_way {
+        confirm(name, deletes)?;
     }
     let patience = args.wait.unwrap_or(Duration::from_secs(if args.force { 10 } else { 60 }));
-    let left = Departure { hub, cluster, keeps, forces: args.force, patience }.complete(inventory.clone()).await?;
-    if !left.is_empty() {
+    let left = Departure { hub, cluster, deletes, forces: args.force, patience }.complete(inventory.clone()).await?;
+    if is_barred {
+        println!("Nothing was changed on the cluster at its address.");
+    } else if !left.is_empty() {
         println!("These were left on {name}, as far as the hub knows, and are no longer managed:\n{}", left.names());
-    } else if keeps && !inventory.is_empty() {
+    } else if !deletes && !inventory.is_empty() {
         println!("These stay on {name}, no longer managed:\n{}", inventory.names());
     }
     Ok(())
 }
 
-/// Whether to keep the workloads. Any answer but a clear one cancels.
-fn ask(name: &str, would_delete: bool) -> Result<bool> {
-    match would_delete {
-        true => eprint!("Type \"delete\" to delete them, or \"keep\" to leave them running: "),
+/// Where the flags and the Cluster's annotations disagree, nothing is deleted.
+fn is_deletion_asked(cluster: &Cluster, by_flag: bool, keeps: bool) -> Result<bool> {
+    let (meta, keep) = (&cluster.metadata, annotation::KEEP_WORKLOADS);
+    ensure!(!(by_flag && keeps), "--delete-workloads contradicts --keep-workloads or FLEETWAKE_KEEP_WORKLOADS");
+    ensure!(!(by_flag && meta.is_set(keep)), "{} has the annotation {keep}; remove that first", meta.name);
+    Ok(by_flag || (meta.is_set(annotation::DELETE_WORKLOADS) && !keeps && !meta.is_set(keep)))
+}
+
+/// Asks on a terminal, where any answer but a clear one cancels.
+fn confirm(name: &str, deletes: bool) -> Result<()> {
+    if !io::stdin().is_terminal() {
+        ensure!(!deletes, "without a terminal, deleting the workloads of {name} needs --yes; nothing was changed");
+        return Ok(());
+    }
+    match deletes {
+        true => eprint!("Type \"delete\" to take {name} out of the fleet and delete its workloads: "),
         false => eprint!("Take {name} out of the fleet? Nothing on it is deleted. [y/N] "),
     }
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
-    match (would_delete, answer.trim().to_lowercase().as_str()) {
-        (true, "delete") => Ok(false),
-        (true, "keep") => Ok(true),
-        (false, "y" | "yes") => Ok(false),
+    match (deletes, answer.trim().to_lowercase().as_str()) {
+        (true, "delete") | (false, "y" | "yes") => Ok(()),
         (_, other) => bail!("cancelled by the answer \"{}\"; nothing was changed", printable(other)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn workloads_are_deleted_only_when_that_is_asked_and_nothing_says_otherwise() {
+        let (delete, keep) = (annotation::DELETE_WORKLOADS, annotation::KEEP_WORKLOADS);
+        for (annotations, by_flag, keeps, expected) in [
+            (vec![], false, false, Some(false)),
+            (vec![], true, false, Some(true)),
+            (vec![], true, true, None),
+            (vec![delete], false, false, Some(true)),
+            (vec![delete], false, true, Some(false)),
+            (vec![delete, keep], false, false, Some(false)),
+            (vec![keep], true, false, None),
+        ] {
+            let mut cluster = Cluster::default();
+            annotations.iter().for_each(|key| cluster.metadata.annotate(key, Some("true")));
+            assert_eq!(is_deletion_asked(&cluster, by_flag, keeps).ok(), expected, "{annotations:?} {by_flag} {keeps}");
+        }
     }
 }

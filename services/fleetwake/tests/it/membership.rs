@@ -65,8 +65,11 @@ async fn members_join_once_and_leave_with_their_workloads_without_them_or_by_for
 
     let (nowhere, line) = (Port::claim().unwrap(), format!("  ConfigMap {}/note\n", rig.ns));
     let moved = format!("--api-endpoint=https://{}", nowhere.address());
-    let (plain, keeping, moved) = (["unjoin", "member1", &first], ["unjoin", "member2", "--keep-workloads"], [&*moved]);
-    let (deleted, kept, _) = tokio::join!(rig.stdout(&plain), rig.stdout(&keeping), rig.join("member3", &moved));
+    let deleting = ["unjoin", "member1", &first, "--delete-workloads", "--yes"];
+    rig.refuses(&deleting[..4], "needs --yes; nothing was changed").await;
+    assert!(rig.hub().get(&cluster("member1")).await.unwrap().unwrap()["metadata"]["deletionTimestamp"].is_null());
+    let (plain, moved) = (["unjoin", "member2", "--yes"], [&*moved]);
+    let (deleted, kept, _) = tokio::join!(rig.stdout(&deleting), rig.stdout(&plain), rig.join("member3", &moved));
     assert!(deleted.contains("deletes these from member1") && deleted.contains(&line), "{deleted}");
     assert!(kept.contains("These stay on member2") && kept.contains(&line), "{kept}");
     assert_eq!(rig.member("member1").get(&account).await.unwrap(), None);

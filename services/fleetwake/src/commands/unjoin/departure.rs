@@ -24,7 +24,7 @@ const POLL: Duration = Duration::from_millis(500);
 pub struct Departure<'a> {
     pub hub: &'a Api,
     pub cluster: &'a Cluster,
-    pub keeps: bool,
+    pub deletes: bool,
     pub forces: bool,
     /// How long the number of Works may stay the same.
     pub patience: Duration,
@@ -34,10 +34,10 @@ impl Departure<'_> {
     /// Returns, once the Cluster is gone, the part of its inventory that the executor did not deal with.
     pub async fn complete(&self, inventory: Inventory) -> Result<Inventory> {
         let cluster = to_json(self.cluster);
-        if self.keeps {
-            // First, so that the executor never sees the deletion without it.
-            self.patch_metadata(&cluster, json!({"annotations": {annotation::KEEP_WORKLOADS: "true"}})).await?;
-        }
+        // First, so that the executor never sees the deletion without them.
+        let [deletes, keeps] = [self.deletes, !self.deletes].map(|is_set| is_set.then_some("true"));
+        let annotations = json!({annotation::DELETE_WORKLOADS: deletes, annotation::KEEP_WORKLOADS: keeps});
+        self.patch_metadata(&cluster, json!({"annotations": annotations})).await?;
         delete(self.hub, &cluster).await?;
         let left = self.watch(inventory).await?;
         self.clear_namespace().await?;
