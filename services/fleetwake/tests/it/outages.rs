@@ -76,12 +76,13 @@ async fn full_stream_and_undecodable_event_lose_no_change() {
     state_stream(&log, "UPDATE", stream["config"].clone()).await;
     rig.apply(&[&large]).await;
     engine.complains("maximum bytes exceeded").await;
+    // It goes without its body, which readers fetch.
+    rig.placed(&large, &["member1"]).await;
     rig.apply(&[&rig.config_map("small", "3")]).await;
     rig.reaches(&small, "/data/key", json!({"member1": "3"})).await;
 
     stream["config"]["max_bytes"] = json!(-1);
     state_stream(&log, "UPDATE", stream["config"].clone()).await;
-    rig.placed(&large, &["member1"]).await;
     engine.ready().await;
     assert_eq!(rig.across(&small, UID).await, uids);
     rig.hub().delete(&large).await.unwrap();
@@ -153,7 +154,7 @@ async fn hub_can_restart_compact_and_go_back_in_time_without_losing_a_workload()
 }
 
 /// Calls the JetStream API about the state stream.
-async fn state_stream(log: &Log, action: &str, request: Value) -> Value {
+pub async fn state_stream(log: &Log, action: &str, request: Value) -> Value {
     let subject = format!("$JS.API.STREAM.{action}.{}", Stream::State.name());
     let answer = log.client().request(subject, request.to_string().into()).await.unwrap();
     let answer: Value = serde_json::from_slice(&answer.payload).unwrap();
