@@ -5,6 +5,7 @@ use std::fmt;
 use fleetwake_schemas::{
     Kind, RefHash, Reference,
     json::{self, Untyped, to_json},
+    kind::group_of,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -41,6 +42,10 @@ pub enum Query {
     Contents,
     /// `true`, if the server would take this JSON text as a new object once the name is free.
     WouldCreate(String),
+    /// `true`, if the server would take this JSON text as a merge patch of the object.
+    WouldPatch(String),
+    /// A list of the object alone, with the `managedFields` that a plain read of the hub leaves out.
+    Authorship,
     /// Whether the CRD of the target's kind is being deleted, or has been.
     Uninstalling,
 }
@@ -154,6 +159,8 @@ pub struct Write {
     pub made_for: Vec<Target>,
     /// Whether the object holds a Secret. Of a refusal, only reasons and field paths are then passed on.
     pub is_secret: bool,
+    /// JSON patches to send in place of a merge patch of the status, each if the one before does not apply.
+    pub status_patches: Vec<Value>,
     /// A digest of the status that it is meant to leave.
     pub intended_status: Option<RefHash>,
 }
@@ -190,7 +197,11 @@ impl Write {
             [&before, &after].map(|object| object.get("status").filter(|status| !status.is_null()).unwrap_or(&empty));
         let mut patch = json!({"status": merge_patch(old, new)?});
         guard.add_to(&mut patch, &["metadata"], &before);
+        // Kubernetes' own groups have no dot, or else cannot be told from those of a CRD.
+        let may_be_custom = group_of(before.api_version()).contains('.');
+        let needs_test = guard == Guard::Uid && may_be_custom && !before.meta("uid").is_empty();
         Some(Self {
+            status_patches: if needs_test { status_patches(&patch, old, new) } else { Vec::new() },
             intended_status: Some(digest(new)),
             is_secret: holds_secrets(&before),
             ..Self::new(Target::of(&before), Action::PatchStatus(patch), why)
@@ -237,9 +248,27 @@ impl Write {
             why: why.into(),
             made_for: Vec::new(),
             is_secret: false,
+            status_patches: Vec::new(),
             intended_status: None,
         }
     }
+}
+
+/// A custom resource's `/status` ignores the UID in a merge patch, so the same change is made by a patch that tests it.
+fn status_patches(merge: &Value, old: &Value, new: &Value) -> Vec<Value> {
+    let is_same = json!({"op": "test", "path": "/metadata/uid", "value": merge["metadata"]["uid"]});
+    let mut by_field = vec![is_same.clone()];
+    for name in merge["status"].as_object().into_iter().flat_map(|changed| changed.keys()) {
+        let path = format!("/status/{}", name.replace('~', "~0").replace('/', "~1"));
+        // Adding first lets the removal succeed also where someone else was quicker.
+        by_field.push(json!({"op": "add", "path": path, "value": new[name]}));
+        by_field.extend(new[name].is_null().then(|| json!({"op": "remove", "path": path})));
+    }
+    // No field can be added to a status that is not there, and one that has come meanwhile must not be replaced.
+    let whole = old.as_object().is_some_and(|old| old.is_empty()).then(|| {
+        json!([is_same, {"op": "test", "path": "/status", "value": null}, {"op": "add", "path": "/status", "value": new}])
+    });
+    whole.into_iter().chain([by_field.into()]).collect()
 }
 
 /// Removes labels and annotations one by one. Dropping the whole map would also drop keys that the view lacks.

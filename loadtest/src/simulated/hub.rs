@@ -132,7 +132,7 @@ impl Hub {
             }
             ("PATCH", [.., "resourcebindings", name] | [.., "resourcebindings", name, "status"]) => {
                 let patch = serde_json::from_slice(body).map_err(|_| StatusCode::BAD_REQUEST)?;
-                return self.patch(number(name)?, patch, path.ends_with("/status")).await;
+                return self.patch(number(name)?, as_merge_patch(patch), path.ends_with("/status")).await;
             }
             _ => {
                 self.unexpected.lock().insert(format!("{method} {path}"));
@@ -162,6 +162,17 @@ async fn handle(State(hub): State<Arc<Hub>>, method: Method, uri: Uri, body: Byt
             (code, status.to_string().into())
         }
     }
+}
+
+/// A status may come as a JSON patch that tests the UID and adds whole fields.
+fn as_merge_patch(patch: Value) -> Value {
+    let Value::Array(operations) = patch else { return patch };
+    let mut merge = json!({});
+    for operation in operations {
+        let path: Vec<_> = operation["path"].as_str().unwrap_or_default().split('/').skip(1).collect();
+        fleetwake_schemas::json::set(&mut merge, &path, operation["value"].clone());
+    }
+    merge
 }
 
 #[cfg(test)]

@@ -11,18 +11,20 @@ use fleetwake_interpreter::{Interpreter, lifecycle::runs_to_completion, needs_bu
 use fleetwake_schemas::{
     Kind, Reference, Work,
     condition::{self, Truth},
-    json::Untyped,
+    json::{self, Untyped},
     keys::{annotation, finalizer},
 };
 use serde_json::Value;
 
 use crate::{
-    drift, fields, finished,
+    defaults, drift,
+    fields::{self, Occasion},
+    finished,
     manifest::{self, Stamp},
     outcome::{Failure, Gap, Outcome},
     refused::Refused,
     repairs, replicas, report, staleness, stand_in,
-    step::{Step, UNWATCHED_SECONDS, work_target},
+    step::{Step, UNWATCHED_SECONDS},
 };
 
 /// How often to read an object that is about to go, and whose changes do not reach this key through the log.
@@ -110,9 +112,11 @@ impl<'a> Delivery<'a, '_> {
         }
         let watched = step.watched_copy(self.manifest);
         let is_watched = watched.is_some();
-        // Only a kept workload is still applied, so that its pods stop.
-        if self.work.is_kept() && (self.work.spec.suspend_dispatching || watched.is_none_or(Untyped::is_terminating)) {
-            return Poll::Ready(Outcome::Kept(watched));
+        if self.work.is_kept() {
+            return match watched.filter(|copy| !copy.is_terminating() && !self.work.spec.suspend_dispatching) {
+                Some(copy) => self.stop_pods(step, copy),
+                None => Poll::Ready(Outcome::Kept(watched)),
+            };
         }
         if is_dormant(self.work) && !is_watched {
             return Poll::Ready(Outcome::Held(None, Gap::Missing));
@@ -120,7 +124,12 @@ impl<'a> Delivery<'a, '_> {
         let copy = ready!(step.copy(self.manifest));
         let desired = manifest::prepare(&step.view.key, self.work, self.manifest);
         let Some(copy) = copy else {
-            return self.close(step, Gap::Missing, replicas::start(self.work, desired, self.interpreter), None);
+            let desired = replicas::start(
+                self.work,
+                ready!(defaults::localize(step, self.work, desired, None)),
+                self.interpreter,
+            );
+            return self.close(step, Gap::Missing, desired, None);
         };
         ready!(stand_in::unmark(step, copy));
         if !is_watched {
@@ -139,6 +148,7 @@ impl<'a> Delivery<'a, '_> {
         if self.gap(&desired, copy).is_none() {
             return Poll::Ready(Outcome::InSync(copy));
         }
+        let desired = ready!(defaults::localize(step, self.work, desired, Some(copy)));
         let desired = match self.retain(desired, copy) {
             Ok(retained) => retained,
             Err(problem) => {
@@ -151,6 +161,34 @@ impl<'a> Delivery<'a, '_> {
             None => Poll::Ready(Outcome::InSync(copy)),
             Some(gap) => self.close(step, gap, desired, Some(copy)),
         }
+    }
+
+    /// Scales a kept StatefulSet down and changes nothing else, since the rest of its manifest may be held back or invalid.
+    fn stop_pods(&self, step: &mut Step<'a>, copy: &'a Value) -> Poll<Outcome<'a>> {
+        let mut after = copy.clone();
+        for path in [&["spec", "replicas"][..], &["spec", "persistentVolumeClaimRetentionPolicy", "whenScaled"]] {
+            // A member that is too old for retention policies drops the field, and deletes no claim.
+            let [wanted, held] = [self.manifest, copy].map(|object| path.iter().fold(object, |node, step| &node[step]));
+            if !wanted.is_null() && !held.is_null() {
+                json::set(&mut after, path, wanted.clone());
+            }
+        }
+        if after == *copy {
+            return Poll::Ready(Outcome::InSync(copy));
+        } else if let Some(refusal) = step.view.refusals.get(&self.target) {
+            return Poll::Ready(Outcome::Failed(Failure::refused(&self.target, refusal)));
+        }
+        ready!(step.confirm(self.work));
+        let gap = Gap::Drifted("spec.replicas".into());
+        if let Some(fight) = ready!(repairs::admit(step, self.work, &self.target, &gap, Some(copy))) {
+            return Poll::Ready(Outcome::Failed(fight));
+        }
+        // It holds no manifest any more, so whichever comes with its return is applied.
+        json::remove(&mut after, &["metadata", "annotations", annotation::APPLIED]);
+        let why = "its cluster was left, so its pods stop and its claims stay";
+        step.note("Kept", format!("{}: {why}", self.target));
+        step.write(Write::update(copy, &after, Guard::Uid, why).map(|patch| patch.on(step.cluster)));
+        Poll::Pending
     }
 
     fn stamp(&self) -> Stamp {
@@ -221,13 +259,18 @@ impl<'a> Delivery<'a, '_> {
             return Poll::Ready(Outcome::Held(copy.filter(|copy| manifest::is_managed(copy)), gap));
         }
         if let Some(refusal) = step.view.refusals.get(&self.target) {
-            let refused = Refused { work: self.work, manifest: self.manifest, target: &self.target, refusal };
+            let request = manifest::request(desired, self.stamp(), copy);
+            let refused = Refused { work: self.work, manifest: self.manifest, request, target: &self.target, refusal };
             return refused.decide(step, copy).map(Outcome::Failed);
         }
         ready!(staleness::rule_out(step, self.work, self.manifest, self.stamp(), copy));
-        let adopting = matches!(gap, Gap::Unmanaged);
-        if let Some((copy, after)) = copy.and_then(|copy| Some((copy, fields::hand_over(copy, adopting)?))) {
-            let why = "take over the fields of the earlier writer, so that those the manifest lacks are removed";
+        let occasion = match (&gap, copy) {
+            (Gap::Unmanaged, _) => Occasion::Adoption,
+            (Gap::Outdated, Some(copy)) if manifest::is_release(self.manifest, copy) => Occasion::Release,
+            _ => Occasion::Other,
+        };
+        if let Some((copy, after)) = copy.and_then(|copy| Some((copy, fields::hand_over(copy, occasion)?))) {
+            let why = "take over the fields of earlier writers, so that those the manifest lacks are removed";
             let patch = Write::update(copy, &after, Guard::Version, why);
             step.note("TakingOver", format!("{}: {why}", self.target));
             step.write(patch.map(|patch| Write { target: self.target.clone(), ..patch }));
@@ -238,8 +281,7 @@ impl<'a> Delivery<'a, '_> {
         }
         let (code, why) = gap.describe(&self.target);
         let write = Write::apply(step.cluster, manifest::request(desired, self.stamp(), copy), &why);
-        let made_for =
-            if copy.is_none() { vec![work_target(self.work), stand_in::target(self.work)] } else { Vec::new() };
+        let made_for = if copy.is_none() { stand_in::with_work(self.work) } else { Vec::new() };
         step.write(Write { made_for, ..write });
         step.note(code, why);
         Poll::Pending

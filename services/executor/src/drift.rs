@@ -30,7 +30,7 @@ const QUANTITIES: [&str; 15] = [
 
 /// The path of a field that someone has changed since Fleetwake applied `desired`.
 pub fn changed_field(desired: &Value, copy: &Value) -> Option<String> {
-    compare(desired, copy, fields::ours(copy))
+    compare(desired, copy, fields::ours(copy).as_deref())
 }
 
 /// The path of a field of `desired` that the copy does not hold, whoever wrote the copy.
@@ -157,13 +157,14 @@ impl<'a> Place<'a> {
 }
 
 /// A manager's record of one list item: `k:` and the item's key fields, or `v:` and its value.
-struct Item<'a> {
+pub struct Item<'a> {
     key: Value,
-    node: &'a Value,
+    pub node: &'a Value,
 }
 
 impl<'a> Item<'a> {
-    fn all(list: &'a Value) -> Vec<Self> {
+    /// The records in a list's set of fields.
+    pub fn all(list: &'a Value) -> Vec<Self> {
         let item = |(name, node): (&String, &'a Value)| {
             let key = name.strip_prefix("k:").or_else(|| name.strip_prefix("v:"))?;
             Some(Self { key: serde_json::from_str(key).ok()?, node })
@@ -172,7 +173,7 @@ impl<'a> Item<'a> {
     }
 
     /// The record of a manifest's item, which may leave a key field such as `protocol` to its default.
-    fn naming<'b>(records: &'b [Self], item: &Value, siblings: &[Value]) -> Option<&'b Self> {
+    pub fn naming<'b>(records: &'b [Self], item: &Value, siblings: &[Value]) -> Option<&'b Self> {
         let with_defaults = |record: &&Self| {
             let given = || record.key.as_object().into_iter().flatten().filter(|(name, _)| !item[*name].is_null());
             given().next().is_some()
@@ -182,7 +183,8 @@ impl<'a> Item<'a> {
         records.iter().find(|record| record.names(item)).or_else(|| records.iter().find(with_defaults))
     }
 
-    fn names(&self, item: &Value) -> bool {
+    /// Whether this is the record of an item that the server holds.
+    pub fn names(&self, item: &Value) -> bool {
         match &self.key {
             Value::Object(key) => key.iter().all(|(name, value)| same(value, &item[name])),
             value => same(value, item),
@@ -194,6 +196,7 @@ fn is_leaf(node: &Value) -> bool {
     !has_children(node)
 }
 
-fn has_children(node: &Value) -> bool {
+/// Whether a set of fields names anything inside its place.
+pub fn has_children(node: &Value) -> bool {
     node.as_object().is_some_and(|children| children.keys().any(|name| name != "."))
 }

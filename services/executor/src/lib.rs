@@ -2,10 +2,10 @@
 //!
 //! ```text
 //! live Work ────────▶ apply (each manifest against its copy) ──▶ report (one status write)
-//!                       ├─ drift, fields, replicas (what differs, and whose it is)
+//!                       ├─ drift, fields, defaults, replicas (what differs, and whose it is)
 //!                       ├─ finished, repairs (what is not created again, and what not yet)
 //!                       ├─ staleness (what is old news)
-//!                       └─ refused (another way to the manifest)
+//!                       └─ refused, replacement (another way to the manifest)
 //! terminating Work ─▶ demand (is the copy still wanted?) ──▶ removal (delete, let go or keep; then the finalizer)
 //!                       │                                      └─ namespace, cascade (what goes along)
 //!                       └─▶ stand_in (if kept, until the next Work is written)
@@ -16,6 +16,7 @@
 
 mod apply;
 mod cascade;
+mod defaults;
 mod demand;
 mod drift;
 mod fields;
@@ -26,6 +27,7 @@ mod outcome;
 mod refused;
 mod removal;
 mod repairs;
+mod replacement;
 mod replicas;
 mod report;
 mod staleness;

@@ -11,6 +11,8 @@ use fleetwake_schemas::{
 };
 use serde_json::Value;
 
+use crate::defaults;
+
 /// Metadata that each API server assigns for itself. Other controllers may leave it in their manifests.
 const ASSIGNED: [&str; 8] = [
     "creationTimestamp",
@@ -127,6 +129,7 @@ pub fn prepare(key: &Reference, work: &Work, manifest: &Value) -> Value {
             annotate(&mut desired, name, binding);
         }
     }
+    defaults::drop_implied(&mut desired);
     if desired.is_secret() {
         encode_string_data(&mut desired);
     }

@@ -96,7 +96,7 @@ fn is_autoscaled(step: &mut Step, copy: &Value) -> Poll<bool> {
 }
 
 fn initial(work: &Work) -> Option<i32> {
-    work.metadata.parsed(annotation::INITIAL_REPLICAS).filter(|count| *count > 0 && !work.is_kept())
+    work.metadata.parsed(annotation::INITIAL_REPLICAS).filter(|count| *count > 0)
 }
 
 fn count(object: &Value, path: &[&str]) -> Option<i32> {

@@ -22,6 +22,9 @@ use crate::{
 };
 
 const FAILED: &str = "AppliedFailed";
+/// On a Work, present only while false: the status and health of its copies can be read.
+const INTERPRETED: &str = "Interpreted";
+const UNINTERPRETED: &str = "InterpretFailed";
 const SUSPENDED: &str = "SuspendDispatching";
 
 /// Brings the status in line with the outcomes, of which there is one for each manifest.
@@ -33,9 +36,16 @@ pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &
         .collect();
     let mut status = work.status.clone();
     let manifests = work.spec.workload.manifests.iter().zip(outcomes).enumerate();
+    let earlier_reasons = step.decision.reasons.len();
     status.manifest_statuses = manifests
         .map(|(ordinal, (manifest, outcome))| manifest_status(step, work, ordinal, manifest, outcome, interpreter))
         .collect();
+    match step.decision.reasons[earlier_reasons..].iter().find(|reason| reason.code == UNINTERPRETED) {
+        Some(why) => {
+            condition::set(&mut status.conditions, Condition::new(INTERPRETED, false, UNINTERPRETED, &why.message), now)
+        }
+        None => condition::clear(&mut status.conditions, INTERPRETED),
+    }
     condition::set(&mut status.conditions, dispatching(work), now);
     let applied = applied(step, work, outcomes, &failures);
     let says_nothing = outcomes
@@ -170,7 +180,7 @@ fn manifest_status(
         }
     };
     if let Some(error) = reflected.as_ref().err().or(health.as_ref().err()) {
-        step.note("InterpretFailed", format!("cannot read the status of {target}: {}", script_words(error, manifest)));
+        step.note(UNINTERPRETED, format!("cannot read the status of {target}: {}", script_words(error, manifest)));
     }
     let health = health.unwrap_or(Health::Unknown);
     if matches!(outcome, Outcome::InSync(_)) {

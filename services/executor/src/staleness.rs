@@ -75,7 +75,7 @@ pub fn is_newer(work: &Work, manifest: &Value, copy: &Value) -> bool {
     let times = [&copy["metadata"]["creationTimestamp"], fields::applied_at(copy)];
     let written = times.into_iter().filter_map(|time| Time::deserialize(time).ok()).max();
     let deleted = work.metadata.deletion_timestamp;
-    was_delivered || written > deleted || (written == deleted && holds_data(copy))
+    (was_delivered && !work.is_kept()) || written > deleted || (written == deleted && holds_data(copy))
 }
 
 fn arrived_late(work: &Work) -> bool {

@@ -18,13 +18,20 @@ use fleetwake_schemas::{
 };
 use serde_json::Value;
 
-use crate::{manifest, step::Step};
+use crate::{
+    manifest,
+    step::{Step, work_target},
+};
 
 /// On a copy whose Work went without a stand-in: the UID of its Cluster, which a hub from a backup tool does not have.
 const AWAITS_WORK: &str = "fleetwake.io/awaits-work";
 
-/// Where a Work's stand-in would be.
-pub fn target(work: &Work) -> Target {
+/// The hub objects that can answer for a Work's copy: the Work itself, and its stand-in.
+pub fn with_work(work: &Work) -> Vec<Target> {
+    vec![work_target(work), target(work)]
+}
+
+fn target(work: &Work) -> Target {
     Target::hub(kind::WORK, &work.metadata.namespace, &names::stand_in_name(&work.metadata.uid))
 }
 

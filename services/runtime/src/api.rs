@@ -137,13 +137,31 @@ impl Api {
         };
         // To warn of unknown fields the server would parse each body twice, and nobody reads those warnings.
         let path = format!("{path}fieldManager={FIELD_MANAGER}&fieldValidation=Ignore");
-        let sent = self.exchange(method, &path, (header::CONTENT_TYPE, media), body, DEADLINE);
+        let sent = async {
+            if write.status_patches.is_empty() {
+                self.exchange(method, &path, (header::CONTENT_TYPE, media), body, DEADLINE).await
+            } else {
+                self.first_that_applies(&path, &write.status_patches).await
+            }
+        };
         match sent.instrument(span(action.verb(), target)).await {
             Ok(answer) if self.is_lean => self.parse::<lean::Lean>(&answer).map(Value::from),
             Ok(answer) => self.parse(&answer),
             Err(error) if write.is_secret => Err(error.without_words()),
             Err(error) => Err(error),
         }
+    }
+
+    async fn first_that_applies(&self, path: &str, patches: &[Value]) -> Result<bytes::Bytes, Error> {
+        for patch in patches {
+            let media = (header::CONTENT_TYPE, "application/json-patch+json");
+            match self.exchange(Method::PATCH, path, media, patch.to_string().into_bytes(), DEADLINE).await {
+                // Unlike an object that is invalid, a patch that does not apply has no causes.
+                Err(Error::Refused { code: 422, causes, .. }) if causes.is_empty() => {}
+                answer => return answer,
+            }
+        }
+        Err(Error::Conflict("the object is not the one that was read".into()))
     }
 
     async fn exchange(

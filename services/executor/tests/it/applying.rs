@@ -122,7 +122,7 @@ fn refusal_is_reported_in_the_members_words_and_warns_only_if_it_will_last() {
     for (refusal, status, alerts) in [
         ((404, "namespaces \"default\" not found"), "status Work soon", 0),
         ((500, "failed calling webhook"), "status Work soon", 0),
-        ((500, "failed to create typed patch object: duplicate entries for key"), "status Work", 1),
+        ((500, "failed to create typed patch object: field not declared in schema"), "status Work", 1),
         ((403, "exceeded quota"), "status Work", 1),
     ] {
         let mut world = World::rendered(settings(json!({})));
@@ -185,5 +185,25 @@ fn only_cluster_changes_that_matter_wake_its_works() {
         fleet.set(&input, Some(&cluster()));
         let change = fleet.set(&input, Some(&with(cluster(), patch))).unwrap();
         assert_eq!((SERVICE.wake)(&change, &fleet), Vec::from_iter(wakes.then(|| Wake::Cluster(MEMBER.into()))));
+    }
+}
+
+#[test]
+fn script_that_fails_says_so_in_a_condition_but_quotes_no_secret() {
+    for (kind, is_quoted) in [("ConfigMap", true), ("Secret", false)] {
+        let mut world = World::rendered(with(settings(json!({"key": "hunter2"})), json!({"kind": kind})));
+        let health = json!({"luaScript": "function InterpretHealth(it) error(string.upper(it.data.key)) end"});
+        let customization = json!({
+            "apiVersion": "config.karmada.io/v1alpha1", "kind": "ResourceInterpreterCustomization", "metadata": {"name": "c"},
+            "spec": {"target": {"apiVersion": "v1", "kind": kind}, "customizations": {"healthInterpretation": health}},
+        });
+        world.put(customization.clone());
+        world.settle();
+        let conditions = |world: &World| world.raw_work()["status"]["conditions"].to_string();
+        assert!(conditions(&world).contains("InterpretFailed"));
+        assert_eq!(conditions(&world).contains("HUNTER2"), is_quoted);
+        world.objects.remove(&Target::of(&customization));
+        world.settle();
+        assert!(!conditions(&world).contains("Interpreted"));
     }
 }

@@ -63,6 +63,27 @@ fn kept_copy_is_never_created_again_and_reports_no_failure() {
     }
 }
 
+#[test]
+fn kept_stateful_set_is_only_scaled_down_and_runs_again_when_it_returns() {
+    let policy = |when: &str| json!({"spec": {"persistentVolumeClaimRetentionPolicy": {"whenScaled": when}}});
+    let manifest = with(store("Delete"), policy("Delete"));
+    let mut world = World::rendered(manifest.clone()).settled();
+    world.edit_work(annotated(annotation::KEPT, "true"));
+    world.edit_manifest(with(policy("Retain"), json!({"spec": {"replicas": 0, "serviceName": "held back"}})));
+    world.settle();
+    assert_eq!(
+        world.copy()["spec"],
+        with(with(manifest.clone(), policy("Retain")), json!({"spec": {"replicas": 0}}))["spec"]
+    );
+    assert!(world.work().is_reported());
+    world.edit_work(with(
+        annotated(annotation::KEPT, "false"),
+        json!({"spec": {"workload": {"manifests": [manifest]}}}),
+    ));
+    world.settle();
+    assert_eq!(world.copy()["spec"], manifest["spec"]);
+}
+
 fn namespace() -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default"}})
 }

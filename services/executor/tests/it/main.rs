@@ -8,5 +8,6 @@ mod drifting;
 mod finishing;
 mod inheriting;
 mod keeping;
+mod varying;
 mod world;
 mod yielding;

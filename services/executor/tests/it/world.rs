@@ -18,6 +18,8 @@ use serde_json::{Value, json};
 pub const MEMBER: &str = "one";
 pub const NOTHING: [&str; 0] = [];
 
+pub const REPEATED_KEY: (u16, &str) = (500, "failed to create typed patch object: duplicate entries for key");
+
 pub struct World {
     pub objects: BTreeMap<Target, Value>,
     /// What the log still shows in place of the hub's Work.
@@ -29,6 +31,8 @@ pub struct World {
     /// The kind whose CRD is being deleted from the hub.
     pub uninstalling: Option<Kind>,
     pub is_replayed: bool,
+    /// Which merge patches pass a dry run.
+    pub takes_patch: Option<fn(&str) -> bool>,
     pub listings: Listings,
     pub now: Time,
     /// Everything that the last `settle` decided.
@@ -100,6 +104,7 @@ impl World {
             is_opaque: false,
             uninstalling: None,
             is_replayed: false,
+            takes_patch: None,
             listings: Listings::complete(),
             now: serde_json::from_value(json!("2026-01-01T00:01:00Z")).unwrap(),
             last: Decision::default(),
@@ -255,8 +260,11 @@ impl World {
         let of_kind = there.clone().filter(|(at, _)| at.kind == target.kind).map(|(_, object)| object.clone());
         match query {
             Query::WouldCreate(_) => {
-                self.refusal.is_none_or(|(_, words)| words.contains("immutable")).then(|| true.into())
+                let is_valid = self.refusal.is_none_or(|(_, words)| words.contains("immutable"));
+                (is_valid || self.refusal == Some(REPEATED_KEY)).then(|| true.into())
             }
+            Query::WouldPatch(patch) => self.takes_patch.is_some_and(|takes| takes(patch)).then(|| true.into()),
+            Query::Authorship => self.objects.get(&Target { query: None, ..target.clone() }).map(|it| json!([it])),
             Query::Uninstalling => Some((self.uninstalling.as_ref() == Some(&target.kind)).into()),
             _ if self.is_opaque => None,
             Query::Contents => Some(there.map(|(_, object)| object.clone()).collect()),
@@ -282,11 +290,11 @@ impl World {
                 assert_eq!(guard["uid"], old.as_ref().unwrap().meta("uid"));
                 old.filter(|_| write.cascade != Cascade::Background).map(|old| with(old, terminating()))
             }
-            (Action::Create(_), Some((code, words))) => {
+            (Action::Create(_), Some((code, words))) if write.target.cluster.is_none() => {
                 view.refusals.insert(write.target.clone(), refused(code, words));
                 return;
             }
-            (Action::Create(work), None) => Some(with(work.clone(), json!({"metadata": {"uid": "twin"}}))),
+            (Action::Create(work), _) => Some(with(work.clone(), json!({"metadata": {"uid": "twin"}}))),
         };
         view.live.entry(write.target.clone()).and_modify(|read| read.clone_from(&new));
         match new {
@@ -299,7 +307,9 @@ impl World {
 fn refused(code: u16, words: &str) -> Refusal {
     let reasons = [("typed patch object", Cause::SCHEMA_MISMATCH), ("being terminated", Cause::NAMESPACE_TERMINATING)];
     let reasons = reasons.into_iter().filter(|(sign, _)| words.contains(sign));
-    let causes = reasons.map(|(_, reason)| Cause { reason: reason.into(), ..Cause::default() }).collect();
+    let causes = reasons.map(|(_, reason)| Cause { reason: reason.into(), ..Cause::default() });
+    let field = words.starts_with("spec.").then(|| Cause { field: words.into(), ..Cause::default() });
+    let causes = causes.chain(field).collect();
     Refusal { causes, ..Refusal::new(code, words) }
 }
 

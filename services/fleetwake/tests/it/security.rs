@@ -63,6 +63,12 @@ async fn no_secret_reaches_the_nats_store_a_log_or_a_span() {
     // It is not base64, so the member refuses it.
     rig.apply(&[&overriding("a", "member2", secrets, &format!("{}!{refused}", values[6]))]).await;
     engine.logs("will retry").await;
+    // The member quotes a value that has the wrong shape.
+    let mut misshapen = overrides[0].clone();
+    misshapen["spec"]["overrideRules"][0]["overriders"]["plaintext"] =
+        json!([{"path": "/stringData", "operator": "add", "value": [{"password": values[6]}]}]);
+    rig.apply(&[&misshapen]).await;
+    engine.logs("SchemaMismatch at stringData").await;
     rig.hub().delete(&template).await.unwrap();
     rig.leaves_nothing(&template).await;
     engine.stop().await;

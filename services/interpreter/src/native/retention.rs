@@ -4,6 +4,7 @@
 //! the manifest does hold, and the atomic lists and maps, which an apply replaces whole.
 
 use fleetwake_schemas::{
+    Quantity,
     json::{self, Untyped},
     keys::{FIELD_MANAGER, label},
 };
@@ -26,8 +27,14 @@ pub(crate) fn retain(mut desired: Value, observed: &Value) -> Value {
         Some(Native::ServiceAccount) => pull_secrets(manifest, observed),
         Some(Native::Pod) => pod(manifest, observed),
         Some(Native::Job) => job(manifest, observed),
-        Some(Native::Claim) => keep(manifest, observed, &["spec", "volumeName"]),
-        Some(Native::Volume) => keep(manifest, observed, &["spec", "claimRef"]),
+        Some(Native::Claim) => {
+            keep(manifest, observed, &["spec", "volumeName"]);
+            keep_larger(manifest, observed, &["spec", "resources", "requests", "storage"]);
+        }
+        Some(Native::Volume) => {
+            keep(manifest, observed, &["spec", "claimRef"]);
+            keep_larger(manifest, observed, &["spec", "capacity", "storage"]);
+        }
         Some(Native::Secret) if manifest["type"] == TOKEN_SECRET => cede(manifest, observed, "data"),
         Some(Native::ClusterRole) if manifest["aggregationRule"].is_object() => cede(manifest, observed, "rules"),
         _ => {}
@@ -84,7 +91,7 @@ fn pull_secrets(manifest: &mut Value, observed: &Value) {
 }
 
 fn pod(manifest: &mut Value, observed: &Value) {
-    for field in ["nodeName", "serviceAccountName", "serviceAccount", "priority"] {
+    for field in ["nodeName", "serviceAccountName", "serviceAccount", "priority", "preemptionPolicy"] {
         keep(manifest, observed, &["spec", field]);
     }
     let live = &observed["spec"];
@@ -126,6 +133,14 @@ fn keep(manifest: &mut Value, observed: &Value, path: &[&str]) {
     let live = at(observed, path);
     if !live.is_null() && (!at(manifest, path).is_null() || was_applied(observed, path)) {
         json::set(manifest, path, live.clone());
+    }
+}
+
+/// Takes the member's size if it has grown past the manifest's. A volume cannot shrink.
+fn keep_larger(manifest: &mut Value, observed: &Value, path: &[&str]) {
+    let size = |object| Quantity::from_json(at(object, path)).ok();
+    if size(observed).zip(size(manifest)).is_some_and(|(held, wanted)| held > wanted) {
+        keep(manifest, observed, path);
     }
 }
 

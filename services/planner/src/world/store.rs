@@ -60,7 +60,9 @@ impl Store {
             }
             // Only pods are looked for by their labels, and no controller makes any here.
             Query::Matching(_) => Some(Value::Array(Vec::new())),
-            Query::WouldCreate(_) => Some(true.into()),
+            // No object of this hub has a record of who wrote it.
+            Query::Authorship => None,
+            Query::WouldCreate(_) | Query::WouldPatch(_) => Some(true.into()),
             Query::Uninstalling => Some(false.into()),
         }
     }

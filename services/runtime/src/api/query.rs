@@ -1,4 +1,4 @@
-//! Answering a decision's questions that are about more than one stored object.
+//! Answering a decision's questions that no plain read of one object answers.
 
 use std::collections::BTreeMap;
 
@@ -30,6 +30,14 @@ impl Api {
                 Query::List => self.items(&served().await?, &target.namespace, None).await.map(Value::from),
                 Query::Matching(labels) => {
                     self.items(&served().await?, &target.namespace, Some(labels)).await.map(Value::from)
+                }
+                Query::WouldPatch(patch) => {
+                    let path = served().await?.object_path(&target.namespace, &target.name)?;
+                    self.would_take(Method::PATCH, &path, "application/merge-patch+json", patch).await
+                }
+                Query::Authorship => {
+                    let path = served().await?.object_path(&target.namespace, &target.name)?;
+                    self.read(&path).await.map(|object| Value::Array(vec![object]))
                 }
                 Query::Uninstalling => self.is_uninstalling(&target.kind).await.map(Value::from),
                 Query::Contents => self.contents(&target.namespace).await,

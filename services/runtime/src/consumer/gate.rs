@@ -94,6 +94,10 @@ impl Gate<'_> {
                 Ok((Answer::Written(object), is_same_content)) => {
                     let is_as_intended = |(write, object): (&Write, _)| write.is_as_intended(object, is_same_content);
                     passed.as_intended += usize::from(write.zip(object.as_ref()).is_some_and(is_as_intended));
+                    // A refused apply needs no retry once another kind of write has done its job.
+                    if target.cluster.is_some() && write.is_some_and(|it| !matches!(it.action, Action::Delete(_))) {
+                        view.refusals.remove(target);
+                    }
                     view.live.entry(target.clone()).and_modify(|live| *live = object);
                     // A repair of drift is no answer to an edit.
                     let is_apply = write.is_some_and(|write| matches!(write.action, Action::Apply(_)));
