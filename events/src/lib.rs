@@ -23,6 +23,7 @@ pub mod service;
 pub mod settings;
 pub mod subject;
 pub mod success;
+pub mod unmatchable;
 pub mod urgency;
 pub mod view;
 pub mod write;

@@ -15,6 +15,8 @@ pub enum Served {
     No,
     Namespaced,
     ClusterScoped,
+    /// The fleet's settings keep it from being propagated.
+    Skipped,
 }
 
 /// How many selectors of one policy are explained. Each costs a search of all kinds.
@@ -65,8 +67,10 @@ fn cause(
         selector.label_selector.iter().filter(|_| selector.name.is_empty()).flat_map(|it| &it.match_expressions);
     let (field, message) = if kind.kind.contains('*') || kind.api_version.contains('*') {
         ("kind", "kinds match exactly, without wildcards".to_owned())
+    } else if served == Served::Skipped {
+        ("namespace", "objects of this kind, or of the policy's namespace, are never propagated".to_owned())
     } else if served == Served::No {
-        ("kind", format!("the hub serves no kind {:?} in {:?}", kind.kind, kind.api_version))
+        ("kind", format!("there is no kind {:?} in {:?}", kind.kind, kind.api_version))
     } else if lacks_version {
         ("apiVersion", format!("{} is not served as {:?}", kind.kind, kind.api_version))
     } else if served == Served::ClusterScoped && !(namespace.is_empty() && selector.namespace.is_empty()) {

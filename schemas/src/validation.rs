@@ -8,6 +8,7 @@ use crate::{
     Condition, OverridePolicy, PropagationPolicy,
     condition::{self, Verdict},
     limits::{MAX_CLUSTER_GROUPS, MAX_ENTRIES, MAX_KINDS},
+    matchability::Unmatchable,
     names::{is_label_key, is_label_value},
     overrides::{FieldOverrider, Operator, Overriders},
     placement::{AffinityTerm, ClusterAffinity, DivisionPreference, Placement, SpreadConstraint},
@@ -17,6 +18,9 @@ use crate::{
 
 /// On a policy or customization, present only when there is something to say: Fleetwake acts on it.
 pub const ACCEPTED: &str = "Accepted";
+
+/// The reason for a selector that can match nothing.
+pub const NEVER_MATCHES: &str = "NeverMatches";
 
 const NOT_A_KEY: &str = "must be a valid label key";
 
@@ -32,6 +36,13 @@ impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.field, self.message)
     }
+}
+
+/// What there is to say of a policy that is valid.
+#[derive(Debug, Default)]
+pub struct Remarks {
+    pub ignored: Vec<Problem>,
+    pub unmatchable: Unmatchable,
 }
 
 /// Why a propagation policy is invalid, with or without its defaults. Empty if it is valid.
@@ -103,9 +114,17 @@ pub fn summary(problems: &[impl ToString]) -> String {
 }
 
 /// Sets the [`ACCEPTED`] condition of the object at `generation`, or removes it when there is nothing to say.
-pub fn report(status: &mut Verdict, problems: &[impl ToString], ignored: &[Problem], generation: i64, now: Timestamp) {
+pub fn report(status: &mut Verdict, problems: &[impl ToString], remarks: &Remarks, generation: i64, now: Timestamp) {
+    let Remarks { ignored, unmatchable } = remarks;
     let verdict = if !problems.is_empty() {
         Condition::new(ACCEPTED, false, "Invalid", summary(problems))
+    } else if !unmatchable.problems.is_empty() {
+        Condition::new(
+            ACCEPTED,
+            !unmatchable.is_all,
+            NEVER_MATCHES,
+            summary(&[&unmatchable.problems[..], ignored].concat()),
+        )
     } else if !ignored.is_empty() {
         Condition::new(ACCEPTED, true, "FieldIgnored", summary(ignored))
     } else {

@@ -1,12 +1,12 @@
 //! Looking after propagation policies and customizations themselves.
 
-use fleetwake_events::{Context, Decision, Guard, Live, Pace, Target, View, Write};
+use fleetwake_events::{Context, Decision, Guard, Live, Pace, Target, View, Write, unmatchable};
 use fleetwake_interpreter::check_scripts;
 use fleetwake_schemas::{
     Object,
     condition::Verdict,
     kind,
-    validation::{self, Problem},
+    validation::{self, NEVER_MATCHES, Remarks},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -19,12 +19,14 @@ pub fn policy(view: &View, ctx: &Context) -> Decision {
     let mut decision = Decision::default();
     if let Some(error) = ctx.fleet.unreadable.get(&view.key) {
         if let Some(policy) = read_untyped(name.target(), view, &mut decision) {
-            let verdict = judge(&policy, &[error], &[], ctx, &mut decision);
+            let verdict = judge(&policy, &[error], Default::default(), ctx, &mut decision);
             decision.write(keep_books(&policy, &name).or(verdict));
         }
     } else if let Some(policy) = ctx.fleet.policies.get(&name.namespace, &name.name) {
         let (problems, ignored) = (validation::policy_problems(policy), validation::ignored_policy_fields(policy));
-        let verdict = judge(policy, &problems, &ignored, ctx, &mut decision);
+        let selectors = if problems.is_empty() { &policy.spec.resource_selectors[..] } else { &[] };
+        let unmatchable = unmatchable::selectors(selectors, &name.namespace, ctx, &mut decision);
+        let verdict = judge(policy, &problems, Remarks { ignored, unmatchable }, ctx, &mut decision);
         decision.write(keep_books(policy, &name).or(verdict));
     }
     decision
@@ -35,9 +37,9 @@ pub fn customization(view: &View, ctx: &Context) -> Decision {
     let mut decision = Decision::default();
     let verdict = match ctx.fleet.unreadable.get(&view.key) {
         Some(error) => read_untyped(Target::hub(kind::CUSTOMIZATION, "", &view.key.name), view, &mut decision)
-            .and_then(|object| judge(&object, &[error], &[], ctx, &mut decision)),
+            .and_then(|object| judge(&object, &[error], Default::default(), ctx, &mut decision)),
         None => (ctx.fleet.customizations.get(&view.key.name))
-            .and_then(|object| judge(object, &check_scripts(object), &[], ctx, &mut decision)),
+            .and_then(|object| judge(object, &check_scripts(object), Default::default(), ctx, &mut decision)),
     };
     decision.write(verdict);
     decision
@@ -64,7 +66,7 @@ fn keep_books<Spec: Clone + Serialize>(policy: &Object<Spec, Verdict>, name: &Po
 fn judge<Spec: Clone + Serialize>(
     object: &Object<Spec, Verdict>,
     problems: &[impl ToString],
-    ignored: &[Problem],
+    remarks: Remarks,
     ctx: &Context,
     decision: &mut Decision,
 ) -> Option<Write> {
@@ -72,8 +74,9 @@ fn judge<Spec: Clone + Serialize>(
         return None;
     }
     problems.iter().for_each(|problem| decision.note("Invalid", problem.to_string()));
-    ignored.iter().for_each(|field| decision.note("FieldIgnored", field.to_string()));
+    remarks.ignored.iter().for_each(|field| decision.note("FieldIgnored", field.to_string()));
+    remarks.unmatchable.problems.iter().for_each(|problem| decision.note(NEVER_MATCHES, problem.to_string()));
     let mut next = object.clone();
-    validation::report(&mut next.status, problems, ignored, object.metadata.generation, ctx.now);
+    validation::report(&mut next.status, problems, &remarks, object.metadata.generation, ctx.now);
     Write::update_status(object, &next, Guard::Version, "say whether it is accepted")
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleetwake_events::{Context, Decision, Fleet, Guard, Live, View, Write};
+use fleetwake_events::{Context, Decision, Fleet, Guard, Live, View, Write, unmatchable};
 use fleetwake_schemas::{
     Cluster, Object, OverridePolicy, Reference,
     condition::Verdict,
@@ -11,7 +11,7 @@ use fleetwake_schemas::{
     overrides::Overriders,
     placement::ClusterAffinity,
     selector::{Specificity, best_match, named_version},
-    validation::{self, Problem},
+    validation::{self, Problem, Remarks},
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -178,19 +178,27 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
         if let Live::Present(stored) = decision.read(view, target)
             && let Ok(policy) = Object::<Value, Verdict>::deserialize(stored)
         {
-            decision.write(verdict(&policy, &[error], ctx));
+            decision.write(verdict(&policy, &[error], &Remarks::default(), ctx));
         }
     } else if let Some(policy) = ctx.fleet.overrides.get(&key.namespace, &key.name) {
-        decision.write(verdict(policy, &validation::override_problems(policy), ctx));
+        let problems = validation::override_problems(policy);
+        let selectors = if problems.is_empty() { &policy.spec.resource_selectors[..] } else { &[] };
+        let unmatchable = unmatchable::selectors(selectors, &key.namespace, ctx, &mut decision);
+        decision.write(verdict(policy, &problems, &Remarks { unmatchable, ..Remarks::default() }, ctx));
     }
     decision
 }
 
-fn verdict<Spec>(policy: &Object<Spec, Verdict>, problems: &[impl ToString], ctx: &Context) -> Option<Write>
+fn verdict<Spec>(
+    policy: &Object<Spec, Verdict>,
+    problems: &[impl ToString],
+    remarks: &Remarks,
+    ctx: &Context,
+) -> Option<Write>
 where
     Spec: Clone + serde::Serialize,
 {
     let mut judged = policy.clone();
-    validation::report(&mut judged.status, problems, &[], policy.metadata.generation, ctx.now);
+    validation::report(&mut judged.status, problems, remarks, policy.metadata.generation, ctx.now);
     Write::update_status(policy, &judged, Guard::Version, "say whether the policy is valid")
 }

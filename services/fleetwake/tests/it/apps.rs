@@ -94,3 +94,26 @@ async fn members_accept_divided_budgets_which_follow_the_replicas() {
     rig.apply(&[&policy(&[("member1", 1), ("member2", 2)])]).await;
     rig.reaches(&budget, "/spec/minAvailable", json!({"member1": 2, "member2": 4})).await;
 }
+
+#[tokio::test]
+async fn policy_that_can_never_match_says_why_until_it_can() {
+    let rig = Rig::start().await;
+    let _engines = rig.run_split().await;
+    let settings = rig.config_map("settings", "1");
+    let mut misspelt = settings.clone();
+    misspelt["kind"] = "configmap".into();
+    let policy = |kinds: &[&Value]| rig.policy("all", kinds, on(&["member1"]));
+    let accepted = async || {
+        let stored = rig.hub().get(&policy(&[])).await.unwrap().unwrap();
+        let condition = &stored["status"]["conditions"][0];
+        let names_the_kind = condition["message"].as_str().is_some_and(|text| text.contains("v1 ConfigMap"));
+        (condition["status"].clone(), names_the_kind)
+    };
+    rig.apply(&[&policy(&[&misspelt]), &settings]).await;
+    expect("the verdict", (json!("False"), true), accepted).await;
+    rig.apply(&[&policy(&[&misspelt, &settings])]).await;
+    expect("the verdict", (json!("True"), true), accepted).await;
+    rig.placed(&settings, &["member1"]).await;
+    rig.apply(&[&policy(&[&settings])]).await;
+    expect("the verdict", (Value::Null, false), accepted).await;
+}

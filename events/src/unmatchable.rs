@@ -1,0 +1,54 @@
+//! Holding a policy's selectors against the kinds that the fleet is known to have.
+
+use fleetwake_schemas::{
+    Kind, Time,
+    kind::group_of,
+    matchability::{self, Served, Unmatchable},
+    selector::ResourceSelector,
+};
+
+use crate::{Context, Decision, listing::HUB};
+
+/// How often a selector that cannot match is checked again. A member's new kind brings no marker.
+const RECHECK_SECONDS: i64 = 30;
+
+/// The selectors of a policy in `namespace` that can never match. The decision asks to be woken when that may change.
+pub fn selectors(
+    selectors: &[ResourceSelector],
+    namespace: &str,
+    ctx: &Context,
+    decision: &mut Decision,
+) -> Unmatchable {
+    let apis = || ctx.fleet.clusters.values().flat_map(|cluster| &cluster.status.api_enablements);
+    let on_members = || apis().flat_map(|api| api.resources.iter().map(|it| (&api.group_version, &it.kind)));
+    let served = |kind: &Kind| match ctx.listings.served(HUB, kind) {
+        _ if ctx.settings.skips_kind(kind) || ctx.settings.skips_namespace(namespace) => Served::Skipped,
+        // The hub is asked only about kinds that a propagation policy names. One that no member has is never copied.
+        Served::Unknown if !ctx.listings.is_settled(HUB, kind) && apis().next().is_some() => {
+            let is_it = |(version, name): (&String, &String)| *name == kind.kind && group_of(version) == kind.group();
+            // A member that has the group but not the kind is not just waiting for a CRD.
+            let has_group = apis().any(|api| group_of(&api.group_version) == kind.group());
+            if has_group && !on_members().any(is_it) { Served::No } else { Served::Unknown }
+        }
+        served => served,
+    };
+    decision.waiting |= selectors.iter().any(|it| matches!(served(&it.target_kind()), Served::Unknown | Served::No));
+    let on_hub = ctx
+        .listings
+        .iter()
+        .filter(|it| it.source == HUB && matches!(it.served, Served::Namespaced | Served::ClusterScoped));
+    let mut known: Vec<_> = on_hub.map(|listing| listing.of.clone()).collect();
+    let found = matchability::check(selectors, namespace, served, &known);
+    if found.problems.is_empty() {
+        return found;
+    }
+    decision.wake_by(Time(ctx.now).plus_seconds(RECHECK_SECONDS));
+    // The members' kinds are many, so they are gathered only to suggest one.
+    known.extend(
+        on_members()
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .map(|(version, kind)| Kind::new(version, kind)),
+    );
+    matchability::check(selectors, namespace, served, &known)
+}
