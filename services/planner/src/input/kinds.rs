@@ -47,6 +47,8 @@ pub struct Kinds {
     schemas: BTreeMap<Kind, Value>,
     /// From discovery and CRDs: whether the kind has namespaces.
     scopes: BTreeMap<GroupKind, bool>,
+    /// Kinds of which a server has stored an object without a namespace.
+    seen_outside: BTreeSet<GroupKind>,
     /// Kinds that an object or a selector puts in a namespace.
     seen_in_namespace: BTreeSet<GroupKind>,
     /// The kinds that are sure to exist.
@@ -64,6 +66,7 @@ impl Kinds {
             served: Vec::new(),
             schemas: BTreeMap::new(),
             scopes: scopes.map(|(kind, scope)| ((kind.group().into(), kind.kind.to_string()), *scope)).collect(),
+            seen_outside: BTreeSet::new(),
             seen_in_namespace: BTreeSet::new(),
             existing: Vec::new(),
             is_discovered: discovered.is_some(),
@@ -81,6 +84,8 @@ impl Kinds {
             let local = selectors.filter(|selector| is_local_policy || selector["namespace"].is_string());
             let itself = Some(object).filter(|_| !object.meta("namespace").is_empty());
             kinds.seen_in_namespace.extend(local.chain(itself).map(group_kind));
+            let was_stored = object.generation() > 0 || !object.meta("resourceVersion").is_empty();
+            kinds.seen_outside.extend((was_stored && itself.is_none()).then(|| group_kind(object)));
             existing.insert(Kind::of(object));
         }
         existing.extend(kinds.schemas.keys().cloned());
@@ -105,7 +110,9 @@ impl Kinds {
     /// Whether objects of this kind have a namespace, if anything tells.
     pub fn is_namespaced(&self, object: &Value) -> Option<bool> {
         let id = group_kind(object);
-        self.scope(&id).or(self.seen_in_namespace.contains(&id).then_some(true))
+        self.scope(&id)
+            .or(self.seen_in_namespace.contains(&id).then_some(true))
+            .or(self.seen_outside.contains(&id).then_some(false))
     }
 
     fn scope(&self, id: &GroupKind) -> Option<bool> {

@@ -77,10 +77,13 @@ fn assumptions_and_likely_mistakes_are_said() {
 }
 
 #[test]
-fn custom_kind_without_its_crd_gets_the_namespace() {
+fn custom_kind_without_its_crd_gets_the_namespace_unless_a_server_stored_it_without() {
     let everywhere = policy("example.com/v1", "Thing", "{}").replace("PropagationPolicy", "ClusterPropagationPolicy");
-    let plan = plan(&[CLUSTERS, "{apiVersion: example.com/v1, kind: Thing, metadata: {name: a}}", &everywhere]);
-    assert_eq!(field_by_cluster(&plan, "Thing", "/metadata/namespace"), "one=default two=default");
+    for (metadata, namespace) in [("{name: a}", Some("default")), ("{name: a, resourceVersion: '7'}", None)] {
+        let thing = format!("{{apiVersion: example.com/v1, kind: Thing, metadata: {metadata}}}");
+        let copy = &copies(&plan(&[CLUSTERS, &thing, &everywhere]), "Thing")["one"];
+        assert_eq!(copy["metadata"]["namespace"].as_str(), namespace);
+    }
 }
 
 #[test]
