@@ -45,6 +45,8 @@ pub struct Consumer {
     pub fleet: Fleet,
     /// Whether propagation policies get their IDs and verdicts, which no placement depends on.
     pub tends_policies: bool,
+    /// The sequence up to which it has read the log in a replay, and not as things happened.
+    pub replayed: u64,
     listings: Listings,
     keys: HashMap<Reference, Objects>,
     /// The same keys, in an order in which those of one kind are together.
@@ -67,6 +69,7 @@ impl Consumer {
             service,
             fleet: Fleet::default(),
             tends_policies: true,
+            replayed: 0,
             listings: Listings::complete(),
             keys: HashMap::new(),
             ordered: BTreeSet::new(),
@@ -260,6 +263,7 @@ impl Consumer {
             .collect();
         present.sort_by_key(|(address, entry)| (&address.cluster, &entry.whole.header.name));
         let is_bound = present.iter().any(|(address, _)| address.role == Role::Binding);
+        view.is_replayed = present.iter().any(|(at, entry)| at.role == Role::Work && entry.sequence <= self.replayed);
         for (address, entry) in present {
             let event = entry.outline.as_deref().filter(|_| !self.service.reads_secrets).unwrap_or(&entry.whole);
             match address.role {

@@ -15,7 +15,7 @@ use crate::{
 
 /// A binding's link is an event of its own, which can overtake the binding or fall behind it.
 #[derive(Clone)]
-enum Message {
+pub enum Message {
     Object(Arc<Entry>),
     Link(Arc<Entry>),
 }
@@ -41,13 +41,14 @@ pub struct Faults {
     unpublished: Vec<Message>,
     stream: Vec<Message>,
     has_dropped: bool,
+    unreachable: Vec<&'static str>,
     replicas: Vec<Replica>,
 }
 
 impl Faults {
     pub fn new(world: &World) -> Self {
         let replicas = world.consumers.iter().map(|_| Replica::default()).collect();
-        Self { unpublished: Vec::new(), stream: Vec::new(), has_dropped: false, replicas }
+        Self { unpublished: Vec::new(), stream: Vec::new(), has_dropped: false, unreachable: Vec::new(), replicas }
     }
 
     /// Lets one thing happen. Returns the name of a service that crashed.
@@ -71,30 +72,50 @@ impl Faults {
                 self.crash(service, rng, world);
                 return Some(world.consumers[service].service.name);
             }
-            _ => self.work(service, rng, world),
+            _ => _ = self.work(service, rng, world),
         }
         None
     }
 
-    /// Ends the faults: all events arrive and all begun work ends. Nothing is woken that the events do not wake.
-    pub fn heal(&mut self, rng: &mut Rng, world: &mut World) {
+    /// Delivers every event, and lets one service take one step. Says whether any had something to do.
+    pub fn step_soundly(&mut self, rng: &mut Rng, world: &mut World) -> bool {
         self.relist(world);
         self.stream.append(&mut self.unpublished);
-        for service in 0..self.replicas.len() {
-            self.read(service, usize::MAX, world);
-        }
-        world.deliver();
-        for service in 0..self.replicas.len() {
-            while !self.replicas[service].turns.is_empty() || !self.replicas[service].queue.is_empty() {
-                self.work(service, rng, world);
-            }
+        self.stream.extend(std::mem::take(&mut world.store.log).iter().flat_map(messages));
+        let (count, first) = (self.replicas.len(), rng.usize(..self.replicas.len()));
+        (0..count).for_each(|service| self.read(service, usize::MAX, world));
+        (first..first + count).any(|service| self.work(service % count, rng, world))
+    }
+
+    /// Leaves only the latest event of each object in the stream. Every service must have read all of it.
+    pub fn compact(&mut self, world: &World) {
+        self.stream = world.store.latest().iter().flat_map(messages).collect();
+        self.replicas.iter_mut().for_each(|replica| replica.cursor = self.stream.len());
+    }
+
+    /// The stream as it is now.
+    pub fn back_up(&self) -> Vec<Message> {
+        self.stream.clone()
+    }
+
+    /// Puts an older stream in place. Every service starts again from it, and the watchers list again some time.
+    pub fn restore(&mut self, stream: Vec<Message>, rng: &mut Rng, world: &mut World) {
+        (self.stream, self.unpublished, self.has_dropped) = (stream, Vec::new(), true);
+        (0..self.replicas.len()).for_each(|service| self.crash(service, rng, world));
+    }
+
+    /// Fails the requests that are under way, so that their units start again.
+    pub fn interrupt(&mut self) {
+        for Replica { queue, turns, .. } in &mut self.replicas {
+            queue.extend(turns.drain(..).map(|turn| turn.unit));
         }
     }
 
-    /// Puts what happened while the faults were off in the stream, for a service that restarts later.
-    pub fn resume(&mut self, world: &World) {
-        self.stream = world.store.latest().iter().flat_map(messages).collect();
-        self.replicas.iter_mut().for_each(|replica| replica.cursor = self.stream.len());
+    /// While a member cannot be reached, its units wait.
+    pub fn set_reachable(&mut self, cluster: &'static str, is_reachable: bool) {
+        self.unreachable.retain(|name| *name != cluster);
+        self.unreachable.extend((!is_reachable).then_some(cluster));
+        self.interrupt();
     }
 
     fn relist(&mut self, world: &World) {
@@ -114,20 +135,21 @@ impl Faults {
         }
     }
 
-    /// Starts a unit, decides one, or sends the writes of one.
-    fn work(&mut self, service: usize, rng: &mut Rng, world: &mut World) {
+    /// Starts a unit, decides one, or sends the writes of one. Says whether there was any.
+    fn work(&mut self, service: usize, rng: &mut Rng, world: &mut World) -> bool {
         let replica = &mut self.replicas[service];
         for unit in world.consumers[service].take_batch() {
             if !replica.queue.contains(&unit) {
                 replica.queue.push(unit);
             }
         }
-        let is_free = |unit: &Unit| replica.turns.iter().all(|turn| turn.unit != *unit);
+        let is_cut_off = |unit: &Unit| matches!(unit, Unit::Key(_, Some(name)) if self.unreachable.contains(&&**name));
+        let is_free = |unit: &Unit| !is_cut_off(unit) && replica.turns.iter().all(|turn| turn.unit != *unit);
         if let Some(next) = replica.queue.iter().position(is_free).filter(|_| replica.turns.len() < 3) {
             replica.turns.push(Turn { unit: replica.queue.remove(next), reads: Reads::new(), decided: None, steps: 0 });
         }
         if replica.turns.is_empty() {
-            return;
+            return false;
         }
         let index = rng.usize(..replica.turns.len());
         let turn = &mut replica.turns[index];
@@ -141,6 +163,7 @@ impl Faults {
                 }
             }
         }
+        true
     }
 
     /// Kills a service with some of its writes sent. Its successor knows only the stream, which may lack those writes.
@@ -151,6 +174,8 @@ impl Faults {
             world.carry_out(service, &turn.unit, &mut turn.reads, world.prepare(decision));
         }
         world.consumers[service] = Consumer::new(world.consumers[service].service);
+        let sequences = self.stream.iter().map(|(Message::Object(entry) | Message::Link(entry))| entry.sequence);
+        world.consumers[service].replayed = sequences.max().unwrap_or_default();
         self.read(service, usize::MAX, world);
     }
 }

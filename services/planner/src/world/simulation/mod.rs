@@ -2,33 +2,39 @@
 //!
 //! `FLEETWAKE_SIMULATION_SEEDS=0..5000` runs other or more seeds than the quick default.
 
+mod disasters;
+mod ending;
 mod faults;
+mod files;
+mod pods;
+mod promises;
 mod user;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use fleetwake_events::{Action, Role, Settings, Target};
-use fleetwake_schemas::{Time, json::Untyped};
+use fleetwake_events::{Settings, Target};
+use fleetwake_schemas::Time;
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
-use crate::{Input, Options, Plan, World, manifest_diff, outcome::outcomes, plan::PLANNING};
+use crate::{World, plan::PLANNING};
 use faults::Faults;
-use user::{Need, User};
+use pods::Pods;
+use promises::Promises;
+use user::User;
 
-const ROUNDS: usize = 3;
-const STEPS_PER_ROUND: usize = 2500;
+const STEPS_PER_ROUND: usize = 4000;
+/// Far more turns than the members and the services take in answering each other.
+const MOST_TURNS: usize = 30;
 
 #[test]
-fn fleet_ends_in_what_plan_gives_and_never_loses_a_wanted_copy() {
-    // Among these, an old binding renders a re-created template in seed 129.
-    let seeds = std::env::var("FLEETWAKE_SIMULATION_SEEDS").unwrap_or_else(|_| "124..130".to_owned());
+fn fleet_keeps_its_promises_at_every_write_and_ends_in_what_plan_gives() {
+    let seeds = std::env::var("FLEETWAKE_SIMULATION_SEEDS").unwrap_or_else(|_| "0..8".to_owned());
     let (first, end) = seeds.split_once("..").expect("seeds are given as FIRST..END");
     let (mut faults, mut last_story) = (Vec::new(), Vec::new());
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         let mut simulation = Simulation::new(seed);
-        if let Err(fault) = (0..ROUNDS).try_for_each(|_| simulation.round()) {
+        if let Err(fault) = simulation.run(seed) {
             faults.push(format!("seed {seed}: {fault}"));
             last_story = simulation.story;
         }
@@ -41,8 +47,10 @@ struct Simulation {
     world: World,
     faults: Faults,
     user: User,
-    /// What the user has needed without a break since the fleet was last at rest.
-    protected: BTreeSet<Need>,
+    pods: Pods,
+    promises: Promises,
+    /// The UIDs of the copies that a restored hub may have no Work for, and so never deletes.
+    strays: BTreeSet<String>,
     story: Vec<String>,
 }
 
@@ -52,121 +60,140 @@ impl Simulation {
         let mut world = World::new(&services, Settings::default(), Timestamp::from_second(1_700_000_000).unwrap());
         world.start_journal();
         let mut rng = Rng::with_seed(seed);
-        let user = User::new(&mut rng, &mut world);
+        let (user, pods, mut promises) = (User::new(&mut rng, &mut world), Pods::default(), Promises::default());
         // No service runs before the watchers have listed everything once.
         world.deliver();
         let mut faults = Faults::new(&world);
-        faults.resume(&world);
-        // Until an app has been seen to need a shared object, that object may go with another app.
-        let protected = user.needs().into_iter().filter(|(_, copy)| copy.kind.kind == "Deployment").collect();
-        Self { rng, faults, world, protected, user, story: Vec::new() }
+        faults.compact(&world);
+        promises.begin(&user, &pods, &world);
+        let story = vec![format!("USER: {:?}", user.files)];
+        Self { rng, world, faults, user, pods, promises, strays: BTreeSet::new(), story }
     }
 
-    fn round(&mut self) -> Result<(), String> {
-        for _ in 0..STEPS_PER_ROUND {
+    /// Two ordinary rounds, and then one with a disaster.
+    fn run(&mut self, seed: u64) -> Result<(), String> {
+        for _ in 0..2 {
+            self.live(STEPS_PER_ROUND)?;
+            self.rest()?;
+        }
+        [Self::older_log, Self::restored_hub, Self::rebuilt_hub, Self::outage][seed as usize % 4](self)?;
+        self.rest()
+    }
+
+    /// Lets the user, the members and the services act at random.
+    fn live(&mut self, steps: usize) -> Result<(), String> {
+        for _ in 0..steps {
             match self.rng.u16(..1000) {
-                0..4 => {
+                0..3 => {
                     self.pass_time(1);
-                    self.story.push(format!("USER: {}", self.user.act(&mut self.rng, &mut self.world)));
-                    self.protected = &self.protected & &self.user.needs();
+                    let deed = self.user.act(&mut self.rng, &mut self.world);
+                    self.tell(&format!("USER: {deed}"));
                 }
-                4..9 => self.pass_time(1),
-                9..12 => self.report_ready(),
+                3..9 => self.pass_time(1),
+                9..14 => {
+                    self.pods.creep(&mut self.rng, &mut self.world);
+                    self.promises.follow(&self.user, &self.pods, &self.world);
+                }
                 _ => {
                     let crashed = self.faults.step(&mut self.rng, &mut self.world);
                     self.story.extend(crashed.map(|service| format!("CRASH: {service}")));
                 }
             }
-            self.review_writes()?;
+            self.review()?;
         }
-        self.story.push("FAULTS END".to_owned());
-        self.faults.heal(&mut self.rng, &mut self.world);
-        for _ in 0..5 {
-            let settled = self.world.settle();
-            self.review_writes()?;
-            settled.map_err(|fault| fault.to_string())?;
-            self.report_ready();
-            // Long enough for the waits that give a restore its time.
-            self.pass_time(300);
-        }
-        self.compare_with_plan()?;
-        self.faults.resume(&self.world);
-        self.protected = self.user.needs();
         Ok(())
+    }
+
+    /// Ends the faults and the suspensions, and checks where that leads.
+    fn rest(&mut self) -> Result<(), String> {
+        self.tell("FAULTS END");
+        if self.user.files.apps.iter().any(|app| !app.suspended.is_empty()) {
+            self.calm(false)?;
+            self.edit_while_suspended()?;
+            self.user.files.apps.iter_mut().for_each(|app| app.suspended.clear());
+            self.user.apply(&mut self.world);
+            self.tell("USER: end all suspensions");
+        }
+        let ends_jobs = self.rng.bool();
+        self.calm(ends_jobs)?;
+        self.compare_with_plan()?;
+        self.check_hub(ends_jobs)?;
+        self.faults.compact(&self.world);
+        self.promises.renew(&self.user, &self.pods, &self.world);
+        self.tell("AT REST");
+        Ok(())
+    }
+
+    /// An edit of a dependency must not reach a cluster on which a workload that runs with it is suspended.
+    fn edit_while_suspended(&mut self) -> Result<(), String> {
+        let wanted = self.user.files.needs();
+        let is_suspended = |template: &Target, copy: &Target| {
+            let apps = self.user.files.apps.iter().filter(|app| app.name == template.name);
+            apps.flat_map(|app| &app.suspended).any(|cluster| copy.cluster.as_deref() == Some(cluster))
+        };
+        let held = self.pods.needs().filter(|need| wanted.contains(need) && is_suspended(&need.0, &need.1));
+        let held: Vec<_> = held.filter_map(|(_, copy)| Some((self.world.get(&copy)?["data"].take(), copy))).collect();
+        self.user.files.revisions.iter_mut().for_each(|revision| *revision += 1);
+        self.user.apply(&mut self.world);
+        self.tell("USER: edit all settings");
+        self.drain()?;
+        match held.iter().find(|(data, copy)| self.world.get(copy).is_none_or(|now| now["data"] != *data)) {
+            Some((_, copy)) => Err(format!("an edit reached {copy} while a workload that uses it was suspended there")),
+            None => Ok(()),
+        }
+    }
+
+    /// Lets the members and the services answer each other until nothing is written for longer than any wait.
+    fn calm(&mut self, ends_jobs: bool) -> Result<(), String> {
+        let mut quiet_turns = 0;
+        for _ in 0..MOST_TURNS {
+            let told = self.story.len();
+            self.drain()?;
+            self.pods.finish(ends_jobs, &mut self.world);
+            self.promises.follow(&self.user, &self.pods, &self.world);
+            self.drain()?;
+            quiet_turns = if self.story.len() == told { quiet_turns + 1 } else { 0 };
+            if quiet_turns == 3 {
+                return Ok(());
+            }
+            self.pass_time([5, 30, 700][quiet_turns]);
+        }
+        Err("the fleet never comes to rest".to_owned())
+    }
+
+    /// Lets all events arrive and all work end. Nothing is woken that the events do not wake.
+    fn drain(&mut self) -> Result<(), String> {
+        for _ in 0..MOST_TURNS * STEPS_PER_ROUND {
+            self.review()?;
+            self.world.store.collect_garbage();
+            self.review()?;
+            if !self.faults.step_soundly(&mut self.rng, &mut self.world) {
+                return Ok(());
+            }
+        }
+        Err("the services never stop".to_owned())
     }
 
     fn pass_time(&mut self, seconds: i64) {
+        self.story.extend((seconds > 1).then(|| format!("{seconds} s PASS")));
         self.world.advance(Time(self.world.store.now).plus_seconds(seconds));
     }
 
-    /// Plays the members' Deployment controllers.
-    fn report_ready(&mut self) {
-        for (target, copy) in self.copies().into_iter().filter(|(_, copy)| copy.kind() == "Deployment") {
-            let (mut ready, count) = (copy.clone(), &copy["spec"]["replicas"]);
-            ready["status"] = json!({
-                "observedGeneration": copy.generation(),
-                "replicas": count, "readyReplicas": count, "availableReplicas": count, "updatedReplicas": count,
-            });
-            self.world.store.replace(target.cluster.as_deref(), &copy, ready);
-        }
+    /// Adds what someone other than the services has done.
+    fn tell(&mut self, deed: &str) {
+        self.story.push(deed.to_owned());
+        self.promises.follow(&self.user, &self.pods, &self.world);
     }
 
-    fn review_writes(&mut self) -> Result<(), String> {
+    fn review(&mut self) -> Result<(), String> {
         for written in self.world.journal.replace(Vec::new()).unwrap_or_default() {
-            let (service, write) = (written.service, written.write);
+            let (service, write) = (written.service, &written.write);
             self.story.push(format!("  {service}: {} {}: {}", write.action.verb(), write.target, write.why));
-            if matches!(write.action, Action::Delete(_)) && self.protected.iter().any(|(_, copy)| *copy == write.target)
-            {
-                return Err(format!("{} was deleted while it was wanted", write.target));
-            }
+            self.promises.check(&written, &self.user, &self.pods)?;
+        }
+        if self.pods.observe(&self.world) {
+            self.promises.follow(&self.user, &self.pods, &self.world);
         }
         Ok(())
     }
-
-    fn copies(&self) -> BTreeMap<Target, Value> {
-        let copies = self.world.entries().filter(|entry| entry.role() == Some(Role::Member));
-        let copies = copies.filter_map(|entry| Some((entry.member.as_deref()?, entry.object()?)));
-        let copies = copies.filter(|(_, copy)| copy.kind() != "Namespace");
-        copies.map(|(cluster, copy)| (Target::of(&copy).on(cluster), copy)).collect()
-    }
-
-    fn compare_with_plan(&self) -> Result<(), String> {
-        let mut input = Input::default();
-        input.read("files", Value::from(self.user.objects()).to_string().as_bytes()).unwrap();
-        let planned = manifests(&Plan::offline(input, Options::default()).unwrap().world);
-        let needed: BTreeSet<_> = self.user.needs().into_iter().map(|(_, copy)| copy).collect();
-        assert!(planned.keys().eq(&needed), "plan gives {:?}, and the user needs {needed:?}", planned.keys());
-
-        let content = |object: &Value| json!({"spec": object["spec"], "data": object["data"]});
-        for (place, found) in [("Works", manifests(&self.world)), ("members", self.copies())] {
-            for target in planned.keys().chain(found.keys()) {
-                let [want, got] = [&planned, &found].map(|all| all.get(target).map(content).unwrap_or_default());
-                if want != got {
-                    let diff = if want.is_null() || got.is_null() { Vec::new() } else { manifest_diff(&want, &got) };
-                    let presence = format!("planned: {}, found: {}", !want.is_null(), !got.is_null());
-                    return Err(format!("the {place} differ from the plan in {target} ({presence}) {diff:?}"));
-                }
-            }
-        }
-        if let Some(stuck) = self.world.entries().find(|entry| entry.is_terminating) {
-            return Err(format!("the deletion of {} never ends", stuck.whole.header.identity()));
-        }
-        for template in self.user.objects().iter().filter(|object| object.kind() == "Deployment").map(Target::of) {
-            let copies = planned.iter().filter(|(copy, _)| copy.identity() == template.identity());
-            let running: i64 = copies.filter_map(|(_, copy)| copy["spec"]["replicas"].as_i64()).sum();
-            let reported = &self.world.get(&template).unwrap()["status"]["readyReplicas"];
-            if *reported != running {
-                return Err(format!("{template} reports {reported} ready replicas of {running}"));
-            }
-        }
-        Ok(())
-    }
-}
-
-fn manifests(world: &World) -> BTreeMap<Target, Value> {
-    let works =
-        outcomes(world).into_iter().filter(|(key, _)| !key.is_namespace()).flat_map(|(_, outcome)| outcome.works);
-    let manifests =
-        works.filter_map(|(cluster, work)| Some((cluster, work.object()?["spec"]["workload"]["manifests"][0].take())));
-    manifests.map(|(cluster, manifest)| (Target::of(&manifest).on(&cluster), manifest)).collect()
 }

@@ -1,198 +1,125 @@
-//! A user who edits, deletes and restores things at random, and knows what should be running.
+//! A user who edits, deletes and restores things at random.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use fleetwake_events::{Guard, Target, Write};
-use fleetwake_schemas::{json, kind};
-use serde_json::{Value, json};
+use fleetwake_schemas::{json::Untyped, kind};
+use serde_json::Value;
 
+use super::files::{Files, NAMESPACE, Shape, some_clusters};
 use crate::World;
 
-const CLUSTERS: [&str; 4] = ["a", "b", "c", "d"];
-const NAMESPACE: &str = "shop";
-const SETTINGS: [&str; 2] = ["ConfigMap", "Secret"];
+/// An object from its creation to its deletion, named by its first UID. A restore changes the UID but not the life.
+pub type Life = String;
 
-/// An app that needs a copy of an object on a cluster.
-pub type Need = (usize, Target);
-
-/// Replicas and weights always divide without a remainder, so no placement depends on history.
-#[derive(Clone, Debug)]
-struct App {
-    exists: bool,
-    replicas: u32,
-    release: u32,
-    settings: usize,
-    clusters: Vec<&'static str>,
-    divided: bool,
-    mirrored: bool,
-}
-
+#[derive(Clone)]
 pub struct User {
-    apps: Vec<App>,
-    revisions: [u32; 2],
+    pub files: Files,
+    /// The objects that the hub has now.
+    pub lives: BTreeMap<Target, Life>,
     /// What the hub has been given.
     applied: Vec<Value>,
 }
 
 impl User {
     pub fn new(rng: &mut Rng, world: &mut World) -> Self {
-        let mut app = || {
-            let (settings, clusters, divided) = (rng.usize(..2), some_clusters(rng), rng.bool());
-            App { exists: true, replicas: 12, release: 1, settings, clusters, divided, mirrored: false }
-        };
-        let mut user = Self { apps: vec![app(), app(), app()], revisions: [0; 2], applied: Vec::new() };
+        let mut user = Self { files: Files::new(rng), lives: BTreeMap::new(), applied: Vec::new() };
         user.apply(world);
         user
     }
 
     /// Does one thing, and says what.
     pub fn act(&mut self, rng: &mut Rng, world: &mut World) -> String {
-        let index = rng.usize(..self.apps.len());
-        let app = &mut self.apps[index];
-        match rng.u8(..13) {
+        let index = rng.usize(..self.files.apps.len());
+        let before = self.describe(index);
+        let app = &mut self.files.apps[index];
+        let (workload, is_job) = (Target::of(&app.workload()), app.shape == Shape::Job);
+        match rng.u8(..20) {
             0 => app.exists = !app.exists,
-            1 => app.replicas = 12 * rng.u32(1..4),
-            2 => app.release += 1,
-            3 => app.settings = 1 - app.settings,
-            4 | 5 => app.clusters = some_clusters(rng),
-            6 => app.divided = !app.divided,
-            7 => app.mirrored = !app.mirrored,
-            8 => self.revisions[app.settings] += 1,
-            9 | 10 => return self.restore(rng, world),
-            11 => {
-                let binding = Target::hub(kind::RESOURCE_BINDING, NAMESPACE, &format!("app-{index}-deployment"));
-                delete(world, &binding);
-                return format!("delete {binding}");
+            1..=4 => app.clusters = some_clusters(rng),
+            5 => app.suspended = if app.suspended.is_empty() { some_clusters(rng) } else { Vec::new() },
+            6 | 7 => return self.restore(rng, world),
+            8 => {
+                let name = format!("{}-{}", app.name, workload.kind.kind.to_lowercase());
+                return delete(world, &Target::hub(kind::RESOURCE_BINDING, NAMESPACE, &name));
             }
-            _ => {
-                let copy = Target::of(&deployment(index, app)).on(app.clusters[0]);
-                delete(world, &copy);
-                return format!("delete {copy}");
+            9 => return delete(world, &workload.on(app.clusters[0])),
+            // The rest of a Job cannot be edited.
+            10..=12 if is_job => {
+                self.applied.retain(|object| Target::of(object) != workload);
+                world.remove(&workload);
+                self.apply(world);
+                return format!("delete {workload} and at once create it again");
             }
+            _ if is_job => return delete(world, &workload.on(app.clusters[app.clusters.len() - 1])),
+            10 => app.replicas = 12 * rng.u32(1..4),
+            11 => app.release += 1,
+            12 => app.settings = 1 - app.settings,
+            13 => app.configs = *app.configs.start()..=app.configs.end() + 1,
+            // Helm and Flux prune the old ConfigMap with the release that renames it.
+            14 => app.configs = app.configs.end() + 1..=app.configs.end() + 1,
+            15 => app.divided = !app.divided,
+            16 => app.mirrored = !app.mirrored,
+            17 => self.files.revisions[app.settings] += 1,
+            18 => app.has_claim = !app.has_claim,
+            _ => app.mounts_claim = !app.mounts_claim,
         }
         self.apply(world);
-        format!("edit app-{index} to {:?}, settings to {:?}", self.apps[index], self.revisions)
+        let after = self.describe(index);
+        let changed = after.lines().filter(|line| !before.lines().any(|old| old == *line));
+        format!("edit {}: {}", workload.name, changed.collect::<Vec<_>>().join(", "))
     }
 
-    /// The user's files.
-    pub fn objects(&self) -> Vec<Value> {
-        let mut objects: Vec<_> = CLUSTERS.into_iter().map(cluster).collect();
-        objects.extend((0..SETTINGS.len()).map(|index| settings(index, self.revisions[index])));
-        for (index, app) in self.apps.iter().enumerate() {
-            objects.push(policy(index, app));
-            objects.extend(app.mirrored.then(|| mirror(index)));
-            objects.extend(app.exists.then(|| deployment(index, app)));
-        }
-        objects
+    /// One line for each setting of an app.
+    fn describe(&self, index: usize) -> String {
+        let settings = format!("{:?}, revisions: {:?}", self.files.apps[index], self.files.revisions);
+        settings.replace("\", \"", " ").replace(", ", "\n")
     }
 
-    /// The copies that should be running, worked out without any of Fleetwake's decisions.
-    pub fn needs(&self) -> BTreeSet<Need> {
-        let mut needs = BTreeSet::new();
-        for (index, app) in self.apps.iter().enumerate().filter(|(_, app)| app.exists) {
-            for object in [deployment(index, app), settings(app.settings, 0)] {
-                needs.extend(app.clusters.iter().map(|cluster| (index, Target::of(&object).on(cluster))));
-            }
-        }
-        needs
-    }
-
-    fn apply(&mut self, world: &mut World) {
-        let objects = self.objects();
+    /// Brings the hub in line with the files.
+    pub fn apply(&mut self, world: &mut World) {
+        let objects = self.files.objects();
         let targets: BTreeSet<_> = objects.iter().map(Target::of).collect();
-        for target in self.applied.iter().map(Target::of).filter(|target| !targets.contains(target)) {
-            delete(world, &target);
-        }
         for object in objects.iter().filter(|object| !self.applied.contains(object)) {
-            world.edit(&Target::of(object), |stored| {
+            let (target, mut is_new) = (Target::of(object), false);
+            world.edit(&target, |stored| {
+                is_new = stored.is_none();
                 let mut next = stored.unwrap_or(object).clone();
                 for field in ["spec", "data"].into_iter().filter(|field| !object[field].is_null()) {
                     next[field] = object[field].clone();
                 }
                 next
             });
+            if is_new {
+                self.lives.insert(target.clone(), world.get(&target).unwrap().meta("uid").to_owned());
+            }
+        }
+        for target in self.applied.iter().map(Target::of).filter(|target| !targets.contains(target)) {
+            world.remove(&target);
+            self.lives.remove(&target);
         }
         self.applied = objects;
     }
 
     /// Replaces a template or policy by its like with a new UID: from a backup, with its claims, or from the file.
+    ///
+    /// For a Job alone that would be a new run.
     fn restore(&self, rng: &mut Rng, world: &mut World) -> String {
-        let file = &self.applied[rng.usize(CLUSTERS.len()..self.applied.len())];
+        let files = self.applied.iter().filter(|file| file.meta("namespace") == NAMESPACE && file.kind() != "Job");
+        let file = rng.choice(files.collect::<Vec<_>>()).unwrap();
         let target = Target::of(file);
         let stored = world.get(&target).unwrap();
-        let mut removed = stored.clone();
-        json::remove(&mut removed, &["metadata", "finalizers"]);
-        world.store.replace(None, &stored, removed);
-        delete(world, &target);
+        world.remove(&target);
         let from_backup = rng.bool();
         world.store.send(&Write::create(if from_backup { &stored } else { file }, "restore"));
         format!("restore {target}, from a backup: {from_backup}")
     }
 }
 
-fn delete(world: &mut World, target: &Target) {
+fn delete(world: &mut World, target: &Target) -> String {
     if let Some(object) = world.get(target) {
         world.store.send(&Write { target: target.clone(), ..Write::delete(&object, Guard::Uid, "the user's wish") });
     }
-}
-
-fn some_clusters(rng: &mut Rng) -> Vec<&'static str> {
-    let count = rng.usize(1..=3);
-    rng.choose_multiple(CLUSTERS, count)
-}
-
-fn cluster(name: &str) -> Value {
-    let resource = |kind: &str| json!({"name": format!("{}s", kind.to_lowercase()), "kind": kind});
-    json!({
-        "apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": name},
-        "spec": {"syncMode": "Push"},
-        "status": {
-            "conditions": [{"type": "Ready", "status": "True"}],
-            "apiEnablements": [
-                {"groupVersion": "v1", "resources": SETTINGS.map(resource)},
-                {"groupVersion": "apps/v1", "resources": [resource("Deployment")]},
-            ],
-        },
-    })
-}
-
-fn settings(index: usize, revision: u32) -> Value {
-    json!({
-        "apiVersion": "v1", "kind": SETTINGS[index], "metadata": {"namespace": NAMESPACE, "name": "settings"},
-        "data": {"revision": format!("{revision:04}")},
-    })
-}
-
-fn deployment(index: usize, app: &App) -> Value {
-    let source = json!({["configMapRef", "secretRef"][app.settings]: {"name": "settings"}});
-    let container = json!({"name": "app", "image": format!("example.com/app:{}", app.release), "envFrom": [source]});
-    json!({
-        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": NAMESPACE, "name": format!("app-{index}")},
-        "spec": {"replicas": app.replicas, "template": {"spec": {"containers": [container]}}},
-    })
-}
-
-fn policy(index: usize, app: &App) -> Value {
-    let mut placement = json!({"clusterAffinity": {"clusterNames": app.clusters}});
-    if app.divided {
-        let weights = app.clusters.iter().zip([2, 1, 1]);
-        let weights =
-            weights.map(|(name, weight)| json!({"targetCluster": {"clusterNames": [name]}, "weight": weight}));
-        placement["replicaScheduling"] = json!({"weightPreference": {"staticWeightList": weights.collect::<Vec<_>>()}});
-    }
-    selecting("PropagationPolicy", index, json!({"placement": placement, "propagateDeps": true}))
-}
-
-fn mirror(index: usize) -> Value {
-    let overriders =
-        json!({"imageOverrider": [{"component": "Registry", "operator": "replace", "value": "mirror.test"}]});
-    let rule = json!({"targetCluster": {"clusterNames": ["a", "b"]}, "overriders": overriders});
-    selecting("OverridePolicy", index, json!({"overrideRules": [rule]}))
-}
-
-fn selecting(kind: &str, index: usize, mut spec: Value) -> Value {
-    let name = format!("app-{index}");
-    spec["resourceSelectors"] = json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": name}]);
-    json!({"apiVersion": "policy.karmada.io/v1alpha1", "kind": kind, "metadata": {"namespace": NAMESPACE, "name": name}, "spec": spec})
+    format!("delete {target}")
 }
