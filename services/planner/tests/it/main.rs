@@ -5,6 +5,7 @@ mod deletions;
 mod examples;
 mod files;
 mod fixture;
+mod fuzzed;
 mod hub;
 mod live;
 mod migration;

@@ -1,0 +1,3 @@
+#![no_main]
+
+fleetwake_fuzz::target!(selectors);
