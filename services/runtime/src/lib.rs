@@ -12,6 +12,7 @@
 pub mod api;
 mod beat;
 mod consumer;
+mod crypto;
 pub mod health;
 mod http;
 pub mod lease;

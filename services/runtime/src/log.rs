@@ -166,7 +166,7 @@ impl Publication {
 impl Log {
     /// Connects once. A server that is too old is refused by name.
     pub async fn connect(access: &Access) -> Result<Self, Error> {
-        crate::telemetry::install_crypto();
+        crate::crypto::install();
         let servers = access.servers()?;
         let (interrupt, interruptions) = watch::channel(());
         let options = access.options(&servers[0]).await?.name("fleetwake").request_timeout(Some(REQUEST_DEADLINE));

@@ -67,7 +67,7 @@ pub enum Error {
 
 /// Sets up logs on stderr and, if an OTLP endpoint is named, the export of spans. Call it once, inside the runtime.
 pub fn install(options: &Options) -> Result<Telemetry, Error> {
-    install_crypto();
+    crate::crypto::install();
     let variable = |name: &str| std::env::var(name).unwrap_or_default();
     let is_named =
         !variable("OTEL_SERVICE_NAME").is_empty() || variable("OTEL_RESOURCE_ATTRIBUTES").contains("service.name=");
@@ -124,14 +124,6 @@ impl Drop for Telemetry {
         // A dead collector must not hold up the exit.
         let _ = self.0.shutdown_with_timeout(Duration::from_secs(1));
     }
-}
-
-#[allow(
-    deprecated,
-    reason = "ring is the provider that kube and async-nats are built with; a second would double the build"
-)]
-pub(crate) fn install_crypto() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 /// The trace of a key's latest edit, as it travels in message headers.

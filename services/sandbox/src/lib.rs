@@ -53,8 +53,7 @@ pub use tools::{Kubernetes, Tool, ToolError};
 pub use wait::{Outcome, eventually};
 pub use workdir::Workdir;
 
-/// Selects ring for every TLS client in this process, unless a provider is selected already.
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but it is the one provider that is built in")]
+/// Selects aws-lc-rs for every TLS client in this process, unless a provider is selected already.
 fn select_tls_provider() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }

@@ -15,7 +15,7 @@ use tower::{BoxError, util::MapRequestLayer};
 use super::{Api, Error, token_file::TokenFile};
 
 pub(super) fn connect(mut config: kube::Config) -> Result<Api, Error> {
-    crate::telemetry::install_crypto();
+    crate::crypto::install();
     // The client's own retries would outlive a lease.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(5));

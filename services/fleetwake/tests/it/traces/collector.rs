@@ -24,7 +24,7 @@ use tokio_rustls::{
     TlsAcceptor,
     rustls::{
         ServerConfig,
-        crypto::ring,
+        crypto::aws_lc_rs,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     },
     server::TlsStream,
@@ -94,10 +94,9 @@ fn keep(spans: &Spans, protocol: &'static str, message: &[u8]) {
 struct Secure(TcpListener, TlsAcceptor);
 
 impl Secure {
-    #[allow(deprecated, reason = "ring is the only provider that is built")]
     async fn bind(Identity { cert, key }: &Identity) -> Self {
         let (cert, key) = (CertificateDer::from_pem_file(cert).unwrap(), PrivateKeyDer::from_pem_file(key).unwrap());
-        let config = ServerConfig::builder_with_provider(ring::default_provider().into());
+        let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
         let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let mut config = config.with_single_cert(vec![cert], key).unwrap();
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
