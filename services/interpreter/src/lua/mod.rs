@@ -25,7 +25,6 @@ use crate::{
     operation::Operation,
 };
 use sandbox::Failure;
-use turns::Turn;
 
 /// The scripts of a customization that do not compile, each with its field and line.
 pub fn check_scripts(customization: &Customization) -> Vec<String> {
@@ -113,9 +112,8 @@ impl<'a> Hook<'a> {
 
     fn run<T>(&self, arguments: &[&Value], read: impl FnOnce([Value; 2]) -> Result<T, Failure>) -> Result<T, Error> {
         let keeps_empty_tables = matches!(self.operation, Operation::Revision | Operation::Retention);
-        let _turn = Turn::wait(self.customization);
-        let results = sandbox::call(self.source, self.operation.function(), arguments, keeps_empty_tables);
-        results.and_then(read).map_err(|failure| {
+        let call = || sandbox::call(self.source, self.operation.function(), arguments, keeps_empty_tables);
+        turns::run(self.customization, call).and_then(read).map_err(|failure| {
             // A script can put a Secret's bytes into a message in any form, so no filter would be safe.
             let is_withheld = failure.may_quote_input && arguments.iter().any(|argument| argument.is_secret());
             let withheld = "the script failed; its message is withheld because the object is a Secret";

@@ -1,6 +1,10 @@
 //! How many scripts run at once in this process, which bounds the memory that they take together.
 
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::{
+    panic,
+    sync::{Condvar, Mutex, PoisonError},
+    thread,
+};
 
 const AT_ONCE: usize = 4;
 /// Fewer, so that a script which always runs into its time limit leaves room for those of other kinds.
@@ -10,11 +14,19 @@ const AT_ONCE_OF_ONE_CUSTOMIZATION: usize = 2;
 static RUNNING: Mutex<Vec<String>> = Mutex::new(Vec::new());
 static ENDED: Condvar = Condvar::new();
 
+/// Runs one script of a customization, as soon as there is room for it.
+///
+/// It gets a thread of its own, because the allocator keeps the memory that a thread has freed until that thread ends.
+pub(super) fn run<T: Send>(customization: &str, script: impl FnOnce() -> T + Send) -> T {
+    let _turn = Turn::wait(customization);
+    thread::scope(|scope| scope.spawn(script).join()).unwrap_or_else(|panic| panic::resume_unwind(panic))
+}
+
 /// The right to run one script. A script waits for nothing, so every turn ends within the time limit.
-pub(super) struct Turn<'a>(&'a str);
+struct Turn<'a>(&'a str);
 
 impl<'a> Turn<'a> {
-    pub(super) fn wait(customization: &'a str) -> Self {
+    fn wait(customization: &'a str) -> Self {
         let is_full = |running: &mut Vec<String>| {
             running.len() >= AT_ONCE
                 || running.iter().filter(|name| *name == customization).count() >= AT_ONCE_OF_ONE_CUSTOMIZATION
@@ -37,7 +49,7 @@ impl Drop for Turn<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::{thread, time::Duration};
+    use std::time::Duration;
 
     use super::*;
 
