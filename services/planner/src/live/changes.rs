@@ -9,7 +9,7 @@ use fleetwake_interpreter::lifecycle;
 use fleetwake_schemas::{Work, kind};
 use serde_json::Value;
 
-use super::{Baseline, Edit, diff::manifest_diff};
+use super::{Baseline, Edit, are_alike, diff::manifest_diff};
 use crate::{
     Plan,
     outcome::{Outcome, key_title, policy_title},
@@ -24,7 +24,11 @@ struct Tally {
     changed: usize,
     deleted: usize,
     kept: usize,
+    /// Of the deleted ones, those that are on their way out without the files too.
+    pending: usize,
 }
+
+const PENDING: &str = "already pending";
 
 /// What happens to one copy, and the lines of its diff.
 type Effect = (String, Vec<String>);
@@ -43,18 +47,30 @@ pub fn write(plan: &Plan, baseline: &Baseline, out: &mut dyn io::Write) -> io::R
         writeln!(out, "  {verb} {}", printable(&target.to_string()))?;
     }
     let (mut tally, nothing) = (Tally::default(), Outcome::default());
-    for (key, after) in &plan.outcomes {
-        let before = baseline.outcomes.get(key).unwrap_or(&nothing);
-        let lines =
-            [claim(before, after), placement(before, after), copies(baseline, before, after, &mut tally)].concat();
+    for key in plan.outcomes.keys().chain(baseline.outcomes.keys()).collect::<BTreeSet<_>>() {
+        let [before, end] = [&baseline.outcomes, &baseline.ends].map(|all| all.get(key).unwrap_or(&nothing));
+        if !plan.outcomes.contains_key(key) && is_at_rest(before, end) {
+            continue;
+        }
+        let after = plan.outcomes.get(key).unwrap_or(end);
+        let copies = copies(baseline, [before, end, after], &mut tally);
+        let lines = [claim(before, after), placement(before, after), copies].concat();
         if !lines.is_empty() {
             writeln!(out, "\n{}:", printable(&key_title(key)))?;
         }
         lines.iter().try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
     }
-    let Tally { created, changed, deleted, kept } = tally;
+    let Tally { created, changed, deleted, kept, pending } = tally;
+    let pending = if pending > 0 { format!(" ({pending} {PENDING})") } else { String::new() };
     let kept = if kept > 0 { format!(", {kept} to keep for their data") } else { String::new() };
-    writeln!(out, "\nCopies on members: {created} to create, {changed} to change, {deleted} to delete{kept}.")
+    writeln!(out, "\nCopies on members: {created} to create, {changed} to change, {deleted} to delete{pending}{kept}.")
+}
+
+/// Whether no Work is edited, created or deleted from one outcome to a later one.
+fn is_at_rest(before: &Outcome, end: &Outcome) -> bool {
+    let edits =
+        |outcome: &Outcome| -> Vec<_> { outcome.works.values().map(|it| (it.id, it.whole.header.content)).collect() };
+    edits(before) == edits(end)
 }
 
 fn claim(before: &Outcome, after: &Outcome) -> Vec<String> {
@@ -77,16 +93,17 @@ fn placement(before: &Outcome, after: &Outcome) -> Vec<String> {
     }
 }
 
-/// What happens on each cluster. Clusters on which the same happens are named together.
-fn copies(baseline: &Baseline, before: &Outcome, after: &Outcome, tally: &mut Tally) -> Vec<String> {
+/// What happens on each cluster, given the `end` without the files. Clusters with the same effect are named together.
+fn copies(baseline: &Baseline, [before, end, after]: [&Outcome; 3], tally: &mut Tally) -> Vec<String> {
     let template = |outcome: &Outcome| outcome.template.as_ref().map(|entry| entry.whole.header.uid.clone());
     let is_recreated = template(before).zip(template(after)).is_some_and(|(old, new)| old != new);
-    let mut effects = BTreeMap::<Effect, Vec<&str>>::new();
+    let mut effects = BTreeMap::<(Effect, bool), Vec<&str>>::new();
     for cluster in before.works.keys().chain(after.works.keys()).collect::<BTreeSet<_>>() {
         let [old, new] = [before, after].map(|outcome| outcome.works.get(cluster));
         if old.map(|entry| entry.sequence) == new.map(|entry| entry.sequence) {
             continue;
         }
+        let (is_pending, deleted_so_far) = (are_alike(end.works.get(cluster), new) && !is_recreated, tally.deleted);
         let [old, new] = [old, new].map(|entry| entry.and_then(|entry| entry.whole.object::<Work>().ok()));
         let deleted = old.as_ref().and_then(|old| baseline.deleted.get(&old.metadata.uid));
         let is_replaced = is_recreated && new.as_ref().is_some_and(|new| !new.spec.suspend_dispatching);
@@ -116,11 +133,13 @@ fn copies(baseline: &Baseline, before: &Outcome, after: &Outcome, tally: &mut Ta
                 found.push(("create".to_owned(), Vec::new()));
             }
         }
-        found.into_iter().for_each(|effect| effects.entry(effect).or_default().push(cluster));
+        tally.pending += usize::from(is_pending && tally.deleted > deleted_so_far);
+        found.into_iter().for_each(|effect| effects.entry((effect, is_pending)).or_default().push(cluster));
     }
-    let lines = effects.into_iter().flat_map(|((verb, diff), clusters)| {
+    let lines = effects.into_iter().flat_map(|(((verb, diff), is_pending), clusters)| {
+        let remark = if is_pending { format!(" ({PENDING})") } else { String::new() };
         let diff = diff.into_iter().map(|line| format!("  {line}"));
-        std::iter::once(format!("{verb} on {}", clusters.join(", "))).chain(diff)
+        std::iter::once(format!("{verb} on {}{remark}", clusters.join(", "))).chain(diff)
     });
     lines.collect()
 }

@@ -7,7 +7,10 @@ use flate2::read::GzDecoder;
 use fleetwake_schemas::{Reference, json::Untyped, names};
 use serde_json::Value;
 
-use crate::input::syntax::{self, MAX_FILE_BYTES};
+use crate::{
+    input::syntax::{self, MAX_FILE_BYTES},
+    outcome::key_title,
+};
 
 /// A Helm release.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,6 +42,24 @@ impl Release {
         let record: Value = serde_json::from_slice(&text).ok()?;
         let documents = syntax::documents(record["manifest"].as_str()?.as_bytes());
         documents.into_iter().map(|document| document.ok().map(|(_, it)| (Reference::of(&it), it))).collect()
+    }
+
+    /// A note that names the `objects` of its manifest which an upgrade to these files deletes.
+    pub(super) fn pruning(&self, objects: &[(Reference, Value)], files: &[Reference]) -> Option<String> {
+        let pruned = objects.iter().filter(|(written, object)| {
+            let stays = written.name.is_empty() || object.annotation("helm.sh/resource-policy") == Some("keep");
+            !stays && !files.iter().any(|file| self.names(written, file))
+        });
+        let pruned: Vec<_> = pruned.map(|(written, _)| key_title(written)).collect();
+        (!pruned.is_empty()).then(|| {
+            format!(
+                "If the files are the whole of the Helm release {}/{}, the upgrade also deletes {} on the hub. The \
+                 plan does not count those copies.",
+                self.namespace,
+                self.name,
+                pruned.join(", ")
+            )
+        })
     }
 
     /// Whether an identity in its manifest, which may leave the namespace out, is this object's.

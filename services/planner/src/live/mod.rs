@@ -6,10 +6,17 @@ pub mod helm;
 mod overlay;
 pub mod update;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use fleetwake_events::{Action, Address, Target, address::is_input};
-use fleetwake_schemas::{Kind, Reference, Work, json::Untyped, kind};
+use fleetwake_schemas::{
+    Kind, Reference, Work,
+    json::{self, Untyped},
+    kind,
+};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -25,6 +32,7 @@ use crate::{
     outcome::{Outcome, Outcomes, key_title, outcomes},
     plan::PLANNING,
     text::some_of,
+    world::Entry,
 };
 
 /// A running hub, as it was read.
@@ -49,11 +57,14 @@ pub struct Preview {
 /// The fleet without the files, and what the files do to the hub's own objects.
 #[derive(Debug)]
 pub struct Baseline {
+    /// As far as it gets with what the members have reported, but with the Works that it has yet to delete.
     pub outcomes: Outcomes,
+    /// Where it ends once the moves and rollouts that are under way have succeeded.
+    pub ends: Outcomes,
     pub edits: BTreeMap<Target, Edit>,
     /// The objects that the hub would refuse, and why.
     pub refusals: Vec<(String, String)>,
-    /// The Works that the files lead to delete, by UID, as they are at that moment.
+    /// The Works that the plan deletes, by UID, as they are at that moment.
     pub deleted: BTreeMap<String, Work>,
 }
 
@@ -82,11 +93,9 @@ impl Preview {
         Ok(Self { updates, created: written.into_values().collect(), hub, options, notes })
     }
 
-    /// The Helm releases whose manifests tell which fields an upgrade removes.
+    /// The Helm releases whose manifests tell which fields and objects an upgrade removes.
     pub fn releases(&self) -> BTreeSet<Release> {
-        let of =
-            |update: &Update| if let Applier::Helm(release) = &update.applier { Some(release.clone()) } else { None };
-        self.updates.iter().filter_map(of).collect()
+        self.updates.iter().filter_map(|update| Release::of(&update.stored)).collect()
     }
 
     /// Takes the hub's answer to a read of the release's [path](Release::path).
@@ -97,24 +106,33 @@ impl Preview {
             let last = objects.iter().find(|(written, _)| release.names(written, &identity));
             update.applier = Applier::ClientSide(last.map(|(_, object)| object.clone()).unwrap_or_default());
         }
+        let files: Vec<_> = self.updates.iter().map(Update::written).chain(&self.created).map(Reference::of).collect();
+        self.notes.extend(release.pruning(&objects, &files));
     }
 
     /// Plans the files laid over the hub.
     pub fn plan(self, now: Timestamp) -> Result<Plan, Unsettled> {
         let Self { updates, created, hub, options, mut notes } = self;
-        let mut world = World::new(&[&PLANNING[..], &members::SERVICES].concat(), options.settings, now);
+        let mut world = World::new(&PLANNING, options.settings, now);
         world.load_hub(hub.objects);
-        // What the fleet has yet to do is not the files' doing.
+        // What the fleet has yet to write is not the files' doing. But no copy is taken to become healthy before the
+        // files are in, since they may be what it lacks, or may call its move off.
         let stored = outcomes(&world);
         world.finish()?;
-        let before = outcomes(&world);
-        notes.extend(lag(&stored, &before));
+        let before = with_works_of(&stored, outcomes(&world));
+        world.start(&members::SERVICES);
+        let ends = {
+            let mut left_alone = world.clone();
+            left_alone.finish()?;
+            outcomes(&left_alone)
+        };
+        notes.extend(lag(&stored, &ends));
         notes.extend(doubts(&updates));
 
         let files = updates.iter().map(Update::written).chain(&created);
         let named: BTreeSet<_> = files.filter_map(|object| Address::of(None, object)).map(|at| at.key).collect();
         let mut baseline =
-            Baseline { outcomes: before, edits: BTreeMap::new(), refusals: Vec::new(), deleted: BTreeMap::new() };
+            Baseline { outcomes: before, ends, edits: BTreeMap::new(), refusals: Vec::new(), deleted: BTreeMap::new() };
         world.start_journal();
         created.into_iter().for_each(|object| baseline.create(&mut world, object, Edit::Create));
         notes.extend(updates.into_iter().filter_map(|update| baseline.update(&mut world, update)));
@@ -125,11 +143,11 @@ impl Preview {
         let deleted = deletions.filter_map(|written| Work::deserialize(written.before.as_ref()?).ok());
         baseline.deleted = deleted.map(|work| (work.metadata.uid.clone(), work)).collect();
 
-        let (before, mut after) = (&baseline.outcomes, outcomes(&world));
-        for key in before.keys() {
+        let (ends, mut after) = (&baseline.ends, outcomes(&world));
+        for key in ends.keys() {
             after.entry(key.clone()).or_default();
         }
-        after.retain(|key, now| named.contains(key) || before.get(key).is_none_or(|old| !is_untouched(old, now)));
+        after.retain(|key, now| named.contains(key) || ends.get(key).is_none_or(|end| !is_untouched(end, now)));
         let plan = Plan { world, outcomes: after, stored: Some(stored), baseline: Some(baseline), notes };
         Ok(plan.with_remarks())
     }
@@ -178,8 +196,7 @@ fn lag(stored: &Outcomes, settled: &Outcomes) -> Option<String> {
     let lagging =
         settled.iter().filter(|(key, now)| stored.get(key).is_none_or(|was| !was.works.keys().eq(now.works.keys())));
     let lagging: Vec<_> = lagging.map(|(key, _)| key_title(key)).collect();
-    (!lagging.is_empty())
-        .then(|| format!("The fleet has yet to place or move {}. The plan takes that as done.", some_of(&lagging)))
+    (!lagging.is_empty()).then(|| format!("The fleet has yet to place, move or remove {}.", some_of(&lagging)))
 }
 
 fn doubts(updates: &[Update]) -> impl Iterator<Item = String> + use<> {
@@ -194,15 +211,33 @@ fn doubts(updates: &[Update]) -> impl Iterator<Item = String> + use<> {
     })
 }
 
-fn is_untouched(before: &Outcome, after: &Outcome) -> bool {
-    let sequences = |outcome: &Outcome| -> Vec<_> {
-        outcome
-            .template
-            .iter()
-            .chain(&outcome.binding)
-            .chain(outcome.works.values())
-            .map(|entry| entry.sequence)
-            .collect()
+/// Adds the stored Works that the outcomes have lost.
+fn with_works_of(stored: &Outcomes, mut outcomes: Outcomes) -> Outcomes {
+    for (key, outcome) in stored {
+        let works = &mut outcomes.entry(key.clone()).or_default().works;
+        for (cluster, work) in &outcome.works {
+            works.entry(cluster.clone()).or_insert_with(|| Arc::clone(work));
+        }
+    }
+    outcomes
+}
+
+/// Whether a key ends the same way with the files and without them.
+fn is_untouched(without: &Outcome, with: &Outcome) -> bool {
+    are_alike(without.template.as_ref(), with.template.as_ref())
+        && are_alike(without.binding.as_ref(), with.binding.as_ref())
+        && without.works.keys().eq(with.works.keys())
+        && without.works.iter().all(|(cluster, work)| are_alike(Some(work), with.works.get(cluster)))
+        && without.failures() == with.failures()
+}
+
+/// Whether two versions of an object differ only in their status, or are both absent.
+fn are_alike(a: Option<&Arc<Entry>>, b: Option<&Arc<Entry>>) -> bool {
+    let content = |entry: Option<&Arc<Entry>>| {
+        let mut object = entry?.object()?;
+        json::remove(&mut object, &["status"]);
+        overlay::drop_servers_fields(&mut object);
+        Some(object)
     };
-    sequences(before) == sequences(after)
+    a.map(Arc::as_ptr) == b.map(Arc::as_ptr) || content(a) == content(b)
 }

@@ -1,20 +1,16 @@
 //! What Fleetwake cannot serve, or serves differently, on a fleet that Karmada runs.
 
-use std::collections::BTreeSet;
-
 use fleetwake_events::{Service, Target, address::is_input};
 use fleetwake_schemas::{
-    Binding, Cluster, Kind, OverridePolicy, PropagationPolicy, Reference,
+    Binding, Cluster, Kind, OverridePolicy, PropagationPolicy,
     condition::SCHEDULED,
-    json::Untyped,
     kind,
     taint::{NO_EXECUTE, TaintPolicy},
     validation,
 };
-use serde_json::Value;
 
 use super::{
-    BINDINGS, Finding, INTERPRETER_WEBHOOK, OVERRIDES, POLICIES, Survey, each_field,
+    BINDINGS, Finding, INTERPRETER_WEBHOOK, OVERRIDES, POLICIES, Survey,
     rehearsal::{self, Rehearsal},
 };
 use crate::{
@@ -31,15 +27,6 @@ pub const ADD_ONS: [Kind; 7] = [
     Kind::known("multicluster.x-k8s.io/v1alpha1", "ServiceExport"),
     Kind::known("multicluster.x-k8s.io/v1alpha1", "ServiceImport"),
     Kind::known("remedy.karmada.io/v1alpha1", "Remedy"),
-];
-
-/// Lists of a pod template that server-side apply merges by key, with their key fields.
-const KEYED_LISTS: [(&str, &[&str]); 5] = [
-    ("env", &["name"]),
-    ("ports", &["containerPort", "port", "protocol"]),
-    ("volumeMounts", &["mountPath"]),
-    ("imagePullSecrets", &["name"]),
-    ("hostAliases", &["ip"]),
 ];
 
 pub fn findings(survey: &Survey, rehearsal: &mut Rehearsal, services: &[Service]) -> Vec<Finding> {
@@ -62,7 +49,6 @@ pub fn findings(survey: &Survey, rehearsal: &mut Rehearsal, services: &[Service]
             let message = "Fleetwake calls no interpreter webhooks; replace it with a ResourceInterpreterCustomization";
             Finding::blocker("InterpreterWebhook", Target::of(webhook), message)
         }));
-        found.extend(duplicate_keys(survey));
     }
     found
 }
@@ -167,29 +153,4 @@ fn evicting_taints(survey: &Survey) -> Vec<Finding> {
         }
     }
     found
-}
-
-/// Karmada's full updates accept a repeated key. Server-side apply refuses it, so the next edit would not arrive.
-fn duplicate_keys(survey: &Survey) -> Vec<Finding> {
-    let mut found = Vec::new();
-    for work in survey.works().filter(|work| survey.members.contains_key(work.cluster())) {
-        // A custom kind's lists are merged by key only if its schema says so.
-        for manifest in work.spec.workload.manifests.iter().filter(|manifest| !Kind::of(manifest).group().contains('.'))
-        {
-            each_field(&manifest["spec"], &mut |name, list| {
-                let Some((_, fields)) = KEYED_LISTS.iter().find(|(keyed, _)| *keyed == name) else { return };
-                let mut seen = BTreeSet::new();
-                for key in list.items().iter().map(|item| key_of(item, fields)).filter(|key| !seen.insert(key.clone()))
-                {
-                    let message = format!("{name} lists {key} twice, so members would refuse the next edit");
-                    found.push(Finding::blocker("DuplicateKey", key_title(&Reference::of(manifest)), message));
-                }
-            });
-        }
-    }
-    found
-}
-
-fn key_of(item: &Value, fields: &[&str]) -> String {
-    fields.iter().filter_map(|field| item.get(field)).map(Value::to_string).collect::<Vec<_>>().join("/")
 }

@@ -39,7 +39,7 @@ pub type Reads = BTreeMap<Target, Option<Value>>;
 
 type Objects = BTreeMap<RefHash, Arc<Entry>>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Consumer {
     pub service: Service,
     pub fleet: Fleet,

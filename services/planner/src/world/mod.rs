@@ -33,7 +33,7 @@ const ABREAST: usize = 256;
 /// API servers in memory, and the services that write to them. Time moves only when told to.
 ///
 /// [`load`](Self::load) objects, [`settle`](Self::settle), then read the objects or the [`journal`](Self::journal).
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct World {
     store: Store,
     versions: Versions,
@@ -72,6 +72,13 @@ impl World {
         store.now = now;
         let consumers = services.iter().copied().map(Consumer::new).collect();
         Self { store, versions: Versions::default(), consumers, settings, journal: None, delivered: 0 }
+    }
+
+    /// Starts more services on what the world holds by now.
+    pub(crate) fn start(&mut self, services: &[Service]) {
+        let (running, log) = (self.consumers.len(), self.store.latest());
+        self.consumers.extend(services.iter().copied().map(Consumer::new));
+        show(&mut self.consumers[running..], &log);
     }
 
     /// Leaves propagation policies as they were loaded, for a caller that has checked them and does not show them.
@@ -210,11 +217,15 @@ impl World {
         self.store.collect_garbage();
         let log = std::mem::take(&mut self.store.log);
         self.delivered += log.len();
-        self.consumers.par_iter_mut().for_each(|consumer| {
-            for entry in &log {
-                consumer.observe(entry);
-                consumer.observe_link(entry);
-            }
-        });
+        show(&mut self.consumers, &log);
     }
+}
+
+fn show(consumers: &mut [Consumer], log: &[Arc<Entry>]) {
+    consumers.par_iter_mut().for_each(|consumer| {
+        for entry in log {
+            consumer.observe(entry);
+            consumer.observe_link(entry);
+        }
+    });
 }

@@ -15,7 +15,7 @@ use super::{
     transition::{Next, Place, Transition},
 };
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Store {
     pub now: Timestamp,
     /// The changes that have not been handed to the services yet.
@@ -73,7 +73,6 @@ impl Store {
     }
 
     /// What a relist would bring: the latest entry of everything that ever existed, oldest first.
-    #[cfg(test)]
     pub fn latest(&self) -> Vec<Arc<Entry>> {
         let mut entries: Vec<_> = self.entries.values().cloned().collect();
         entries.sort_by_key(|entry| entry.sequence);

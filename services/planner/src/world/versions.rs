@@ -10,7 +10,7 @@ use fleetwake_schemas::{
 use serde_json::Value;
 
 /// What a real hub has said. An object of which it has said nothing is taken to be the same in each version.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Versions {
     /// For each object that came in several versions: the one that was loaded, then the others.
     forms: HashMap<Reference, Vec<Value>>,

@@ -75,6 +75,38 @@ fn dependency_that_a_release_drops_goes_unless_the_release_is_held() {
 }
 
 #[test]
+fn deletions_that_wait_for_a_stuck_move_are_shown_unless_the_files_call_it_off() {
+    let over_the_move = |file: &str| planned(preview(stuck(&[APP, &on("one")], &[&on("two")]), &[file]));
+    let mended = text(&over_the_move(&APP.replace("app:1", "app:2")));
+    assert_has(
+        &mended,
+        "ConfigMap default/settings-1:\n  moved from one two to two\n  delete on one (already pending)\n",
+    );
+    assert_has(&mended, "keep the data on one (already pending)\n");
+    assert_has(&mended, "0 to create, 1 to change, 2 to delete (2 already pending), 1 to keep");
+
+    let unrelated = over_the_move(SECRET);
+    assert_has(&text(&unrelated), "0 to create, 0 to change, 2 to delete (2 already pending), 1 to keep");
+    assert!(!json(&unrelated).contains("karmada-es-two"), "{}", json(&unrelated));
+
+    let called_off = text(&over_the_move(&on("one")));
+    assert_has(&called_off, "to one=2\n  delete on two\n");
+    assert_has(&called_off, "0 to create, 0 to change, 2 to delete, 1 to keep");
+}
+
+#[test]
+fn settings_of_a_stuck_rollout_go_when_it_is_mended_and_stay_when_it_is_rolled_back() {
+    let next = APP.replace("settings-1", "settings-2");
+    let over_the_rollout = |file: &str| text(&planned(preview(stuck(&[APP, &on("one")], &[&next]), &[file])));
+    let mended = over_the_rollout(&next.replace("app:1", "app:2"));
+    assert_has(&mended, "ConfigMap default/settings-1:\n  delete on one (already pending)\n");
+    assert_has(&mended, "0 to create, 1 to change, 1 to delete (1 already pending).");
+    let rolled_back = over_the_rollout(APP);
+    assert_has(&rolled_back, "ConfigMap default/settings-2:\n  delete on one\n");
+    assert_has(&rolled_back, "0 to create, 1 to change, 1 to delete.");
+}
+
+#[test]
 fn stateful_set_shows_the_claims_that_it_loses_and_those_that_it_keeps() {
     let on = |cluster: &str| on(cluster).replace("Deployment", "StatefulSet");
     let shrunk = text(&live(&[DATABASE, &on("one")], &[&DATABASE.replace("replicas: 3", "replicas: 1")]));

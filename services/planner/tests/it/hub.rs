@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleetwake_events::{Settings, Target};
+use fleetwake_events::{Service, Settings, Target};
 use fleetwake_planner::{Hub, Options, Plan, Preview, World};
 use fleetwake_schemas::{
     Kind,
@@ -14,11 +14,16 @@ use serde_json::{Value, json};
 use crate::fixture::*;
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const SERVICES: [Service; 4] = [
+    fleetwake_detector::SERVICE,
+    fleetwake_scheduler::SERVICE,
+    fleetwake_renderer::SERVICE,
+    fleetwake_aggregator::SERVICE,
+];
 
 /// A hub on which these files were applied with kubectl, with a server's defaults, after Fleetwake has run.
 pub fn hub(documents: &[&str]) -> Hub {
-    let services = [fleetwake_detector::SERVICE, fleetwake_scheduler::SERVICE, fleetwake_renderer::SERVICE];
-    let mut world = World::new(&services, Settings::default(), Timestamp::UNIX_EPOCH);
+    let mut world = World::new(&SERVICES[..3], Settings::default(), Timestamp::UNIX_EPOCH);
     world.start_journal();
     let objects = serde_saphyr::from_multiple::<Value>(&[&[CLUSTERS], documents].concat().join("\n---\n")).unwrap();
     let kinds: BTreeSet<_> = objects.iter().map(Kind::of).collect();
@@ -58,6 +63,37 @@ pub fn hub(documents: &[&str]) -> Hub {
 /// The hub's object of one kind.
 pub fn stored<'a>(hub: &'a mut Hub, kind: &str) -> &'a mut Value {
     hub.objects.iter_mut().find(|object| object.kind() == kind).unwrap()
+}
+
+/// The hub after these files were applied to a healthy fleet, whose members have reported nothing since.
+pub fn stuck(running: &[&str], files: &[&str]) -> Hub {
+    let mut world = World::new(&SERVICES, Settings::default(), Timestamp::UNIX_EPOCH);
+    world.start_journal();
+    let mut targets = BTreeSet::new();
+    for mut object in hub(running).objects {
+        let report = json!({"health": "Healthy", "status": {"replicas": 2, "updatedReplicas": 2, "readyReplicas": 2}});
+        if object.kind() == "Work" {
+            let applied = json!({"type": "Applied", "status": "True", "observedGeneration": object.generation()});
+            object["status"] = json!({"conditions": [applied], "manifestStatuses": [report]});
+        }
+        targets.insert(Target::of(&object));
+        world.load(None, object);
+    }
+    world.settle().unwrap();
+    for mut file in files.iter().flat_map(|file| serde_saphyr::from_multiple::<Value>(file).unwrap()) {
+        let applied = file.to_string();
+        set(&mut file, &["metadata", "annotations", LAST_APPLIED], applied);
+        file["metadata"]["namespace"] = "default".into();
+        targets.insert(Target::of(&file));
+        world.edit(&Target::of(&file), |stored| {
+            let mut object = stored.cloned().unwrap_or_default();
+            json_patch::merge(&mut object, &file);
+            object
+        });
+    }
+    world.settle().unwrap();
+    targets.extend(world.journal().iter().map(|written| written.write.target.clone()));
+    Hub { objects: targets.iter().filter_map(|target| world.get(target)).collect(), ..Hub::default() }
 }
 
 pub fn preview(hub: Hub, files: &[&str]) -> Preview {

@@ -48,17 +48,23 @@ fn server_side_apply_is_put_to_the_hub_under_the_manager_that_owns_most() {
 
 #[test]
 fn helm_removes_what_its_previous_manifest_had() {
+    let lacking = "{apiVersion: v1, kind: Service, metadata: {name: old}}\n---\n# Nothing\n---\n\
+                   {apiVersion: v1, kind: Secret, metadata: {name: key, annotations: {helm.sh/resource-policy: keep}}}";
     let owner =
         json!({"annotations": {"meta.helm.sh/release-name": "app", "meta.helm.sh/release-namespace": "default"}});
     let unread = planned(preview(hub_with(owner.clone()), &[FEWER]));
     assert_has(&unread.notes().collect::<String>(), "the Secret of the Helm release cannot be read");
 
     let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
-    packed.write_all(json!({"manifest": format!("---\n# Source: a\n{BOTH}")}).to_string().as_bytes()).unwrap();
+    packed
+        .write_all(json!({"manifest": format!("---\n# Source: a\n{BOTH}\n---\n{lacking}")}).to_string().as_bytes())
+        .unwrap();
     let secret = json!({"data": {"release": STANDARD.encode(STANDARD.encode(packed.finish().unwrap()))}});
     let mut preview = preview(hub_with(owner), &[FEWER]);
     preview.recall(&preview.releases().pop_first().unwrap(), &json!({"items": [secret]}));
-    let text = text(&planned(preview));
+    let plan = planned(preview);
+    assert_has(&plan.notes().collect::<String>(), "default/app, the upgrade also deletes Service old on the hub.");
+    let text = text(&plan);
     assert_has(&text, "-  dropped: b");
     assert!(!text.contains("-    meta.helm.sh"), "{text}");
 }

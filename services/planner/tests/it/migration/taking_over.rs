@@ -1,5 +1,7 @@
+use std::collections::BTreeSet;
+
 use fleetwake_events::{Settings, Target};
-use fleetwake_planner::World;
+use fleetwake_planner::{World, migration::Report};
 use fleetwake_schemas::json::Untyped;
 use serde_json::{Value, json};
 
@@ -10,13 +12,24 @@ fn across(world: &World, template: &Target, pointer: &str) -> Value {
     json!(MEMBERS.map(|member| world.get(&template.clone().on(member))?.pointer(pointer).cloned()))
 }
 
+/// Whether it writes only statuses on the hub, and at most once Fleetwake's own keys on each Work of the Job.
+fn is_quiet(report: &Report) -> bool {
+    let mut marked = BTreeSet::new();
+    report.writes.iter().all(|write| {
+        let mut changes = write.diff.iter().filter(|line| line.starts_with(['+', '-']));
+        let is_mark = write.target.kind.kind == "Work"
+            && write.target.name.starts_with("import-")
+            && changes.all(|line| line.starts_with("+    fleetwake.io/"));
+        !write.reaches_member && (write.verb == "status" || (is_mark && marked.insert(&write.target)))
+    })
+}
+
 #[test]
-fn take_over_writes_nothing_but_status_on_the_hub() {
+fn take_over_writes_nothing_but_statuses_and_marks_on_the_hub() {
     for recording in [UNDER_KARMADA, HANDED_BACK].map(Recording::of) {
         for services in [&ALL[..], &ALL[1..2], &ALL[2..]] {
             let report = recording.0.take_over(services, Settings::default(), recording.now()).unwrap();
-            let is_quiet = report.writes.iter().all(|write| write.verb == "status" && write.target.cluster.is_none());
-            assert!(report.safe && is_quiet, "{report}");
+            assert!(report.safe && is_quiet(&report), "{report}");
         }
     }
 }
@@ -110,8 +123,9 @@ fn what_fleetwake_cannot_serve_blocks_the_switch() {
     let stage = recording.0.take_over(&ALL[2..], Settings::default(), recording.now()).unwrap();
     assert_eq!(findings(&stage, true), [webhook, unread]);
 
+    // The executor gets round a list that repeats a key.
     let repeated = Recording::of(&UNDER_KARMADA.replace(r#""name":"DROP""#, r#""name":"KEEP""#));
-    assert_eq!(findings(&repeated.take_over(), true), ["DuplicateKey Deployment shop/web"]);
+    assert_eq!(findings(&repeated.take_over(), true), [""; 0]);
 }
 
 #[test]
@@ -122,7 +136,7 @@ fn kind_that_needs_a_bundled_script_is_reported_and_left_as_it_is() {
     recording.0.hub.retain(|object| object.kind() != "ResourceInterpreterCustomization");
     let report = recording.take_over();
     assert_eq!(findings(&report, true), ["BundledScript CloneSet shop/crew"]);
-    assert!(report.writes.iter().all(|write| write.verb == "status"), "{report}");
+    assert!(is_quiet(&report), "{report}");
 }
 
 #[test]
