@@ -125,6 +125,12 @@ pub enum Error {
     Refused(String),
 }
 
+impl Error {
+    pub(crate) fn panicked() -> Self {
+        Self::Unusable("a task panicked, so its work would stay undone; the log says where".into())
+    }
+}
+
 /// One connection to NATS, which reconnects by itself.
 #[derive(Clone)]
 pub struct Log {
@@ -148,6 +154,9 @@ pub struct Publication {
     pub after: Option<u64>,
     /// Removes it after this long.
     pub ttl: Option<Duration>,
+    /// Whether the message at `after` may be deleted first, if the state stream is full. The subject stays empty if
+    /// another publisher takes that room.
+    pub may_vacate: bool,
 }
 
 impl Publication {
@@ -159,6 +168,7 @@ impl Publication {
             headers: HeaderMap::new(),
             after: None,
             ttl: None,
+            may_vacate: false,
         }
     }
 }
@@ -229,10 +239,7 @@ impl Log {
         struct Stored {
             seq: u64,
         }
-        let Publication { subject, payload, mut headers, after, ttl } = publication;
-        if let Some(sequence) = after {
-            headers.insert(async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, sequence.to_string());
-        }
+        let Publication { subject, payload, mut headers, after, ttl, may_vacate } = publication;
         if let Some(ttl) = ttl {
             headers.insert(async_nats::header::NATS_MESSAGE_TTL, ttl.as_secs().max(1).to_string());
         }
@@ -241,16 +248,30 @@ impl Log {
             true => async_nats::Subject::from(format!("{}.{subject}", self.api_prefix)),
             false => subject.into(),
         };
-        let send = || async {
-            let reply = self.client.request_with_headers(subject.clone(), headers.clone(), payload.clone()).await;
-            let reply = reply.map_err(|error| self.unreachable(&error))?;
-            serde_json::from_slice::<Response<Stored>>(&reply.payload).map_err(|error| self.unreachable(&error))
+        let send = |after: Option<u64>| {
+            let mut headers = headers.clone();
+            if let Some(sequence) = after {
+                headers.insert(async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, sequence.to_string());
+            }
+            let reply = self.client.request_with_headers(subject.clone(), headers, payload.clone());
+            async move {
+                let reply = reply.await.map_err(|error| self.unreachable(&error))?;
+                serde_json::from_slice::<Response<Stored>>(&reply.payload).map_err(|error| self.unreachable(&error))
+            }
         };
-        let mut answer = send().await?;
-        let is_full =
-            matches!(&answer, Response::Err { error } if error.error_code() == ErrorCode::STREAM_STORE_FAILED);
-        if is_full && subject.starts_with(subject::EVERYTHING.trim_end_matches('>')) && self.grow_state().await {
-            answer = send().await?;
+        let is_state = subject.starts_with(subject::EVERYTHING.trim_end_matches('>'));
+        let is_full = |answer: &Response<Stored>| {
+            is_state
+                && matches!(answer, Response::Err { error } if error.error_code() == ErrorCode::STREAM_STORE_FAILED)
+        };
+        let mut answer = send(after).await?;
+        if is_full(&answer) && self.grow_state().await {
+            answer = send(after).await?;
+        }
+        if let Some(sequence) = after.filter(|_| may_vacate && is_full(&answer))
+            && self.vacate(&subject, sequence, payload.len()).await?
+        {
+            answer = send(Some(0)).await?;
         }
         match answer {
             Response::Ok(Stored { seq }) => Ok(seq),

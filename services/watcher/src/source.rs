@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwake_events::{Event, Subject, history, listing::HUB};
+use fleetwake_events::{Event, Subject, envelope::Body, history, listing::HUB};
 use fleetwake_runtime::{
     Session,
     api::{self, Api},
@@ -90,6 +90,12 @@ impl Source {
         trace: Option<&Trace>,
     ) -> Result<u64, Error> {
         let (log, name) = (&self.session.log, subject.to_string());
+        // Nothing is deleted for the lack of a marker or a key's object, but a missing policy or link is believed.
+        let may_vacate = match subject {
+            Subject::Listing { .. } => true,
+            Subject::Keyed { .. } if event.header.body == Body::Oversize => true,
+            _ => event.is_tombstone(),
+        };
         for _ in 0..MOST_RACES {
             self.own().await;
             let publication = Publication {
@@ -98,6 +104,7 @@ impl Source {
                 headers: Trace::headers(trace),
                 after: Some(after),
                 ttl: event.is_tombstone().then_some(TOMBSTONE_TTL),
+                may_vacate,
             };
             match self.session.witness.follow(log.publish(publication)).await {
                 Err(Error::Raced) => after = log.last_sequence(Stream::State, &name).await?,

@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{self, ErrorCode};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{Error, Log, Stream};
@@ -21,7 +22,7 @@ const GROWTH_PAUSE: Duration = Duration::from_secs(2);
 /// When the state stream was last found full, and whether it grew then.
 pub(super) type Growth = tokio::sync::Mutex<Option<(Instant, bool)>>;
 
-pub(super) fn halves(most: i64) -> impl Iterator<Item = i64> {
+fn halves(most: i64) -> impl Iterator<Item = i64> {
     std::iter::successors(Some(most), |bytes| Some(bytes / 2).filter(|half| *half >= LEAST_BYTES))
 }
 
@@ -42,8 +43,27 @@ fn has_our_limit(info: &Value) -> bool {
 }
 
 impl Log {
+    /// Creates a stream with as much of `bytes` as NATS has room for.
+    ///
+    /// A cluster places a new stream by figures that may not show the last one yet. Once it has promised too much, it
+    /// refuses every update, even to a lower limit. So the room is asked for in an update, which is checked exactly.
+    pub(super) async fn create_within(
+        &self,
+        stream: Stream,
+        config: Value,
+        bytes: i64,
+    ) -> Result<Result<Value, jetstream::Error>, Error> {
+        // The leases come first, and nothing would enlarge them later if the update were lost.
+        if stream == Stream::Leases {
+            return self.fit(stream, "STREAM.CREATE", config, halves(bytes)).await;
+        }
+        let created = self.fit(stream, "STREAM.CREATE", config, [LEAST_BYTES.min(bytes)]).await?;
+        let Ok(small) = &created else { return Ok(created) };
+        Ok(self.fit(stream, "STREAM.UPDATE", small["config"].clone(), halves(bytes)).await?.or(created))
+    }
+
     /// Creates or updates a stream with the first of these limits that NATS has room for.
-    pub(super) async fn fit(
+    async fn fit(
         &self,
         stream: Stream,
         action: &str,
@@ -78,23 +98,16 @@ impl Log {
         Ok(())
     }
 
-    /// Gives a limit to a state stream that has none, at the cost of history if nothing else is left.
+    /// Gives a limit to a state stream that has none.
     pub(super) async fn bound_state(&self) -> Result<(), Error> {
-        loop {
-            let info = self.info(Stream::State).await?;
-            let (limit, used) = limit_and_use(&info);
-            if limit > 0 {
-                return Ok(());
-            }
-            match self.enlarge(info, used, STATE_BYTES).await? {
-                Ok(()) => return Ok(()),
-                Err(error) if is_lack_of_room(&error) && self.halve(Stream::History).await? => {}
-                Err(error) => {
-                    tracing::warn!("{} has no limit, so it can fill NATS for good: {error}", Stream::State.name());
-                    return Ok(());
-                }
-            }
+        let info = self.info(Stream::State).await?;
+        let (limit, used) = limit_and_use(&info);
+        if limit <= 0
+            && let Err(error) = self.enlarge(info, used, STATE_BYTES).await?
+        {
+            tracing::warn!("{} has no limit, so it can fill NATS for good: {error}", Stream::State.name());
         }
+        Ok(())
     }
 
     /// Doubles the limit of a full state stream, or comes as close as NATS allows. Returns whether it has grown.
@@ -115,12 +128,35 @@ impl Log {
         last.insert((Instant::now(), has_grown)).1
     }
 
-    async fn enlarge(&self, mut state: Value, from: i64, by: i64) -> Result<Result<(), jetstream::Error>, Error> {
-        let limits = halves(by).map(move |more| from + more);
-        let updated = self.fit(Stream::State, "STREAM.UPDATE", state["config"].take(), limits).await?;
-        Ok(updated.map(|info| {
-            tracing::info!("{} may now hold {} KiB", Stream::State.name(), limit_and_use(&info).0 >> 10);
-        }))
+    /// Raises the state stream's limit, at the cost of history if nothing else is left.
+    async fn enlarge(&self, state: Value, from: i64, by: i64) -> Result<Result<(), jetstream::Error>, Error> {
+        // No other stream's room helps against a limit on each stream.
+        let is_crowded = |error: &jetstream::Error| {
+            is_lack_of_room(error) && error.error_code() != ErrorCode::STREAM_MAX_STREAM_BYTES_EXCEEDED
+        };
+        loop {
+            let limits = halves(by).map(move |more| from + more);
+            match self.fit(Stream::State, "STREAM.UPDATE", state["config"].clone(), limits).await? {
+                Err(error) if is_crowded(&error) && self.halve(Stream::History).await? => {}
+                updated => {
+                    return Ok(updated.map(|info| {
+                        tracing::info!("{} may now hold {} KiB", Stream::State.name(), limit_and_use(&info).0 >> 10);
+                    }));
+                }
+            }
+        }
+    }
+
+    /// Deletes a subject's message if it is still the one at `sequence`, and leaves room for `bytes`. Says if it did.
+    ///
+    /// A single server counts the message that an overwrite replaces as free room. A replicated stream does not.
+    pub(super) async fn vacate(&self, subject: &str, sequence: u64, bytes: usize) -> Result<bool, Error> {
+        let last = self.last_message(Stream::State, subject).await?;
+        let held = STANDARD.decode(last["data"].as_str().unwrap_or_default()).unwrap_or_default();
+        if last["seq"] != sequence || held.len() < bytes {
+            return Ok(false);
+        }
+        Ok(self.call(Stream::State, "STREAM.MSG.DELETE", &json!({"seq": sequence, "no_erase": true})).await?.is_ok())
     }
 
     /// Gives up half of a stream's room for another's sake. Only history may lose messages by that.

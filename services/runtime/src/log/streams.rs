@@ -124,7 +124,7 @@ impl Log {
         let create = |replicas| {
             let mut config = config(stream, layout, replicas);
             hub.inspect(|hub| hub.record_in(&mut config));
-            self.fit(stream, "STREAM.CREATE", config, room::halves(wanted_bytes(stream, layout)))
+            self.create_within(stream, config, wanted_bytes(stream, layout))
         };
         // The server that a client talks to may be a leaf node, so only JetStream can tell whether it is clustered.
         let allows_one = [ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED, ErrorCode::NO_LIMITS];

@@ -151,3 +151,36 @@ async fn pipeline_runs_through_a_leaf_node_on_an_account_with_limits() {
     let history = rig.stdout(&["history", "deploy/web", "-n", &rig.ns, "--nats-url", &url, "--nats-domain=core"]).await;
     assert!(history.contains("member2"), "{history}");
 }
+
+#[tokio::test]
+async fn full_state_stream_takes_historys_room_and_then_tombstones_on_one_server_and_on_three() {
+    let _turn = turn().await;
+    for nats in [Nats::builder(), Nats::builder().clustered()] {
+        let nats = nats.config("jetstream { max_file_store: 8MB }").start().await.unwrap();
+        let log = connect(&nats).await;
+        log.ensure_streams(Layout::default()).await.unwrap();
+        let limit = async |stream| info(&log, stream).await["config"]["max_bytes"].as_i64().unwrap();
+        let (state, history) = (limit(Stream::State).await, limit(Stream::History).await);
+        let first = log.publish(Publication::new("fw.first", vec![0; 1000])).await.unwrap();
+        let history_is_least = async || {
+            fill(&log, &format!("fw.object{}", fastrand::u32(..))).await;
+            limit(Stream::History).await < 128 << 10
+        };
+        expect("history to give way", true, history_is_least).await;
+        assert!(limit(Stream::State).await > state + history / 2);
+
+        let mut full = info(&log, Stream::State).await;
+        full["config"]["max_bytes"] = json!(full["state"]["bytes"].as_i64().unwrap() + 1);
+        manage(&log, "UPDATE", Stream::State, &full["config"]).await;
+        let overwrite = |after, bytes| {
+            log.publish(Publication {
+                after: Some(after),
+                may_vacate: true,
+                ..Publication::new("fw.first", vec![0; bytes])
+            })
+        };
+        assert!(overwrite(first, 2000).await.is_err() && overwrite(first + 1, 100).await.is_err());
+        assert_eq!(log.last_sequence(Stream::State, "fw.first").await.unwrap(), first);
+        overwrite(first, 100).await.unwrap();
+    }
+}
