@@ -102,9 +102,7 @@ impl Consumer {
             };
             let timer = timer.into_iter().chain((!may_sweep).then(|| now + REPLAY_POLL)).min();
             for turn in turns {
-                tokio::spawn(
-                    session.ended.clone().run_until_cancelled_owned(Arc::clone(&self).take(turn, Arc::clone(&session))),
-                );
+                session.spawn(|session| Arc::clone(&self).take(turn, session));
             }
             match timer {
                 Some(due) => drop(tokio::time::timeout_at(due.into(), self.has_work.notified()).await),

@@ -26,7 +26,7 @@ pub(crate) const EVERYTHING: &str = "$KV.fleetwake-leases.>";
 
 const RENEW_EVERY: Duration = Duration::from_millis(500);
 /// A replica that has been silent for this long loses its leases.
-const LIFE: Duration = Duration::from_secs(5);
+pub(crate) const LIFE: Duration = Duration::from_secs(5);
 /// How long work in flight may finish before a lease is handed on. A hand-over must fit in one second.
 const DRAIN: Duration = Duration::from_millis(500);
 /// Clears away the heartbeat of a replica that nobody outlived.

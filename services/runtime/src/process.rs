@@ -126,15 +126,21 @@ impl Process {
         let router = crate::http::router(Arc::clone(&self));
         let _http =
             http.map(|listener| AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, router).into_future())));
-        let _probe = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&self).probe_hub()));
+        tokio::select! {
+            ended = self.run_sessions(&stop) => ended,
+            // Only a panic ends the probe.
+            _ = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&self).probe_hub())) => Err(Error::panicked()),
+        }
+    }
 
+    async fn run_sessions(self: &Arc<Self>, stop: &CancellationToken) -> Result<(), Error> {
         let (mut log, mut layout, mut backoff) = (None, self.config.layout, Backoff::up_to(Duration::from_secs(2)));
         loop {
             let Some(opened) = stop.run_until_cancelled(self.open(&mut log, &mut layout)).await else { return Ok(()) };
             let ended = match opened {
                 Ok(session) => {
                     backoff.reset();
-                    session.run(&stop).await
+                    session.run(stop).await
                 }
                 Err(error) => Err(error),
             };

@@ -2,13 +2,17 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    panic::AssertUnwindSafe,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use async_nats::HeaderMap;
 use bytes::Bytes;
-use fleetwake_events::{Change, Fleet, Settings, listing::Listings};
+use fleetwake_events::{
+    Change, Fleet, Settings,
+    listing::{HUB, Listings},
+};
 use fleetwake_schemas::Cluster;
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
@@ -21,7 +25,7 @@ use crate::{
     beat,
     consumer::{Breakers, Consumer, Pacer, Throttle},
     health::Problems,
-    lease::{Group, Lease, Replica},
+    lease::{self, Group, Lease, Replica},
     log::{Error, Log, Outbox},
     members::{Member, Members, Unusable},
     metrics::Metrics,
@@ -185,8 +189,18 @@ impl Session {
     /// Runs a task that ends with the session.
     pub(crate) fn spawn<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(Arc<Self>) -> F) {
         if let Some(this) = self.this.upgrade() {
-            tokio::spawn(self.ended.clone().run_until_cancelled_owned(task(this)));
+            tokio::spawn(self.ended.clone().run_until_cancelled_owned(this.supervise(task(Arc::clone(&this)))));
         }
+    }
+
+    /// Wraps a task that is to be spawned, so that a panic in it ends the process. Nothing else would take up its work.
+    pub fn supervise<F: Future<Output = ()>>(self: &Arc<Self>, task: F) -> impl Future<Output = ()> + use<F> {
+        let session = Arc::clone(self);
+        AssertUnwindSafe(task).catch_unwind().map(move |ended| {
+            if ended.is_err() {
+                session.fail(Error::panicked());
+            }
+        })
     }
 
     /// The view of a partition, shared by the services here that own it.
@@ -260,8 +274,9 @@ impl Session {
             name: consumer.service.name,
             items: Box::new(move || Some(items.clone())),
             serve: Box::new(move |item, lease| {
-                let (session, consumer) = (Arc::clone(&session), Arc::clone(&consumer));
-                async move { consumer.serve(&session, item.parse().unwrap_or_default(), lease).await }.boxed()
+                let (own, consumer) = (Arc::clone(&session), Arc::clone(&consumer));
+                let serve = async move { consumer.serve(&own, item.parse().unwrap_or_default(), lease).await };
+                session.supervise(serve).boxed()
             }),
         }
     }
@@ -274,7 +289,7 @@ impl Session {
             items: Box::new(move || listed.1.items(&listed.0)),
             serve: Box::new(move |item, lease| {
                 session.sources.lock().insert(item.clone(), Arc::clone(&lease));
-                source.follow(Arc::clone(&session), item, lease)
+                session.supervise(source.follow(Arc::clone(&session), item, lease)).boxed()
             }),
         }
     }
@@ -289,6 +304,15 @@ impl Session {
         }
     }
 
+    /// Whether this watcher waits only for another, which holds the hub and does not vouch for it. It then counts as
+    /// ready, since a rolling update stops the other only after that. The lease of a dead one has run out by then.
+    fn is_standing_by(&self) -> bool {
+        self.has_source()
+            && self.began.duration_until(jiff::Timestamp::now()).unsigned_abs() > lease::LIFE
+            && !self.witness.follows(HUB)
+            && self.inputs.state.read().lacks_voucher_for_hub()
+    }
+
     pub(crate) fn add_to(&self, report: &mut Report) {
         if let Some(source) = &self.process.config.source {
             let mut sources = self.sources.lock();
@@ -301,6 +325,9 @@ impl Session {
         }
         report.services.extend(self.consumers.iter().map(|consumer| consumer.report(self)));
         report.unreachable = self.breakers.down();
+        if self.is_standing_by() {
+            return;
+        }
         let replaying = report.services.iter().any(|service| service.replaying > 0) || !self.has_inputs();
         let missing = self.inputs.state.read().missing();
         report.problems.extend(missing.or_else(|| replaying.then(|| "replaying the log".to_owned())));

@@ -58,6 +58,11 @@ impl Witness {
         Ok(())
     }
 
+    /// Whether this watcher is the one to vouch for a source.
+    pub(crate) fn follows(&self, source: &str) -> bool {
+        self.sources.lock().get(source).is_some_and(|(_, lease)| !lease.has_ended())
+    }
+
     /// Awaits a sequence of the state stream, and fails if that shows that the stream has gone back.
     pub async fn follow(&self, sequence: impl Future<Output = Result<u64, Error>>) -> Result<u64, Error> {
         let reached = self.reached.load(Relaxed);

@@ -1,6 +1,9 @@
 //! What the log holds of one kind, and publishing the difference to what the API server says.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    panic::AssertUnwindSafe,
+};
 
 use fleetwake_events::{
     Address, Event, Role, Subject, address,
@@ -11,7 +14,7 @@ use fleetwake_events::{
 };
 use fleetwake_runtime::log::{Delivery, Error, Stream};
 use fleetwake_schemas::{Binding, Kind, RefHash, Reference, json::Untyped, kind};
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -119,7 +122,7 @@ impl Ledger {
             object.as_ref().map_or(u64::MAX, |object| object.meta("resourceVersion").parse().unwrap_or(0))
         });
         let results =
-            join_all(work.iter_mut().map(|(_, tracked, object)| tracked.reconcile(source, object.take()))).await;
+            join_all(work.iter_mut().map(|(_, tracked, object)| tracked.reconcile_alone(source, object.take()))).await;
         self.objects.extend(
             work.into_iter()
                 .filter(|(_, t, _)| !t.entries.is_empty() || !t.needs.is_empty())
@@ -131,6 +134,16 @@ impl Ledger {
 }
 
 impl Tracked {
+    /// Passes over an object that causes a panic, since it would end every process that took its kind on.
+    async fn reconcile_alone(&mut self, source: &Source, object: Option<Value>) -> Result<Option<Error>, Error> {
+        let identity = object.as_ref().map(Reference::of);
+        AssertUnwindSafe(self.reconcile(source, object)).catch_unwind().await.unwrap_or_else(|_| {
+            let object = identity.as_ref().map(ToString::to_string);
+            tracing::error!(object, "the log stays as it was for an object that caused a panic");
+            Ok(None)
+        })
+    }
+
     /// Returns NATS's refusal of the object's body, if the object went without it.
     async fn reconcile(&mut self, source: &Source, mut object: Option<Value>) -> Result<Option<Error>, Error> {
         let (now, is_hub) = (Timestamp::now(), source.member.is_none());

@@ -116,8 +116,8 @@ impl Mirror {
 
     pub(crate) fn start(mut self) -> Handle {
         let retire = CancellationToken::new();
-        let retired = retire.clone();
-        let task = tokio::spawn(async move {
+        let (retired, session) = (retire.clone(), Arc::clone(&self.source.session));
+        let task = tokio::spawn(session.supervise(async move {
             let ended = match retired.run_until_cancelled(self.follow()).await {
                 Some(error) => Err(error),
                 None => self.withdraw().await,
@@ -125,7 +125,7 @@ impl Mirror {
             if let Err(error) = ended {
                 self.source.session.fail(error);
             }
-        });
+        }));
         Handle { retire, task: AbortOnDropHandle::new(task) }
     }
 
@@ -234,6 +234,43 @@ impl Mirror {
         let Some(resource) = self.locate(&api).await?.filter(|resource| resource.can_watch) else {
             return self.mark_absent(&api).await.map(|()| None);
         };
+        let tried = resource.kind.clone();
+        let failure = match self.list_in(api.clone(), resource).await {
+            Err(Failure::Api(error)) if self.may_do_without(&tried, &error) => error,
+            listed => return listed.map(Some),
+        };
+        for other in api.versions(&tried).await.unwrap_or_default() {
+            // Going back from the version in the log could take fields from the copies.
+            if other.kind != tried && other.can_watch && (other.kind == self.kind || self.ledger.is_empty()) {
+                match self.list_in(api.clone(), other).await {
+                    Err(Failure::Api(_)) => {}
+                    listed => {
+                        tracing::warn!(
+                            cluster = source.member,
+                            "following {} because {tried} fails: {failure}",
+                            self.kind
+                        );
+                        return listed.map(Some);
+                    }
+                }
+            }
+        }
+        Err(failure.into())
+    }
+
+    /// Whether another version may work where this one has failed. A CRD's stored version needs no conversion webhook,
+    /// and one that is down shows as an error, as silence, or as a 429 from a cache that cannot fill.
+    fn may_do_without(&self, tried: &Kind, error: &api::Error) -> bool {
+        let is_of_server = matches!(
+            error,
+            api::Error::Refused { code: 500, .. } | api::Error::Unreachable(_) | api::Error::Busy { .. }
+        );
+        let has_choice = *tried != self.kind || self.ledger.is_empty();
+        is_of_server && has_choice && !self.is_own && tried.group().contains('.')
+    }
+
+    async fn list_in(&mut self, api: Api, resource: Resource) -> Result<Listed, Failure> {
+        let source = Arc::clone(&self.source);
         let selector =
             Selector::labels(&source.member.as_ref().map(|_| format!("{}=true", label::MANAGED)).unwrap_or_default());
 
@@ -258,7 +295,7 @@ impl Mirror {
         self.served = if resource.namespaced { Served::Namespaced } else { Served::ClusterScoped };
         self.propagated = !self.is_own;
         self.listed().await?;
-        Ok(Some(Listed { api, resource, selector, version }))
+        Ok(Listed { api, resource, selector, version })
     }
 
     /// The version to follow. `None` is confirmed, unless the log has nothing of the kind to lose by it.

@@ -1,14 +1,16 @@
 //! Kubernetes Events, and keys that fail alone.
 
-use std::{collections::BTreeSet, num::NonZeroUsize};
+use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc};
 
 use fleetwake_events::{Context, Decision, Guard, Interest, Role, Service, Settings, View, Write};
 use fleetwake_runtime::{
-    Config, Consume, Process,
+    Config, Consume, Process, Session, Source,
     api::Api,
+    lease::Lease,
     log::{Access, Layout},
 };
 use fleetwake_schemas::json::{self, Untyped};
+use futures::future::BoxFuture;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -143,4 +145,34 @@ async fn panic_fails_one_key_until_its_object_is_mended() {
     rig.apply(&[&rig.config_map("bad", "2")]).await;
     rig.reports(&bad, "/data/seen", json!("2")).await;
     expect("the failing keys", Vec::new(), failing).await;
+}
+
+#[tokio::test]
+async fn panic_outside_a_decision_ends_the_process() {
+    struct Faulty;
+    impl Source for Faulty {
+        fn name(&self) -> &'static str {
+            "faulty"
+        }
+        fn items(&self, _: &Session) -> Option<BTreeSet<String>> {
+            Some(["one".to_owned()].into())
+        }
+        fn follow(&self, _: Arc<Session>, _: String, _: Arc<Lease>) -> BoxFuture<'static, ()> {
+            Box::pin(async { panic!("a fault in a task") })
+        }
+    }
+    let rig = Rig::start().await;
+    let kubeconfig = Kubeconfig::read_from(rig.fleet.hub().kubeconfig()).unwrap();
+    let hub = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
+    let process = Process::new(Config {
+        hub: Api::new(hub).unwrap(),
+        nats: Access { url: rig.nats.url(), ..Access::default() },
+        layout: Layout::default(),
+        settings: Settings::default(),
+        consumers: Vec::new(),
+        source: Some(Arc::new(Faulty)),
+        evictions_per_second: 1.0,
+    });
+    let ended = tokio::time::timeout(PATIENCE, process.run(None, CancellationToken::new())).await.unwrap();
+    assert!(ended.unwrap_err().to_string().contains("a task panicked"));
 }

@@ -97,6 +97,16 @@ impl Api {
         self.confirm_unserved(kind, &without).await.map(|()| None)
     }
 
+    /// How the server serves this kind in each version of its group, the preferred one first.
+    pub async fn versions(&self, kind: &Kind) -> Result<Vec<Resource>, Error> {
+        let group = self.discover::<APIGroup>(&format!("/apis/{}", escape(kind.group()))).await?.unwrap_or_default();
+        let mut found = Vec::new();
+        for version in group.versions {
+            found.extend(self.resource(&Kind::new(&version.group_version, &kind.kind)).await?);
+        }
+        Ok(found)
+    }
+
     /// A server that is starting answers 404 for custom kinds until it has filled its discovery, and only `/readyz`
     /// waits for that. Behind a load balancer another server may answer, so the stored objects are asked too: `/apis`
     /// is made from the APIServices. `without` are the versions that are known to lack the kind.

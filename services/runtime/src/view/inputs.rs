@@ -56,6 +56,11 @@ impl InputsState {
         self.listings.missing_core()
     }
 
+    /// Whether watchers answer, but none of them for the hub.
+    pub(crate) fn lacks_voucher_for_hub(&self) -> bool {
+        self.is_replayed && self.markers.is_answered && self.markers.awaits(HUB)
+    }
+
     fn unvouched(&self) -> Option<u64> {
         self.markers.unvouched().filter(|_| self.is_replayed)
     }

@@ -20,13 +20,15 @@ pub(super) struct Markers {
     /// Tells this reading from the next, for which an earlier answer does not hold.
     reading: u64,
     since: Vouchers,
+    /// Whether any watcher has answered, which shows that NATS lets the question through.
+    pub(super) is_answered: bool,
     /// The markers of sources that nobody has vouched for, with their sequences.
     held: BTreeMap<Subject, (u64, Listing)>,
 }
 
 impl Default for Markers {
     fn default() -> Self {
-        Self { reading: fastrand::u64(..), since: Vouchers::new(), held: BTreeMap::new() }
+        Self { reading: fastrand::u64(..), since: Vouchers::new(), is_answered: false, held: BTreeMap::new() }
     }
 }
 
@@ -49,6 +51,7 @@ impl Markers {
         if reading != self.reading {
             return;
         }
+        self.is_answered = true;
         for (source, since) in vouchers {
             self.since.entry(source).or_insert(since);
         }

@@ -176,8 +176,8 @@ impl Partition {
     pub(crate) fn follow(session: &Arc<Session>, number: u16) -> Arc<Self> {
         let following = session.ended.child_token();
         let partition = Arc::new(Self { number, state: Mutex::default(), _following: following.clone().drop_guard() });
-        let (session, handle) = (Arc::clone(session), Arc::downgrade(&partition));
-        tokio::spawn(following.run_until_cancelled_owned(async move {
+        let (supervisor, session, handle) = (session, Arc::clone(session), Arc::downgrade(&partition));
+        tokio::spawn(following.run_until_cancelled_owned(supervisor.supervise(async move {
             let news = Notify::new();
             let unvouched = || {
                 let partition = handle.upgrade()?;
@@ -190,7 +190,7 @@ impl Partition {
                 Err(error) = markers::keep_asking(&session.log, &news, unvouched, take) => session.fail(error),
                 () = expire(&session, &handle) => {}
             }
-        }));
+        })));
         partition
     }
 

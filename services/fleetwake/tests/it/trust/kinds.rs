@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fleetwake_sandbox::{Api, Fault, HttpProxy, object};
+use fleetwake_sandbox::{Api, Fault, HttpProxy, Port, object};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -129,4 +129,38 @@ async fn copies_are_followed_while_hub_and_member_gain_and_lose_versions() {
     rig.apply(&[&pool("v1", 3)]).await;
     expect("the edit", json!(3), async || copy("v1").await["spec"]["size"].clone()).await;
     assert_eq!(copy("v1").await["metadata"]["uid"], uid);
+}
+
+#[tokio::test]
+async fn kind_is_followed_although_its_new_version_needs_a_conversion_webhook_that_is_down() {
+    let rig = Rig::start().await;
+    rig.install_pools_everywhere().await;
+    let mut engine = rig.run_all().await;
+    let pool = |size: i64| rig.pool("v1beta1", "pool", json!({"size": size}));
+    rig.apply(&[&rig.policy("all", &[&pool(0)], on(&["member1"])), &pool(1)]).await;
+    let size = async || rig.member("member1").get(&pool(0)).await.unwrap().unwrap_or_default()["spec"]["size"].take();
+    expect("the copy", json!(1), size).await;
+
+    engine.stop().await;
+    let nowhere = Port::claim().unwrap();
+    let definition =
+        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("pools.{}.example.com", rig.ns));
+    let webhook =
+        json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": format!("https://{}", nowhere.address())}});
+    let convert = async |conversion: Value| {
+        rig.hub().patch(&definition, &json!({"spec": {"conversion": conversion}})).await.unwrap()
+    };
+    convert(json!({"strategy": "Webhook", "webhook": webhook})).await;
+    rig.install_pools(rig.hub(), &[("v1beta1", true), ("v1", true)]).await;
+    assert!(rig.hub().get(&rig.pool("v1", "pool", json!({}))).await.is_err());
+    // First the log has the kind in the version that works, and then it has nothing.
+    for edit in [2, 3] {
+        engine = rig.spawn(&["all"]);
+        rig.hub().patch(&pool(0), &json!({"spec": {"size": edit}})).await.unwrap();
+        expect("the edit", json!(edit), size).await;
+        engine.ready().await;
+        engine.stop().await;
+        rig.nats.wipe().await.unwrap();
+    }
+    convert(json!({"strategy": "None", "webhook": null})).await;
 }

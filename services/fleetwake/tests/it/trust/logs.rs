@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use fleetwake_sandbox::Nats;
 use serde_json::json;
 
 use crate::{outages::state_stream, rig::*};
@@ -58,8 +59,35 @@ async fn older_log_is_not_acted_on_whoever_starts_first() {
 }
 
 #[tokio::test]
+async fn rolling_update_replaces_a_watcher_that_holds_the_hub_and_does_not_vouch() {
+    let users = r#"no_auth_user: new
+        authorization { users: [
+          {user: new, password: new}
+          {user: old, password: old, permissions: {subscribe: {deny: "fleetwake.vouch"}}}
+        ] }"#;
+    let rig = Rig::before_init(Nats::builder().config(users)).await;
+    rig.init(&[]).await;
+    let old = rig.spawn_with(&["watcher"], &[("NATS_USER", "old"), ("NATS_PASSWORD", "old")]);
+    old.complains("no running watcher has vouched").await;
+    let (new, consumers) = (rig.spawn(&["watcher"]), rig.spawn(&SERVICES[1..]));
+    new.ready().await;
+    consumers.complains("no running watcher has vouched").await;
+    old.stop().await;
+    consumers.ready().await;
+    new.ready().await;
+    rig.members_ready().await;
+}
+
+#[tokio::test]
 async fn watcher_that_starts_on_a_full_log_makes_room_from_what_was_deleted() {
-    let rig = Rig::start().await;
+    for nats in [Nats::builder(), Nats::builder().clustered()] {
+        let rig = Rig::before_init(nats).await;
+        rig.init(&[]).await;
+        start_on_a_full_log(&rig).await;
+    }
+}
+
+async fn start_on_a_full_log(rig: &Rig) {
     let (engine, log) = (rig.run_all().await, rig.log().await);
     let incompressible: String = std::iter::repeat_with(fastrand::alphanumeric).take(100_000).collect();
     let (large, next) = (rig.config_map("large", &incompressible), rig.config_map("next", "1"));
