@@ -36,6 +36,8 @@ const JSON: &str = "application/json";
 #[derive(Clone)]
 pub struct Api {
     client: kube::Client,
+    /// For `/readyz`, which a busy server answers at once while it queues the identity check of a pinned connection.
+    unpinned: kube::Client,
     address: Arc<str>,
     route: Arc<str>,
     catalog: Arc<discovery::Catalog>,
@@ -60,7 +62,8 @@ impl Api {
 
     /// Whether the server says that it is ready.
     pub async fn probe(&self, deadline: Duration) -> Result<(), Error> {
-        self.exchange(Method::GET, "/readyz", (header::ACCEPT, "*/*"), Vec::new(), deadline).await.map(drop)
+        let unpinned = Self { client: self.unpinned.clone(), ..self.clone() };
+        unpinned.exchange(Method::GET, "/readyz", (header::ACCEPT, "*/*"), Vec::new(), deadline).await.map(drop)
     }
 
     /// Reads a path as JSON.

@@ -16,7 +16,7 @@ use fleetwake_schemas::Cluster;
 use futures::future::join_all;
 use parking_lot::Mutex;
 
-pub use self::route::Member;
+pub use self::route::{Member, TLS_SERVER_NAME};
 use self::{
     identity::Claim,
     route::{Route, SUSPECT_LIFE},

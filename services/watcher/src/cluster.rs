@@ -55,7 +55,7 @@ struct Keeper<'a> {
     capacity: Option<Capacity>,
     /// When the next survey of a Ready cluster is due.
     survey_at: Instant,
-    /// Until when the member has asked not to be surveyed.
+    /// Until when a busy member is not surveyed.
     quiet_until: Instant,
     /// The member's Kubernetes version, and when it was read.
     version: Option<(String, Instant)>,
@@ -103,6 +103,17 @@ impl Keeper<'_> {
             // API Priority and Fairness exempts `/readyz` and nothing else, so this is how a healthy, busy server answers.
             Err(Error::Busy { retry_after, .. }) if has_survey => {
                 self.quiet_until = Instant::now() + retry_after;
+                Ok(())
+            }
+            // Before it answers 429 it queues, and a request can wait twice: behind its connection's identity check.
+            Err(Error::Unreachable(problem)) if has_survey && now.elapsed() > PROBE_DEADLINE => {
+                member.api.probe(PROBE_DEADLINE).await?;
+                tracing::debug!(
+                    cluster = cluster.metadata.name,
+                    problem,
+                    "the member is ready, but too busy to survey"
+                );
+                self.quiet_until = Instant::now() + SURVEY_EVERY;
                 Ok(())
             }
             surveyed => Ok(surveyed?),

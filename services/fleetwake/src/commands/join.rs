@@ -5,7 +5,10 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fleetwake_events::{Guard, Write};
-use fleetwake_runtime::{api::Api, members::identity};
+use fleetwake_runtime::{
+    api::Api,
+    members::{TLS_SERVER_NAME, identity},
+};
 use fleetwake_schemas::{
     Cluster, Meta,
     cluster::{ClusterSpec, MAX_NAME, SecretReference, SyncMode},
@@ -27,7 +30,7 @@ const EXAMPLES: &str = "Examples:
   fleetwake join ams --cluster-kubeconfig ams.kubeconfig --region eu --label env=prod
   fleetwake join fra --cluster-kubeconfig ~/.kube/config --cluster-context fra --api-endpoint https://10.0.8.1:6443";
 
-/// Add a member to the fleet. Safe to repeat, which renews its token and accepts a member that was rebuilt
+/// Add a member to the fleet. Safe to repeat, which renews its token
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -67,7 +70,7 @@ pub struct Description {
     /// Labels for its Cluster
     #[arg(long, env = "FLEETWAKE_LABEL", value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
     pub label: Vec<(String, String)>,
-    /// Give the name to this member, although it belongs to one at another address
+    /// Give the name and its workloads to this cluster in place of another, as after a member was rebuilt
     #[arg(long, env = "FLEETWAKE_REPLACE")]
     pub replace: bool,
 }
@@ -177,12 +180,11 @@ pub async fn join(
     spec.insecure_skip_tls_verification = config.accept_invalid_certs;
     let secret = SecretReference { namespace: CLUSTER_NAMESPACE.into(), name: name.into(), ..Default::default() };
     spec.secret_ref = Some(secret);
-    if config.tls_server_name.is_some() && spec.api_endpoint == server {
-        bail!("a Cluster cannot hold the kubeconfig's tls-server-name; give --api-endpoint a name in the certificate");
-    }
+    // As with kubectl's --server, the name in the certificate goes with the kubeconfig's own address.
+    let server_name = config.tls_server_name.as_deref().filter(|_| spec.api_endpoint == server);
 
     let token = Enrollment::of(name).grant(&member, patience).await?;
-    store_credentials(hub, name, &config, &token).await?;
+    store_credentials(hub, name, &config, server_name, &token).await?;
     let write = match stored {
         Some(stored) => Write::update(stored, &cluster, Guard::Uid, ""),
         None => Some(Write::create(&cluster, "")),
@@ -214,10 +216,11 @@ fn own_cluster<'a>(
         ensure!(!enrollment::uses_secret(other, &secret), "{other_name} uses the Secret {CLUSTER_NAMESPACE}/{name}");
     }
     let Some(own) = own else { return Ok(None) };
-    // Another cluster at the same address is the member, rebuilt.
+    // The address proves nothing: a flag can name any, and a tunnel's leads to whichever cluster it was opened for.
     ensure!(
-        replaces || enrollment::is_for(own, id, endpoint) || enrollment::is_at(own, endpoint),
-        "the name {name} belongs to another member; choose another, or add --replace if this one takes its place"
+        replaces || enrollment::is_for(own, id, endpoint),
+        "the name {name} belongs to another member than this kubeconfig leads to. Check the kubeconfig and its \
+         context; if {name} was rebuilt, or this cluster is to get its workloads, add --replace"
     );
     ensure!(!own.metadata.is_terminating(), "{name} is still leaving; `fleetwake unjoin {name}` waits for that");
     ensure!(own.is_push(), "{name} is in pull mode, where its agent registers it");
@@ -238,7 +241,13 @@ fn describe(cluster: &mut Cluster, description: &Description) {
 }
 
 /// Stores the token on the hub, once the member has shown that it accepts it.
-async fn store_credentials(hub: &Api, name: &str, config: &kube::Config, token: &Token) -> Result<()> {
+async fn store_credentials(
+    hub: &Api,
+    name: &str,
+    config: &kube::Config,
+    server_name: Option<&str>,
+    token: &Token,
+) -> Result<()> {
     let mut as_hub = config.clone();
     as_hub.auth_info = kube::config::AuthInfo { token: Some(token.secret.clone().into()), ..Default::default() };
     let tried = Api::new(as_hub)?.read::<serde::de::IgnoredAny>("/api").await;
@@ -246,6 +255,9 @@ async fn store_credentials(hub: &Api, name: &str, config: &kube::Config, token: 
 
     let mut secret = enrollment::hub_secret(name);
     secret["data"] = json!({"token": STANDARD.encode(&token.secret)});
+    if let Some(server_name) = server_name {
+        secret["data"][TLS_SERVER_NAME] = json!(STANDARD.encode(server_name));
+    }
     if let Some(authorities) = &config.root_cert {
         let bundle: Vec<_> = authorities.iter().map(|der| pem::Pem::new("CERTIFICATE", der.as_slice())).collect();
         secret["data"]["caBundle"] = json!(STANDARD.encode(pem::encode_many(&bundle).replace('\r', "")));
@@ -268,7 +280,7 @@ mod tests {
             ("ams", json!({"id": ID, "apiEndpoint": "https://old"}), Ok(true)),
             ("ams", json!({"apiEndpoint": "https://here/"}), Ok(true)),
             ("fra", json!({"id": OTHER_ID}), Ok(false)),
-            ("ams", json!({"id": OTHER_ID, "apiEndpoint": "https://here"}), Ok(true)),
+            ("ams", json!({"id": OTHER_ID, "apiEndpoint": "https://here"}), Err("add --replace")),
             ("ams", json!({"id": OTHER_ID, "apiEndpoint": "https://there"}), Err("belongs to another member")),
             ("ams", json!({"apiEndpoint": "https://there"}), Err("belongs to another member")),
             ("ams", json!({"id": ID, "syncMode": "Pull"}), Err("pull mode")),

@@ -24,7 +24,14 @@ pub(super) fn connect(mut config: kube::Config) -> Result<Api, Error> {
     let address = format!("{}://{}", url.scheme_str().unwrap_or("https"), host(url));
     let route = route(&config).into();
     let client = client(config).map_err(|error| Error::unreachable(&address, &*error))?;
-    Ok(Api { client, address: address.into(), route, catalog: Default::default(), is_lean: false })
+    Ok(Api {
+        unpinned: client.clone(),
+        client,
+        address: address.into(),
+        route,
+        catalog: Default::default(),
+        is_lean: false,
+    })
 }
 
 fn client(mut config: kube::Config) -> Result<kube::Client, BoxError> {

@@ -32,7 +32,7 @@ use hyper_util::{
 };
 use kube::client::{Body, ConfigExt};
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
 
 use super::{Api, DEADLINE, Error};
@@ -76,6 +76,14 @@ impl Api {
         match self.read::<Value>(KUBE_SYSTEM).await {
             Err(Error::Missing(_)) => Err(nameless()),
             answer => uid_of(&answer?).map(str::to_owned).ok_or_else(nameless),
+        }
+    }
+
+    /// The same, but it gives up after `patience` unless `/readyz` shows that the request only waits in a queue.
+    pub(crate) async fn cluster_id_unless_silent(&self, patience: Duration) -> Result<String, Error> {
+        tokio::select! {
+            answer = self.cluster_id() => answer,
+            (Err(error), ()) = futures::future::join(self.probe(patience), sleep(patience)) => Err(error),
         }
     }
 
@@ -202,5 +210,26 @@ impl Check {
         };
         let (answer, parts) = futures::future::try_join(exchange, driver.without_shutdown()).await?;
         Ok((answer, parts.io))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn question_of_identity_waits_for_a_busy_server_and_not_for_a_silent_one() {
+        for (readyz_takes, is_identified) in [(0, true), (15, false)] {
+            let server = service_fn(move |request: Request<Body>| async move {
+                sleep(Duration::from_secs(if request.uri() == "/readyz" { readyz_takes } else { 15 })).await;
+                Ok::<_, Infallible>(Response::new(Body::from(br#"{"metadata": {"uid": "x"}}"#.to_vec())))
+            });
+            let client = kube::Client::new(server, "default");
+            let (address, route, catalog) = ("member".into(), "".into(), Default::default());
+            let api = Api { unpinned: client.clone(), client, address, route, catalog, is_lean: false };
+            assert_eq!(api.cluster_id_unless_silent(Duration::from_secs(5)).await.is_ok(), is_identified);
+        }
     }
 }

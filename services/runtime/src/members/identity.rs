@@ -82,8 +82,8 @@ pub(super) fn judge(own: Claim, seen: &str, is_hub: bool, rivals: &[Claim]) -> R
         let message = match holder {
             Some(holder) => format!("its address leads to the member of the Cluster {}", holder.cluster.metadata.name),
             None => format!(
-                "its address leads to the cluster {seen}, not to {first}. If the member was rebuilt, repeat \
-                 `fleetwake join {}`, or set spec.id to {seen}",
+                "its address leads to the cluster {seen}, not to {first}. If the member was rebuilt, run \
+                 `fleetwake join {} --replace`, or set spec.id to {seen}",
                 own.cluster.metadata.name
             ),
         };

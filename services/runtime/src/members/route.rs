@@ -15,8 +15,11 @@ use crate::api::{Api, Error, Pin};
 
 /// How soon credentials and identity are read again after a failure, which may be the fault of either.
 pub(super) const SUSPECT_LIFE: Duration = Duration::from_secs(2);
-/// How long a server may take to say who it is. Others who need that Cluster wait meanwhile.
+/// How long a server may be silent when it is asked who it is. Others who need that Cluster wait meanwhile.
 const LOOK_DEADLINE: Duration = Duration::from_secs(5);
+
+/// The key in a Cluster's Secret for the name that the member's certificate has, where that is not its address.
+pub const TLS_SERVER_NAME: &str = "tlsServerName";
 
 /// The API server at a Cluster's address.
 #[derive(Clone)]
@@ -82,7 +85,7 @@ impl Route {
         // Each connection is checked anyway, so a process that starts need not wait for a member with a record.
         let identity = match recorded.filter(|_| self.attempt.is_none() && identity::bar(cluster).is_none()) {
             Some(recorded) => recorded.to_owned(),
-            None => look(&Api::new(config.clone())?).await?,
+            None => Api::new(config.clone())?.cluster_id_unless_silent(LOOK_DEADLINE).await?,
         };
         let is_hub = recorded != Some(&identity) && hub.cluster_id().await? == identity;
         if let Some(last) = unchanged.filter(|last| last.identity() == identity) {
@@ -95,19 +98,16 @@ impl Route {
     }
 }
 
-async fn look(api: &Api) -> Result<String, Error> {
-    let silence = |_| Error::Unreachable(format!("{} gave no answer within {LOOK_DEADLINE:?}", api.address()));
-    tokio::time::timeout(LOOK_DEADLINE, api.cluster_id()).await.map_err(silence)?
-}
-
 async fn settings(hub: &Api, cluster: &Cluster) -> Result<Value, Unusable> {
     let missing = |message: String| Unusable::Fault(Fault { reason: "CredentialsMissing", message });
     let spec = &cluster.spec;
     let named = spec.secret_ref.as_ref().ok_or_else(|| missing("spec.secretRef is not set".into()))?;
     let target = Target::hub(kind::SECRET, &named.namespace, &named.name);
     let secret = hub.get(&target).await?.ok_or_else(|| missing(format!("{target} does not exist")))?;
-    let token = secret["data"]["token"].as_str().and_then(|text| String::from_utf8(STANDARD.decode(text).ok()?).ok());
+    let decoded = |text: &str| String::from_utf8(STANDARD.decode(text).ok()?).ok();
+    let token = secret["data"]["token"].as_str().and_then(decoded);
     let token = token.ok_or_else(|| missing(format!("{target} has no token")))?;
+    let server_name = secret["data"][TLS_SERVER_NAME].as_str().and_then(decoded);
     let insecure = spec.insecure_skip_tls_verification;
     Ok(json!({
         "current-context": "member",
@@ -115,6 +115,7 @@ async fn settings(hub: &Api, cluster: &Cluster) -> Result<Value, Unusable> {
         "users": [{"name": "member", "user": {"token": token.trim()}}],
         "clusters": [{"name": "member", "cluster": {
             "server": spec.api_endpoint,
+            "tls-server-name": server_name.as_deref().map(str::trim).filter(|name| !name.is_empty()),
             "insecure-skip-tls-verify": insecure,
             "certificate-authority-data": if insecure { &Value::Null } else { &secret["data"]["caBundle"] },
             "proxy-url": Some(&spec.proxy_url).filter(|url| !url.is_empty()),

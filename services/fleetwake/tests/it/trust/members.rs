@@ -141,10 +141,16 @@ async fn rebuilt_member_comes_back_with_one_join() {
     rig.placed(&map, &["member1"]).await;
 
     switch.reconnect_to(rig.member("member2")).await;
-    assert!(ready_reason(&rig, "member1", "WrongMember").await.contains("`fleetwake join member1`"));
+    assert!(ready_reason(&rig, "member1", "WrongMember").await.contains("`fleetwake join member1 --replace`"));
     rig.placed(&map, &["member1"]).await;
     let rebuilt = rig.fleet.member("member2").unwrap().kubeconfig().to_str().unwrap();
-    let said = rig.stdout(&["join", "member1", "--cluster-kubeconfig", rebuilt, "--api-endpoint", &address]).await;
+    let join = ["join", "member1", "--cluster-kubeconfig", rebuilt, "--api-endpoint", &address, "--replace"];
+    // Nothing tells a rebuilt member from the wrong kubeconfig.
+    let secret = async || rig.hub().get(&object("v1", "Secret", "karmada-cluster", "member1")).await.unwrap();
+    let before = secret().await;
+    assert!(String::from_utf8(rig.cli(&join[..6]).await.stderr).unwrap().contains("add --replace"));
+    assert_eq!(secret().await, before);
+    let said = rig.stdout(&join).await;
     assert!(said.contains("another cluster than the one that had this name"), "{said}");
     ready_reason(&rig, "member1", "ClusterReady").await;
     rig.placed(&map, &["member1", "member2"]).await;
@@ -174,6 +180,26 @@ async fn busy_member_stays_ready_and_one_without_its_secret_does_not() {
     assert!(ready_reason(&rig, "member1", "CredentialsMissing").await.contains("karmada-cluster/member1"));
     rig.fleet.register("member1", proxy.endpoint()).await.unwrap();
     rig.members_ready().await;
+}
+
+#[tokio::test]
+async fn member_whose_requests_queue_stays_ready() {
+    let rig = Rig::start().await;
+    let proxy = rig.intercept("member1").await;
+    let engine = rig.run_all().await;
+    rig.settle().await;
+    engine.stop().await;
+    let stored = async || rig.hub().get(&cluster("member1")).await.unwrap();
+    let before = stored().await;
+    for path in ["/api", "/version"] {
+        proxy.inject(path, Fault::Stall);
+    }
+    // A new process has no connection that is already checked.
+    let engine = rig.spawn(&["all", "--cluster-failure-threshold=0s", "--log=info,fleetwake_watcher=debug"]);
+    engine.logs("too busy to survey").await;
+    assert_eq!(stored().await, before);
+    proxy.inject("/readyz", Fault::Status(503));
+    ready_reason(&rig, "member1", "ClusterNotReachable").await;
 }
 
 async fn leave(rig: &Rig, name: &str) {
