@@ -1,5 +1,5 @@
 # What each service may do on the hub. `templates` gives its verbs on the kinds in rbac.templates, by subresource.
-# Only the watcher lists or watches. The others get single objects: before a delete, after a conflict, and when the log
+# Only the watcher follows a kind. The others get single objects: before a delete, after a conflict, and when the log
 # has left a body out.
 
 everyone:
@@ -79,7 +79,8 @@ services:
   renderer:
     templates: {"": [get]}
     rules:
-      - {apiGroups: [work.karmada.io], resources: [works], verbs: [get, create, patch, delete]}
+      # It lists the Works of a pull-mode cluster that leaves, to have the agent keep their copies.
+      - {apiGroups: [work.karmada.io], resources: [works], verbs: [get, list, create, patch, delete]}
       # It deletes the binding of a dependency that nothing needs any more.
       - {apiGroups: [work.karmada.io], resources: [resourcebindings, clusterresourcebindings], verbs: [patch, delete]}
       - *binding-status

@@ -140,7 +140,7 @@ pub fn is_for(cluster: &Cluster, id: &str, address: &str) -> bool {
 }
 
 /// Whether a Cluster has this address.
-pub fn is_at(cluster: &Cluster, address: &str) -> bool {
+fn is_at(cluster: &Cluster, address: &str) -> bool {
     cluster.spec.api_endpoint.trim_end_matches('/') == address
 }
 

@@ -10,6 +10,8 @@ use fleetwake_schemas::{
 use jiff::SignedDuration;
 use serde_json::json;
 
+use crate::agent;
+
 /// How often to look at a namespace that is being deleted. Nothing wakes a tender when it is gone.
 const POLL: SignedDuration = SignedDuration::from_secs(1);
 
@@ -31,7 +33,10 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
         Live::Present(namespace) if is_leaving => {
             decision.wake_by(ctx.now.checked_add(POLL).unwrap_or(ctx.now));
             let stored = decision.read(view, Target::hub(kind::CLUSTER, "", &view.key.name));
-            if matches!(stored, Live::Present(stored) if stored.is_terminating()) {
+            if let Live::Present(stored) = stored
+                && stored.is_terminating()
+                && (cluster.is_push() || agent::preserve_all(&mut decision, view, stored))
+            {
                 decision.write(Write::delete(namespace, Guard::Uid, "the Cluster is being deleted"));
             }
         }

@@ -6,6 +6,7 @@
 //!
 //! It also sends Namespaces to every cluster, and looks after each Cluster's execution namespace.
 
+mod agent;
 mod binding;
 mod budgets;
 mod cluster;
@@ -28,6 +29,8 @@ use std::collections::BTreeSet;
 
 use fleetwake_events::{Context, Decision, Interest, Role, Service, View, address};
 use fleetwake_schemas::kind;
+
+pub use self::agent::preserve_from_agent;
 
 /// The renderer.
 pub const SERVICE: Service = Service {
@@ -59,6 +62,7 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     } else if !address::is_foreign_work(&view.key) {
         binding::decide(&mut decision, view, ctx);
     }
+    agent::guard(&mut decision, view, ctx);
     sendable(decision, view)
 }
 

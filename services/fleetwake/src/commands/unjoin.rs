@@ -116,8 +116,7 @@ async fn member(args: &Args, cluster: Option<&Cluster>) -> Result<Option<Api>> {
         }
         id => id.context("cannot identify the member (--force goes on without it)")?,
     };
-    let is_same =
-        |cluster| enrollment::is_for(cluster, &id, member.address()) || enrollment::is_at(cluster, member.address());
+    let is_same = |cluster| enrollment::is_for(cluster, &id, member.address());
     ensure!(cluster.is_none_or(is_same), "{} is for another cluster than {}", path.display(), args.name);
     Ok(Some(member))
 }
@@ -133,14 +132,8 @@ async fn leave(hub: &Api, cluster: &Cluster, args: &Args) -> Result<()> {
         );
     }
     let is_affected = !cluster.is_lost() && !inventory.is_empty();
-    if !deletes && is_affected && !cluster.is_push() {
-        bail!(
-            "{name} is in pull mode, and its agent keeps only what a policy marks with preserveResourcesOnDeletion; \
-             stop the agent and add --force, or add --delete-workloads"
-        );
-    }
     if deletes && is_affected {
-        println!("Leaving the fleet deletes these from {name}:\n{}", inventory.listing());
+        println!("Leaving the fleet deletes these from {name}:\n{}", inventory.listing(cluster.is_push()));
     }
     let is_under_way =
         cluster.metadata.is_terminating() && (!deletes || cluster.metadata.is_set(annotation::DELETE_WORKLOADS));

@@ -202,7 +202,11 @@ async fn pipeline_runs_on_the_charts_own_nats_arguments_and_service_accounts() {
     for service in SERVICES {
         let token = hub.service_account_token(&home, &format!("fleetwake-{service}")).await.unwrap();
         let api = rig.fleet.hub().endpoint().with_token(token).api().unwrap();
-        assert_eq!(api.list(WORK_API, "Work", "").await.is_ok(), service == "watcher", "{service} lists");
+        assert_eq!(
+            api.list(WORK_API, "Work", "").await.is_ok(),
+            ["watcher", "renderer"].contains(&service),
+            "{service} lists"
+        );
         assert_eq!(api.get(&tls).await.is_ok(), service != "scheduler", "{service} gets a Secret");
         assert_eq!(api.delete(&tls).await.unwrap_err().code(), Some(403), "{service} deletes a template");
     }

@@ -1,7 +1,7 @@
 //! Members join and leave, and `dev` makes a fleet from nothing.
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
-use fleetwake_sandbox::{Launch, Port, Signal, Workdir, has_condition, object};
+use fleetwake_sandbox::{Fault, HttpProxy, Launch, Port, Signal, Workdir, has_condition, object};
 use serde_json::json;
 
 use crate::rig::*;
@@ -92,6 +92,51 @@ async fn members_join_once_and_leave_with_their_workloads_without_them_or_by_for
         assert_eq!(rig.hub().get(&cluster(name)).await.unwrap(), None);
         assert_eq!(rig.hub().get(&credentials(name)).await.unwrap(), None);
     }
+}
+
+#[tokio::test]
+async fn unjoin_that_cannot_delete_the_cluster_leaves_no_request_for_deletion_on_it() {
+    let rig = Rig::start().await;
+    let hub = HttpProxy::start(rig.fleet.hub().endpoint()).unwrap();
+    hub.inject_for(http::Method::DELETE, "/clusters/", Fault::Status(403));
+    let path = rig.nats.workdir().write("kubeconfig", hub.endpoint().kubeconfig("hub")).unwrap();
+    let annotations =
+        async || rig.hub().get(&cluster("member1")).await.unwrap().unwrap()["metadata"]["annotations"].take();
+    let before = annotations().await;
+    let unjoin = ["unjoin", "member1", "--delete-workloads", "--yes", "--kubeconfig", path.to_str().unwrap()];
+    rig.refuses(&unjoin, "cannot delete").await;
+    assert_eq!(annotations().await, before);
+}
+
+#[tokio::test]
+async fn works_of_a_leaving_pull_cluster_tell_its_agent_to_keep_the_copies() {
+    let rig = Rig::start().await;
+    let _engine = rig.run_all().await;
+    let mut edge = cluster("edge");
+    edge["spec"] = json!({"syncMode": "Pull"});
+    rig.apply(&[&edge]).await;
+    let ready = json!({"type": "Ready", "status": "True", "reason": "ClusterReady", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let apis = rig.hub().get(&cluster("member1")).await.unwrap().unwrap()["status"]["apiEnablements"].take();
+    let status = json!({"status": {"conditions": [ready], "apiEnablements": apis}});
+    rig.hub().patch_subresource(&edge, "status", &status).await.unwrap();
+    let note = rig.config_map("note", "hello");
+    rig.apply(&[&rig.policy("note", &[&note], on(&["edge", "member1"])), &note]).await;
+    let works = async || rig.hub().list(WORK_API, "Work", "karmada-es-edge").await.unwrap();
+    expect("the Works of the Namespace and the ConfigMap", 2, async || works().await.len()).await;
+    // As the agent would, this test holds each Work until it has seen how it ends.
+    for work in works().await {
+        rig.hub().patch(&work, &json!({"metadata": {"finalizers": ["example.com/agent"]}})).await.unwrap();
+    }
+
+    rig.hub().delete(&edge).await.unwrap();
+    let is_deleted = |work: &serde_json::Value| !work["metadata"]["deletionTimestamp"].is_null();
+    expect("deleted Works", true, async || works().await.iter().all(is_deleted)).await;
+    let ended = works().await;
+    assert_eq!(ended.iter().filter(|work| work["spec"]["preserveResourcesOnDeletion"] == true).count(), 2);
+    for work in &ended {
+        rig.remove_by_force(work).await;
+    }
+    expect("the Cluster", None, async || rig.hub().get(&edge).await.unwrap()).await;
 }
 
 /// Runs `dev --once` with a temporary directory of its own, and returns its exit code and output once that is empty again.

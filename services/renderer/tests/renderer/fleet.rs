@@ -1,9 +1,9 @@
-use fleetwake_events::Wake;
+use fleetwake_events::{Query, Target, Wake};
 use fleetwake_renderer::SERVICE;
 use fleetwake_schemas::{
     Reference,
     json::Untyped,
-    keys::{finalizer, label},
+    keys::{annotation, finalizer, label},
     kind,
 };
 use serde_json::{Value, json};
@@ -115,6 +115,35 @@ fn only_a_leaving_pull_cluster_that_is_away_has_its_works_released() {
         hub.delete(&work);
         hub.settle(&deployment());
         assert_eq!(!hub.has(&work), is_released);
+    }
+}
+
+#[test]
+fn agent_of_a_leaving_cluster_is_told_to_keep_each_copy_before_its_work_goes() {
+    let (asks, silent) = (json!({annotation::DELETE_WORKLOADS: "true"}), json!({}));
+    for (annotations, is_moved_first, is_preserved) in
+        [(&silent, false, true), (&silent, true, true), (&asks, false, false), (&asks, true, false)]
+    {
+        let (mut hub, space) = (Hub::running(), namespace("karmada-es-a"));
+        let (work, status) = (hub.work("a"), json!({"conditions": [{"type": "Ready", "status": "True"}]}));
+        let pull = json!({"metadata": {"annotations": annotations}, "spec": {"syncMode": "Pull"}, "status": status});
+        hub.edit(&cluster("a"), pull);
+        hub.settle(&cluster("a"));
+        hub.edit(&space, json!({"metadata": {"finalizers": ["content"]}}));
+        hub.delete(&cluster("a"));
+        if is_moved_first {
+            hub.place(&[("b", 3)]);
+            hub.settle(&deployment());
+            assert!(hub.get(&work).is_terminating());
+        }
+        hub.settle(&cluster("a"));
+        assert!(!hub.get(&space).is_terminating(), "the Works cannot be listed yet");
+        let listed = json!([hub.get(&work)]);
+        hub.converted.insert(Target::hub(kind::WORK, "karmada-es-a", "").asking(Query::List), listed);
+        hub.settle(&cluster("a"));
+        hub.settle(&deployment());
+        assert!(hub.get(&space).is_terminating());
+        assert_eq!(hub.get(&work)["spec"]["preserveResourcesOnDeletion"] == true, is_preserved);
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use fleetwake_events::{Action, Guard, Target, Write};
 use fleetwake_runtime::api::Api;
 use fleetwake_schemas::{
-    Cluster,
+    Cluster, Work,
     json::{Untyped, to_json},
     keys::annotation,
     kind, names,
@@ -38,13 +38,30 @@ impl Departure<'_> {
         let [deletes, keeps] = [self.deletes, !self.deletes].map(|is_set| is_set.then_some("true"));
         let annotations = json!({annotation::DELETE_WORKLOADS: deletes, annotation::KEEP_WORKLOADS: keeps});
         self.patch_metadata(&cluster, json!({"annotations": annotations})).await?;
-        delete(self.hub, &cluster).await?;
+        if let Err(error) = delete(self.hub, &cluster).await {
+            let key = annotation::DELETE_WORKLOADS;
+            let advice = || format!("{error:#}; check the Cluster's annotation {key}, which could not be put back");
+            self.restore_annotations().await.with_context(advice)?;
+            return Err(error);
+        }
         let left = self.watch(inventory).await?;
         self.clear_namespace().await?;
         if self.stored().await?.is_some() {
             self.patch_metadata(&cluster, json!({"finalizers": null})).await?;
         }
         Ok(left)
+    }
+
+    /// Takes back what was asked of a deletion that did not happen, or a later one would act on it.
+    async fn restore_annotations(&self) -> Result<()> {
+        // The deletion may have been carried out, and only its answer lost.
+        let Some(stored) = self.stored().await?.filter(|stored| !stored.metadata.is_terminating()) else {
+            return Ok(());
+        };
+        let before = [annotation::DELETE_WORKLOADS, annotation::KEEP_WORKLOADS]
+            .map(|key| (key.to_owned(), json!(self.cluster.metadata.annotation(key))));
+        self.patch_metadata(&to_json(&stored), json!({"annotations": Value::Object(before.into_iter().collect())}))
+            .await
     }
 
     /// Waits for the services, unless force takes over.
@@ -82,6 +99,14 @@ impl Departure<'_> {
         let name = &self.cluster.metadata.name;
         let namespace = self.hub.get(&Target::hub(kind::NAMESPACE, "", &names::execution_namespace(name))).await?;
         let Some(namespace) = namespace else { return Ok(()) };
+        if !self.cluster.is_push() {
+            let works = Inventory::read(self.hub, name).await?.works;
+            for work in works.iter().filter_map(|work| Work::deserialize(work).ok()) {
+                if let Some(write) = fleetwake_renderer::preserve_from_agent(&work, self.deletes) {
+                    send_unless_gone(self.hub, &write).await?;
+                }
+            }
+        }
         if !namespace.is_terminating() {
             delete(self.hub, &namespace).await?;
         }

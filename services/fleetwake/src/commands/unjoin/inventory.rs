@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use fleetwake_events::Target;
+use fleetwake_interpreter::lifecycle::holds_data;
 use fleetwake_planner::printable;
 use fleetwake_runtime::api::Api;
-use fleetwake_schemas::{json::Untyped, kind, names};
+use fleetwake_schemas::{json::Untyped, keys::annotation, kind, names};
 use serde_json::Value;
 
 /// The Works of one cluster.
@@ -35,16 +36,21 @@ impl Inventory {
     }
 
     /// The same, with what is special about deleting it.
-    pub fn listing(&self) -> String {
-        self.lines(|work, manifest| match work["spec"]["preserveResourcesOnDeletion"] == true {
-            true => " (stays: its policy preserves it)",
-            false if kind::NAMESPACE.describes(manifest) => " (with everything in it, whoever made it)",
-            false if manifest.kind() == "CustomResourceDefinition" => " (with every object of its kind)",
-            false => "",
+    pub fn listing(&self, is_push: bool) -> String {
+        self.lines(|work, manifest| {
+            let keeps_data = holds_data(manifest) && work.annotation(annotation::DELETE_DATA) != Some("true");
+            match (work["spec"]["preserveResourcesOnDeletion"] == true, kind::NAMESPACE.describes(manifest)) {
+                (true, _) => " (stays: it is marked with preserveResourcesOnDeletion)",
+                (_, true) if is_push => " (only if Fleetwake created it and nothing else is in it)",
+                (_, true) => " (stays: the agent would delete everything in it)",
+                _ if keeps_data => " (stays: it holds data)",
+                _ if manifest.kind() == "CustomResourceDefinition" => " (with every object of its kind)",
+                _ => "",
+            }
         })
     }
 
-    fn lines(&self, remark: fn(&Value, &Value) -> &'static str) -> String {
+    fn lines(&self, remark: impl Fn(&Value, &Value) -> &'static str) -> String {
         let mut lines = BTreeSet::new();
         for work in &self.works {
             for manifest in work["spec"]["workload"]["manifests"].items() {
@@ -52,5 +58,28 @@ impl Inventory {
             }
         }
         Vec::from_iter(lines).join("\n")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn listing_says_what_a_deletion_spares() {
+        for (kind, annotations, is_push, remark) in [
+            ("ConfigMap", json!({}), true, ""),
+            ("Namespace", json!({}), true, " (only if Fleetwake created it and nothing else is in it)"),
+            ("Namespace", json!({}), false, " (stays: the agent would delete everything in it)"),
+            ("PersistentVolumeClaim", json!({}), true, " (stays: it holds data)"),
+            ("PersistentVolumeClaim", json!({annotation::DELETE_DATA: "true"}), true, ""),
+        ] {
+            let manifests = json!([{"apiVersion": "v1", "kind": kind, "metadata": {"name": "a"}}]);
+            let work =
+                json!({"metadata": {"annotations": annotations}, "spec": {"workload": {"manifests": manifests}}});
+            assert_eq!(Inventory { works: vec![work] }.listing(is_push), format!("  {kind} a{remark}"));
+        }
     }
 }
