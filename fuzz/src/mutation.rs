@@ -27,7 +27,8 @@ pub fn mutate(bytes: &mut [u8], size: usize, max_size: usize, seed: u32) -> usiz
         }
         (8, _) => *value = donor,
         _ => {
-            let extremes = json!([null, true, 0, -1, i32::MAX, i32::MIN, i64::MAX, i64::MIN, u64::MAX, 1e308, "", [], {}]);
+            let extremes =
+                json!([null, true, 0, -1, i32::MAX, i32::MIN, i64::MAX, i64::MIN, u64::MAX, 1e308, "", [], {}]);
             *value = extremes[rng.usize(..extremes.as_array().map_or(1, Vec::len))].clone();
         }
     }
