@@ -6,7 +6,9 @@ use fleetwake_events::{Service, Settings, Target};
 use fleetwake_planner::{Hub, Options, Plan, Preview, World};
 use fleetwake_schemas::{
     Kind,
+    binding::Health,
     json::{Untyped, set},
+    work::ManifestStatus,
 };
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -71,8 +73,9 @@ pub fn stuck(running: &[&str], files: &[&str]) -> Hub {
     world.start_journal();
     let mut targets = BTreeSet::new();
     for mut object in hub(running).objects {
-        let report = json!({"health": "Healthy", "status": {"replicas": 2, "updatedReplicas": 2, "readyReplicas": 2}});
         if object.kind() == "Work" {
+            let status = Some(json!({"replicas": 2, "updatedReplicas": 2, "readyReplicas": 2}));
+            let report = ManifestStatus { health: Some(Health::Healthy), status, ..ManifestStatus::default() };
             let applied = json!({"type": "Applied", "status": "True", "observedGeneration": object.generation()});
             object["status"] = json!({"conditions": [applied], "manifestStatuses": [report]});
         }
