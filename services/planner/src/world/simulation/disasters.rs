@@ -4,13 +4,18 @@ use fleetwake_events::Target;
 use fleetwake_schemas::{
     Time,
     json::{self, Untyped},
+    keys::annotation,
     kind,
 };
 use serde_json::{Value, json};
 
 use super::{
-    STEPS_PER_ROUND, Simulation,
-    files::{CLUSTERS, TOLERATION_SECONDS},
+    MOST_TURNS, STEPS_PER_ROUND, Simulation,
+    files::{CLUSTERS, LOST, TOLERATION_SECONDS},
+};
+use crate::{
+    outcome::{metadata, outcomes},
+    world::Entry,
 };
 
 const STEPS: usize = STEPS_PER_ROUND / 3;
@@ -52,7 +57,26 @@ impl Simulation {
         self.calm(false)?;
         self.replace_hub(self.hub_objects(), &["resourceVersion", "uid", "creationTimestamp", "ownerReferences"]);
         self.tell("THE HUB IS REBUILT");
-        self.live(STEPS_PER_ROUND)
+        // The user waits, since until then a deletion looks like an orphaning one, and a new Job like the restored one.
+        for _ in 0..MOST_TURNS * STEPS_PER_ROUND {
+            if self.is_adopted() {
+                return self.live(STEPS_PER_ROUND);
+            }
+            let crashed = self.faults.step(&mut self.rng, &mut self.world);
+            self.story.extend(crashed.map(|service| format!("CRASH: {service}")));
+            self.review()?;
+        }
+        Err("the restored bindings and Works are never adopted".to_owned())
+    }
+
+    /// Whether every binding has an owner, and every Work of a Job names the binding that it has now.
+    fn is_adopted(&self) -> bool {
+        outcomes(&self.world).iter().all(|(key, outcome)| {
+            let Some(binding) = &outcome.binding else { return true };
+            let names_it =
+                |work: &Entry| metadata(work).annotation(annotation::BINDING_UID) == Some(&binding.whole.header.uid);
+            !binding.owners.is_empty() && (key.kind != "Job" || outcome.works.values().all(|work| names_it(work)))
+        })
     }
 
     /// The hub is cut off from all members for longer than workloads tolerate. They go and return one by one.
@@ -60,6 +84,12 @@ impl Simulation {
         self.live(STEPS)?;
         self.set_reachable(false)?;
         self.drain()?;
+        for name in CLUSTERS {
+            let cluster = self.world.get(&Target::hub(kind::CLUSTER, "", name)).unwrap();
+            if cluster["spec"]["taints"].items().iter().all(|taint| taint["key"] != LOST) {
+                return Err(format!("the outage has not tainted {name}, so it tests no eviction"));
+            }
+        }
         self.pass_time(2 * TOLERATION_SECONDS);
         self.live(STEPS)?;
         self.set_reachable(true)?;

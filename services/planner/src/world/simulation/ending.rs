@@ -7,7 +7,10 @@ use fleetwake_interpreter::lifecycle;
 use fleetwake_schemas::{Reference, json::Untyped};
 use serde_json::{Value, json};
 
-use super::{Simulation, files::Shape};
+use super::{
+    Simulation,
+    files::{Shape, holds_data},
+};
 use crate::{
     Input, Options, Plan, World, manifest_diff,
     outcome::{is_kept, outcomes},
@@ -24,7 +27,7 @@ impl Simulation {
 
         let (kept, mut copies) = (manifests(&self.world, true), self.pods.copies.clone());
         for (target, manifest) in &kept {
-            if !self.user.lives.contains_key(&Target::of(manifest)) || !lifecycle::holds_data(manifest) {
+            if !self.user.lives.contains_key(&Target::of(manifest)) || !holds_data(manifest) {
                 return Err(format!("{target} is kept for no reason"));
             }
             if copies.remove(target).is_some_and(|copy| copy["spec"]["replicas"].as_i64() > Some(0)) {

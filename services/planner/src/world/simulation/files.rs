@@ -11,7 +11,7 @@ pub const NAMESPACE: &str = "shop";
 /// How long a workload stays on a cluster that does not answer.
 pub const TOLERATION_SECONDS: i64 = 300;
 const SETTINGS: [&str; 2] = ["ConfigMap", "Secret"];
-const LOST: &str = "example.com/lost";
+pub const LOST: &str = "example.com/lost";
 
 /// A workload's template, and a copy of it or of another object that it needs.
 pub type Need = (Target, Target);
@@ -104,6 +104,11 @@ impl Files {
         }
         needs
     }
+}
+
+/// Whether deleting this object of the user's loses data, judged without asking Fleetwake.
+pub fn holds_data(object: &Value) -> bool {
+    object["kind"] == "PersistentVolumeClaim" || object["kind"] == "StatefulSet"
 }
 
 /// What the pods of a workload read, and the Service that sends them requests.

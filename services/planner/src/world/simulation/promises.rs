@@ -11,7 +11,7 @@ use fleetwake_schemas::{json::Untyped, keys::annotation, kind, names};
 use serde_json::Value;
 
 use super::{
-    files::Need,
+    files::{Need, holds_data},
     pods::Pods,
     user::{Life, User},
 };
@@ -118,8 +118,11 @@ impl Promises {
         if self.wanted.iter().any(|(_, wanted)| wanted == target) {
             return Err(format!("{target} was deleted while it was wanted"));
         }
+        if kind::NAMESPACE.describes(copy) {
+            return Err(format!("{target} was deleted with every claim in it"));
+        }
         let (template, life) = (Target::of(copy), self.life_of(copy));
-        if lifecycle::holds_data(copy) {
+        if holds_data(copy) {
             let now = user.lives.get(&template);
             if now.is_some() && (now == life.as_ref() || now == self.lives_at_rest.get(&template)) {
                 return Err(format!("{target} was deleted with its data while its template exists"));
