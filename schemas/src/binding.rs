@@ -140,6 +140,16 @@ api_struct! {
         }
     }
 
+    /// What a deleted binding leaves on a Work for the next one, because the Works alone do not show it.
+    Handover {
+        optional {
+            /// The bindings of the workloads that had the object in this Work's cluster.
+            required_by: Vec<String>,
+            /// The clusters that were to get a part of a Job's completions, and had no Work yet.
+            unrendered: Vec<TargetCluster>,
+        }
+    }
+
     /// An object, or objects by label, that a template refers to.
     Dependency {
         required {

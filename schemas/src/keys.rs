@@ -54,6 +54,8 @@ pub mod annotation {
     pub const STAND_IN: &str = "fleetwake.io/stand-in-for";
     /// On a Namespace's Work: its own UID, which tells the original from a restored one.
     pub const WORK_UID: &str = "fleetwake.io/work-uid";
+    /// On a Work that has outlived its binding: a [`Handover`](crate::binding::Handover), as JSON.
+    pub const HANDOVER: &str = "fleetwake.io/handover";
     /// On a member copy: the manifest that was last applied.
     pub const APPLIED: &str = "fleetwake.io/applied";
     /// On a Cluster, as `true`: its copies stay on the member when the Cluster is deleted.

@@ -48,7 +48,9 @@ fn decide(view: &View, ctx: &Context) -> Decision {
         picture.template.and_then(|template| run::record(binding, template, picture.finished.as_ref()?))
     {
         decision.is_last = false;
-        decision.write(write);
+        if run::is_confirmed(&mut decision, view, binding) {
+            decision.write(write);
+        }
     } else if picture.has_begun() || picture.needs_no_copy() {
         let is_urgent = !picture.has_begun() || picture.is_settled() || picture.has_bad_news();
         let pace = if is_urgent { Pace::Now } else { Pace::Soon };

@@ -1,6 +1,6 @@
 //! A Job, or a Pod that ends: which copies have finished, remembered for when their Works no longer say so.
 
-use fleetwake_events::{Guard, Write};
+use fleetwake_events::{Decision, Guard, Live, Target, View, Write};
 use fleetwake_interpreter::lifecycle::has_finished;
 use fleetwake_schemas::{
     Binding, Work,
@@ -37,6 +37,13 @@ pub(crate) fn record(binding: &Binding, template: &Value, finished: &Finished) -
     let mut after = binding.clone();
     after.metadata.annotate(FINISHED, text);
     Write::update(binding, &after, Guard::Uid, "remember where it has finished")
+}
+
+/// Whether a record may name the binding's run. One that pairs a restored binding with the template from before the
+/// restore would later read as an earlier run's, so the hub is asked first.
+pub(crate) fn is_confirmed(decision: &mut Decision, view: &View, binding: &Binding) -> bool {
+    let is_same = |template: &Value| matches!(decision.read(view, Target::of(template)), Live::Present(live) if is_bound(binding, live));
+    Finished::of(binding).run == RunId::of(binding) || view.template.as_ref().is_some_and(is_same)
 }
 
 /// The status that a copy with this ending had.

@@ -4,10 +4,41 @@ use std::collections::BTreeMap;
 
 use fleetwake_events::{Address, Context, Decision, Live, Target, View, Write};
 use fleetwake_interpreter::Interpreter;
-use fleetwake_schemas::{Binding, Cluster, Kind, Work, binding::TargetCluster, json::Untyped, keys::annotation, names};
+use fleetwake_schemas::{
+    Binding, Cluster, Kind, Meta, Work,
+    binding::{Dependent, Handover, TargetCluster},
+    json::Untyped,
+    keys::annotation,
+    kind, names,
+};
 use serde_json::Value;
 
 use crate::{binding::Draft, detection::Template, look_again};
+
+/// Puts into a blank draft what a deleted binding has left on its Works. Says whether any workload had the object.
+///
+/// `None` until the Works are read from the hub, since the log can show the binding's end before its last words.
+pub fn take_handover(draft: &mut Draft, view: &View, decision: &mut Decision) -> Option<bool> {
+    let (mut dependents, mut is_known) = (BTreeMap::<String, Vec<TargetCluster>>::new(), true);
+    let spec = &mut draft.binding.spec;
+    for work in view.works.iter().filter(|work| !work.metadata.is_terminating()) {
+        let live = decision.read(view, Target::hub(kind::WORK, &work.metadata.namespace, &work.metadata.name));
+        is_known &= live != Live::Unread;
+        let Live::Present(live) = live else { continue };
+        let Some(handover) = Meta::of(live).parsed::<Handover>(annotation::HANDOVER) else { continue };
+        let here = TargetCluster { name: work.cluster().to_owned(), ..TargetCluster::default() };
+        handover.required_by.into_iter().for_each(|name| dependents.entry(name).or_default().push(here.clone()));
+        if spec.placement.is_some() {
+            spec.clusters = handover.unrendered;
+        } else if work.spec.preserve_resources_on_deletion {
+            spec.preserve_resources_on_deletion = Some(true);
+        }
+    }
+    let namespace = &view.key.namespace;
+    let entry = |(name, clusters)| Dependent { namespace: namespace.clone(), name, clusters, ..Dependent::default() };
+    spec.required_by = dependents.into_iter().map(entry).collect();
+    is_known.then_some(!spec.required_by.is_empty())
+}
 
 /// Creates the drafted binding, once it is known what runs where.
 pub fn create(mut draft: Draft, template: &Template, view: &View, ctx: &Context, decision: &mut Decision) {
@@ -30,13 +61,15 @@ pub fn create(mut draft: Draft, template: &Template, view: &View, ctx: &Context,
     binding.metadata.name = name;
     binding.spec.resource.resource_version.clone_from(&template.meta.resource_version);
     if is_placed {
-        binding.spec.clusters = running(view, ctx);
+        let mut unrendered = std::mem::replace(&mut binding.spec.clusters, running(view, ctx));
+        unrendered.retain(|target| binding.spec.clusters.iter().all(|running| running.name != target.name));
         if let Some(rules) = other_rules(view, &binding) {
             binding.metadata.annotations.insert(annotation::RULES.to_owned(), rules.to_owned());
         }
         for target in &binding.spec.clusters {
             decision.note_on(&target.name, "Resumed", "the new binding starts from the copy that is there");
         }
+        binding.spec.clusters.extend(unrendered);
     }
     decision
         .write(Write::create(&binding, if is_placed { "a policy claims the template" } else { "a workload needs it" }));

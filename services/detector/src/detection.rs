@@ -87,6 +87,9 @@ fn propagate(template: &Template, view: &View, ctx: &Context, decision: &mut Dec
         return;
     }
 
+    let handover =
+        if view.bindings.is_empty() { creation::take_handover(&mut draft, view, decision) } else { Some(false) };
+    let Some(was_needed) = handover else { return };
     if !dependents::attach(&mut draft, template.object, view, ctx, decision) {
         return;
     }
@@ -99,7 +102,8 @@ fn propagate(template: &Template, view: &View, ctx: &Context, decision: &mut Dec
                 obstacle::report(stored, obstacle.as_ref(), conflict, ctx.now, decision);
             }
         }
-        None if !draft.is_wanted() => {}
+        // Only a binding removes the Works that no workload needs any more.
+        None if !draft.is_wanted() && !was_needed => {}
         None if view.bindings.is_empty() => creation::create(draft, template, view, ctx, decision),
         None => decision.note("AwaitingOldBinding", "a new binding is created once the deleted one is gone"),
     }

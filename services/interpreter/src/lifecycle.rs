@@ -79,7 +79,9 @@ pub fn has_no_old_pods(work: &Work) -> bool {
     let count = |field: &str| status[field].as_i64().unwrap_or_default();
     // Karmada's agent does not say which generation of the Work it reports on.
     let wanted = manifest.annotation(annotation::TEMPLATE_GENERATION).and_then(|it| it.parse::<i64>().ok());
-    if status["resourceTemplateGeneration"].as_i64().is_some_and(|reported| Some(reported) < wanted) {
+    // A kept copy is only stopped, so it never gets an edit that its Work was holding back.
+    if !work.is_kept() && status["resourceTemplateGeneration"].as_i64().is_some_and(|reported| Some(reported) < wanted)
+    {
         return false;
     }
     let is_healthy = work.status.manifest_statuses.iter().all(|it| it.health == Some(Health::Healthy));

@@ -50,6 +50,9 @@ pub fn decide(decision: &mut Decision, view: &View, ctx: &Context) {
         leave_alone(decision, &mut failures, view, binding, template);
         return failures.report(decision, view, binding, ctx);
     }
+    if runs::is_in_doubt(decision, view, binding, template) {
+        return;
+    }
     if runs::end_earlier(decision, view, template) || removal::purge_first(decision, view, ctx, binding) {
         return;
     }

@@ -1,13 +1,14 @@
 //! When Works are deleted. A view can lag, so a live read confirms every reason.
 
 use fleetwake_events::{Address, Context, Decision, Guard, Live, Target, View, Write};
-use fleetwake_interpreter::lifecycle::holds_data;
+use fleetwake_interpreter::lifecycle::{holds_data, runs_to_completion};
 use fleetwake_schemas::{
     Binding, Meta, Time, Work,
-    binding::Scope,
-    json::Untyped,
+    binding::{Handover, Scope, TargetCluster},
+    json::{Untyped, to_json},
     keys::{annotation, finalizer, label},
     kind, names,
+    placement::Placement,
     policy::{self, PurgeMode},
 };
 use serde::Deserialize;
@@ -21,6 +22,8 @@ use crate::{
 
 /// How long a restore may take to bring back the rest of a key's objects.
 const RESTORE_SECONDS: i64 = 600;
+/// Even with the longest names, this many fit in a Work's annotations beside the records of its overrides.
+const MAX_DEPENDENTS: usize = 400;
 
 /// Deletes the Works in clusters that were evicted `Directly`. Says whether any is left, which holds up all others.
 pub fn purge_first(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding) -> bool {
@@ -144,7 +147,7 @@ fn outlive_or_follow(decision: &mut Decision, view: &View, ctx: &Context, bindin
         if runs::is_of_earlier_run(work, view, template) {
             delete(decision, work, runs::CREATED_AGAIN);
         } else if !is_dismissed {
-            decision.write(make_witness(work, work.clone(), template));
+            decision.write(make_witness(work, handed_over(work, view, binding, template), template));
         } else if data::must_stay(work, view, binding) {
             decision.write(make_witness(work, data::kept(work), template));
         } else if data::permit_removal(decision, work) {
@@ -221,11 +224,40 @@ pub fn is_witness(work: &Work) -> bool {
     work.metadata.annotation(annotation::WORK_UID) == Some(work.metadata.uid.as_str())
 }
 
+/// The Work with what the next binding must know of this one.
+fn handed_over(work: &Work, view: &View, binding: &Binding, template: &Value) -> Work {
+    let here = binding.spec.required_by.iter().filter(|it| it.clusters.iter().any(|it| it.name == work.cluster()));
+    let handover = Handover {
+        required_by: here.map(|dependent| dependent.name.clone()).take(MAX_DEPENDENTS).collect(),
+        unrendered: runs::unrendered(view, binding, template),
+        ..Handover::default()
+    };
+    let mut new = work.clone();
+    let text = (handover != Handover::default()).then(|| to_json(&handover).to_string());
+    new.metadata.annotate(annotation::HANDOVER, text);
+    if !runs_to_completion(template) && has_unrendered_move(view, binding) {
+        // The next binding starts from the Works' shares, and divides them anew only if they came from other rules.
+        new.metadata.annotate(annotation::RULES, Some("superseded"));
+    }
+    new
+}
+
+/// Whether the Works have all the replicas, but not in the clusters to which the binding has last given them.
+fn has_unrendered_move(view: &View, binding: &Binding) -> bool {
+    let share = |work: &Work| work.metadata.parsed::<i64>(annotation::SHARE).filter(|_| !work.is_kept()).unwrap_or(0);
+    let is_short = |target: &TargetCluster| view.work_in(&target.name).map_or(0, share) < target.replicas.into();
+    binding.spec.placement.as_ref().is_some_and(Placement::is_divided)
+        && work::bound(view).map(share).sum::<i64>() == i64::from(binding.spec.replicas)
+        && binding.spec.clusters.iter().any(is_short)
+}
+
 /// Marks a Work that outlives its binding. The template may go next, as it does when a namespace is emptied.
 fn make_witness(old: &Work, mut new: Work, template: &Value) -> Option<Write> {
     runs::attribute(&mut new, template);
     new.metadata.annotations.insert(annotation::WORK_UID.to_owned(), old.metadata.uid.clone());
-    Write::update(old, &new, Guard::Uid, "the Work outlives its binding")
+    // An older version of the Work may not show that it is of an earlier run.
+    let guard = if runs_to_completion(template) { Guard::Version } else { Guard::Uid };
+    Write::update(old, &new, guard, "the Work outlives its binding")
 }
 
 /// Deletes a Work, and says why.

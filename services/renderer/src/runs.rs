@@ -2,7 +2,9 @@
 
 use fleetwake_events::{Decision, Live, Target, View};
 use fleetwake_interpreter::lifecycle::{self, runs_to_completion};
-use fleetwake_schemas::{Binding, Work, json::Untyped, keys::annotation, run::Finished};
+use fleetwake_schemas::{
+    Binding, Meta, Work, binding::TargetCluster, json::Untyped, keys::annotation, placement::Placement, run::Finished,
+};
 use serde_json::Value;
 
 use crate::{removal, work};
@@ -33,15 +35,46 @@ pub fn is_of_earlier_run(work: &Work, view: &View, template: &Value) -> bool {
 /// Deletes the Works of an earlier run. Says whether there are any, since none may be rendered for the new one.
 pub fn end_earlier(decision: &mut Decision, view: &View, template: &Value) -> bool {
     let earlier: Vec<_> = work::bound(view).filter(|work| is_of_earlier_run(work, view, template)).collect();
-    for work in &earlier {
-        // It may be the view's template that is the earlier one.
-        if let Live::Present(live) = decision.read(view, Target::of(template))
-            && is_of_earlier_run(work, view, live)
-        {
-            removal::delete(decision, work, CREATED_AGAIN);
-        }
-    }
+    earlier.iter().for_each(|work| removal::delete(decision, work, CREATED_AGAIN));
     !earlier.is_empty()
+}
+
+/// Whether Works are to change hands, and the hub has yet to confirm them, the binding and the template.
+///
+/// A view that shows one of them from before a restore and another from after it mistakes a restore for a new run, or
+/// a new run for a restore.
+pub fn is_in_doubt(decision: &mut Decision, view: &View, binding: &Binding, template: &Value) -> bool {
+    let changes_hands = |work: &&Work| is_of_earlier_run(work, view, template) || work::is_anothers(work, binding);
+    let works: Vec<_> = work::bound(view).filter(|work| runs_to_completion(template) && changes_hands(work)).collect();
+    if works.is_empty() {
+        return false;
+    }
+    let (meta, of_template) = (&binding.metadata, Meta::of(template));
+    let of_binding = Target::hub(binding.scope().kind, &meta.namespace, &meta.name);
+    let of_works = works.into_iter().map(|work| (work::target(work), &work.metadata));
+    let differs = |(target, seen): &(Target, &Meta)| match decision.read(view, target.clone()) {
+        Live::Present(live) => {
+            live.meta("uid") != seen.uid
+                || live.annotation(annotation::BINDING_UID) != seen.annotation(annotation::BINDING_UID)
+        }
+        Live::Absent | Live::Unread => true,
+    };
+    // Counting them all sends the reads together.
+    of_works.chain([(Target::of(template), &of_template), (of_binding, meta)]).filter(differs).count() > 0
+}
+
+/// The clusters that are to get a part of a divided Job's completions, and have no Work for it yet.
+pub fn unrendered(view: &View, binding: &Binding, template: &Value) -> Vec<TargetCluster> {
+    let (spec, finished) = (&binding.spec, Finished::of(binding).clusters);
+    // During a move, the copy that is being replaced still has those completions.
+    let has_parts = runs_to_completion(template)
+        && spec.placement.as_ref().is_some_and(Placement::is_divided)
+        && spec.graceful_eviction_tasks.is_empty();
+    let has_work = |cluster: &str| {
+        work::bound(view).any(|work| work.cluster() == cluster && !is_of_earlier_run(work, view, template))
+    };
+    let waits = |target: &&TargetCluster| has_parts && !has_work(&target.name) && !finished.contains_key(&target.name);
+    spec.clusters.iter().filter(waits).cloned().collect()
 }
 
 /// Whether a copy that the cluster does not have yet would repeat work that is done.

@@ -34,8 +34,9 @@ const SHARED_KEYS: [&str; 7] = [
 ];
 
 /// The other annotations that a render sets or removes.
-const OWN_ANNOTATIONS: [&str; 11] = [
+const OWN_ANNOTATIONS: [&str; 12] = [
     annotation::DELETE_DATA,
+    annotation::HANDOVER,
     annotation::INITIAL_REPLICAS,
     annotation::KEPT,
     annotation::ORPHANED,
@@ -119,6 +120,7 @@ pub fn is_anothers(work: &Work, binding: &Binding) -> bool {
 /// Gives a Work that is not rendered again what decides its end: the binding that it goes with, and whether its copy stays.
 pub fn follow_binding(work: &mut Work, view: &View, binding: &Binding) {
     work.spec.preserve_resources_on_deletion = binding.spec.preserve_resources_on_deletion == Some(true);
+    work.metadata.annotations.remove(annotation::HANDOVER);
     if is_anothers(work, binding) {
         work.metadata.annotate(annotation::BINDING_UID, Some(&binding.metadata.uid));
         view.template.iter().for_each(|template| runs::attribute(work, template));

@@ -9,7 +9,7 @@ use std::{
 
 use fleetwake_events::{Address, Decision, Fleet, Live, Target, View};
 use fleetwake_interpreter::lifecycle::{has_finished, runs_pods};
-use fleetwake_schemas::{Binding, Meta, Reference, Work, keys::annotation, kind, names};
+use fleetwake_schemas::{Binding, Meta, Reference, Work, keys::annotation, kind, names, policy::claimant};
 use serde::{Deserialize, Serialize};
 
 use crate::memory;
@@ -68,22 +68,42 @@ impl<'a> Company<'a> {
         memory::store(meta, memory::OUTLASTS, &keys);
     }
 
-    /// A remembered workload that still has a Work on the cluster, or for which the hub has yet to be asked.
+    /// A remembered or unbound workload that still has a Work on the cluster, or for which the hub has yet to be asked.
     pub fn lingering(&self, decision: &mut Decision, view: &View, cluster: &str) -> Option<String> {
         let keys: BTreeSet<Reference> = memory::recall(&self.binding.metadata, memory::OUTLASTS);
         let (namespace, mut found) = (names::execution_namespace(cluster), None);
         let runs = |work: Work| !work.is_kept() && !work.reported_status().is_some_and(has_finished);
-        for key in keys.iter().take(MAX_REMEMBERED) {
+        let (own, unbound) = (claimant(&self.binding.metadata), self.unbound());
+        for key in keys.iter().take(MAX_REMEMBERED).chain(&unbound) {
+            let is_company = |work: &Work| {
+                keys.contains(key) || work.manifest().is_some_and(|manifest| claimant(&Meta::of(manifest)) == own)
+            };
             let may_run = match decision.read(view, Target::hub(kind::WORK, &namespace, &names::work_names(key)[0])) {
                 Live::Unread => true,
                 Live::Absent => false,
                 Live::Present(work) => {
-                    Address::of(None, work).is_some_and(|it| it.key == *key) && Work::deserialize(work).is_ok_and(runs)
+                    Address::of(None, work).is_some_and(|it| it.key == *key)
+                        && Work::deserialize(work).is_ok_and(|work| is_company(&work) && runs(work))
                 }
             };
             found = found.or(may_run.then(|| title(key)));
         }
         found
+    }
+
+    /// The workloads that the policy names and that have no link. One may be between two bindings as the move begins.
+    fn unbound(&self) -> Vec<Reference> {
+        let meta = &self.binding.metadata;
+        let policy = claimant(meta).and_then(|(namespace, name)| self.fleet.policies.get(&namespace, &name));
+        let selectors =
+            policy.filter(|_| !has_pods(self.binding)).into_iter().flat_map(|it| &it.spec.resource_selectors);
+        let keys = selectors.map(|it| {
+            let namespace = if meta.namespace.is_empty() { &it.namespace } else { &meta.namespace };
+            Reference::new(&it.api_version, &it.kind, namespace, &it.name)
+        });
+        let is_unbound =
+            |key: &Reference| !key.name.is_empty() && runs_pods(key) && self.fleet.links.get(key).is_none();
+        keys.filter(is_unbound).take(MAX_REMEMBERED).collect()
     }
 
     fn find(&self) -> Holders {

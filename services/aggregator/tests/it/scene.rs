@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleetwake_aggregator::SERVICE;
-use fleetwake_events::{Change, Context, Decision, Fleet, Pace, Settings, View, listing::Listings};
+use fleetwake_events::{Change, Context, Decision, Fleet, Pace, Settings, Target, View, listing::Listings};
 use fleetwake_schemas::{
     Reference,
     json::{self, Untyped},
@@ -120,6 +120,7 @@ impl Scene {
             template: Some(self.template.clone()),
             bindings: serde_json::from_value(self.binding.clone()).into_iter().collect(),
             works: self.works.values().map(|work| serde_json::from_value(work.clone()).unwrap()).collect(),
+            live: [(Target::of(&self.template), Some(self.template.clone()))].into(),
             ..View::default()
         };
         let (listings, settings) = (&Listings::default(), &self.settings);

@@ -11,5 +11,6 @@ mod live;
 mod migration;
 mod mistakes;
 mod offline;
+mod rebinding;
 mod updates;
 mod world;
