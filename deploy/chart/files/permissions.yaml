@@ -70,8 +70,10 @@ services:
       - &events {apiGroups: [""], resources: [events], verbs: [create]}
   scheduler:
     rules:
-      - {apiGroups: [work.karmada.io], resources: [resourcebindings, clusterresourcebindings], verbs: [patch]}
+      - &bindings {apiGroups: [work.karmada.io], resources: [resourcebindings, clusterresourcebindings], verbs: [patch]}
       - *binding-status
+      # A Service leaves a cluster only once the Works of its workloads have.
+      - *get-works
       - &clusters {apiGroups: [cluster.karmada.io], resources: [clusters], verbs: [patch]}
       - {apiGroups: [apps.karmada.io], resources: [workloadrebalancers], verbs: [delete]}
       - {apiGroups: [apps.karmada.io], resources: [workloadrebalancers/status], verbs: [patch]}
@@ -104,6 +106,8 @@ services:
   aggregator:
     templates: {"": [get], /status: [patch]}
     rules:
+      # It notes on a Job's binding where the Job has finished.
+      - *bindings
       - *binding-status
       - *get-works
       - *events

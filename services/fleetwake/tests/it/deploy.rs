@@ -208,6 +208,15 @@ async fn pipeline_runs_on_the_charts_own_nats_arguments_and_service_accounts() {
             "{service} lists"
         );
         assert_eq!(api.get(&tls).await.is_ok(), service != "scheduler", "{service} gets a Secret");
+        // RBAC answers before the hub looks for the object.
+        assert!(api.get(&object(WORK_API, "Work", &home, "absent")).await.is_ok(), "{service} gets a Work");
+        let binding = object("work.karmada.io/v1alpha2", "ResourceBinding", &home, "absent");
+        let code = if ["watcher", "executor"].contains(&service) { 403 } else { 404 };
+        assert_eq!(
+            api.patch(&binding, &json!({})).await.unwrap_err().code(),
+            Some(code),
+            "{service} patches a binding"
+        );
         assert_eq!(api.delete(&tls).await.unwrap_err().code(), Some(403), "{service} deletes a template");
     }
     hub.delete(&object("v1", "Namespace", "", &home)).await.unwrap();
