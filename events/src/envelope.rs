@@ -24,7 +24,7 @@ pub enum Body {
     Redacted,
     /// Metadata only, because the rest is over NATS's payload limit or the stream is full.
     Oversize,
-    /// Nothing: the object is gone.
+    /// The object is gone. Only a Job or Pod on a member leaves its last state.
     Tombstone,
 }
 
@@ -169,6 +169,11 @@ impl Event {
     /// The event that says that the object of `last` is gone.
     pub fn tombstone(last: &Header, now: Timestamp) -> Self {
         Self::encode(Header { v: VERSION, at: now.as_millisecond(), body: Body::Tombstone, ..last.clone() }, None)
+    }
+
+    /// A tombstone that carries the object's last state. The log keeps one event a subject, so nothing else would.
+    pub fn tombstone_with(object: &Value, key: Option<&Reference>, now: Timestamp) -> Self {
+        Self::carrying(object, key, Body::Tombstone, now)
     }
 
     fn carrying(object: &Value, key: Option<&Reference>, body: Body, now: Timestamp) -> Self {

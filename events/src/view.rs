@@ -25,6 +25,8 @@ pub struct View {
     pub is_replayed: bool,
     /// Whether a copy that existed a moment ago has gone.
     pub has_lost_copy: bool,
+    /// The last state of the Jobs and Pods among those copies, where their tombstones carry it.
+    pub removed_copies: Vec<MemberCopy>,
     /// What live reads have found since the key was woken; `None` where the object does not exist.
     pub live: BTreeMap<Target, Option<Value>>,
     /// The writes that a server has refused since the key was woken. The runtime retries the key later.

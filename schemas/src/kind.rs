@@ -71,6 +71,16 @@ impl fmt::Display for Kind {
     }
 }
 
+/// Kubernetes' own groups that end in `.k8s.io`. Others with that ending, such as the Gateway API, come as CRDs.
+const BUILT_IN_GROUPS: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery \
+    events flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
+
+/// Whether Kubernetes itself defines the kinds of this group.
+pub fn is_built_in(group: &str) -> bool {
+    let short = group.strip_suffix(".k8s.io");
+    !group.contains('.') || short.is_some_and(|short| BUILT_IN_GROUPS.split(' ').any(|known| known == short))
+}
+
 /// The group of an `apiVersion`; empty for the core group.
 pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)

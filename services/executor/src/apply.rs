@@ -22,8 +22,9 @@ use crate::{
     finished,
     manifest::{self, Stamp},
     outcome::{Failure, Gap, Outcome},
+    recreation::{self, Recreation},
     refused::Refused,
-    repairs, replicas, report, staleness, stand_in,
+    release, repairs, replicas, report, staleness, stand_in,
     step::{Step, UNWATCHED_SECONDS},
 };
 
@@ -195,12 +196,21 @@ impl<'a> Delivery<'a, '_> {
         *self.stamp.get_or_init(|| Stamp::new(self.work, self.manifest))
     }
 
+    fn request(&self, desired: Value, copy: Option<&Value>) -> Value {
+        let release = Some(release::digest(self.manifest, self.interpreter));
+        manifest::request(desired, Stamp { release, ..self.stamp() }, copy)
+    }
+
+    fn recreation<'c>(&'c self, copy: &'c Value) -> Option<Recreation<'c>> {
+        Recreation::of(self.work, self.manifest, copy, self.interpreter)
+    }
+
     /// Why the object that is there must not be written.
     fn barrier(&self, step: &mut Step<'a>, copy: &'a Value) -> Poll<Option<Failure>> {
         let target = &self.target;
         if copy.is_terminating() {
             let message = format!("{target} is being deleted; it is created again once it has gone");
-            return Poll::Ready(Some(Failure { code: "Terminating", message, is_lasting: false }));
+            return Poll::Ready(Some(Failure { code: Failure::TERMINATING, message, is_lasting: false }));
         }
         if !manifest::is_managed(copy) {
             let may_adopt =
@@ -217,7 +227,10 @@ impl<'a> Delivery<'a, '_> {
     }
 
     fn retain(&self, desired: Value, copy: &Value) -> Result<Value, String> {
-        let retained = self.interpreter.retain(desired, copy).map_err(|error| script_words(&error, copy))?;
+        let mut retained = self.interpreter.retain(desired, copy).map_err(|error| script_words(&error, copy))?;
+        if let Some(recreation) = self.recreation(copy) {
+            recreation.undo_retention(&mut retained);
+        }
         let is_marked = retained.annotation(annotation::WORK_NAME) == Some(self.work.metadata.name.as_str());
         if Target::of(&retained) == Target::of(self.manifest) && manifest::is_managed(&retained) && is_marked {
             Ok(retained)
@@ -258,15 +271,18 @@ impl<'a> Delivery<'a, '_> {
         if self.work.spec.suspend_dispatching {
             return Poll::Ready(Outcome::Held(copy.filter(|copy| manifest::is_managed(copy)), gap));
         }
+        let recreation = copy.and_then(|copy| self.recreation(copy));
         if let Some(refusal) = step.view.refusals.get(&self.target) {
-            let request = manifest::request(desired, self.stamp(), copy);
-            let refused = Refused { work: self.work, manifest: self.manifest, request, target: &self.target, refusal };
+            let request = self.request(desired, copy);
+            let refused = Refused { work: self.work, recreation, request, target: &self.target, refusal };
             return refused.decide(step, copy).map(Outcome::Failed);
         }
         ready!(staleness::rule_out(step, self.work, self.manifest, self.stamp(), copy));
         let occasion = match (&gap, copy) {
             (Gap::Unmanaged, _) => Occasion::Adoption,
-            (Gap::Outdated, Some(copy)) if manifest::is_release(self.manifest, copy) => Occasion::Release,
+            (Gap::Outdated, Some(copy)) if release::is_new(self.manifest, &desired, copy, self.interpreter) => {
+                Occasion::Release
+            }
             _ => Occasion::Other,
         };
         if let Some((copy, after)) = copy.and_then(|copy| Some((copy, fields::hand_over(copy, occasion)?))) {
@@ -276,11 +292,19 @@ impl<'a> Delivery<'a, '_> {
             step.write(patch.map(|patch| Write { target: self.target.clone(), ..patch }));
             return Poll::Pending;
         }
+        if copy.is_some_and(|copy| recreation::would_stay_headless(&desired, copy, recreation.is_some())) {
+            if let Some(recreation) = recreation {
+                ready!(recreation.replace(step));
+            }
+            step.look_again_in(UNWATCHED_SECONDS);
+            let message = format!("{} is headless, and only a new Service can have a cluster IP", self.target);
+            return Poll::Ready(Outcome::Failed(Failure::lasting("Refused", message)));
+        }
         if let Some(fight) = ready!(repairs::admit(step, self.work, &self.target, &gap, copy)) {
             return Poll::Ready(Outcome::Failed(fight));
         }
         let (code, why) = gap.describe(&self.target);
-        let write = Write::apply(step.cluster, manifest::request(desired, self.stamp(), copy), &why);
+        let write = Write::apply(step.cluster, self.request(desired, copy), &why);
         let made_for = if copy.is_none() { stand_in::with_work(self.work) } else { Vec::new() };
         step.write(Write { made_for, ..write });
         step.note(code, why);

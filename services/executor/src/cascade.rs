@@ -6,7 +6,12 @@ use std::task::{Poll, ready};
 
 use fleetwake_events::{Cascade, Query};
 use fleetwake_interpreter::lifecycle::{pod_labels, runs_pods};
-use fleetwake_schemas::{Kind, Reference, Work, json::Untyped, keys::annotation, kind::group_of};
+use fleetwake_schemas::{
+    Kind, Reference, Work,
+    json::Untyped,
+    keys::annotation,
+    kind::{group_of, is_built_in},
+};
 use serde_json::Value;
 
 use crate::step::Step;
@@ -37,8 +42,7 @@ pub fn for_a_move(step: &mut Step, copy: &Value) -> Poll<Cascade> {
 
 /// Whether a kind is none of Kubernetes' own.
 pub fn is_custom(object: &Value) -> bool {
-    let group = group_of(object.api_version());
-    group.contains('.') && !group.ends_with(".k8s.io")
+    !is_built_in(group_of(object.api_version()))
 }
 
 /// Whether a controller runs pods that the workload selects, or the member will not tell.

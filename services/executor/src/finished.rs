@@ -6,7 +6,7 @@ use fleetwake_interpreter::{
     Interpreter,
     lifecycle::{has_finished, runs_to_completion},
 };
-use fleetwake_schemas::{Work, binding::Health, json::Untyped};
+use fleetwake_schemas::{Reference, Work, binding::Health, condition, json::Untyped, keys::annotation};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -34,6 +34,7 @@ pub fn departed(step: &mut Step, work: &Work, manifest: &Value, interpreter: &In
     let recorded: Option<Run> = work.metadata.parsed(FINISHED).filter(|_| is_alone);
     let (copy, reported) = (step.watched_copy(manifest), reported(work, manifest));
     let is_there = copy.is_some_and(|copy| !copy.is_terminating());
+    let copy = copy.or_else(|| last_state(step, work, manifest));
     let seen = copy.filter(|copy| has_finished(&copy["status"]) && !manifest::is_of_another_template(manifest, copy));
     let seen = seen.map(|copy| Run {
         status: interpreter.reflect_status(copy).ok().flatten(),
@@ -50,6 +51,15 @@ pub fn departed(step: &mut Step, work: &Work, manifest: &Value, interpreter: &In
         return Poll::Pending;
     }
     Poll::Ready((!is_there).then_some(run))
+}
+
+/// The copy as it was when the member removed it, which may have been before any decision saw it end.
+fn last_state<'a>(step: &Step<'a>, work: &Work, manifest: &Value) -> Option<&'a Value> {
+    // Without a template's UID, only a report tells this Work's copy from that of an earlier Work.
+    let is_attributable = manifest.annotation(annotation::TEMPLATE_UID).is_some()
+        || condition::is_true(&work.status.conditions, condition::APPLIED);
+    let mut removed = step.view.removed_copies.iter().map(|copy| &copy.object);
+    removed.find(|copy| is_attributable && Reference::of(copy) == Reference::of(manifest))
 }
 
 fn reported(work: &Work, manifest: &Value) -> Option<Run> {

@@ -4,10 +4,10 @@
 //! live Work ────────▶ apply (each manifest against its copy) ──▶ report (one status write)
 //!                       ├─ drift, fields, defaults, replicas (what differs, and whose it is)
 //!                       ├─ finished, repairs (what is not created again, and what not yet)
-//!                       ├─ staleness (what is old news)
-//!                       └─ refused, replacement (another way to the manifest)
+//!                       ├─ staleness, release (what is old news, and what a new release)
+//!                       └─ refused, replacement, recreation (another way to the manifest)
 //! terminating Work ─▶ demand (is the copy still wanted?) ──▶ removal (delete, let go or keep; then the finalizer)
-//!                       │                                      └─ namespace, cascade (what goes along)
+//!                       │                                      └─ contents, cascade (what goes along)
 //!                       └─▶ stand_in (if kept, until the next Work is written)
 //! ```
 //!
@@ -16,15 +16,17 @@
 
 mod apply;
 mod cascade;
+mod contents;
 mod defaults;
 mod demand;
 mod drift;
 mod fields;
 mod finished;
 mod manifest;
-mod namespace;
 mod outcome;
+mod recreation;
 mod refused;
+mod release;
 mod removal;
 mod repairs;
 mod replacement;

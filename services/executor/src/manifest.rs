@@ -7,7 +7,7 @@ use fleetwake_events::{address::is_foreign_work, semantic};
 use fleetwake_schemas::{
     RefHash, Reference, Work,
     json::{self, Untyped},
-    keys::{self, annotation, label},
+    keys::{annotation, label},
 };
 use serde_json::Value;
 
@@ -30,7 +30,7 @@ const UNUSED_VERSION: &str = "9223372036854775807";
 
 /// On a copy, as `true`: it was there before Fleetwake managed it.
 pub const ADOPTED: &str = "fleetwake.io/adopted";
-/// On a member's Namespace, as `true`: Fleetwake created it, and left it standing for the sake of what is in it.
+/// On a member's Namespace or CRD, as `true`: Fleetwake created it, and left it standing for the sake of what is in it.
 pub const RELEASED: &str = "fleetwake.io/released";
 
 /// Which manifest a copy was last given: the value of [`annotation::APPLIED`].
@@ -39,24 +39,28 @@ pub struct Stamp {
     pub digest: RefHash,
     /// The Work's generation at the time.
     pub generation: i64,
+    /// The manifest's [release](crate::release::digest). A stamp from an earlier version of Fleetwake has none.
+    pub release: Option<RefHash>,
 }
 
 impl Stamp {
-    /// The stamp that applying this manifest leaves.
+    /// The stamp that applying this manifest leaves, but for its release, which may take a script to tell.
     pub fn new(work: &Work, manifest: &Value) -> Self {
-        Self { digest: semantic::digest(manifest), generation: work.metadata.generation }
+        Self { digest: semantic::digest(manifest), generation: work.metadata.generation, release: None }
     }
 
     /// The stamp on a copy.
     pub fn on(copy: &Value) -> Option<Self> {
-        let (digest, generation) = copy.annotation(annotation::APPLIED)?.split_once('/')?;
-        Some(Self { digest: digest.parse().ok()?, generation: generation.parse().ok()? })
+        let mut parts = copy.annotation(annotation::APPLIED)?.split('/');
+        let (digest, generation) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        Some(Self { digest, generation, release: parts.next().and_then(|release| release.parse().ok()) })
     }
 }
 
 impl fmt::Display for Stamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.digest, self.generation)
+        write!(f, "{}/{}", self.digest, self.generation)?;
+        self.release.iter().try_for_each(|release| write!(f, "/{release}"))
     }
 }
 
@@ -79,27 +83,6 @@ pub fn is_managed(copy: &Value) -> bool {
 pub fn is_of_another_template(manifest: &Value, copy: &Value) -> bool {
     let uids = copy.annotation(annotation::TEMPLATE_UID).zip(manifest.annotation(annotation::TEMPLATE_UID));
     uids.is_some_and(|(old, new)| old != new)
-}
-
-/// Whether a manifest differs from the one that a copy was given in more than bookkeeping and replicas.
-///
-/// It does not after a restore, a change of policy or a new division.
-pub fn is_release(manifest: &Value, copy: &Value) -> bool {
-    let Some(stamp) = Stamp::on(copy) else { return true };
-    let mut earlier = manifest.clone();
-    for section in ["labels", "annotations"] {
-        let entries = manifest["metadata"][section].as_object().into_iter().flat_map(|entries| entries.keys());
-        for key in entries.filter(|key| keys::is_bookkeeping(key)) {
-            json::set(&mut earlier, &["metadata", section, key], copy["metadata"][section][key].clone());
-        }
-    }
-    if semantic::digest(&earlier) == stamp.digest {
-        return false;
-    }
-    if let Some(replicas) = earlier.pointer_mut("/spec/replicas") {
-        *replicas = copy["spec"]["replicas"].clone();
-    }
-    semantic::digest(&earlier) != stamp.digest
 }
 
 /// Whether a manifest may take the place of an object that is not managed.

@@ -56,6 +56,9 @@ impl Failure {
     /// The code of a copy whose repairs keep being undone.
     pub const CONTESTED: &'static str = "Contested";
 
+    /// The code of a copy that is being deleted.
+    pub const TERMINATING: &'static str = "Terminating";
+
     /// A failure that needs a person.
     pub fn lasting(code: &'static str, message: String) -> Self {
         Self { code, message, is_lasting: true }

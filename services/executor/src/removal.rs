@@ -14,9 +14,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    cascade,
+    cascade, contents,
     demand::{self, Demand},
-    fields, manifest, namespace,
+    fields, manifest,
     outcome::Failure,
     staleness, stand_in,
     step::Step,
@@ -149,7 +149,7 @@ impl Removal<'_> {
         } else if let Some(reason) = ready!(self.reason_to_stay(step, copy)) {
             step.note("Preserving", format!("{target} stays, no longer managed: {reason}"));
             let mut after = unmarked(copy);
-            if kind::NAMESPACE.describes(copy) && !fields::is_adopted(copy) {
+            if contents::is_container(copy) && !fields::is_adopted(copy) {
                 json::set(&mut after, &["metadata", "annotations", manifest::RELEASED], "true");
             }
             let patch = Write::update(copy, &after, Guard::Uid, "leave the copy to the member");
@@ -172,8 +172,8 @@ impl Removal<'_> {
             Poll::Ready(Some(self.why.to_owned()))
         } else if self.guards_data && holds_data(copy) {
             Poll::Ready(Some("it holds data, and its template exists".to_owned()))
-        } else if kind::NAMESPACE.describes(copy) {
-            namespace::reason_to_stay(step, self.work, copy, self.is_leaving || self.has_lost_template(step))
+        } else if contents::is_container(copy) {
+            contents::reason_to_stay(step, self.work, copy, self.is_leaving || self.has_lost_template(step))
         } else {
             Poll::Ready(None)
         }

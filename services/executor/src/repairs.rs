@@ -64,11 +64,7 @@ impl Streak {
 ///
 /// While it waits, the answer is `Pending`, or the failure to report if this is a fight.
 pub fn admit(step: &mut Step, work: &Work, target: &Target, gap: &Gap, copy: Option<&Value>) -> Poll<Option<Failure>> {
-    let applied = condition::find(&work.status.conditions, condition::APPLIED);
-    // A write that keeps being refused is backed off like any other failure.
-    let is_failing = applied.is_some_and(|applied| applied.status != Truth::True) && !is_contested(work);
-    let was_there = step.view.has_lost_copy || work.is_reported();
-    if is_failing || !(matches!(gap, Gap::Drifted(_)) || (matches!(gap, Gap::Missing) && was_there)) {
+    if !is_repair(step, work, gap) {
         return Poll::Ready(None);
     }
     let streak = Streak::of(step, work);
@@ -89,10 +85,29 @@ pub fn admit(step: &mut Step, work: &Work, target: &Target, gap: &Gap, copy: Opt
             Some(manager) => format!("the field manager {manager:?} keeps changing {field} of"),
             None => format!("someone keeps removing {field} from"),
         },
+        (_, Some(_)) => "someone keeps removing or changing Fleetwake's label or annotations on".to_owned(),
         _ => "someone keeps deleting".to_owned(),
     };
     let message = format!("{}: {deed} {target}, so repairs are slowed", Failure::CONTESTED);
     Poll::Ready(Some(Failure::lasting(Failure::CONTESTED, message)))
+}
+
+/// Whether closing this gap undoes what someone did on the member.
+fn is_repair(step: &Step, work: &Work, gap: &Gap) -> bool {
+    let applied = condition::find(&work.status.conditions, condition::APPLIED);
+    // A write that keeps being refused is backed off like any other failure.
+    let is_failing = applied.is_some_and(|applied| {
+        applied.status != Truth::True && ![Failure::CONTESTED, Failure::TERMINATING].contains(&applied.reason.as_str())
+    });
+    !is_failing
+        && match gap {
+            Gap::Drifted(_) => true,
+            Gap::Missing => step.view.has_lost_copy || work.is_reported(),
+            // This very manifest was delivered, so the copy has lost the marks that say so.
+            Gap::Outdated | Gap::Unmanaged => {
+                applied.is_some_and(|applied| applied.observed_generation == Some(work.metadata.generation))
+            }
+        }
 }
 
 /// Whether a contested copy, now in sync, was repaired too recently to say that the fight is over.

@@ -110,8 +110,9 @@ fn applied(step: &Step, work: &Work, outcomes: &[Outcome], failures: &[&Failure]
             return Some(old.clone());
         }
         let messages: Vec<_> = failures.iter().map(|failure| failure.message.as_str()).collect();
-        let is_fight = failures.iter().all(|failure| failure.code == Failure::CONTESTED);
-        let reason = if is_fight { Failure::CONTESTED } else { FAILED };
+        // These two are no failure of a write, which the pacing of repairs has to know.
+        let is_shared = |code: &&str| failures.iter().all(|failure| failure.code == *code);
+        let reason = [Failure::CONTESTED, Failure::TERMINATING].into_iter().find(is_shared).unwrap_or(FAILED);
         return Some(Condition::new(APPLIED, false, reason, messages.join("; ")).at_generation(generation));
     }
     if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Kept(_))) {

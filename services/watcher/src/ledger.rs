@@ -12,6 +12,7 @@ use fleetwake_events::{
     listing::Listing,
     semantic,
 };
+use fleetwake_interpreter::lifecycle::runs_to_completion;
 use fleetwake_runtime::log::{Delivery, Error, Stream};
 use fleetwake_schemas::{Binding, Kind, RefHash, Reference, json::Untyped, kind};
 use futures::{FutureExt, future::join_all};
@@ -45,6 +46,8 @@ struct Tracked {
     is_work: bool,
     /// What the user wrote in a template, which tells an edit from a claim.
     written: Option<RefHash>,
+    /// What its tombstone is to carry.
+    last_state: Option<Box<Value>>,
 }
 
 struct Entry {
@@ -107,6 +110,14 @@ impl Ledger {
         }
     }
 
+    /// Keeps a deleted copy for its tombstone if it may have run to its end, which nobody may have seen yet.
+    pub(crate) fn note_last_state(&mut self, source: &Source, hash: RefHash, mut object: Value) {
+        if source.member.is_some() && runs_to_completion(&object) {
+            envelope::trim(&mut object, false);
+            self.objects.entry(hash).or_default().last_state = Some(Box::new(object));
+        }
+    }
+
     /// Brings the log in line with these objects; `None` stands for one that is gone. Each object is tried.
     pub(crate) async fn reconcile(
         &mut self,
@@ -165,6 +176,15 @@ impl Tracked {
                 is_edit = self.written.replace(written) != Some(written) && !is_same;
             }
         }
+        let last_state = self.last_state.take().filter(|_| object.is_none());
+        if let Some(last_state) = &last_state {
+            for (subject, event) in events_of(source, last_state, now) {
+                let tombstone = Event::tombstone_with(last_state, event.header.key.as_ref(), now);
+                if tombstone.payload().len() <= source.session.log.max_event_bytes() {
+                    wanted.push((subject, tombstone));
+                }
+            }
+        }
         let gone = self.entries.iter().filter(|entry| wanted.iter().all(|(subject, _)| *subject != entry.subject));
         let gone: Vec<_> = gone.map(|entry| (entry.subject.clone(), Event::tombstone(&entry.header, now))).collect();
         let mut shortage = None;
@@ -189,6 +209,10 @@ impl Tracked {
                     if last.is_some_and(|last| says_the_same(&subject, &last.header, &event.header)) {
                         continue;
                     }
+                    source.publish(&subject, &event, after, None).await?
+                }
+                (Err(Error::Refused(_)), None) if last_state.is_some() => {
+                    event = Event::tombstone(&event.header, now);
                     source.publish(&subject, &event, after, None).await?
                 }
                 (stored, _) => stored?,

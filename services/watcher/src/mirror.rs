@@ -436,7 +436,11 @@ impl Mirror {
             let Ok(observed) = observed.map_err(|error| ended = Err(error)) else { break };
             match observed {
                 Observed::Changed(object) => objects.insert(Reference::of(&object).hash(), Some(object)),
-                Observed::Deleted(object) => objects.insert(Reference::of(&object).hash(), None),
+                Observed::Deleted(object) => {
+                    let hash = Reference::of(&object).hash();
+                    self.ledger.note_last_state(&self.source, hash, object);
+                    objects.insert(hash, None)
+                }
                 Observed::Bookmark(_) => None,
             };
         }

@@ -139,8 +139,9 @@ fn terminating_copy_is_waited_out() {
     let mut world = running();
     world.edit_copy(json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}));
     assert_eq!(world.settle(), ["status Work soon"]);
+    assert_eq!(world.applied()["reason"], "Terminating");
     world.remove_copy();
-    assert_eq!(world.settle(), ["apply ConfigMap", "status Work"]);
+    assert_eq!(world.settle(), ["patch Work", "apply ConfigMap", "status Work"]);
 }
 
 #[test]
@@ -153,7 +154,7 @@ fn stale_view_does_not_roll_a_copy_back_but_a_restored_work_does_apply() {
     assert_eq!(world.settle(), NOTHING);
     let restored = world.stale_work.take().unwrap();
     world.put(restored);
-    assert_eq!(world.settle(), ["apply ConfigMap"]);
+    assert_eq!(world.settle(), ["patch Work", "apply ConfigMap"]);
 }
 
 #[test]

@@ -18,6 +18,7 @@ fn pod() -> Value {
 #[test]
 fn work_outlasts_the_pods_on_a_move_and_on_a_foreground_delete() {
     let (workload, custom) = (store("Retain"), object("example.test/v1", "Pool", json!({})));
+    let gateway = object("gateway.networking.k8s.io/v1", "Gateway", json!({}));
     let foreground = with(terminating(), json!({"metadata": {"finalizers": ["foregroundDeletion"]}}));
     for (story, manifest, template, has_pod, cascade) in [
         ("move", &workload, json!({}), true, Foreground),
@@ -25,6 +26,7 @@ fn work_outlasts_the_pods_on_a_move_and_on_a_foreground_delete() {
         ("foreground", &workload, foreground.clone(), true, Foreground),
         ("background", &workload, terminating(), true, Background),
         ("custom owner", &custom, foreground.clone(), true, Foreground),
+        ("custom owner in a group like Kubernetes' own", &gateway, foreground.clone(), true, Foreground),
         ("custom kind that owns nothing", &custom, foreground, false, Background),
     ] {
         let mut world = deleted(World::rendered(manifest.clone()));
@@ -86,4 +88,42 @@ fn copy_of_an_orphaned_template_leaves_its_pods_and_is_awaited() {
     world.remove_copy();
     world.settle();
     assert_eq!(world.copy()["spec"]["serviceName"], "b");
+}
+
+#[test]
+fn headless_service_gets_an_address_only_as_a_new_object() {
+    for (uid, kind, cascade, is_applied) in [
+        ("second", "ClusterIP", Some(Background), true),
+        ("first", "ClusterIP", None, false),
+        ("second", "ExternalName", None, true),
+    ] {
+        let mut world = World::rendered(object("v1", "Service", json!({"clusterIP": "None"}))).settled();
+        world.edit_manifest(with(
+            json!({"spec": {"clusterIP": null, "type": kind}}),
+            annotated(annotation::TEMPLATE_UID, uid),
+        ));
+        world.settle();
+        assert_eq!((world.cascade(), world.applied()["status"] == "True"), (cascade, is_applied), "{uid} {kind}");
+    }
+}
+
+#[test]
+fn default_priority_class_does_not_stand_in_its_successors_way() {
+    let class =
+        with(object("scheduling.k8s.io/v1", "PriorityClass", json!(null)), json!({"globalDefault": true, "value": 1}));
+    let mut world = recreated(class, "second", json!({"value": 2}), (422, "immutable"));
+    world.settle();
+    assert_eq!(world.cascade(), Some(Background));
+}
+
+#[test]
+fn recreated_pod_inherits_neither_account_nor_placing() {
+    let placed = json!({"serviceAccountName": "old", "nodeSelector": {"a": "1", "b": "2"}, "tolerations": [1, 2]});
+    let change = json!({"serviceAccountName": "new", "nodeSelector": {"b": null}, "tolerations": [1]});
+    for (uid, sent) in [("first", placed.clone()), ("second", with(placed.clone(), change.clone()))] {
+        let mut world = World::rendered(object("v1", "Pod", placed.clone())).settled();
+        world.edit_manifest(with(json!({"spec": change}), annotated(annotation::TEMPLATE_UID, uid)));
+        world.settle();
+        assert_eq!(world.copy()["spec"], sent, "{uid}");
+    }
 }

@@ -64,7 +64,7 @@ fn new_run_takes_nothing_from_the_copy_of_an_earlier_one() {
     world.settle();
     assert_eq!(world.reported(), json!(null));
     world.remove_copy();
-    assert_eq!(world.settle(), ["apply Job", "status Work"]);
+    assert_eq!(world.settle(), ["patch Work", "apply Job", "status Work"]);
 }
 
 #[test]
@@ -74,4 +74,21 @@ fn restored_work_adopts_the_run_with_the_completions_that_it_was_given() {
     assert_eq!(world.settle(), ["apply Job", "status Work"]);
     assert_eq!(world.copy()["spec"]["completions"], 2);
     assert_eq!(world.settle(), NOTHING);
+}
+
+#[test]
+fn copy_that_is_removed_before_anyone_saw_it_finish_does_not_run_again() {
+    for (story, last, runs) in [
+        ("finished", complete(), false),
+        ("deleted while it ran", json!({"status": {"active": 1}}), true),
+        ("an earlier run", with(complete(), annotated(annotation::TEMPLATE_UID, "earlier")), true),
+    ] {
+        let mut world = World::rendered(job()).settled();
+        world.removed_copy = Some(with(world.copy(), last));
+        world.remove_copy();
+        world.settle();
+        world.removed_copy = None;
+        world.settle();
+        assert_eq!((!world.copy().is_null(), world.reported()["succeeded"] != 2), (runs, runs), "{story}");
+    }
 }

@@ -16,6 +16,12 @@ fn claim() -> Value {
     object("v1", "PersistentVolumeClaim", json!({}))
 }
 
+fn definition() -> Value {
+    let versions = json!([{"name": "v1", "served": true, "storage": true}, {"name": "v2", "served": true}]);
+    let spec = json!({"group": "example.test", "names": {"kind": "Pool"}, "versions": versions});
+    with(object("apiextensions.k8s.io/v1", "CustomResourceDefinition", spec), json!({"metadata": {"namespace": null}}))
+}
+
 pub fn store(when_deleted: &str) -> Value {
     let spec = json!({
         "replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "volumeClaimTemplates": [{}],
@@ -26,9 +32,8 @@ pub fn store(when_deleted: &str) -> Value {
 
 #[test]
 fn data_is_deleted_only_with_its_template_or_on_request() {
-    let definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", json!({}));
     for (manifest, holds_data) in
-        [(claim(), true), (definition, true), (store("Delete"), true), (store("Retain"), false)]
+        [(claim(), true), (definition(), true), (store("Delete"), true), (store("Retain"), false)]
     {
         for (has_template, is_asked) in [(true, false), (true, true), (false, false)] {
             let mut world = deleted(World::rendered(manifest.clone()));
@@ -174,4 +179,27 @@ fn adopted_namespace_is_never_deleted() {
     for world in [marked, unmarked] {
         assert_eq!(deleted(world).settle(), ["patch Namespace", "patch Work"]);
     }
+}
+
+#[test]
+fn definition_goes_only_if_fleetwake_made_it_and_all_of_its_objects() {
+    let pool = |object: Value| with(object, json!({"apiVersion": "example.test/v1", "kind": "Pool"}));
+    let owned = pool(local("Pool", "p", Some(("Secret", "s"))));
+    let (goes, stays) =
+        (&["delete CustomResourceDefinition", "patch Work"][..], &["patch CustomResourceDefinition", "patch Work"][..]);
+    for (story, objects, writes) in [
+        ("unused", vec![local("Secret", "s", None)], goes),
+        ("its owner has gone", vec![owned.clone()], goes),
+        ("its owner is there", vec![owned, local("Secret", "s", None)], stays),
+        ("foreign or preserved", vec![pool(local("Pool", "p", None))], stays),
+        ("a copy that has yet to go", vec![pool(delivered())], &[]),
+    ] {
+        let mut world = deleted(World::rendered(definition()));
+        world.put(work("other", vec![pool(delivered())]));
+        objects.into_iter().for_each(|object| world.plant(object));
+        assert_eq!(world.settle(), writes, "{story}");
+    }
+    let mut adopted = World::rendered(with(definition(), annotated(annotation::CONFLICT_RESOLUTION, "overwrite")));
+    adopted.plant(with(definition(), json!({"metadata": {"uid": "theirs"}})));
+    assert_eq!(deleted(adopted).settle(), stays);
 }

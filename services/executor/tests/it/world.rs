@@ -31,6 +31,8 @@ pub struct World {
     /// The kind whose CRD is being deleted from the hub.
     pub uninstalling: Option<Kind>,
     pub is_replayed: bool,
+    /// The last state that a tombstone carries.
+    pub removed_copy: Option<Value>,
     /// Which merge patches pass a dry run.
     pub takes_patch: Option<fn(&str) -> bool>,
     pub listings: Listings,
@@ -104,6 +106,7 @@ impl World {
             is_opaque: false,
             uninstalling: None,
             is_replayed: false,
+            removed_copy: None,
             takes_patch: None,
             listings: Listings::complete(),
             now: serde_json::from_value(json!("2026-01-01T00:01:00Z")).unwrap(),
@@ -205,7 +208,7 @@ impl World {
     pub fn settle(&mut self) -> Vec<String> {
         let mut view = View { key: self.key.clone(), cluster: Some(MEMBER.into()), ..View::default() };
         self.last = Decision::default();
-        for _ in 0..12 {
+        for _ in 0..32 {
             let decision = self.decide(&mut view, true);
             assert_eq!(decision.writes, self.decide(&mut view, false).writes, "explaining changed the writes");
             for target in &decision.reads {
@@ -249,16 +252,20 @@ impl World {
             }
         }
         view.is_replayed = self.is_replayed;
+        view.removed_copies =
+            Vec::from_iter(self.removed_copy.clone().map(|object| MemberCopy { cluster: MEMBER.into(), object }));
         let settings = &Settings::default();
         (SERVICE.decide)(view, &Context { fleet: &fleet, listings: &self.listings, settings, now: self.now.0, explain })
     }
 
     fn read(&self, target: &Target) -> Option<Value> {
         let Some(query) = &target.query else { return self.objects.get(target).cloned() };
-        let there =
-            self.objects.iter().filter(|(at, _)| (&at.cluster, &at.namespace) == (&target.cluster, &target.namespace));
+        let there = self.objects.iter().filter(|(at, _)| {
+            at.cluster == target.cluster && (at.namespace == target.namespace || target.namespace.is_empty())
+        });
         let of_kind = there.clone().filter(|(at, _)| at.kind == target.kind).map(|(_, object)| object.clone());
         match query {
+            Query::WouldCreate(new) if new.contains("\"globalDefault\":true") => None,
             Query::WouldCreate(_) => {
                 let is_valid = self.refusal.is_none_or(|(_, words)| words.contains("immutable"));
                 (is_valid || self.refusal == Some(REPEATED_KEY)).then(|| true.into())

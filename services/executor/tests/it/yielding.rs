@@ -1,9 +1,9 @@
 //! No fights with the member's autoscalers and controllers.
 
-use fleetwake_schemas::keys::{RETAINED_REPLICAS, annotation};
+use fleetwake_schemas::keys::{RETAINED_REPLICAS, annotation, label};
 use serde_json::{Value, json};
 
-use crate::world::{NOTHING, World, annotated, object, settings};
+use crate::world::{NOTHING, World, annotated, object, settings, terminating, with};
 
 fn web() -> World {
     World::rendered(object("apps/v1", "Deployment", json!({"replicas": 2})))
@@ -66,8 +66,17 @@ fn count_that_a_move_carried_lasts_until_the_template_is_scaled() {
 #[test]
 fn fight_slows_down_is_named_and_holds_no_release_back() {
     let edit: fn(&mut World) = |world| world.edit_as("insister", "", json!({"data": {"a": "local"}}));
-    for (undo, words) in [(edit, "\"insister\" keeps changing data.a"), (World::remove_copy, "keeps deleting")] {
-        let mut world = World::rendered(settings(json!({"a": "hub"}))).settled();
+    let unstamp: fn(&mut World) =
+        |world| world.edit_copy(json!({"metadata": {"annotations": {annotation::APPLIED: null}}}));
+    let unlabel: fn(&mut World) = |world| world.edit_copy(json!({"metadata": {"labels": {label::MANAGED: null}}}));
+    for (undo, words) in [
+        (edit, "\"insister\" keeps changing data.a"),
+        (World::remove_copy, "keeps deleting"),
+        (unstamp, "label or annotations"),
+        (unlabel, "label or annotations"),
+    ] {
+        let overwrite = annotated(annotation::CONFLICT_RESOLUTION, "overwrite");
+        let mut world = World::rendered(with(settings(json!({"a": "hub"})), overwrite)).settled();
         let (mut repaired_at, mut events) = (Vec::new(), 0);
         for second in 0..100 {
             undo(&mut world);
@@ -94,4 +103,20 @@ fn repair_that_is_refused_is_no_fight() {
     for _ in 0..5 {
         assert_eq!(world.settle(), ["apply ConfigMap"]);
     }
+}
+
+#[test]
+fn fight_over_a_copy_that_a_finalizer_holds_slows_down_too() {
+    let mut world = World::rendered(settings(json!({}))).settled();
+    let mut created_at = Vec::new();
+    for second in 0..100 {
+        if !world.copy().is_null() {
+            world.edit_copy(terminating());
+            world.settle();
+            world.remove_copy();
+        }
+        created_at.extend(world.settle().contains(&"apply ConfigMap".to_owned()).then_some(second));
+        world.pass(1);
+    }
+    assert_eq!((created_at, &world.applied()["reason"]), (vec![0, 1, 3, 7, 15, 31, 61, 91], &json!("Contested")));
 }

@@ -136,3 +136,109 @@ async fn late_status_does_not_land_on_a_custom_resource_that_was_created_again()
         assert!(matches!(report(&stale, json!({"manifestStatuses": []})).await, Err(Error::Conflict(_))));
     }
 }
+
+/// A policy that sends this one cluster-scoped object to the first member.
+fn cluster_policy(rig: &Rig, template: &Value) -> Value {
+    let mut policy = object(POLICY_API, "ClusterPropagationPolicy", "", &rig.ns);
+    policy["spec"] = rig.policy("", &[template], on(&[ONE]))["spec"].take();
+    policy["spec"]["resourceSelectors"][0]["name"] = template["metadata"]["name"].clone();
+    policy
+}
+
+#[tokio::test]
+async fn recreated_templates_arrive_although_the_old_copies_would_pass_for_them() {
+    let rig = Rig::start().await;
+    let engine = rig.run_all().await;
+    for server in [rig.hub(), rig.member(ONE)] {
+        server.apply(&rig.object("v1", "ServiceAccount", "default", json!({}))).await.unwrap();
+    }
+    let pod = |name: &str, env: &[&str], args: &[&str]| {
+        let env: Value = env.iter().map(|name| json!({"name": name, "value": "1"})).collect();
+        let containers = json!([{"name": "app", "image": "app:1", "env": env, "args": args}]);
+        rig.object(
+            "v1",
+            "Pod",
+            name,
+            json!({"spec": {"containers": containers, "automountServiceAccountToken": false}}),
+        )
+    };
+    let service = |address: Value| {
+        rig.object("v1", "Service", "web", json!({"spec": {"clusterIP": address, "ports": [{"port": 80}]}}))
+    };
+    let class = |value: i32| {
+        let mut class = object("scheduling.k8s.io/v1", "PriorityClass", "", &rig.ns);
+        (class["value"], class["globalDefault"]) = (value.into(), true.into());
+        class
+    };
+    let old = [pod("env", &["A", "B"], &["a"]), pod("args", &["A"], &["a", "b"]), service(json!("None")), class(1)];
+    let new = [pod("env", &["A"], &["a"]), pod("args", &["A"], &["a"]), service(json!(null)), class(2)];
+    rig.apply(&[&rig.policy("all", &[&old[0], &old[2]], on(&[ONE])), &cluster_policy(&rig, &old[3])]).await;
+    for template in &old {
+        rig.hub().create(template).await.unwrap();
+        rig.placed(template, &[ONE]).await;
+    }
+    engine.stop().await;
+    for template in &new {
+        recreate(&rig, template).await;
+    }
+    let _engine = rig.run_all().await;
+    rig.reaches(&new[0], "/spec/containers/0/env", json!({ONE: [{"name": "A", "value": "1"}]})).await;
+    rig.reaches(&new[1], "/spec/containers/0/args", json!({ONE: ["a"]})).await;
+    let has_address =
+        async || rig.across(&new[2], "/spec/clusterIP").await[ONE].as_str().is_some_and(|it| it != "None");
+    expect("the Service's address", true, has_address).await;
+    rig.reaches(&new[3], "/value", json!({ONE: 2})).await;
+    rig.hub().delete(&new[3]).await.unwrap();
+    rig.placed(&new[3], &[]).await;
+}
+
+#[tokio::test]
+async fn job_that_ends_and_is_removed_while_no_executor_runs_does_not_run_again() {
+    let rig = Rig::start().await;
+    let mut engines = rig.run_split().await;
+    let pods = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "app", "image": "app:1"}]}});
+    let job = rig.object("batch/v1", "Job", "task", json!({"spec": {"template": pods}}));
+    rig.apply(&[&rig.policy("all", &[&job], on(&[ONE])), &job]).await;
+    rig.placed(&job, &[ONE]).await;
+    engines.remove(SERVICES.iter().position(|name| *name == "executor").unwrap()).stop().await;
+
+    let conditions = ["FailureTarget", "Failed"].map(|name| json!({"type": name, "status": "True"}));
+    let status = json!({"status": {"startTime": "2026-01-01T00:00:00Z", "failed": 1, "conditions": conditions}});
+    edit_as(&rig, "kube-controller-manager", &job, "/status", status).await;
+    let path = format!("{}?propagationPolicy=Background", rig.member(ONE).path_of(&job).await.unwrap());
+    rig.member(ONE).call(axum::http::Method::DELETE, &path, None).await.unwrap();
+    rig.settle().await;
+    let _engine = rig.run_all().await;
+    rig.reports(&job, "/status/failed", json!(1)).await;
+    rig.settle().await;
+    assert_eq!(rig.across(&job, UID).await, json!({}));
+}
+
+#[tokio::test]
+async fn definition_goes_only_from_members_that_have_no_objects_of_their_own() {
+    let rig = Rig::start().await;
+    let _engine = rig.run_all().await;
+    let (group, members) = (format!("{}.example.com", rig.ns), [ONE, "member2"]);
+    let mut definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("pools.{group}"));
+    definition["spec"] = json!({
+        "group": group, "scope": "Namespaced", "names": {"kind": "Pool", "plural": "pools"},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}],
+    });
+    let mut policy = cluster_policy(&rig, &definition);
+    policy["spec"]["placement"] = on(&members);
+    rig.apply(&[&policy, &definition]).await;
+    rig.placed(&definition, &members).await;
+    let pool = |name: &str| rig.object(&format!("{group}/v1"), "Pool", name, json!({}));
+    for (server, name) in [(rig.member(ONE), "local"), (rig.hub(), "sent")] {
+        expect("a Pool", true, async || server.create(&pool(name)).await.is_ok()).await;
+    }
+    rig.apply(&[&rig.policy("all", &[&pool("sent")], on(&members))]).await;
+    for member in members {
+        expect("a copy", true, async || matches!(rig.member(member).get(&pool("sent")).await, Ok(Some(_)))).await;
+    }
+
+    rig.hub().delete(&definition).await.unwrap();
+    rig.reaches(&definition, "/metadata/labels/karmada.io~1managed", json!({ONE: null})).await;
+    assert!(rig.member(ONE).get(&pool("local")).await.unwrap().is_some());
+    rig.member(ONE).delete(&definition).await.unwrap();
+}

@@ -6,7 +6,7 @@ use fleetwake_events::Fleet;
 use fleetwake_schemas::{
     Binding, Kind, Reference, Work, crd,
     json::Untyped,
-    kind,
+    kind::{self, is_built_in},
     matchability::{self, Served},
     names,
     selector::ResourceSelector,
@@ -29,17 +29,7 @@ const CLUSTER_SCOPED: &str = "APIService CSIDriver CSINode CertificateSigningReq
     ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration VolumeAttachment \
     VolumeAttributesClass";
 
-/// Kubernetes' own groups that end in `.k8s.io`. Others with that ending, such as the Gateway API, come as CRDs.
-const BUILT_IN_GROUPS: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery \
-    events flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
-
 type GroupKind = (String, String);
-
-/// Whether Kubernetes itself defines the kinds of this group.
-pub fn is_built_in(group: &str) -> bool {
-    let short = group.strip_suffix(".k8s.io");
-    !group.contains('.') || short.is_some_and(|short| BUILT_IN_GROUPS.split(' ').any(|known| known == short))
-}
 
 /// Fleetwake's kinds, and those that a set of objects defines or uses.
 pub struct Kinds {

@@ -4,11 +4,11 @@ use fleetwake_events::semantic::same;
 use fleetwake_schemas::{
     Quantity,
     json::{self, Untyped},
-    kind::group_of,
+    kind::{group_of, is_built_in},
 };
 use serde_json::Value;
 
-use crate::input::{defaults, kinds::is_built_in};
+use crate::input::defaults;
 
 /// Where kubectl records what it applied, which tells a field that the user removed from one that the server added.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

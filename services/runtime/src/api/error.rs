@@ -8,7 +8,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// How server-side apply begins to say that an object does not fit a schema.
-const SCHEMA_ERRORS: [&str; 4] = ["failed to create typed", "failed to prune fields", "failed to convert", "."];
+const SCHEMA_ERRORS: [&str; 5] = [
+    "failed to create typed",
+    "failed to create manager for existing fields",
+    "failed to prune fields",
+    "failed to convert",
+    ".",
+];
 
 /// The top-level fields of a Secret, and of the kinds that can carry one.
 const SECRET_FIELDS: [&str; 7] = ["data", "stringData", "type", "immutable", "metadata", "spec", "status"];
@@ -164,6 +170,18 @@ mod tests {
         let quoting = "Job is invalid: spec.template: {fieldPath: metadata.uid}: field is immutable";
         assert!(matches!(answer(422, quoting, invalid("spec.template")), Error::Refused { .. }));
         assert!(matches!(answer(422, "other words", invalid("metadata.uid")), Error::Conflict(_)));
+    }
+
+    #[test]
+    fn object_that_server_side_apply_cannot_read_is_a_schema_mismatch() {
+        for (message, is_mismatch) in [
+            ("failed to create typed live object: .spec.ports: duplicate entries for key", true),
+            ("failed to create manager for existing fields: failed to convert new object to smd typed", true),
+            ("Internal error occurred: failed calling webhook", false),
+        ] {
+            let Error::Refused { causes, .. } = answer(500, message, json!(null)) else { panic!("{message}") };
+            assert_eq!(causes.iter().any(|cause| cause.reason == Cause::SCHEMA_MISMATCH), is_mismatch, "{message}");
+        }
     }
 
     #[test]

@@ -26,7 +26,8 @@ pub(super) struct Snapshot {
     /// The state of each of the key's objects, also of those that the service does not read.
     pub stamps: Vec<(Place, Stamp)>,
     objects: Vec<(Place, Event)>,
-    has_lost_copy: bool,
+    /// The tombstones of the copies that have just gone.
+    lost_copies: Vec<(Place, Event)>,
     is_replayed: bool,
 }
 
@@ -65,7 +66,7 @@ impl Snapshot {
                 trace: None,
                 stamps,
                 objects,
-                has_lost_copy: false,
+                lost_copies: Vec::new(),
                 is_replayed: false,
             });
         }
@@ -95,7 +96,11 @@ impl Snapshot {
             trace: key.trace.clone(),
             stamps: key.stamps(),
             objects,
-            has_lost_copy: key.vanished().any(|place| place.role == Role::Member && is_read(place)),
+            lost_copies: key
+                .vanished()
+                .filter(|(place, _)| place.role == Role::Member && is_read(place))
+                .map(|(place, event)| (place.clone(), event.clone()))
+                .collect(),
         })
     }
 
@@ -117,7 +122,11 @@ impl Snapshot {
     /// Brings a view from the objects that it was `filled` from to these, and keeps what the pass has learnt.
     pub(super) fn fill(&self, view: &mut View, filled: &mut Vec<(Place, Event)>) -> Result<(), Undecodable> {
         view.key.clone_from(&self.key);
-        (view.has_lost_copy, view.is_replayed) = (self.has_lost_copy, self.is_replayed);
+        (view.has_lost_copy, view.is_replayed) = (!self.lost_copies.is_empty(), self.is_replayed);
+        let last_state = |(place, tombstone): &(Place, Event)| {
+            Some(MemberCopy { cluster: place.cluster.clone(), object: tombstone.object().ok()? })
+        };
+        view.removed_copies = self.lost_copies.iter().filter_map(last_state).collect();
         let earlier = std::mem::take(filled);
         for role in Role::ALL {
             let in_role = |(place, _): &&(Place, Event)| place.role == role;

@@ -80,8 +80,8 @@ impl Key {
     }
 
     /// The places whose object has gone so recently that its tombstone is still there.
-    pub(crate) fn vanished(&self) -> impl Iterator<Item = &Place> {
-        self.slots.iter().filter(|(_, slot)| slot.current().is_none() && !slot.is_vacant()).map(|(place, _)| place)
+    pub(crate) fn vanished(&self) -> impl Iterator<Item = (&Place, &Event)> {
+        self.slots.iter().filter_map(|(place, slot)| Some((place, slot.tombstone()?)))
     }
 
     /// When a watcher last saw one of its objects change, in milliseconds since 1970.

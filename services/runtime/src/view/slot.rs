@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use fleetwake_events::{Event, envelope::Body};
 use fleetwake_schemas::RefHash;
 use jiff::Timestamp;
+use serde::de::IgnoredAny;
 
 /// How long an answer stands in for the log. Past that the watcher is not going to publish it, or the hub was restored.
 const OVERLAY_LIFE: Duration = Duration::from_secs(60);
@@ -12,6 +13,8 @@ const OVERLAY_LIFE: Duration = Duration::from_secs(60);
 const OVERLAY_LIFE_WHILE_BEHIND: Duration = Duration::from_secs(600);
 /// How long a tombstone is remembered, so that a late answer cannot bring its object back.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(60);
+/// The same for one that carries a last state, which an executor that starts late still needs. The log keeps it as long.
+const LAST_STATE_LIFE: Duration = Duration::from_secs(600);
 
 /// How much of an object changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +41,15 @@ impl Slot {
     /// The object, unless it is gone.
     pub(super) fn current(&self) -> Option<&Event> {
         self.latest().filter(|event| !event.is_tombstone())
+    }
+
+    /// The tombstone, if the object has just gone. The log's comes first, since it may carry the last state.
+    pub(super) fn tombstone(&self) -> Option<&Event> {
+        let latest = self.latest().filter(|event| event.is_tombstone())?;
+        self.logged
+            .as_ref()
+            .filter(|event| event.is_tombstone() && event.header.uid == latest.header.uid)
+            .or(Some(latest))
     }
 
     pub(super) fn stamp(&self) -> Option<Stamp> {
@@ -107,8 +119,12 @@ impl Slot {
 
     /// Drops an overlay that the log has failed to confirm, and an old tombstone.
     pub(super) fn expire(&mut self, now: Timestamp, is_log_behind: bool) -> Option<News> {
-        let limit = now.as_millisecond() - TOMBSTONE_LIFE.as_millis() as i64;
-        self.logged.take_if(|event| event.is_tombstone() && event.header.at < limit);
+        let is_past = |event: &Event, life: Duration| event.header.at < now.as_millisecond() - life.as_millis() as i64;
+        self.logged.take_if(|event| {
+            event.is_tombstone()
+                && is_past(event, TOMBSTONE_LIFE)
+                && (is_past(event, LAST_STATE_LIFE) || event.object::<IgnoredAny>().is_err())
+        });
         self.overlay.as_ref()?;
         let life = if is_log_behind { OVERLAY_LIFE_WHILE_BEHIND } else { OVERLAY_LIFE };
         self.changing(|slot| drop(slot.overlay.take_if(|overlay| overlay.1.elapsed() > life)))
@@ -203,6 +219,17 @@ mod tests {
         slot.answer(None, asked_at.as_ref());
         assert_eq!((slot.log(event("a", 2, 2)), version(&slot)), (None, None));
         assert_eq!((slot.log(event("b", 4, 2)), version(&slot)), (Some(News::Content), Some(4)));
+    }
+
+    #[test]
+    fn tombstone_with_a_last_state_is_remembered_for_as_long_as_the_log_has_it() {
+        for (age, has_state, is_kept) in [(30, false, true), (90, false, false), (90, true, true), (700, true, false)] {
+            let (mut slot, then) = (Slot::default(), Timestamp::now() - Duration::from_secs(age));
+            let full = Event::tombstone_with(&secret("a", 1, 1), None, then);
+            slot.log(if has_state { full } else { Event::tombstone(&full.header, then) });
+            slot.expire(Timestamp::now(), false);
+            assert_eq!((slot.tombstone().is_some(), version(&slot)), (is_kept, None), "after {age} s");
+        }
     }
 
     #[test]

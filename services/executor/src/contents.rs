@@ -1,11 +1,11 @@
-//! Whether a member's Namespace may go, which would take everything in it along.
+//! Whether a member's Namespace or CRD may go, which would take everything in it, or of its kind, along.
 
 use std::{
     collections::HashSet,
     task::{Poll, ready},
 };
 
-use fleetwake_events::{Address, Target, address::is_foreign_work};
+use fleetwake_events::{Address, Query, Target, address::is_foreign_work};
 use fleetwake_schemas::{Kind, Work, json::Untyped, keys::annotation, kind, names};
 use serde_json::Value;
 
@@ -15,6 +15,8 @@ use crate::{
     step::{Step, UNWATCHED_SECONDS},
 };
 
+const DEFINITION: Kind = Kind::known("apiextensions.k8s.io/v1", "CustomResourceDefinition");
+
 /// What Kubernetes, OpenShift or Istio put into every namespace.
 const FIXTURES: [(&str, &str); 4] = [
     ("ServiceAccount", "default"),
@@ -23,21 +25,26 @@ const FIXTURES: [(&str, &str); 4] = [
     ("ConfigMap", "istio-ca-root-cert"),
 ];
 
-/// Why the Namespace must stay, if it must. `Pending` while copies in it are on their way out.
+/// Whether deleting an object deletes others that it does not own.
+pub fn is_container(object: &Value) -> bool {
+    kind::NAMESPACE.describes(object) || DEFINITION.describes(object)
+}
+
+/// Why the Namespace or CRD must stay, if it must. `Pending` while copies in it are on their way out.
 ///
 /// `is_emptying` says that the Works of those copies are all going to be deleted, if they have not been yet.
-pub fn reason_to_stay(step: &mut Step, work: &Work, namespace: &Value, is_emptying: bool) -> Poll<Option<String>> {
-    if fields::is_adopted(namespace) {
+pub fn reason_to_stay(step: &mut Step, work: &Work, container: &Value, is_emptying: bool) -> Poll<Option<String>> {
+    if fields::is_adopted(container) {
         return Poll::Ready(Some("Fleetwake did not create it".into()));
     }
-    let Some(contents) = ready!(step.contents(namespace.meta("name"))) else {
+    let Some(contents) = ready!(list(step, container)) else {
         if step.seconds_since_deletion(work) >= UNWATCHED_SECONDS {
             return Poll::Ready(Some("the member cannot list all that is in it".into()));
         }
-        return wait(step, work, "the member to list all that is in the Namespace");
+        return wait(step, work, &format!("the member to list all that is in the {}", container.kind()));
     };
     let holding = |object: &Value| Poll::Ready(Some(format!("it holds {} {}", object.kind(), object.meta("name"))));
-    let uids: HashSet<_> = contents.iter().chain([namespace]).map(|object| object.meta("uid")).collect();
+    let uids: HashSet<_> = contents.iter().chain([container]).map(|object| object.meta("uid")).collect();
     let mut copies = Vec::new();
     for object in contents.iter().filter(|object| !object.is_terminating()) {
         if owners(object).is_empty() && is_copy(step, object) {
@@ -55,6 +62,19 @@ pub fn reason_to_stay(step: &mut Step, work: &Work, namespace: &Value, is_emptyi
         None => ready!(step.read(step.target_of(copy))).is_none_or(Untyped::is_terminating),
     };
     if is_going { wait(step, work, &format!("{} to go first", step.target_of(copy))) } else { holding(copy) }
+}
+
+/// The metadata of all that would go along; `None` if the member will not tell.
+fn list<'a>(step: &mut Step<'a>, container: &Value) -> Poll<Option<&'a [Value]>> {
+    if kind::NAMESPACE.describes(container) {
+        return step.contents(container.meta("name"));
+    }
+    let (spec, text) = (&container["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+    // The stored version needs no conversion webhook, which may have gone with its operator.
+    let served = spec["versions"].items().iter().filter(|version| version["served"] == true);
+    let Some(version) = served.max_by_key(|version| version["storage"] == true) else { return Poll::Ready(None) };
+    let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+    step.list(Kind::new(&api_version, &text(&spec["names"]["kind"])), "", Query::Matching(String::new()))
 }
 
 fn wait<T>(step: &mut Step, work: &Work, what: &str) -> Poll<T> {
@@ -80,13 +100,18 @@ fn is_incidental(object: &Value, contents: &[Value]) -> bool {
             || (object.kind() == "Endpoints" && (is_by_controller() || contents.iter().any(is_its_service))))
 }
 
-/// Whether an object has owners, and each is either in the namespace, where it is judged itself, or gone.
+/// Whether an object has owners, and each is either among the contents, where it is judged itself, or gone.
 fn follows_its_owners(step: &mut Step, object: &Value, uids: &HashSet<&str>) -> Poll<bool> {
     for owner in owners(object).iter().filter(|owner| !uids.contains(owner["uid"].as_str().unwrap_or_default())) {
-        let outside = Target::hub(Kind::of(owner), "", owner["name"].as_str().unwrap_or_default()).on(step.cluster);
-        if ready!(step.read(outside)).is_some_and(|found| owner["uid"] == found.meta("uid") && !found.is_terminating())
-        {
-            return Poll::Ready(false);
+        // A reference does not say whether its kind is cluster-scoped.
+        let answers = ["", object.meta("namespace")].map(|namespace| {
+            let name = owner["name"].as_str().unwrap_or_default();
+            step.read(Target::hub(Kind::of(owner), namespace, name).on(step.cluster))
+        });
+        for answer in answers {
+            if ready!(answer).is_some_and(|found| owner["uid"] == found.meta("uid") && !found.is_terminating()) {
+                return Poll::Ready(false);
+            }
         }
     }
     Poll::Ready(!owners(object).is_empty())
