@@ -1,5 +1,6 @@
 //! What a service wants done for one key, and why.
 
+use fleetwake_schemas::{Time, json::Untyped};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -84,6 +85,36 @@ impl Decision {
             self.reads.push(target);
         }
         found
+    }
+
+    /// The logged `template` in one API version, unless the hub no longer serves that. `None` until it is read.
+    pub fn read_version<'a>(
+        &mut self,
+        view: &'a View,
+        template: &'a Value,
+        version: &str,
+        now: Timestamp,
+    ) -> Option<Option<&'a Value>> {
+        if version == template.api_version() {
+            return Some(Some(template));
+        }
+        let revision = |object: &Value| object.meta("resourceVersion").parse::<u64>().unwrap_or_default();
+        let is_as_logged = |live: &Value| {
+            live.meta("uid") == template.meta("uid")
+                && live.generation() == template.generation()
+                && revision(live) >= revision(template)
+        };
+        match self.read(view, view.template_target(version)) {
+            Live::Unread => None,
+            Live::Present(live) if live.api_version() != version => Some(None),
+            Live::Present(live) if is_as_logged(live) => Some(Some(live)),
+            // The rest of the view has been checked only against the template that the log has.
+            Live::Present(_) | Live::Absent => {
+                self.wake_by(Time(now).plus_seconds(1));
+                self.waiting = true;
+                None
+            }
+        }
     }
 
     /// Asks to decide again no later than this.

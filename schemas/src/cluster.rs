@@ -144,11 +144,10 @@ impl Cluster {
         self.spec.sync_mode == SyncMode::Push
     }
 
-    /// Whether it serves this kind in any version of its group. The hub can convert an object to each of its own.
-    pub fn serves_any_version(&self, api_version: &str, kind: &str) -> bool {
-        let mut versions =
-            self.status.api_enablements.iter().filter(|it| group_of(&it.group_version) == group_of(api_version));
-        self.serves(api_version, kind) || versions.any(|api| api.resources.iter().any(|resource| resource.kind == kind))
+    /// The API versions in which it serves this kind.
+    pub fn versions_of(&self, group: &str, kind: &str) -> impl Iterator<Item = &str> {
+        let of_group = self.status.api_enablements.iter().filter(move |api| group_of(&api.group_version) == group);
+        of_group.filter(move |api| api.resources.iter().any(|it| it.kind == kind)).map(|api| api.group_version.as_str())
     }
 
     /// Whether it serves this kind in this version.

@@ -78,9 +78,11 @@ pub mod annotation {
     pub const POD_SHARES: &str = "fleetwake.io/pod-shares";
     /// On a dependency's binding: the clusters on which a workload that needs it is suspended, as JSON.
     pub const HELD_ON: &str = "fleetwake.io/held-on";
-    /// On a binding: for each cluster that a move added, the replicas that an autoscaler had reached before, as JSON.
+    /// On a binding: for each cluster that gains from autoscaled copies in a move, the replicas to reach, as JSON.
     pub const CARRIED_REPLICAS: &str = "fleetwake.io/carried-replicas";
-    /// On a Work: its cluster's entry of [`CARRIED_REPLICAS`], with which a new copy starts.
+    /// On a binding, only while members differ in the kind's API versions: those of theirs that the hub serves, as JSON.
+    pub const SHARED_VERSIONS: &str = "fleetwake.io/shared-versions";
+    /// On a Work: its cluster's entry of [`CARRIED_REPLICAS`], to which the copy is raised once. On a copy: that it was.
     pub const INITIAL_REPLICAS: &str = "fleetwake.io/initial-replicas";
 }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::{
     Condition, OverridePolicy, PropagationPolicy,
     condition::{self, Verdict},
-    limits::{MAX_CLUSTER_GROUPS, MAX_ENTRIES, MAX_KINDS},
+    limits::{MAX_CLUSTER_GROUPS, MAX_ENTRIES, MAX_KINDS, MAX_SPREAD_CONSTRAINTS},
     matchability::Unmatchable,
     names::{is_label_key, is_label_value},
     overrides::{FieldOverrider, Operator, Overriders},
@@ -162,6 +162,7 @@ impl Findings {
         }
         self.at_most(spec.dependent_overrides.len(), MAX_ENTRIES, "spec.dependentOverrides");
         self.at_most(placement.cluster_tolerations.len(), MAX_ENTRIES, "spec.placement.clusterTolerations");
+        self.at_most(placement.spread_constraints.len(), MAX_SPREAD_CONSTRAINTS, "spec.placement.spreadConstraints");
         self.at_most(placement.cluster_affinities.len(), MAX_CLUSTER_GROUPS, "spec.placement.clusterAffinities");
         for (i, term) in placement.cluster_affinities.iter().enumerate() {
             let field = format_args!("spec.placement.clusterAffinities[{i}].overflowAffinities");

@@ -5,10 +5,14 @@ use fleetwake_schemas::{
     Condition,
     binding::ClusterReport,
     condition::{self, FULLY_APPLIED},
+    keys::annotation::CARRIED_REPLICAS,
 };
 use jiff::Timestamp;
 
-use crate::picture::{Picture, unknown};
+use crate::{
+    abridging::MAX_BYTES,
+    picture::{Picture, unknown},
+};
 
 // Karmada's wording, so that a binding that it aggregated needs no write.
 const ALL_APPLIED: &str = "All works have been successfully applied";
@@ -17,25 +21,35 @@ const NOT_ALL_APPLIED: &str = "Failed to apply all works, see status.aggregatedS
 /// Present, and false, only while the template's status cannot be worked out.
 const AGGREGATED: &str = "Aggregated";
 pub(crate) const AGGREGATION_FAILED: &str = "AggregationFailed";
+/// Present, and true, only while `aggregatedStatus` leaves out some of what the copies report.
+const ABRIDGED: &str = "StatusAbridged";
 
 pub(crate) fn update(picture: &Picture, failure: Option<&str>, now: Timestamp) -> Option<Write> {
     let before = picture.binding;
     let mut after = before.clone();
-    let with_work = picture.copies.iter().filter(|copy| copy.work.is_some());
-    after.status.aggregated_status = with_work.map(|copy| copy.report.clone()).collect();
+    let is_abridged;
+    (after.status.aggregated_status, is_abridged) = picture.reports();
     let mut verdict = fully_applied(picture, &after.status.aggregated_status);
     // What must outlast a copy's pods learns from these entries that they may still be there.
     let reports = &mut after.status.aggregated_status;
     reports.extend(picture.leaving.iter().map(|cluster| unknown(cluster)));
     reports.sort_by(|a, b| a.cluster_name.cmp(&b.cluster_name));
-    // The scheduler ends an eviction on this: it says that the health in the list is about the new shares.
-    if !before.spec.graceful_eviction_tasks.is_empty() && has_rendered_shares(picture) {
+    // The scheduler ends a move on this: it says that the health in the list is about the new shares.
+    let is_moving =
+        !before.spec.graceful_eviction_tasks.is_empty() || before.metadata.annotation(CARRIED_REPLICAS).is_some();
+    if is_moving && has_rendered_shares(picture) {
         verdict = verdict.at_generation(before.metadata.generation);
     }
     condition::set(&mut after.status.conditions, verdict, now);
     match failure.map(|message| Condition::new(AGGREGATED, false, AGGREGATION_FAILED, message)) {
         Some(failed) => condition::set(&mut after.status.conditions, failed, now),
         None => condition::clear(&mut after.status.conditions, AGGREGATED),
+    }
+    if is_abridged {
+        let message = format!("the copies report more than {} KiB; their Works have all of it", MAX_BYTES >> 10);
+        condition::set(&mut after.status.conditions, Condition::new(ABRIDGED, true, "TooLarge", message), now);
+    } else {
+        condition::clear(&mut after.status.conditions, ABRIDGED);
     }
     // A patch replaces the list whole, and other services own entries of it.
     let guard = if after.status.conditions == before.status.conditions { Guard::Uid } else { Guard::Version };

@@ -1,5 +1,6 @@
 //! Adds up the status of Works on bindings and templates.
 
+mod abridging;
 mod binding_status;
 mod explanation;
 mod picture;
@@ -9,7 +10,7 @@ use fleetwake_events::{
     Alert, Change, Context, Decision, Fleet, Guard, Interest, Pace, Role, Service, Target, View, Wake, Write,
     redaction::outline,
 };
-use fleetwake_interpreter::{Error, Interpreter};
+use fleetwake_interpreter::{Error, Interpreter, Operation};
 use fleetwake_schemas::{
     Cluster, Kind,
     json::{self, Untyped},
@@ -39,10 +40,20 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     let Some(binding) = view.binding().filter(|binding| !binding.metadata.is_terminating()) else {
         return Decision::default();
     };
-    let picture = Picture::of(view, binding, ctx.fleet);
+    let mut decision = Decision::default();
+    let (mut counted, mut summed) = (None, None);
+    if let Some(template) = view.template.as_ref().filter(|template| !template.is_terminating()) {
+        [counted, summed] = [Operation::Replicas, Operation::Aggregation].map(|operation| {
+            Interpreter::new(ctx.fleet).template_for(operation, template, view, ctx.now, &mut decision)
+        });
+        if counted.is_none() || summed.is_none() {
+            return decision;
+        }
+    }
+    let picture = Picture::of(view, binding, counted, ctx.fleet);
     // Waiting is how this key alone hears that its lost cluster is back.
-    let waiting = picture.copies.iter().any(|copy| copy.is_lost);
-    let mut decision = Decision { waiting, is_last: true, ..Decision::default() };
+    decision.waiting = picture.copies.iter().any(|copy| copy.is_lost);
+    decision.is_last = true;
     // Nobody may read that a Job is complete before the scheduler can.
     if let Some(write) =
         picture.template.and_then(|template| run::record(binding, template, picture.finished.as_ref()?))
@@ -54,7 +65,7 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     } else if picture.has_begun() || picture.needs_no_copy() {
         let is_urgent = !picture.has_begun() || picture.is_settled() || picture.has_bad_news();
         let pace = if is_urgent { Pace::Now } else { Pace::Soon };
-        let updated = picture.template.map_or(Ok(None), |template| update_template(template, &picture, ctx));
+        let updated = summed.map_or(Ok(None), |template| update_template(template, &picture, ctx));
         let failure = updated.as_ref().err().map(|error| format!("the template's status stays as it is: {error}"));
         let of_binding = picture.has_begun().then(|| binding_status::update(&picture, failure.as_deref(), ctx.now));
         let writes = [of_binding.flatten(), updated.unwrap_or_default()];

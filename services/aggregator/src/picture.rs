@@ -18,7 +18,7 @@ use fleetwake_schemas::{
 };
 use serde_json::Value;
 
-use crate::run;
+use crate::{abridging, run};
 
 /// One binding, and a copy for each cluster that it wants.
 pub(crate) struct Picture<'a> {
@@ -50,10 +50,11 @@ pub(crate) struct CopyState<'a> {
 }
 
 impl<'a> Picture<'a> {
-    pub(crate) fn of(view: &'a View, binding: &'a Binding, fleet: &Fleet) -> Self {
+    /// `counted` is the template in the API version that its replicas are read from.
+    pub(crate) fn of(view: &'a View, binding: &'a Binding, counted: Option<&Value>, fleet: &Fleet) -> Self {
         let (interpreter, spec) = (Interpreter::new(fleet), &binding.spec);
         let template = view.template.as_ref().filter(|template| !template.is_terminating());
-        let count = template.map_or(Ok(None), |it| interpreter.replicas(it)).map(|found| found.map(|it| it.count));
+        let count = counted.map_or(Ok(None), |it| interpreter.replicas(it)).map(|found| found.map(|it| it.count));
         let has_replicas = spec.replicas > 0 || matches!(count, Ok(Some(_)));
 
         // Later entries win: a cluster that is both draining and wanted again follows the template.
@@ -153,7 +154,20 @@ impl<'a> Picture<'a> {
     /// Whether a failure is not on the binding yet. One that is there already is no reason to hurry other news.
     pub(crate) fn has_bad_news(&self) -> bool {
         let stored = &self.binding.status.aggregated_status;
-        self.copies.iter().any(|copy| copy.has_failed() && !stored.contains(&copy.report))
+        if !self.copies.iter().any(CopyState::has_failed) {
+            return false;
+        }
+        let (reports, _) = self.reports();
+        let is_news = |cluster: &String| reports.iter().any(|it| it.cluster_name == *cluster && !stored.contains(it));
+        self.copies.iter().any(|copy| copy.has_failed() && is_news(&copy.report.cluster_name))
+    }
+
+    /// The binding's entries for the copies that have a Work, and whether they had to be cut to fit.
+    pub(crate) fn reports(&self) -> (Vec<ClusterReport>, bool) {
+        let mut reports: Vec<_> =
+            self.copies.iter().filter(|it| it.work.is_some()).map(|it| it.report.clone()).collect();
+        let is_abridged = abridging::abridge(&mut reports);
+        (reports, is_abridged)
     }
 
     pub(crate) fn staying(&self) -> impl Iterator<Item = &CopyState<'a>> {

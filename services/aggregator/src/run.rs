@@ -4,6 +4,7 @@ use fleetwake_events::{Decision, Guard, Live, Target, View, Write};
 use fleetwake_interpreter::lifecycle::has_finished;
 use fleetwake_schemas::{
     Binding, Work,
+    condition::{self, APPLIED},
     json::{Untyped, to_json},
     keys::annotation,
     run::{Ending, FINISHED, Finished, RunId},
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 /// What the binding remembers of this template's run, and what the Works add to it.
 pub(crate) fn finished(binding: &Binding, template: &Value, works: &[Work]) -> Finished {
     let mut clusters = if is_bound(binding, template) { Finished::of(binding).clusters } else { Default::default() };
-    let current = |work: &&Work| !work.metadata.is_terminating() && work.is_applied() && is_of(work, template);
+    let current = |work: &&Work| !work.metadata.is_terminating() && reports_its_own_copy(work) && is_of(work, template);
     for work in works.iter().filter(current) {
         if let Some(status) = work.reported_status().filter(|status| has_finished(status)) {
             let is_failure =
@@ -26,6 +27,14 @@ pub(crate) fn finished(binding: &Binding, template: &Value, works: &[Work]) -> F
         }
     }
     Finished { run: RunId::of(binding), clusters }
+}
+
+/// Whether the Work's status is that of the copy it made, which runs on while an update is refused or held back.
+fn reports_its_own_copy(work: &Work) -> bool {
+    let Some(applied) = condition::find(&work.status.conditions, APPLIED) else { return false };
+    // A suspended Work also shows what an earlier run has left, but the executor notes only this run's end on it.
+    let is_certain = applied.reason != "SuspendDispatching" || work.metadata.annotation(FINISHED).is_some();
+    work.is_applied() || (is_certain && !work.is_kept())
 }
 
 /// Stores it on the binding, where the scheduler reads it.

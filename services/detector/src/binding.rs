@@ -68,7 +68,7 @@ impl Draft {
             Claim::By(policy) => {
                 draft.is_lazy = lazy::is_lazy(policy);
                 if draft.obstacle.is_none() {
-                    let followed = following::follow(&draft.binding, policy, template.object, ctx.fleet);
+                    let followed = following::follow(&draft.binding, policy, template, ctx.fleet);
                     let replicas = followed.as_ref().ok().map(|binding| binding.spec.replicas);
                     let is_same = followed.as_ref() == Ok(&draft.binding);
                     if !is_same && lazy::holds(policy, template, stored, replicas) {

@@ -1,7 +1,7 @@
 //! The next step for one key.
 
 use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write, listing::HUB, semantic::template_digest};
-use fleetwake_interpreter::{Interpreter, needs_bundled_script};
+use fleetwake_interpreter::{Interpreter, Operation, needs_bundled_script};
 use fleetwake_schemas::{
     Binding, Kind, Meta,
     json::Untyped,
@@ -13,7 +13,7 @@ use crate::{
     binding::{self, Draft},
     choice::{self, Choice, Claim},
     claim::{self, PolicyName},
-    creation, dependents, lazy, look_again, obstacle, pods, pruned,
+    creation, dependents, lazy, look_again, obstacle, pods, pruned, versions,
 };
 
 /// A template, with what every step reads from it.
@@ -21,9 +21,28 @@ pub struct Template<'a> {
     pub object: &'a Value,
     pub meta: Meta,
     pub digest: String,
+    /// The object in the API version that each of these scripts was written for.
+    pub for_replicas: &'a Value,
+    pub for_components: &'a Value,
+    pub for_dependencies: &'a Value,
 }
 
-impl Template<'_> {
+impl<'a> Template<'a> {
+    /// `None` until the versions that its scripts need are read.
+    fn of(object: &'a Value, view: &'a View, ctx: &Context, decision: &mut Decision) -> Option<Self> {
+        let [replicas, components, dependencies] =
+            [Operation::Replicas, Operation::Components, Operation::Dependencies]
+                .map(|operation| Interpreter::new(ctx.fleet).template_for(operation, object, view, ctx.now, decision));
+        Some(Self {
+            object,
+            meta: Meta::of(object),
+            digest: template_digest(object).to_string(),
+            for_replicas: replicas?,
+            for_components: components?,
+            for_dependencies: dependencies?,
+        })
+    }
+
     /// Whether a live read finds this very template, and not on its way out. The log can show its binding's fate first.
     pub fn is_confirmed(&self, view: &View, decision: &mut Decision) -> bool {
         let live = decision.read(view, Target::of(self.object));
@@ -50,7 +69,7 @@ pub fn decide(view: &View, ctx: &Context) -> Decision {
         Some(object) => match object.label(label::CLAIMED_BY).filter(|by| !by.is_empty()) {
             Some(add_on) => decision.note("LeftToAddOn", format!("the template is claimed by {add_on}")),
             None => {
-                let template = Template { object, meta: Meta::of(object), digest: template_digest(object).to_string() };
+                let Some(template) = Template::of(object, view, ctx, &mut decision) else { return decision };
                 remove_duplicates(view, &mut decision);
                 propagate(&template, view, ctx, &mut decision);
             }
@@ -90,7 +109,9 @@ fn propagate(template: &Template, view: &View, ctx: &Context, decision: &mut Dec
     let handover =
         if view.bindings.is_empty() { creation::take_handover(&mut draft, view, decision) } else { Some(false) };
     let Some(was_needed) = handover else { return };
-    if !dependents::attach(&mut draft, template.object, view, ctx, decision) {
+    if !versions::record(&mut draft.binding, template.object, view, ctx.fleet, decision)
+        || !dependents::attach(&mut draft, template.object, view, ctx, decision)
+    {
         return;
     }
     pods::record_users(&mut draft.binding, template.object, ctx.fleet);

@@ -12,18 +12,17 @@ use fleetwake_schemas::{
     placement::Placement,
     policy::Failover,
 };
-use serde_json::Value;
 
-use crate::{obstacle::Obstacle, pods};
+use crate::{detection::Template, obstacle::Obstacle, pods};
 
 /// The binding as the policy and template want it. Whatever already means the same keeps its stored spelling.
 pub fn follow(
     stored: &Binding,
     policy: &PropagationPolicy,
-    template: &Value,
+    source: &Template,
     fleet: &Fleet,
 ) -> Result<Binding, Obstacle> {
-    let (mut next, old) = (stored.clone(), &stored.spec);
+    let (mut next, old, template) = (stored.clone(), &stored.spec, source.object);
     let is_namespaced = !stored.metadata.namespace.is_empty();
     let spec = &mut next.spec;
     spec.follow(&policy.spec, template);
@@ -39,20 +38,20 @@ pub fn follow(
     let interpreter = Interpreter::new(fleet);
     let failed = |error| Obstacle::Interpreter(redaction::script_words(&error, template));
     (spec.replicas, spec.replica_requirements, spec.components) =
-        match interpreter.replicas(template).map_err(failed)? {
+        match interpreter.replicas(source.for_replicas).map_err(failed)? {
             Some(replicas) => (replicas.count, replicas.requirements, Vec::new()),
-            None => (0, None, interpreter.components(template).map_err(failed)?),
+            None => (0, None, interpreter.components(source.for_components).map_err(failed)?),
         };
     if needs(&old.replica_requirements) == needs(&spec.replica_requirements) {
         spec.replica_requirements.clone_from(&old.replica_requirements);
     }
     if spec.propagate_deps && is_namespaced {
-        record_dependencies(&mut next, &interpreter.dependencies(template).map_err(failed)?);
+        record_dependencies(&mut next, &interpreter.dependencies(source.for_dependencies).map_err(failed)?);
     } else if old.propagate_deps {
         next.metadata.annotations.remove(annotation::DEPENDENCIES);
     }
     pods::record_labels(&mut next, policy, template, fleet);
-    pods::record_uses(&mut next, policy, template, fleet);
+    pods::record_uses(&mut next, policy, source.for_dependencies, fleet);
     Ok(next)
 }
 

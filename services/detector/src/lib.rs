@@ -20,6 +20,7 @@ mod tending;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod versions;
 mod waking;
 
 use fleetwake_events::{Context, Decision, Interest, Role, Service, View, service::Decide};

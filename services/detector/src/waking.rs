@@ -7,7 +7,7 @@ use fleetwake_schemas::{
     Kind, PropagationPolicy, Reference, binding::Dependency, keys::annotation, kind::DISRUPTION_BUDGET,
 };
 
-use crate::{claim::PolicyName, creation::is_followed, pods::may_have_budgets};
+use crate::{claim::PolicyName, creation::is_followed, pods::may_have_budgets, versions};
 
 /// The keys to decide again.
 pub fn wake(change: &Change, fleet: &Fleet) -> Vec<Wake> {
@@ -19,7 +19,10 @@ pub fn wake(change: &Change, fleet: &Fleet) -> Vec<Wake> {
             let users = nearby.filter(|policy| policy.spec.dependent_overrides.contains(&gone.metadata.name));
             users.flat_map(|policy| selected(policy)).collect()
         }
-        Change::Cluster(edit) if edit.old.is_some() && edit.changes(is_followed) => vec![Wake::Waiting],
+        Change::Cluster(edit) => {
+            let waiting = (edit.old.is_some() && edit.changes(is_followed)).then_some(Wake::Waiting);
+            waiting.into_iter().chain(versions::concerned(edit)).collect()
+        }
         Change::Customization(edit) if edit.changes(|customization| &customization.spec) => {
             let kinds = edit.sides().map(|side| Kind::new(&side.spec.target.api_version, &side.spec.target.kind));
             kinds.map(|kind| Wake::Kind { kind, namespace: String::new() }).collect()

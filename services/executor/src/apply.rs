@@ -146,7 +146,7 @@ impl<'a> Delivery<'a, '_> {
             return Poll::Pending;
         }
         // Retaining only brings a manifest closer to its copy, and may run a script.
-        if self.gap(&desired, copy).is_none() {
+        if replicas::initial(self.work).is_none() && self.gap(&desired, copy).is_none() {
             return Poll::Ready(Outcome::InSync(copy));
         }
         let desired = ready!(defaults::localize(step, self.work, desired, Some(copy)));
@@ -262,6 +262,7 @@ impl<'a> Delivery<'a, '_> {
             return (is_edited || drift::missing_field(desired, copy).is_some()).then_some(Gap::Outdated);
         }
         let is_current = Stamp::on(copy).is_some_and(|stamp| stamp.digest == self.stamp().digest)
+            && copy.annotation(annotation::INITIAL_REPLICAS) == desired.annotation(annotation::INITIAL_REPLICAS)
             && copy.annotation(annotation::WORK_NAME) == Some(self.work.metadata.name.as_str());
         if is_current { drift::changed_field(desired, copy).map(Gap::Drifted) } else { Some(Gap::Outdated) }
     }

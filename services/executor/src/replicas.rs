@@ -25,7 +25,10 @@ const KEDA: Kind = Kind::known("keda.sh/v1alpha1", "ScaledObject");
 /// A new copy's manifest, with the count that an autoscaler had reached on the cluster that it moves from.
 pub fn start(work: &Work, desired: Value, interpreter: &Interpreter) -> Value {
     match initial(work) {
-        Some(count) if desired["spec"]["replicas"] != 0 => with_count(desired, count, interpreter),
+        Some(count) if desired["spec"]["replicas"] != 0 => {
+            let receipt = receipt(count, &desired);
+            with_receipt(with_count(desired, count, interpreter), &receipt)
+        }
         _ => desired,
     }
 }
@@ -49,6 +52,16 @@ pub fn share(
         }
         return Poll::Ready(desired);
     }
+    let running = || held.or_else(|| Some(interpreter.replicas(copy).ok()??.count)).filter(|count| *count > 0);
+    let given = copy.annotation(annotation::INITIAL_REPLICAS);
+    if let Some(initial) = initial(work) {
+        let receipt = receipt(initial, manifest);
+        desired = with_receipt(desired, &receipt);
+        // It is given once, so that an autoscaler that disagrees has the last word.
+        if given != Some(receipt.as_str()) && running() < Some(initial) {
+            return Poll::Ready(with_count(desired, initial, interpreter));
+        }
+    }
     let manager = fields::manager_of(copy, &format!(".{}", path.join(".")));
     let is_theirs = match manager {
         // Scaling to zero by hand switches an autoscaler off.
@@ -63,17 +76,39 @@ pub fn share(
         json::remove(&mut desired, &path);
         step.explain("Autoscaled", || "an autoscaler on the member sets the copy's replicas".into());
     } else if let Some(initial) = initial(work) {
-        let scripted = || interpreter.replicas(copy).ok().flatten().map(|replicas| replicas.count);
-        desired = with_count(desired, held.or_else(scripted).filter(|held| *held > 0).unwrap_or(initial), interpreter);
+        desired = with_count(desired, running().unwrap_or(initial), interpreter);
+    } else if let Some(count) = given.and_then(|_| running())
+        && let Some(given) = given.filter(|given| *given == receipt(count, manifest))
+        && ready!(is_autoscaled(step, copy))
+    {
+        // An autoscaler that agrees with the carried count never writes it, and so does not become its manager.
+        desired = with_receipt(with_count(desired, count, interpreter), given);
     }
     Poll::Ready(desired)
 }
 
-/// The count that a copy in sync runs in place of its manifest's.
+/// The count that a copy runs in place of its manifest's.
 pub fn retained(manifest: &Value, copy: &Value) -> Option<i32> {
     let path = fields::scale_path(copy);
     let wanted = count(manifest, &path)?;
     count(copy, &path).filter(|held| *held != wanted)
+}
+
+/// Whether the count of a copy that is not in sync is the member's, rather than that of an earlier manifest.
+pub fn is_members(copy: &Value) -> bool {
+    let manager = fields::manager_of(copy, &format!(".{}", fields::scale_path(copy).join(".")));
+    copy.annotation(annotation::INITIAL_REPLICAS).is_some()
+        || (manager.is_some_and(|manager| !manager.starts_with("kubectl")) && !fields::has_karmadas(copy))
+}
+
+/// What a copy records of a carried count: the count, and the manifest's that it stands in for.
+fn receipt(count: i32, manifest: &Value) -> String {
+    format!("{count}/{}", manifest["spec"]["replicas"].as_i64().unwrap_or_default())
+}
+
+fn with_receipt(mut desired: Value, receipt: &str) -> Value {
+    json::set(&mut desired, &["metadata", "annotations", annotation::INITIAL_REPLICAS], receipt);
+    desired
 }
 
 fn is_autoscaled(step: &mut Step, copy: &Value) -> Poll<bool> {
@@ -95,7 +130,8 @@ fn is_autoscaled(step: &mut Step, copy: &Value) -> Poll<bool> {
     Poll::Ready(false)
 }
 
-fn initial(work: &Work) -> Option<i32> {
+/// The count that a move carries to this Work's copy.
+pub fn initial(work: &Work) -> Option<i32> {
     work.metadata.parsed(annotation::INITIAL_REPLICAS).filter(|count| *count > 0)
 }
 

@@ -152,6 +152,7 @@ fn manifest_status(
     interpreter: &Interpreter,
 ) -> ManifestStatus {
     let target = step.target_of(manifest);
+    let mut out_of_sync = if let Outcome::Held(copy, _) = outcome { *copy } else { None };
     let (reflected, health) = match outcome {
         Outcome::InSync(copy) => (interpreter.reflect_status(copy), interpreter.health(copy)),
         Outcome::Held(copy, gap) => {
@@ -177,6 +178,7 @@ fn manifest_status(
             let is_earlier =
                 |copy: &Value| runs_to_completion(copy) && manifest::is_of_another_template(manifest, copy);
             let running = step.watched_copy(manifest).filter(is_ours).filter(|copy| !is_earlier(copy));
+            out_of_sync = running;
             (running.map_or(Ok(None), |copy| interpreter.reflect_status(copy)), Ok(Health::Unknown))
         }
     };
@@ -203,7 +205,12 @@ fn manifest_status(
     // An empty status and none mean the same, so whichever is there stays.
     let empty = || old.and_then(|old| old.status.clone()).filter(|status| !has_content(status));
     let mut status = reflected.ok().flatten().filter(has_content).or_else(empty);
-    if let Outcome::InSync(copy) = outcome
+    let was_retained = old.and_then(|old| old.status.as_ref()).is_some_and(|old| old[RETAINED_REPLICAS].is_number());
+    let scaled = match outcome {
+        Outcome::InSync(copy) => Some(*copy),
+        _ => out_of_sync.filter(|copy| was_retained || replicas::is_members(copy)),
+    };
+    if let Some(copy) = scaled
         && let Some(count) = replicas::retained(manifest, copy)
     {
         json::set(status.get_or_insert_default(), &[RETAINED_REPLICAS], count);

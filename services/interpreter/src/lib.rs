@@ -11,7 +11,7 @@ mod lua;
 mod native;
 mod operation;
 
-use fleetwake_events::Fleet;
+use fleetwake_events::{Decision, Fleet, View};
 use fleetwake_schemas::{
     Kind,
     binding::{ClusterReport, Component, Dependency, Health, ReplicaRequirements},
@@ -29,7 +29,7 @@ use lua::Hook;
 pub use lua::check_scripts;
 use native::Native;
 pub use native::{prune::prune, reflection::has_failed};
-use operation::Operation;
+pub use operation::Operation;
 
 /// How many replicas a template asks for, and what each one needs.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -148,6 +148,26 @@ impl<'a> Interpreter<'a> {
     /// Whether any customization targets this kind.
     pub fn is_customized(&self, kind: &Kind) -> bool {
         self.customizations(&kind.api_version, &kind.kind).next().is_some()
+    }
+
+    /// The API version that the operation's script was written for, if that is not the object's.
+    pub fn script_version(&self, object: &Value, operation: Operation) -> Option<&'a str> {
+        self.hook(object, operation).map(|hook| hook.api_version).filter(|version| *version != object.api_version())
+    }
+
+    /// The logged template in the version that the operation's script was written for. `None` until that is read.
+    ///
+    /// Only the hub can convert. If it no longer serves that version, the script gets the template as it is.
+    pub fn template_for<'v>(
+        &self,
+        operation: Operation,
+        template: &'v Value,
+        view: &'v View,
+        now: Timestamp,
+        decision: &mut Decision,
+    ) -> Option<&'v Value> {
+        let Some(version) = self.script_version(template, operation) else { return Some(template) };
+        Some(decision.read_version(view, template, version, now)?.unwrap_or(template))
     }
 
     fn customizations(&self, api_version: &str, kind: &str) -> impl Iterator<Item = &'a Customization> {

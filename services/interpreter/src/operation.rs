@@ -2,8 +2,9 @@
 
 use fleetwake_schemas::customization::Scripts;
 
+/// One thing that a script can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Operation {
+pub enum Operation {
     Replicas,
     Components,
     Revision,

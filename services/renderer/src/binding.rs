@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleetwake_events::{Context, Decision, Guard, View, Write, redaction};
-use fleetwake_interpreter::{Interpreter, needs_bundled_script};
+use fleetwake_interpreter::{Interpreter, Operation, needs_bundled_script};
 use fleetwake_schemas::{
     Binding, Cluster, Kind, Reference, Work,
     binding::Hold,
@@ -56,7 +56,9 @@ pub fn decide(decision: &mut Decision, view: &View, ctx: &Context) {
     if runs::end_earlier(decision, view, template) || removal::purge_first(decision, view, ctx, binding) {
         return;
     }
-    let edits = readiness::edits(binding, template, ctx);
+    let counted = Interpreter::new(ctx.fleet).template_for(Operation::Replicas, template, view, ctx.now, decision);
+    let Some(counted) = counted else { return };
+    let edits = readiness::edits(binding, template, counted, ctx);
     if edits == Edits::Wait {
         // The policy may be what is late.
         decision.waiting = true;
@@ -130,7 +132,9 @@ fn render(
             decision.note_on(&target.name, "HeldForDependent", "a workload that needs it is suspended here");
         }
         let source = match ctx.fleet.clusters.get(&target.name) {
-            Some(cluster) => in_version_for(decision, &versions, &overrides, template, cluster),
+            Some(cluster) => {
+                in_version_for(decision, &versions, &overrides, Interpreter::new(ctx.fleet), template, cluster)
+            }
             None => Some(Ok(template)),
         };
         let Some(source) = source else { continue };
@@ -188,11 +192,27 @@ fn in_version_for<'a>(
     decision: &mut Decision,
     versions: &Versions<'a>,
     overrides: &Overrides,
+    interpreter: Interpreter,
     template: &Value,
     cluster: &Cluster,
 ) -> Option<Result<&'a Value, Failure>> {
     let written_for = overrides.written_for(template, cluster);
-    let chosen = versions.for_cluster(decision, cluster, &written_for)?;
+    let mut chosen = versions.for_cluster(decision, cluster, &written_for)?;
+    // These scripts get the copy, which nothing can convert once it is rendered.
+    let scripted_for = |copy: &Value| -> Vec<&str> {
+        let on_copies = [Operation::Revision, Operation::Retention, Operation::Reflection, Operation::Health];
+        on_copies.into_iter().filter_map(|operation| interpreter.script_version(copy, operation)).collect()
+    };
+    if !scripted_for(chosen).is_empty() {
+        chosen = versions.for_cluster(decision, cluster, &[written_for.clone(), scripted_for(chosen)].concat())?;
+    }
+    for version in scripted_for(chosen) {
+        if versions.read(decision, version)?.is_some_and(|other| !versions::are_equivalent(other, chosen)) {
+            let gets = chosen.api_version();
+            let message = format!("a customization is for {version}, but the copy is {gets}, whose fields differ");
+            return Some(Err(Failure::new("ScriptVersionMismatch", message)));
+        }
+    }
     for version in written_for.into_iter().filter(|version| *version != chosen.api_version()) {
         if versions.read(decision, version)?.is_some_and(|other| !versions::are_equivalent(other, chosen)) {
             let gets = chosen.api_version();

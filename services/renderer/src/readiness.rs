@@ -22,8 +22,8 @@ pub enum Edits {
     Hold,
 }
 
-/// Whether the template may be rendered with this binding.
-pub fn edits(binding: &Binding, template: &Value, ctx: &Context) -> Edits {
+/// Whether the template may be rendered with this binding. `counted` is the version that its replicas are read from.
+pub fn edits(binding: &Binding, template: &Value, counted: &Value, ctx: &Context) -> Edits {
     let (meta, spec) = (&binding.metadata, &binding.spec);
     let digest = meta.annotation(annotation::TEMPLATE_DIGEST);
     let is_same_template = spec.resource.uid.is_empty() || spec.resource.uid == template.meta("uid");
@@ -46,7 +46,7 @@ pub fn edits(binding: &Binding, template: &Value, ctx: &Context) -> Edits {
         policy.is_some_and(|policy| policy.specificity(template).is_some() && follows(binding, policy, template))
     };
     let replicas_agree = || {
-        let replicas = Interpreter::new(ctx.fleet).replicas(template);
+        let replicas = Interpreter::new(ctx.fleet).replicas(counted);
         replicas.is_ok_and(|replicas| replicas.map_or(0, |replicas| replicas.count) == spec.replicas)
     };
     if policy_agrees && replicas_agree() { Edits::Forward } else { Edits::Wait }

@@ -1,7 +1,7 @@
 //! Which API version of the template a cluster gets. The hub converts between versions, so others are read from it.
 
-use fleetwake_events::{Context, Decision, Live, View};
-use fleetwake_schemas::{Binding, Cluster, Condition, Time, json::Untyped, kind::group_of};
+use fleetwake_events::{Context, Decision, View};
+use fleetwake_schemas::{Binding, Cluster, Condition, json::Untyped, kind::group_of};
 use serde_json::Value;
 
 /// On a binding, present only while true: a cluster gets a version that lacks some of the template's fields.
@@ -25,7 +25,7 @@ impl<'a> Versions<'a> {
     }
 
     /// The template in the first of these versions that both the cluster and the hub serve: those in which its
-    /// overrides are written, the policy's, the log's, and the cluster's own. `None` until that is read.
+    /// overrides and scripts are written, the policy's, the log's, and the cluster's own. `None` until that is read.
     pub fn for_cluster(&self, decision: &mut Decision, cluster: &Cluster, written_for: &[&str]) -> Option<&'a Value> {
         let (key, logged) = (&self.view.key, self.template.api_version());
         let is_of_group = |version: &&str| group_of(version) == key.group;
@@ -48,27 +48,7 @@ impl<'a> Versions<'a> {
 
     /// The template in one version, unless the hub no longer serves that. `None` until it is read.
     pub fn read(&self, decision: &mut Decision, version: &str) -> Option<Option<&'a Value>> {
-        if version == self.template.api_version() {
-            return Some(Some(self.template));
-        }
-        match decision.read(self.view, self.view.template_target(version)) {
-            Live::Unread => None,
-            Live::Present(live) if live.api_version() != version => Some(None),
-            Live::Present(live) if self.is_as_logged(live) => Some(Some(live)),
-            // The binding has been checked only against the template that the log has.
-            Live::Present(_) | Live::Absent => {
-                decision.wake_by(Time(self.ctx.now).plus_seconds(1));
-                decision.waiting = true;
-                None
-            }
-        }
-    }
-
-    fn is_as_logged(&self, live: &Value) -> bool {
-        let version = |object: &Value| object.meta("resourceVersion").parse::<u64>().unwrap_or_default();
-        live.meta("uid") == self.template.meta("uid")
-            && live.generation() == self.template.generation()
-            && version(live) >= version(self.template)
+        decision.read_version(self.view, self.template, version, self.ctx.now)
     }
 }
 

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use fleetwake_schemas::{
-    Cluster,
+    Binding, Cluster,
+    keys::annotation::SHARED_VERSIONS,
     placement::{AffinityTerm, SpreadConstraint},
     taint::{NO_EXECUTE, NO_SCHEDULE, Taint},
 };
@@ -82,7 +83,7 @@ impl fmt::Display for Objection<'_> {
             Self::Affinity(field) => write!(f, "is ruled out by the affinity's {field}"),
             Self::NotReady => f.write_str("is not ready"),
             Self::Taint(taint) => write!(f, "has the untolerated taint {}:{}", taint.key, taint.effect),
-            Self::KindNotServed => f.write_str("does not serve this kind"),
+            Self::KindNotServed => f.write_str("does not serve this kind in a version that the hub has"),
             Self::NoGroup(constraint) => write!(f, "has no {} to spread by", spread::unit(constraint)),
             Self::Evicted => f.write_str("is being left"),
             Self::FailedRecently => f.write_str("was left within the last hour because the application failed there"),
@@ -155,18 +156,25 @@ fn judge<'a>(
     refuse_if(ungrouped.map(Objection::NoGroup))?;
     if held.is_none() {
         refuse_if(closed)?;
-        let resource = &request.binding.spec.resource;
-        refuse_if(
-            (!cluster.serves_any_version(&resource.api_version, &resource.kind)).then_some(Objection::KindNotServed),
-        )?;
+        refuse_if((!serves(request, cluster)).then_some(Objection::KindNotServed))?;
         refuse_if(request.peers.iter().find(|peer| peer.rules_out(name)).map(Objection::Peer))?;
     }
     let (is_current, held) = (held.is_some(), held.unwrap_or(0).max(0).into());
     Ok(Candidate { cluster, is_current, held, free: 0, closed, tier, weight: 0, floor: 0, share: 0 })
 }
 
+/// The API versions in which the hub can hand the template out. The scheduler may not read templates, so the detector says.
+pub fn versions(binding: &Binding) -> Vec<String> {
+    binding.metadata.parsed(SHARED_VERSIONS).unwrap_or_else(|| vec![binding.spec.resource.api_version.clone()])
+}
+
+/// Whether the cluster shares a version of the kind with the hub.
+pub fn serves(request: &Request, cluster: &Cluster) -> bool {
+    request.versions.iter().any(|version| cluster.serves(version, &request.binding.spec.resource.kind))
+}
+
 /// Readiness counts as its automatic taint, which may not have been written yet.
-fn closure<'a>(request: &Request, cluster: &'a Cluster) -> Option<Objection<'a>> {
+pub fn closure<'a>(request: &Request, cluster: &'a Cluster) -> Option<Objection<'a>> {
     let repels = |taint: &Taint| {
         [NO_SCHEDULE, NO_EXECUTE].contains(&taint.effect.as_str())
             && !request.placement.cluster_tolerations.iter().any(|toleration| toleration.tolerates(taint))

@@ -16,8 +16,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    candidate::Survey, capacity::Gauge, company::Holders, peers::Peer, placing::Request, reservation, spread, step,
-    taints,
+    candidate::{self, Survey},
+    capacity::Gauge,
+    company::Holders,
+    outage,
+    peers::Peer,
+    placing::Request,
+    reservation, spread, step, taints,
 };
 
 /// Version 1 held each cluster's resources, where version 2 holds the room that they come to.
@@ -61,6 +66,9 @@ struct Member<'a> {
     taints: Cow<'a, [Taint]>,
     #[serde(rename = "x", skip_serializing_if = "Option::is_none")]
     trouble: Option<Trouble>,
+    /// When it became ready, if that was while the binding waited.
+    #[serde(rename = "r", skip_serializing_if = "Option::is_none")]
+    returned: Option<Time>,
     /// How many more replicas fit.
     #[serde(rename = "f", skip_serializing_if = "Option::is_none")]
     free: Option<i64>,
@@ -87,14 +95,15 @@ const SOUND: Trouble = Trouble { ready: Some(Truth::True), serves: true, deleted
 /// The inputs as JSON text: a tree of values for each cluster would cost more than the decision.
 pub fn record<'a>(request: &Request<'a>, survey: &Survey) -> Value {
     let (keys, is_geographic) = mentioned(request.placement);
-    let (resource, mut candidates) = (&request.binding.spec.resource, survey.candidates.iter().peekable());
+    let mut candidates = survey.candidates.iter().peekable();
     let member = |cluster: &'a Cluster| {
         let candidate = candidates.next_if(|candidate| ptr::eq(candidate.cluster, cluster));
-        let serves = candidate.is_some() || cluster.serves_any_version(&resource.api_version, &resource.kind);
+        let serves = candidate.is_some() || candidate::serves(request, cluster);
         let surplus = reservation::surplus(request.binding, &cluster.metadata.name);
         let measured = candidate.filter(|_| survey.is_measured).map(|candidate| (candidate.free - surplus).max(0));
         let free = (request.binding.spec.replicas > 0).then(|| measured.unwrap_or_else(|| request.gauge.free(cluster)));
-        Member { free, taints: taints_in_effect(request, cluster), ..Member::of(cluster, serves, &keys, is_geographic) }
+        let (taints, returned) = (taints_in_effect(request, cluster), outage::return_during_wait(request, cluster));
+        Member { free, taints, returned, ..Member::of(cluster, serves, &keys, is_geographic) }
     };
     let inputs = Inputs {
         now: request.ctx.now,
@@ -142,13 +151,14 @@ pub fn replay(inputs: &Value) -> Result<Decision, Unreplayable> {
 fn taints_in_effect<'a>(request: &Request, cluster: &'a Cluster) -> Cow<'a, [Taint]> {
     let all = &cluster.spec.taints;
     let is_idle = |taint: &Taint| taint.effect == NO_EXECUTE && taints::is_left_over(taint, cluster, request.ctx.fleet);
-    if !all.iter().any(is_idle) {
+    let start = |taint: &Taint| taints::tolerated_from(taint, cluster, request.ctx.fleet);
+    if !all.iter().any(|taint| is_idle(taint) || start(taint) != taint.time_added) {
         return all.into();
     }
     let is_tolerated = |taint: &Taint| request.placement.cluster_tolerations.iter().any(|it| it.tolerates(taint));
     let effect = |taint: &Taint| if is_idle(taint) { NO_SCHEDULE.to_owned() } else { taint.effect.clone() };
     let counted = all.iter().filter(|taint| !is_idle(taint) || !is_tolerated(taint));
-    counted.map(|taint| Taint { effect: effect(taint), ..taint.clone() }).collect()
+    counted.map(|taint| Taint { effect: effect(taint), time_added: start(taint), ..taint.clone() }).collect()
 }
 
 /// The label keys that a placement mentions, and whether it looks at providers, regions or zones.
@@ -207,11 +217,13 @@ impl<'a> Member<'a> {
         };
         let mut cluster = Cluster::new(&kind::CLUSTER, metadata, spec);
         let (status, bound) = (&mut cluster.status, &binding.spec.resource);
-        status
-            .conditions
-            .extend(trouble.ready.map(|status| Condition { status, ..Condition::new(READY, true, "", "") }));
+        status.conditions.extend(trouble.ready.map(|status| Condition {
+            status,
+            last_transition_time: self.returned,
+            ..Condition::new(READY, true, "", "")
+        }));
         status.api_enablements.extend(trouble.serves.then(|| ApiEnablement {
-            group_version: bound.api_version.clone(),
+            group_version: candidate::versions(binding).pop().unwrap_or_default(),
             resources: vec![ApiResource { kind: bound.kind.clone(), ..ApiResource::default() }],
             ..ApiEnablement::default()
         }));

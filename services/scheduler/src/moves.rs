@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_schemas::{
     Binding, Time,
-    binding::{BindingSpec, EvictionTask, TargetCluster},
+    binding::{BindingSpec, EvictionTask, Health, TargetCluster},
+    condition::{self, FULLY_APPLIED},
     keys::{RETAINED_REPLICAS, annotation::CARRIED_REPLICAS},
     policy::PurgeMode,
 };
@@ -107,35 +108,60 @@ fn shares(targets: &[TargetCluster]) -> BTreeMap<&str, i32> {
     targets.iter().map(|target| (target.name.as_str(), target.replicas)).collect()
 }
 
-/// The counts with which new clusters start, where autoscalers had scaled the copies that they replace.
+/// The counts that clusters must reach, where they take over from copies that autoscalers had scaled.
 fn carried_replicas(request: &Request, had: &BTreeMap<&str, i32>, has: &BTreeMap<&str, i32>) -> BTreeMap<String, i32> {
     let (binding, is_divided) = (request.binding, request.strategy != Strategy::Copies);
-    let mut carried: BTreeMap<String, i32> = memory::recall(&binding.metadata, CARRIED_REPLICAS);
+    let earlier: BTreeMap<String, i32> = memory::recall(&binding.metadata, CARRIED_REPLICAS);
     let reached = |cluster: &str| {
         let status = reservation::report(binding, cluster).and_then(|report| report.status.as_ref());
-        let unreported = || carried.get(cluster).copied().map(i64::from);
-        status.map_or_else(unreported, |status| status[RETAINED_REPLICAS].as_i64())
+        let reported = status.and_then(|status| status[RETAINED_REPLICAS].as_i64());
+        reported.max(earlier.get(cluster).copied().map(i64::from))
     };
-    let givers = had.iter().filter(|(cluster, share)| has.get(**cluster).is_none_or(|left| is_divided && left < share));
-    let givers: Vec<_> = givers.map(|(cluster, share)| (i64::from(*share), reached(cluster))).collect();
+    let count = |cluster: &str, share: i32| reached(cluster).unwrap_or(share.into()).clamp(0, i32::MAX.into()) as u128;
+    let gives = |cluster: &str, share: i32| has.get(cluster).is_none_or(|left| is_divided && *left < share);
+    let givers: Vec<_> =
+        had.iter().map(|(name, share)| (*name, *share)).filter(|(name, share)| gives(name, *share)).collect();
 
     let placed = had.values().map(|share| i64::from(*share));
     let was_asked_for = [placed.clone().sum(), placed.max().unwrap_or(0)];
     let is_scaled = was_asked_for[usize::from(!is_divided)] != request.replicas();
+    let mut carried = earlier.clone();
     carried.retain(|cluster, _| !is_scaled && has.contains_key(cluster.as_str()));
-    if givers.iter().all(|(_, reached)| reached.is_none()) {
+    if givers.is_empty() {
         return carried;
     }
-    let counts = givers.iter().map(|(share, reached)| reached.unwrap_or(*share).clamp(0, i32::MAX.into()) as u128);
-    let given: i64 = givers.iter().map(|(share, _)| share).sum();
-    for (cluster, share) in has.iter().filter(|(cluster, share)| !had.contains_key(**cluster) && **share > 0) {
-        let count = if is_divided {
-            (counts.clone().sum::<u128>() * *share as u128).div_ceil(given.max(1) as u128)
+    let is_autoscaled = givers.iter().any(|(cluster, _)| reached(cluster).is_some());
+    let counts = givers.iter().map(|(cluster, share)| count(cluster, *share));
+    let given: i64 = givers.iter().map(|(_, share)| i64::from(*share)).sum();
+    for (cluster, share) in has {
+        let old = had.get(cluster).copied();
+        let gain = if is_divided || old.is_none() { share.saturating_sub(old.unwrap_or(0)) } else { 0 };
+        // A copy that its own autoscaler holds would not grow with its share either.
+        if gain <= 0 || !(is_autoscaled || (old.is_some() && reached(cluster).is_some())) {
+            continue;
+        }
+        let total = if is_divided {
+            let part = (counts.clone().sum::<u128>() * gain as u128).div_ceil(given.max(1) as u128);
+            old.map_or(0, |old| count(cluster, old)) + part
         } else {
             counts.clone().max().unwrap_or(0)
         };
         // An autoscaler leaves a workload without replicas alone.
-        carried.insert((*cluster).to_owned(), i32::try_from(count).unwrap_or(i32::MAX).max(1));
+        carried.insert((*cluster).to_owned(), i32::try_from(total).unwrap_or(i32::MAX).max(1));
     }
     carried
+}
+
+/// Forgets the carried counts that have arrived. It waits for the end of the move, which also brings the autoscaler.
+pub fn end_carrying(binding: &Binding, after: &mut Binding) {
+    let mut carried: BTreeMap<String, i32> = memory::recall(&after.metadata, CARRIED_REPLICAS);
+    let vouched = condition::find(&binding.status.conditions, FULLY_APPLIED).and_then(|it| it.observed_generation);
+    let is_moving = after.spec.graceful_eviction_tasks.iter().any(|task| task.suppress_deletion != Some(true));
+    if carried.is_empty() || is_moving || vouched != Some(binding.metadata.generation) {
+        return;
+    }
+    let is_healthy =
+        |cluster: &str| reservation::report(binding, cluster).is_some_and(|it| it.health == Some(Health::Healthy));
+    carried.retain(|cluster, _| !is_healthy(cluster));
+    memory::store(&mut after.metadata, CARRIED_REPLICAS, &carried);
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fleetwake_events::Fleet;
 use fleetwake_schemas::{
-    Cluster,
+    Cluster, Time,
     condition::{self, READY, SCHEDULED, Truth},
 };
 use jiff::Timestamp;
@@ -33,8 +33,11 @@ fn is_away(cluster: &Cluster, fleet: &Fleet) -> bool {
 }
 
 /// Whether a placement that was made without some clusters should be made again, because one is back.
-pub fn has_return(last: &Scheduling, fleet: &Fleet) -> bool {
-    last.awaited.iter().filter_map(|name| fleet.clusters.get(name)).any(|cluster| !is_away(cluster, fleet))
+pub fn has_return(last: &Scheduling, request: &Request) -> bool {
+    let fleet = request.ctx.fleet;
+    // A taint may outlive its policy, and keeps out only what does not tolerate it.
+    let is_open = |cluster: &Cluster| cluster.is_ready() && candidate::closure(request, cluster).is_none();
+    last.awaited.iter().filter_map(|name| fleet.clusters.get(name)).any(|it| !is_away(it, fleet) || is_open(it))
 }
 
 /// Until when a placement that has waited should wait on, since clusters are coming back and more may follow.
@@ -57,7 +60,7 @@ pub fn awaited(
 ) -> (BTreeSet<String>, bool) {
     let name = |cluster: &Cluster| cluster.metadata.name.clone();
     let is_makeshift = (trigger == Some(Trigger::Returned) && last.is_makeshift)
-        || (trigger.is_some() && has_waited(request) && is_fleet_wide(request.ctx.fleet));
+        || (trigger.is_some() && has_waited(request) && is_first_back(request, attempts));
     let applies_weights =
         matches!(trigger, Some(Trigger::New | Trigger::PlacementEdited | Trigger::Rebalance | Trigger::Returned));
     let awaited: BTreeSet<_> = if runs::id(request.binding).is_some() {
@@ -75,6 +78,23 @@ pub fn awaited(
     };
     let is_makeshift = is_makeshift && !awaited.is_empty();
     (awaited, is_makeshift)
+}
+
+/// When the cluster became ready, if the binding was waiting for a placement by then.
+pub fn return_during_wait(request: &Request, cluster: &Cluster) -> Option<Time> {
+    let failed =
+        condition::find(&request.binding.status.conditions, SCHEDULED).filter(|it| it.status == Truth::False)?;
+    let ready = condition::find(&cluster.status.conditions, READY).filter(|it| it.status == Truth::True)?;
+    ready.last_transition_time.filter(|at| Some(*at) >= failed.last_transition_time)
+}
+
+/// Whether most of the fleet is still lost, or a cluster has returned while half of those that the rules allow have not.
+fn is_first_back(request: &Request, attempts: &[Attempt]) -> bool {
+    let candidates = attempts.last().into_iter().flat_map(|attempt| &attempt.survey.candidates);
+    let open: Vec<_> = candidates.filter(|candidate| candidate.closed.is_none()).collect();
+    let away: BTreeSet<_> = missing(request, attempts).map(|cluster| &cluster.metadata.name).collect();
+    is_fleet_wide(request.ctx.fleet)
+        || (away.len() >= open.len() && open.iter().any(|it| return_during_wait(request, it.cluster).is_some()))
 }
 
 fn has_waited(request: &Request) -> bool {

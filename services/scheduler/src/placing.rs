@@ -38,6 +38,8 @@ pub struct Request<'a> {
     /// With its defaults.
     pub placement: &'a Placement,
     pub strategy: Strategy,
+    /// The API versions of which a cluster must serve one.
+    pub versions: &'a [String],
     pub gauge: &'a Gauge<'a>,
     pub peers: &'a [Peer],
     pub company: &'a Company<'a>,

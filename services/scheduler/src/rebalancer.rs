@@ -4,6 +4,7 @@ use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write};
 use fleetwake_schemas::{
     Binding, Time,
     binding::Scope,
+    limits::MAX_ENTRIES,
     names,
     rebalancer::{NamedWorkload, ObservedWorkload, Rebalancer},
 };
@@ -15,6 +16,8 @@ use crate::{
 };
 
 const SUCCESSFUL: &str = "Successful";
+const FAILED: &str = "Failed";
+const TOO_MANY: &str = "TooManyWorkloads";
 /// How many rebalancers a binding remembers, which is how many can be at work on it at once.
 const MAX_REMEMBERED: usize = 8;
 
@@ -25,22 +28,7 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
         return decision;
     };
     let rebalancer = rebalancer.as_ref();
-    let mut observed = rebalancer.status.observed_workloads.clone();
-    observed.retain(|seen| {
-        seen.result == SUCCESSFUL || (!seen.result.is_empty() && rebalancer.spec.workloads.contains(&seen.workload))
-    });
-    let mut is_finished = true;
-    for workload in &rebalancer.spec.workloads {
-        if observed.iter().all(|seen| seen.workload != *workload) {
-            let outcome = request(&mut decision, view, ctx, rebalancer, workload);
-            is_finished &= outcome.is_some();
-            observed.extend(outcome);
-        }
-    }
-    if !is_finished {
-        return decision;
-    }
-
+    let Some(mut observed) = outcomes(&mut decision, view, ctx, rebalancer) else { return decision };
     let order = |seen: &ObservedWorkload| {
         let NamedWorkload { api_version, kind, namespace, name, .. } = seen.workload.clone();
         (api_version, kind, namespace, name)
@@ -63,6 +51,41 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
         }
     }
     decision
+}
+
+/// What became of its workloads, or `None` while a read or a write is under way.
+fn outcomes(
+    decision: &mut Decision,
+    view: &View,
+    ctx: &Context,
+    rebalancer: &Rebalancer,
+) -> Option<Vec<ObservedWorkload>> {
+    let workloads = &rebalancer.spec.workloads;
+    if let Some(excess) = workloads.get(MAX_ENTRIES) {
+        // A rebalancer has no conditions, so the first workload past the limit carries the refusal.
+        decision.note(TOO_MANY, format!("it names more than {MAX_ENTRIES} workloads, so none is rebalanced"));
+        let (workload, result, reason) = (excess.clone(), FAILED.to_owned(), TOO_MANY.to_owned());
+        return Some(vec![ObservedWorkload { workload, result, reason, ..ObservedWorkload::default() }]);
+    }
+    // Workloads that an edit has taken out stay on record only as far as the limit allows.
+    let mut spare = MAX_ENTRIES - workloads.len();
+    let mut observed = rebalancer.status.observed_workloads.clone();
+    observed.retain(|seen| {
+        if workloads.contains(&seen.workload) {
+            !seen.result.is_empty() && seen.reason != TOO_MANY
+        } else {
+            seen.result == SUCCESSFUL && spare.checked_sub(1).inspect(|left| spare = *left).is_some()
+        }
+    });
+    let mut is_finished = true;
+    for workload in workloads {
+        if observed.iter().all(|seen| seen.workload != *workload) {
+            let outcome = request(decision, view, ctx, rebalancer, workload);
+            is_finished &= outcome.is_some();
+            observed.extend(outcome);
+        }
+    }
+    is_finished.then_some(observed)
 }
 
 /// The outcome for one workload, or `None` while a read or a write is under way.
@@ -95,7 +118,7 @@ fn request(
         return None;
     }
     decision.note("ReferencedBindingNotFound", format!("{reference} has no binding"));
-    outcome("Failed", "ReferencedBindingNotFound")
+    outcome(FAILED, "ReferencedBindingNotFound")
 }
 
 /// The write that asks for the rebalance, unless this rebalancer has already asked.

@@ -11,7 +11,7 @@ use fleetwake_schemas::{
 };
 
 use crate::{
-    candidate::Candidate,
+    candidate::{self, Candidate},
     capacity::Gauge,
     company::{Company, Holders},
     division::Strategy,
@@ -77,11 +77,13 @@ pub fn decide_among(
     let failed_on = eviction::recent_failures(&mut decision, binding, ctx.now);
     let strategy = Strategy::of(&binding.spec, &placement);
     let (company, run) = (Company::new(binding, ctx.fleet, holders), Run::of(binding, strategy, &last, ctx.fleet));
+    let versions = candidate::versions(binding);
     let mut request = Request {
         ctx,
         binding,
         placement: &placement,
         strategy,
+        versions: &versions,
         gauge: &gauge,
         peers,
         company: &company,
@@ -164,6 +166,7 @@ impl<'a> Step<'a> {
             let overdue =
                 drain::end_tasks(&mut self.decision, self.view, &self.request, failure.is_none(), &mut self.after);
             blocked = blocked.or(overdue);
+            moves::end_carrying(self.request.binding, &mut self.after);
         }
         // Of the decisions about an object without pods, only one that leaves or would leave asks for its company.
         let (company, tasks) = (self.request.company, &self.after.spec.graceful_eviction_tasks);

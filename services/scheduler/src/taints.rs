@@ -1,5 +1,7 @@
 //! Keeps a Cluster's taints in line with its conditions, and says when a taint evicts.
 
+use std::collections::BTreeSet;
+
 use fleetwake_events::{Context, Decision, Fleet, Guard, View, Write};
 use fleetwake_schemas::{
     Cluster, Meta, Time,
@@ -12,6 +14,8 @@ use crate::{memory, outage, placing::Request};
 
 /// On a Cluster that has a `NoExecute` taint while evictions are paused: since when they are.
 const PAUSED_SINCE: &str = "fleetwake.io/evictions-paused-since";
+/// On a Cluster: the keys of the `NoExecute` taints that it got for not being ready. Their policy may be edited or deleted.
+const OUTAGE_TAINTS: &str = "fleetwake.io/outage-taints";
 
 /// The taint that the cluster's `Ready` condition calls for.
 pub fn automatic(cluster: &Cluster) -> Option<Taint> {
@@ -38,19 +42,35 @@ pub fn tolerance(taint: &Taint, cluster: &Cluster, request: &Request) -> Option<
 pub fn eviction_time(taint: &Taint, cluster: &Cluster, request: &Request) -> Option<Timestamp> {
     match tolerance(taint, cluster, request)? {
         ..=0 => Some(Timestamp::MIN),
-        seconds => Some(taint.time_added?.plus_seconds(seconds)),
+        seconds => Some(tolerated_from(taint, cluster, request.ctx.fleet)?.plus_seconds(seconds)),
     }
+}
+
+/// When a toleration of the taint begins. One that an earlier outage left behind counts from the start of this one.
+pub fn tolerated_from(taint: &Taint, cluster: &Cluster, fleet: &Fleet) -> Option<Time> {
+    let is_renewed = cluster.is_lost() && is_from_outage(taint, cluster, fleet);
+    let ready = condition::find(&cluster.status.conditions, READY).filter(|_| is_renewed);
+    Some(taint.time_added?).max(ready.and_then(|ready| ready.last_transition_time))
 }
 
 /// Whether a ready cluster has the taint only because it once was not ready.
 pub fn is_left_over(taint: &Taint, cluster: &Cluster, fleet: &Fleet) -> bool {
+    cluster.is_ready() && is_from_outage(taint, cluster, fleet)
+}
+
+/// Whether the cluster has the taint for no other reason than that it is, or was, not ready.
+fn is_from_outage(taint: &Taint, cluster: &Cluster, fleet: &Fleet) -> bool {
     let naming = || policies_for(cluster, fleet).filter(|it| it.spec.taints.iter().any(|named| is_same(named, taint)));
     let is_for_outages = |policy: &TaintPolicy| {
-        policy.spec.add_on_conditions.iter().any(|test| test.condition_type == READY && !holds(test, cluster))
+        policy.spec.add_on_conditions.iter().any(|test| test.condition_type == READY && !admits(test, Truth::True))
     };
-    cluster.is_ready()
-        && ([NOT_READY, UNREACHABLE].contains(&taint.key.as_str()) || naming().any(is_for_outages))
-        && !naming().any(|policy| all_hold(&policy.spec.add_on_conditions, cluster))
+    let is_recorded = || taint.effect == NO_EXECUTE && outage_taints(cluster).contains(&taint.key);
+    ([NOT_READY, UNREACHABLE].contains(&taint.key.as_str()) || naming().any(is_for_outages) || is_recorded())
+        && !naming().any(|policy| !is_for_outages(policy) && all_hold(&policy.spec.add_on_conditions, cluster))
+}
+
+fn outage_taints(cluster: &Cluster) -> BTreeSet<String> {
+    memory::recall(&cluster.metadata, OUTAGE_TAINTS)
 }
 
 fn policies_for<'a>(cluster: &'a Cluster, fleet: &'a Fleet) -> impl Iterator<Item = &'a TaintPolicy> {
@@ -91,6 +111,12 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
     automatic(cluster).iter().for_each(|taint| add(&mut taints, taint));
     let mut after = Cluster::clone(cluster);
     keep_time(&mut taints, &mut after.metadata, cluster, ctx);
+    // A taint that someone puts on a ready cluster is no outage's, whichever key it has.
+    let known = outage_taints(cluster);
+    let evicting =
+        taints.iter().filter(|it| it.effect == NO_EXECUTE && (!cluster.is_ready() || known.contains(&it.key)));
+    let caused = evicting.filter(|taint| is_from_outage(taint, cluster, ctx.fleet)).map(|taint| taint.key.clone());
+    memory::store(&mut after.metadata, OUTAGE_TAINTS, &caused.collect::<BTreeSet<_>>());
 
     let before = &cluster.spec.taints;
     let within = |some: &[Taint], all: &[Taint]| some.iter().all(|taint| all.contains(taint));
@@ -118,10 +144,11 @@ fn keep_time(taints: &mut [Taint], meta: &mut Meta, cluster: &Cluster, ctx: &Con
     for taint in taints.iter_mut().filter(|taint| taint.effect == NO_EXECUTE) {
         let added = taint.time_added.unwrap_or(now);
         let mut named = policies_for(cluster, ctx.fleet).flat_map(|policy| &policy.spec.taints);
+        let is_a_policys = named.any(|named| is_same(named, taint)) || outage_taints(cluster).contains(&taint.key);
         taint.time_added = Some(match since.filter(|_| !is_paused) {
             None => added,
             // It may be only the last to return, and the outage began for it before it was seen to be everyone's.
-            Some(_) if cluster.is_lost() && named.any(|named| is_same(named, taint)) => now,
+            Some(_) if cluster.is_lost() && is_a_policys => now,
             // One that had evicted its workloads already must not look new, or they would come back.
             Some(since) => Time(now.plus_seconds((added.0.as_second() - since.0.as_second()).min(0))),
         });
@@ -136,8 +163,9 @@ fn all_hold(tests: &[ConditionTest], cluster: &Cluster) -> bool {
 }
 
 fn holds(test: &ConditionTest, cluster: &Cluster) -> bool {
-    condition::find(&cluster.status.conditions, &test.condition_type).is_some_and(|found| {
-        let is_listed = test.status_values.contains(&format!("{:?}", found.status));
-        test.operator == if is_listed { "In" } else { "NotIn" }
-    })
+    condition::find(&cluster.status.conditions, &test.condition_type).is_some_and(|found| admits(test, found.status))
+}
+
+fn admits(test: &ConditionTest, status: Truth) -> bool {
+    test.operator == if test.status_values.contains(&format!("{status:?}")) { "In" } else { "NotIn" }
 }

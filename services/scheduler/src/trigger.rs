@@ -59,7 +59,7 @@ impl Trigger {
             && placed != request.run.parallelism(&spec.clusters, request.replicas())
         {
             Some(Self::Scaled)
-        } else if outage::has_return(last, request.ctx.fleet) && is_claimed(request.binding) {
+        } else if outage::has_return(last, request) && is_claimed(request.binding) {
             Some(Self::Returned)
         } else {
             (request.run.vacancies(&spec.clusters) > 0).then_some(Self::Vacancy)

@@ -2,6 +2,7 @@
 
 mod counts;
 mod eviction;
+mod reports;
 mod rollout;
 mod runs;
 mod scene;

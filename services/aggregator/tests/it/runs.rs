@@ -89,3 +89,24 @@ fn an_earlier_templates_run_finishes_nothing() {
     scene.step();
     assert_eq!(scene.template["status"]["phase"], "Pending");
 }
+
+#[test]
+fn a_copy_that_finishes_while_its_update_is_refused_or_held_back_is_remembered() {
+    let applied = |status, reason, generation| json!({"status": {"conditions": [{"type": "Applied", "status": status, "reason": reason, "observedGeneration": generation}]}});
+    for (patch, is_noted, expected) in [
+        (applied("False", "AppliedFailed", 9), false, true),
+        (applied("True", "AppliedSuccessful", 1), false, true),
+        (applied("False", "SuspendDispatching", 9), true, true),
+        (applied("False", "SuspendDispatching", 9), false, false),
+    ] {
+        let mut scene = job();
+        finish(&mut scene, "m1");
+        let work = scene.works.get_mut("m1").unwrap();
+        json_patch::merge(work, &patch);
+        if is_noted {
+            work["metadata"]["annotations"]["fleetwake.io/finished"] = "{}".into();
+        }
+        scene.step();
+        assert_eq!(remembered(&scene) == ["m1"], expected, "{patch}");
+    }
+}

@@ -18,6 +18,8 @@ pub struct Scene {
     pub works: BTreeMap<&'static str, Value>,
     pub fleet: Fleet,
     pub settings: Settings,
+    /// The template in another API version, as a read finds it.
+    pub converted: Option<Value>,
 }
 
 impl Scene {
@@ -37,8 +39,14 @@ impl Scene {
             },
             "status": {"conditions": [{"type": "Scheduled", "status": "True"}]},
         });
-        let mut scene =
-            Self { template, binding, works: BTreeMap::new(), fleet: Fleet::default(), settings: Settings::default() };
+        let mut scene = Self {
+            template,
+            binding,
+            works: BTreeMap::new(),
+            fleet: Fleet::default(),
+            settings: Settings::default(),
+            converted: None,
+        };
         scene.render("m1", 2);
         scene.render("m2", 2);
         scene
@@ -120,7 +128,7 @@ impl Scene {
             template: Some(self.template.clone()),
             bindings: serde_json::from_value(self.binding.clone()).into_iter().collect(),
             works: self.works.values().map(|work| serde_json::from_value(work.clone()).unwrap()).collect(),
-            live: [(Target::of(&self.template), Some(self.template.clone()))].into(),
+            live: self.converted.iter().chain([&self.template]).map(|it| (Target::of(it), Some(it.clone()))).collect(),
             ..View::default()
         };
         let (listings, settings) = (&Listings::default(), &self.settings);

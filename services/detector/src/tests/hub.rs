@@ -21,6 +21,8 @@ pub struct Hub {
     objects: BTreeMap<Target, Value>,
     /// Objects that a live read finds but the log lacks.
     pub unlogged: BTreeSet<Target>,
+    /// The `spec` of each template in its other API versions.
+    pub conversions: BTreeMap<&'static str, Value>,
     pub copies: Vec<MemberCopy>,
     pub listings: Listings,
     pub alerts: Vec<Alert>,
@@ -119,7 +121,7 @@ impl Hub {
             if decision.writes.is_empty() && decision.reads.is_empty() {
                 return sent;
             }
-            live.extend(decision.reads.into_iter().map(|target| (target.clone(), self.objects.get(&target).cloned())));
+            live.extend(decision.reads.into_iter().map(|target| (target.clone(), self.read(&target))));
             for write in decision.writes {
                 if let (Action::Create(_), Some(taken)) = (&write.action, self.objects.get(&write.target)) {
                     live.insert(write.target, Some(taken.clone()));
@@ -132,6 +134,16 @@ impl Hub {
             self.alerts.extend(decision.alerts);
         }
         panic!("{key} does not come to rest: {sent:#?}")
+    }
+
+    /// As in the runtime, a version that is not served gives the one that is.
+    fn read(&self, target: &Target) -> Option<Value> {
+        let (stored, object) = self.objects.iter().find(|(at, _)| at.identity() == target.identity())?;
+        let mut object = object.clone();
+        if let Some(spec) = self.conversions.get(&*target.kind.api_version).filter(|_| stored != target) {
+            (object["apiVersion"], object["spec"]) = (target.kind.api_version.to_string().into(), spec.clone());
+        }
+        Some(object)
     }
 
     fn send(&mut self, write: &Write) {

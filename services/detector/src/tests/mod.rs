@@ -6,6 +6,7 @@ mod dependencies;
 mod hub;
 mod lazy;
 mod policies;
+mod versions;
 
 use fleetwake_schemas::json;
 use serde_json::{Value, json};

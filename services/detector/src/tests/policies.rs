@@ -32,6 +32,7 @@ fn invalid_policy_names_the_field() {
         (placement(json!({"clusterAffinity": by_city})), "matchExpressions[0].key"),
         (placement(json!({"spreadConstraints": [{"minGroups": 3, "maxGroups": 2}]})), "[0].maxGroups"),
         (placement(json!({"spreadConstraints": [{}, {"spreadByField": "cluster"}]})), "[1].spreadByField"),
+        (placement(json!({"spreadConstraints": vec![json!({"spreadByLabel": "a"}); 17]})), "must have at most 16"),
         (placement(json!({"clusterTolerations": [{"operator": "Lt"}]})), "clusterTolerations[0].operator"),
         (placement(json!({"workloadAffinity": {"affinity": group, "antiAffinity": group}})), "workloadAffinity"),
         (failover(json!({})), "spec.propagateDeps"),

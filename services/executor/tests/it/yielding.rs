@@ -63,6 +63,61 @@ fn count_that_a_move_carried_lasts_until_the_template_is_scaled() {
     assert_eq!(world.copy()["spec"]["replicas"], 3);
 }
 
+fn end_carrying(world: &mut World) {
+    world.edit_work(json!({"metadata": {"annotations": {annotation::INITIAL_REPLICAS: null}}}));
+    world.settle();
+}
+
+#[test]
+fn carried_count_raises_an_autoscaled_copy_once() {
+    let mut world = web().settled();
+    world.plant(scaler("Deployment", "web"));
+    world.edit_as("kube-controller-manager", "scale", replicas(7));
+    world.edit_work(annotated(annotation::INITIAL_REPLICAS, "16"));
+    world.edit_manifest(replicas(4));
+    world.settle();
+    assert_eq!(world.copy()["spec"]["replicas"], 16);
+    world.edit_as("kube-controller-manager", "scale", replicas(10));
+    world.settle();
+    assert_eq!(world.copy()["spec"]["replicas"], 10);
+    end_carrying(&mut world);
+    assert_eq!(world.last.writes[0].action.body()["spec"].get("replicas"), None, "the count is left to the autoscaler");
+}
+
+#[test]
+fn carried_count_outlasts_its_move_only_under_an_autoscaler_and_until_the_template_is_scaled() {
+    for (aim, expected) in [("web", 7), ("api", 2)] {
+        let mut world = web();
+        world.plant(scaler("Deployment", aim));
+        world.edit_work(annotated(annotation::INITIAL_REPLICAS, "7"));
+        world.settle();
+        end_carrying(&mut world);
+        assert_eq!(world.copy()["spec"]["replicas"], expected);
+        world.edit_manifest(json!({"spec": {"minReadySeconds": 1}}));
+        world.settle();
+        assert_eq!(world.copy()["spec"]["replicas"], expected);
+        world.edit_manifest(replicas(3));
+        world.settle();
+        assert_eq!(world.copy()["spec"]["replicas"], 3);
+    }
+}
+
+#[test]
+fn autoscalers_count_is_reported_while_an_update_is_refused_or_held_back() {
+    for (is_autoscaled, is_refused) in [(true, true), (true, false), (false, true), (false, false)] {
+        let mut world = web().settled();
+        if is_autoscaled {
+            world.plant(scaler("Deployment", "web"));
+            world.edit_as("kube-controller-manager", "scale", replicas(7));
+        }
+        world.refusal = is_refused.then_some((403, "denied"));
+        world.edit_work(json!({"spec": {"suspendDispatching": !is_refused}}));
+        world.edit_manifest(replicas(3));
+        world.settle();
+        assert_eq!(world.reported()[RETAINED_REPLICAS], json!(is_autoscaled.then_some(7)), "{is_refused}");
+    }
+}
+
 #[test]
 fn fight_slows_down_is_named_and_holds_no_release_back() {
     let edit: fn(&mut World) = |world| world.edit_as("insister", "", json!({"data": {"a": "local"}}));

@@ -242,3 +242,43 @@ async fn definition_goes_only_from_members_that_have_no_objects_of_their_own() {
     assert!(rig.member(ONE).get(&pool("local")).await.unwrap().is_some());
     rig.member(ONE).delete(&definition).await.unwrap();
 }
+
+#[tokio::test]
+async fn autoscaled_count_of_a_cluster_that_is_left_is_added_to_the_copy_that_stays() {
+    let rig = Rig::start().await;
+    let _engine = rig.run_all().await;
+    let web = rig.deployment("web", 4, "app:1");
+    let aim = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+    let scaler = json!({"spec": {"scaleTargetRef": aim, "maxReplicas": 30}});
+    let scaler = rig.object("autoscaling/v2", "HorizontalPodAutoscaler", "web", scaler);
+    rig.apply(&[&rig.policy("all", &[&web], weighted(&[(ONE, 1), ("member2", 1)])), &web]).await;
+    rig.reaches(&web, "/spec/replicas", json!({ONE: 2, "member2": 2})).await;
+    for (name, count) in [(ONE, 7), ("member2", 9)] {
+        let member = rig.member(name);
+        member.create(&scaler).await.unwrap();
+        let path = format!("{}/scale?fieldManager=kube-controller-manager", member.path_of(&web).await.unwrap());
+        let patch = json!({"spec": {"replicas": count}});
+        member.call(axum::http::Method::PATCH, &path, Some(("application/merge-patch+json", &patch))).await.unwrap();
+    }
+    let binding = async |pointer: &str| rig.bindings().await[0].pointer(pointer).cloned();
+    for (at, count) in [7, 9].into_iter().enumerate() {
+        let pointer = format!("/status/aggregatedStatus/{at}/status/retainedReplicas");
+        expect("the retained count", Some(json!(count)), async || binding(&pointer).await).await;
+    }
+
+    rig.apply(&[&rig.policy("all", &[&web], weighted(&[(ONE, 1)]))]).await;
+    rig.reaches(&web, "/spec/replicas", json!({ONE: 16})).await;
+    expect("the carried count", None, async || binding("/metadata/annotations/fleetwake.io~1carried-replicas").await)
+        .await;
+    rig.hub().patch(&web, &json!({"spec": rig.deployment("web", 4, "app:2")["spec"]})).await.unwrap();
+    rig.reaches(&web, IMAGE, json!({ONE: "app:2"})).await;
+    assert_eq!(rig.across(&web, "/spec/replicas").await, json!({ONE: 16}));
+
+    edit_as(&rig, "kube-controller-manager", &web, "/scale", json!({"spec": {"replicas": 10}})).await;
+    let receipt = "/metadata/annotations/fleetwake.io~1initial-replicas";
+    expect("the copy's record", None, async || {
+        rig.member(ONE).get(&web).await.unwrap().unwrap().pointer(receipt).cloned()
+    })
+    .await;
+    assert_eq!(rig.across(&web, "/spec/replicas").await, json!({ONE: 10}));
+}

@@ -38,6 +38,8 @@ pub fn check_scripts(customization: &Customization) -> Vec<String> {
 /// One script of one customization.
 pub(crate) struct Hook<'a> {
     customization: &'a str,
+    /// The version that the customization targets.
+    pub(crate) api_version: &'a str,
     operation: Operation,
     source: &'a str,
 }
@@ -45,7 +47,8 @@ pub(crate) struct Hook<'a> {
 impl<'a> Hook<'a> {
     pub(crate) fn of(customization: &'a Customization, operation: Operation) -> Option<Self> {
         let source = operation.source(&customization.spec.customizations)?;
-        Some(Self { customization: &customization.metadata.name, operation, source })
+        let api_version = &customization.spec.target.api_version;
+        Some(Self { customization: &customization.metadata.name, api_version, operation, source })
     }
 
     pub(crate) fn replicas(&self, object: &Value) -> Result<Replicas, Error> {

@@ -82,3 +82,28 @@ fn field_of_a_newer_version_reaches_the_clusters_that_serve_it_and_the_others_ar
     assert_eq!(hub.across("/spec"), json!([{"size": 1}, {}]));
     assert!(hub.condition("FieldsDropped")["message"].as_str().unwrap().contains("on b,"));
 }
+
+#[test]
+fn copy_is_in_the_version_of_its_scripts_or_in_one_with_the_same_fields() {
+    for (old, served, want) in [
+        (json!({"count": 1}), &[NEW, OLD][..], Some(OLD)),
+        (json!({"size": 1}), &[NEW], Some(NEW)),
+        (json!({"count": 1}), &[NEW], None),
+    ] {
+        let mut hub = hub(Some(old), NEW, served);
+        hub.put(json!({
+            "apiVersion": "config.karmada.io/v1alpha1", "kind": "ResourceInterpreterCustomization", "metadata": {"name": "c"},
+            "spec": {
+                "target": {"apiVersion": OLD, "kind": "Pool"},
+                "customizations": {"healthInterpretation": {"luaScript": "function InterpretHealth() return true end"}},
+            },
+        }));
+        hub.settle(&pool(NEW, Value::Null));
+        match want {
+            Some(version) => assert_eq!(hub.manifest("a")["apiVersion"], version),
+            None => {
+                assert_eq!((hub.clusters(), &hub.rendered()["reason"]), (vec!["b"], &json!("ScriptVersionMismatch")))
+            }
+        }
+    }
+}

@@ -255,6 +255,37 @@ fn autoscaled_count_goes_to_the_new_clusters_until_the_template_is_scaled() {
 }
 
 #[test]
+fn drain_adds_the_autoscaled_count_to_clusters_that_have_a_copy_until_it_has_arrived() {
+    let status = |count: Option<i64>| json!({"readyReplicas": count.unwrap_or(2), "retainedReplicas": count});
+    let carried = |hub: &Hub| hub.typed().metadata.parsed::<Value>(CARRIED_REPLICAS);
+    for (on_a, on_b, expected) in
+        [(Some(9), Some(7), Some(16)), (Some(9), None, Some(11)), (None, Some(7), Some(9)), (None, None, None)]
+    {
+        let mut hub = running(weighted(&[("a", 1), ("b", 1)]));
+        hub.report_statuses(&[("a", UP, status(on_a)), ("b", UP, status(on_b))]);
+        hub.edit_cluster("a", tainted("NoExecute"));
+        assert_eq!(hub.placed(), "b4 -a");
+        let expected = expected.map(|count| json!({"b": count}));
+        assert_eq!(carried(&hub), expected);
+        hub.report_statuses(&[("a", UP, status(on_a)), ("b", DOWN, status(on_b))]);
+        assert_eq!(carried(&hub), expected);
+        assert_eq!(hub.report_statuses(&[("a", UP, status(on_a)), ("b", UP, status(Some(16)))]), "b4");
+        assert_eq!(carried(&hub), None);
+    }
+}
+
+#[test]
+fn count_from_a_deleted_cluster_is_not_ended_by_a_report_from_before() {
+    let mut hub = running(weighted(&[("a", 1), ("b", 1)]));
+    hub.report_statuses(&[("a", UP, json!({"retainedReplicas": 9})), ("b", UP, json!({}))]);
+    hub.fleet.clusters.remove("a");
+    assert_eq!(hub.placed(), "b4");
+    assert_eq!(hub.typed().metadata.annotation(CARRIED_REPLICAS), Some(r#"{"b":11}"#));
+    hub.after_report(&[("b", UP, 11)]);
+    assert_eq!(hub.typed().metadata.annotation(CARRIED_REPLICAS), None);
+}
+
+#[test]
 fn no_series_of_edits_takes_replicas_away_before_any_replacement_is_ready() {
     for seed in 0..60 {
         let random = &mut fastrand::Rng::with_seed(seed);

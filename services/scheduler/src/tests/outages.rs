@@ -129,3 +129,96 @@ fn first_cluster_back_does_not_keep_all_that_was_waiting() {
         }
     }
 }
+
+#[test]
+fn first_of_two_back_does_not_keep_all_that_was_waiting() {
+    for clusters in [2, 5] {
+        let mut hub = Hub::new(&vec![20; clusters], 6, merged(dynamic(), on(&["a", "b"])));
+        ["a", "b"].iter().for_each(|name| drop(hub.edit_cluster(name, ready("False"))));
+        assert_eq!(hub.placed(), "");
+        turn(&mut hub, &["a"], "True");
+        hub.wait(300);
+        assert_eq!(hub.placed(), "a6");
+        assert_eq!(turn(&mut hub, &["b"], "True"), "a3 b3 -a", "in a fleet of {clusters}");
+    }
+}
+
+#[test]
+fn what_waited_only_for_room_stays_when_the_other_of_two_returns() {
+    let mut hub = Hub::new(&[1, 20], 6, dynamic());
+    hub.edit_cluster("b", ready("False"));
+    assert_eq!(hub.placed(), "");
+    hub.put(&cluster("a", 20));
+    assert_eq!(hub.placed(), "a6");
+    assert_eq!(turn(&mut hub, &["b"], "True"), "a6");
+}
+
+fn delete_policy(hub: &mut Hub) {
+    hub.fleet.taint_policies.clear();
+}
+
+#[test]
+fn taint_policy_that_is_deleted_or_edited_during_an_outage_evicts_nothing_afterwards() {
+    let edits = [
+        None,
+        Some(json!({"taints": [{"key": "renamed", "effect": "NoExecute"}]})),
+        Some(json!({"targetClusters": {"clusterNames": ["c"]}})),
+        Some(json!({"addOnConditions": null, "removeOnConditions": null})),
+    ];
+    for edit in edits {
+        let mut hub = guarded(3, Some(60), true);
+        turn(&mut hub, &["a", "b", "c"], "False");
+        match &edit {
+            Some(spec) => drop(hub.put(&merged(to_json(&hub.fleet.taint_policies["p"]), json!({"spec": spec})))),
+            None => delete_policy(&mut hub),
+        }
+        hub.wait(3600);
+        turn(&mut hub, &["a", "b", "c"], "True");
+        hub.edit_cluster("c", json!({"spec": {"taints": null}}));
+        hub.wait(3600);
+        assert_eq!(
+            (hub.placed().as_str(), hub.alerts.iter().any(|it| it.reason == "Evicted")),
+            ("a2 b2 c2", false),
+            "{edit:?}"
+        );
+    }
+}
+
+#[test]
+fn key_of_an_outages_taint_drains_again_once_that_taint_was_removed() {
+    let mut hub = guarded(3, None, false);
+    turn(&mut hub, &["a"], "False");
+    delete_policy(&mut hub);
+    turn(&mut hub, &["a"], "True");
+    hub.edit_cluster("a", json!({"spec": {"taints": null}}));
+    assert_eq!(turn(&mut hub, &["a"], "True"), "a2 b2 c2");
+    hub.edit_cluster("a", json!({"spec": {"taints": [{"key": "lost", "effect": "NoExecute"}]}}));
+    assert_eq!(hub.placed(), "b3 c3 -a");
+}
+
+#[test]
+fn second_outage_is_tolerated_for_as_long_as_the_first() {
+    for is_deleted in [false, true] {
+        let mut hub = guarded(3, Some(60), false);
+        turn(&mut hub, &["c"], "False");
+        if is_deleted {
+            delete_policy(&mut hub);
+        }
+        turn(&mut hub, &["c"], "True");
+        hub.wait(3600);
+        turn(&mut hub, &["c"], "False");
+        hub.wait(58);
+        assert_eq!(hub.placed(), "a2 b2 c2");
+        hub.wait(1);
+        assert_eq!(hub.placed(), "a3 b3 -c");
+    }
+}
+
+#[test]
+fn weights_are_applied_to_a_cluster_that_returns_with_a_taint_that_they_tolerate() {
+    let mut hub = guarded(3, Some(600), false);
+    turn(&mut hub, &["c"], "False");
+    hub.edit(json!({"spec": {"placement": weighted(&[("a", 1), ("b", 1), ("c", 4)])}}));
+    assert_eq!(hub.placed(), "a2 b2 c2");
+    assert_eq!(turn(&mut hub, &["c"], "True"), "a1 b1 c4 -a -b");
+}

@@ -233,9 +233,16 @@ fn replicas_that_will_not_run_take_no_room_from_others() {
 }
 
 #[test]
-fn cluster_qualifies_with_any_version_of_the_kinds_group() {
-    for (version, expected) in [("apps/v2", "a1"), ("apps.example.com/v1", "")] {
+fn cluster_qualifies_only_with_a_version_that_the_hub_serves_too() {
+    for (version, shared, expected) in [
+        ("apps/v1", None, "a1"),
+        ("apps/v2", None, ""),
+        ("apps/v2", Some(r#"["apps/v1","apps/v2"]"#), "a1"),
+        ("apps/v3", Some(r#"["apps/v1","apps/v2"]"#), ""),
+        ("apps/v1", Some(r#"["apps/v2"]"#), ""),
+    ] {
         let mut hub = Hub::new(&[9], 1, json!({}));
+        hub.edit(json!({"metadata": {"annotations": {"fleetwake.io/shared-versions": shared}}}));
         let served = json!([{"groupVersion": version, "resources": [{"name": "deployments", "kind": "Deployment"}]}]);
         hub.edit_cluster("a", json!({"status": {"apiEnablements": served}}));
         assert_eq!(hub.placed(), expected);

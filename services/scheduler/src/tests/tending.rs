@@ -80,6 +80,25 @@ fn rebalance_in_the_second_of_the_last_scheduling_happens_exactly_once() {
 }
 
 #[test]
+fn rebalancer_with_too_many_workloads_is_refused_until_it_is_cut_down() {
+    let mut hub = Hub::new(&[9], 4, json!({}));
+    hub.settle();
+    let web = json!({"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "shop", "name": "web"});
+    let rebalancer = json!({
+        "apiVersion": "apps.karmada.io/v1alpha1", "kind": "WorkloadRebalancer", "metadata": {"name": "r", "uid": "r1"},
+        "spec": {"workloads": vec![&web; 2001]},
+    });
+    let refused = tend(&mut hub, rebalancer).unwrap();
+    assert_eq!(
+        refused["status"]["observedWorkloads"],
+        json!([{"workload": web, "result": "Failed", "reason": "TooManyWorkloads"}])
+    );
+    assert_eq!(hub.typed().spec.reschedule_triggered_at, None);
+    let finished = tend(&mut hub, merged(refused, json!({"spec": {"workloads": vec![&web; 2000]}}))).unwrap();
+    assert_eq!(finished["status"]["observedWorkloads"], json!([{"workload": web, "result": "Successful"}]));
+}
+
+#[test]
 fn cluster_change_wakes_only_whom_it_concerns() {
     let widgets = json!([{"groupVersion": "x.test/v1", "resources": [{"name": "widgets", "kind": "Widget"}]}]);
     let widget = Wake::Kind { kind: Kind::new("x.test/v1", "Widget"), namespace: String::new() };

@@ -164,3 +164,30 @@ async fn kind_is_followed_although_its_new_version_needs_a_conversion_webhook_th
     }
     convert(json!({"strategy": "None", "webhook": null})).await;
 }
+
+#[tokio::test]
+async fn scripts_get_their_own_version_and_a_member_needs_one_that_the_hub_serves() {
+    let rig = Rig::start().await;
+    rig.install_pools(rig.hub(), &[("v1beta1", true), ("v1", true)]).await;
+    rig.install_pools(rig.member("member1"), &[("v1beta1", true)]).await;
+    rig.install_pools(rig.member("member2"), &[("v2", true)]).await;
+    let pool = rig.pool("v1", "pool", json!({}));
+    let mut scripts = object("config.karmada.io/v1alpha1", "ResourceInterpreterCustomization", "", &rig.ns);
+    scripts["spec"] = json!({
+        "target": {"apiVersion": rig.pool("v1beta1", "pool", json!({}))["apiVersion"], "kind": "Pool"},
+        "customizations": {
+            "replicaResource": {"luaScript": "function GetReplicas(it) return it.apiVersion:find('beta') and 5 or 1, nil end"},
+        },
+    });
+    let _engine = rig.run_all().await;
+    for name in ["member1", "member2"] {
+        let served =
+            async || rig.hub().get(&cluster(name)).await.unwrap().unwrap()["status"].to_string().contains(&*rig.ns);
+        expect("the member's kinds", true, served).await;
+    }
+    rig.apply(&[&scripts, &rig.policy("all", &[&pool], on(&["member1", "member2"])), &pool]).await;
+    let placed = async || rig.bindings().await.first().map(|binding| binding["spec"]["clusters"].clone());
+    expect("the placement", Some(json!([{"name": "member1", "replicas": 5}])), placed).await;
+    let copy = rig.pool("v1beta1", "pool", json!({}));
+    expect("the copy", true, async || rig.member("member1").get(&copy).await.unwrap().is_some()).await;
+}
