@@ -19,7 +19,7 @@ pub struct Decision {
     pub reads: Vec<Target>,
     /// Whether nothing is left once the writes have gone through, which spares the step that would find that out.
     ///
-    /// It counts only if every answer is [as intended](Write::is_as_intended).
+    /// It counts only if every write is a create or a status write, and its answer shows nobody else's change.
     pub is_last: bool,
     pub reasons: Vec<Reason>,
     /// Kubernetes Events, raised once the writes have gone through. Only failures and evictions get one.

@@ -1,11 +1,12 @@
 //! The inputs that any key's decision may read.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use fleetwake_schemas::{
     Cluster, OverridePolicy, PropagationPolicy, Reference, customization::Customization, rebalancer::Rebalancer,
     taint::TaintPolicy,
 };
+use imbl::OrdMap;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -16,19 +17,21 @@ use crate::{
 };
 
 /// Policies, Clusters and the other fleet-wide inputs.
+///
+/// All its maps are persistent, so a copy costs the same at any size, and a running decision can keep one.
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
-    pub clusters: BTreeMap<String, Arc<Cluster>>,
+    pub clusters: OrdMap<String, Arc<Cluster>>,
     /// With their defaults filled in.
     pub policies: Selecting<PropagationPolicy>,
     pub overrides: Selecting<OverridePolicy>,
-    pub customizations: BTreeMap<String, Arc<Customization>>,
-    pub taint_policies: BTreeMap<String, Arc<TaintPolicy>>,
-    pub rebalancers: BTreeMap<String, Arc<Rebalancer>>,
+    pub customizations: OrdMap<String, Arc<Customization>>,
+    pub taint_policies: OrdMap<String, Arc<TaintPolicy>>,
+    pub rebalancers: OrdMap<String, Arc<Rebalancer>>,
     /// The value of each PriorityClass.
-    pub priority_classes: BTreeMap<String, i32>,
+    pub priority_classes: OrdMap<String, i32>,
     /// Inputs whose newest version does not fit its type, and why. Their last readable version stays in force.
-    pub unreadable: BTreeMap<Reference, String>,
+    pub unreadable: OrdMap<Reference, String>,
     pub links: Links,
     pub promises: Promises,
 }
@@ -125,7 +128,7 @@ fn parse<T: DeserializeOwned>(object: Option<&Value>) -> Result<Option<T>, serde
 }
 
 fn replace<T: DeserializeOwned>(
-    all: &mut BTreeMap<String, Arc<T>>,
+    all: &mut OrdMap<String, Arc<T>>,
     name: &str,
     object: Option<&Value>,
 ) -> Result<Edit<T>, serde_json::Error> {

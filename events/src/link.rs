@@ -1,10 +1,7 @@
 //! The slim, fleet-wide view of bindings that matter to other keys: those with dependencies or affinity groups, and
 //! workloads that other objects must stay with.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use fleetwake_schemas::{
     Binding, Reference,
@@ -17,6 +14,7 @@ use fleetwake_schemas::{
     policy::ConflictResolution,
     run::Finished,
 };
+use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -174,8 +172,8 @@ enum Topic {
 /// All links, indexed so that no decision scans them.
 #[derive(Clone, Debug, Default)]
 pub struct Links {
-    by_key: BTreeMap<Reference, Arc<Link>>,
-    by_topic: BTreeMap<Topic, BTreeSet<Reference>>,
+    by_key: OrdMap<Reference, Arc<Link>>,
+    by_topic: OrdSet<(Topic, Reference)>,
 }
 
 impl Links {
@@ -197,8 +195,7 @@ impl Links {
     fn naming(&self, object: &Value) -> impl Iterator<Item = &Link> + use<'_> {
         let named = Reference::of(object);
         let by_label = Reference { name: String::new(), ..named.clone() };
-        let keys: BTreeSet<_> =
-            [named, by_label].into_iter().filter_map(|r| self.by_topic.get(&Topic::Object(r))).flatten().collect();
+        let keys: BTreeSet<_> = [named, by_label].into_iter().flat_map(|it| self.keys(Topic::Object(it))).collect();
         keys.into_iter().filter_map(|key| self.by_key.get(key)).map(AsRef::as_ref)
     }
 
@@ -220,19 +217,22 @@ impl Links {
     }
 
     fn about(&self, topic: Topic) -> impl Iterator<Item = &Link> {
-        self.by_topic.get(&topic).into_iter().flatten().filter_map(|key| self.by_key.get(key)).map(AsRef::as_ref)
+        self.keys(topic).filter_map(|key| self.by_key.get(key)).map(AsRef::as_ref)
+    }
+
+    fn keys(&self, topic: Topic) -> impl Iterator<Item = &Reference> {
+        let rest = self.by_topic.range((topic.clone(), Reference::default())..);
+        rest.take_while(move |(own, _)| *own == topic).map(|(_, key)| key)
     }
 
     pub(crate) fn set(&mut self, key: &Reference, link: Option<Arc<Link>>) -> Option<Arc<Link>> {
         let old = self.by_key.remove(key);
         for topic in old.iter().flat_map(|old| old.topics()) {
-            if self.by_topic.get_mut(&topic).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.by_topic.remove(&topic);
-            }
+            self.by_topic.remove(&(topic, key.clone()));
         }
         if let Some(link) = link {
             for topic in link.topics() {
-                self.by_topic.entry(topic).or_default().insert(key.clone());
+                self.by_topic.insert((topic, key.clone()));
             }
             self.by_key.insert(key.clone(), link);
         }

@@ -3,9 +3,10 @@
 //! A scheduler publishes its promise before it writes the placement. Every replica folds promises in the order of the
 //! log and admits the same ones, so two that raced for the same room agree on who got it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{collections::BTreeMap, sync::Arc};
 
 use fleetwake_schemas::{Reference, Resources, binding::AffinityGroups, quantity::add_resources};
+use imbl::{OrdMap, OrdSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -29,9 +30,9 @@ pub struct Promise {
 /// The promises in force.
 #[derive(Clone, Debug, Default)]
 pub struct Promises {
-    by_key: HashMap<Reference, Box<Promise>>,
-    totals: HashMap<String, Resources>,
-    grouped: BTreeSet<Reference>,
+    by_key: OrdMap<Reference, Arc<Promise>>,
+    totals: OrdMap<String, Resources>,
+    grouped: OrdSet<Reference>,
 }
 
 impl Promises {
@@ -55,12 +56,12 @@ impl Promises {
         let previous = self.withdraw(&promise.key);
         let admitted =
             self.fits(&promise) && !self.grouped_in(&promise.key.namespace).any(|other| promise.clashes_with(other));
-        if let Some(kept) = if admitted { Some(promise) } else { previous } {
+        if let Some(kept) = if admitted { Some(Arc::new(promise)) } else { previous } {
             self.count(&kept, 1);
             if kept.groups != AffinityGroups::default() {
                 self.grouped.insert(kept.key.clone());
             }
-            self.by_key.insert(kept.key.clone(), Box::new(kept));
+            self.by_key.insert(kept.key.clone(), kept);
         }
         admitted
     }
@@ -75,11 +76,11 @@ impl Promises {
         !expired.is_empty()
     }
 
-    fn withdraw(&mut self, key: &Reference) -> Option<Promise> {
+    fn withdraw(&mut self, key: &Reference) -> Option<Arc<Promise>> {
         let promise = self.by_key.remove(key)?;
         self.grouped.remove(key);
         self.count(&promise, -1);
-        Some(*promise)
+        Some(promise)
     }
 
     fn count(&mut self, promise: &Promise, sign: i64) {

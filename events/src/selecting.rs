@@ -1,11 +1,9 @@
 //! Policies, indexed by the templates that they can select.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use fleetwake_schemas::{json::Untyped, selector::ResourceSelector};
+use imbl::{OrdMap, OrdSet};
 use serde_json::Value;
 
 /// A policy's namespace, then the kind and name in a selector. An empty kind or name stands for any.
@@ -15,13 +13,14 @@ type Slot = (String, String, String);
 /// Policies of one type in both scopes. A cluster-wide one has the empty namespace.
 #[derive(Clone, Debug)]
 pub struct Selecting<T> {
-    by_name: BTreeMap<(String, String), (Arc<T>, Vec<Slot>)>,
-    by_slot: BTreeMap<Slot, BTreeSet<String>>,
+    by_name: OrdMap<(String, String), (Arc<T>, Vec<Slot>)>,
+    /// Each slot with the name of a policy that has it.
+    by_slot: OrdSet<(Slot, String)>,
 }
 
 impl<T> Default for Selecting<T> {
     fn default() -> Self {
-        Self { by_name: BTreeMap::new(), by_slot: BTreeMap::new() }
+        Self { by_name: OrdMap::new(), by_slot: OrdSet::new() }
     }
 }
 
@@ -49,13 +48,16 @@ impl<T> Selecting<T> {
         let by_name = [(object.kind(), object.meta("name")), (object.kind(), ""), ("", "")];
         let slots = by_name.into_iter().map(|(kind, name)| (kind, name.to_owned())).chain(by_label);
         let slots = slots.map(|(kind, name)| (namespace.to_owned(), kind.to_owned(), name));
-        let names: BTreeSet<_> = slots.filter_map(|slot| self.by_slot.get(&slot)).flatten().collect();
+        let holders =
+            |slot: Slot| self.by_slot.range((slot.clone(), String::new())..).take_while(move |it| it.0 == slot);
+        let names: BTreeSet<_> = slots.flat_map(holders).map(|(_, name)| name).collect();
         names.into_iter().filter_map(|name| self.get(namespace, name)).collect()
     }
 
     /// Whether a policy of `namespace` has a selector for this kind.
     pub fn selects_kind(&self, namespace: &str, kind: &str) -> bool {
-        let first = self.by_slot.range((namespace.to_owned(), kind.to_owned(), String::new())..).next();
+        let first =
+            self.by_slot.range(((namespace.to_owned(), kind.to_owned(), String::new()), String::new())..).next();
         first.is_some_and(|((own, selected, _), _)| own == namespace && selected == kind)
     }
 
@@ -69,9 +71,7 @@ impl<T> Selecting<T> {
         let id = (namespace.to_owned(), name.to_owned());
         let old = self.by_name.remove(&id);
         for slot in old.iter().flat_map(|(_, slots)| slots) {
-            if self.by_slot.get_mut(slot).is_some_and(|names| names.remove(name) && names.is_empty()) {
-                self.by_slot.remove(slot);
-            }
+            self.by_slot.remove(&(slot.clone(), name.to_owned()));
         }
         if let Some(policy) = new {
             let mut slots: Vec<Slot> =
@@ -80,7 +80,7 @@ impl<T> Selecting<T> {
                 slots.push((namespace.to_owned(), String::new(), String::new()));
             }
             for slot in &slots {
-                self.by_slot.entry(slot.clone()).or_default().insert(name.to_owned());
+                self.by_slot.insert((slot.clone(), name.to_owned()));
             }
             self.by_name.insert(id, (policy, slots));
         }

@@ -22,7 +22,7 @@ pub struct Context<'a> {
 pub enum Interest {
     /// Every change.
     Everything,
-    /// The same, but while the hub is swamped the key is woken only after a while, once for many changes.
+    /// The same, for a service that only writes statuses. It yields to the others while the hub is at its limit.
     Unhurried,
     /// Every change outside the status.
     Content,

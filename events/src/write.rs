@@ -233,10 +233,9 @@ impl Write {
         Self { pace, ..self }
     }
 
-    /// Whether the server's answer is sure to hold nobody else's change, given whether its content is as it was before.
-    pub fn is_as_intended(&self, answer: &Value, is_same_content: bool) -> bool {
-        matches!(self.action, Action::Create(_))
-            || (is_same_content && self.intended_status.is_some_and(|intended| intended == digest(&answer["status"])))
+    /// Whether the server's answer has just the status that this write was meant to leave.
+    pub fn has_left_its_status(&self, answer: &Value) -> bool {
+        self.intended_status.is_some_and(|intended| intended == digest(&answer["status"]))
     }
 
     fn new(target: Target, action: Action, why: impl Into<String>) -> Self {
@@ -317,9 +316,8 @@ mod tests {
     fn answer_that_holds_someone_elses_change_is_not_as_intended() {
         let with = |status| object(json!({}), status);
         let write = Write::update_status(&with(json!({"n": 1})), &with(json!({"n": 2})), Guard::Uid, "").unwrap();
-        assert!(write.is_as_intended(&with(json!({"n": 2})), true));
-        assert!(!write.is_as_intended(&with(json!({"n": 2})), false));
-        assert!(!write.is_as_intended(&with(json!({"n": 2, "stale": 1})), true));
+        assert!(write.has_left_its_status(&with(json!({"n": 2}))));
+        assert!(!write.has_left_its_status(&with(json!({"n": 2, "stale": 1}))));
     }
 
     #[test]

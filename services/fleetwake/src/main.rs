@@ -31,7 +31,5 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<ExitCode> {
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().on_thread_park(fleetwake_runtime::doze).build()?;
-    runtime.block_on(cli::Cli::parse().run())
+    tokio::runtime::Runtime::new()?.block_on(cli::Cli::parse().run())
 }

@@ -132,11 +132,6 @@ pub fn key_title(key: &Reference) -> String {
     title(&key.kind, &key.namespace, &key.name)
 }
 
-/// Whether this is a policy, a Cluster or another of Fleetwake's own inputs, which no policy propagates.
-pub fn is_configuration(kind: &Kind) -> bool {
-    INPUT_KINDS.contains(kind) && *kind != kind::PRIORITY_CLASS
-}
-
 #[cfg(test)]
 mod tests {
     use fleetwake_events::Event;

@@ -36,12 +36,12 @@ pub fn outcomes(world: &World) -> Outcomes {
     entries.sort_unstable_by_key(|entry| entry.sequence);
     let mut all = HashMap::<_, Outcome>::new();
     for entry in entries {
-        let Some(address) = entry.address.as_ref().filter(|address| address.role != Role::Member) else { continue };
-        let (outcome, entry) = (all.entry(&address.key).or_default(), Arc::clone(entry));
-        match address.role {
+        let Some(location) = entry.location.as_ref().filter(|at| at.place.role != Role::Member) else { continue };
+        let (outcome, entry) = (all.entry(&location.key).or_default(), Arc::clone(entry));
+        match location.place.role {
             Role::Template => outcome.template = Some(entry),
             Role::Binding => outcome.binding = Some(entry),
-            _ => _ = outcome.works.insert(address.cluster.clone(), entry),
+            _ => _ = outcome.works.insert(location.place.cluster.clone(), entry),
         }
     }
     // The namespaces that hold Works are Fleetwake's own doing.

@@ -1,21 +1,22 @@
 //! Runs Fleetwake's services against NATS and Kubernetes. Every effect of a decision happens here.
 //!
 //! ```text
-//! log ──tail──▶ view::Inputs ─────┐                 ┌─▶ gate ──▶ API servers
-//!     ──tail──▶ view::Partition ──┴─▶ queue ─▶ pass ┤     └─ responses overlay the views
-//!     ──tail──▶ lease (who serves which partition)  └─▶ history
+//! log ──feed──▶ views (the engine) ──▶ workers ──▶ gate ──▶ API servers
+//!     ──tail──▶ lease (who serves which partition)  └─────▶ history
 //! ```
 //!
-//! A [`Process`] runs one [`Session`] after another. A session ends when its view of NATS can no longer be trusted,
-//! and the next one rebuilds everything from the log.
+//! A [`Process`] runs one session after another. A session ends when its view of NATS can no longer be trusted, and
+//! the next one rebuilds everything from the log.
 
 pub mod api;
-mod beat;
-mod consumer;
+mod clients;
+mod context;
 mod crypto;
+mod feed;
 pub mod health;
 mod http;
 pub mod lease;
+mod limit;
 pub mod log;
 pub mod members;
 mod metrics;
@@ -24,10 +25,11 @@ pub mod report;
 pub mod retry;
 mod session;
 pub mod shutdown;
+mod tasks;
 pub mod telemetry;
-mod view;
+mod views;
 pub mod vouch;
+mod workers;
 
-pub use beat::doze;
-pub use process::{Config, Consume, Process, Source};
-pub use session::Session;
+pub use context::{Context, Source};
+pub use process::{Config, Consume, Process};

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fleetwake_engine::Trace;
 use jiff::Timestamp;
 use prometheus_client::{
     encoding::text::encode,
@@ -14,10 +15,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{
-    report::{Report, ServiceReport},
-    telemetry::Trace,
-};
+use crate::report::{Report, ServiceReport};
 
 type ByService = [(&'static str, &'static str); 1];
 
@@ -31,11 +29,12 @@ pub(crate) enum WriteResult {
 }
 
 /// What is counted as it happens. Gauges are read from the [`Report`] at each scrape.
-pub(crate) struct Metrics {
-    pub events_read: Counter,
-    pub events_undecodable: Counter,
+pub struct Metrics {
     pub events_published: Counter,
-    pub sessions: Counter,
+    pub(crate) events_read: Counter,
+    pub(crate) events_undecodable: Counter,
+    pub(crate) hub_write_limit: Gauge,
+    pub(crate) sessions: Counter,
     decisions: Family<ByService, Histogram, fn() -> Histogram>,
     writes: Family<[(&'static str, &'static str); 3], Counter>,
     writes_skipped: Family<ByService, Counter>,
@@ -49,6 +48,7 @@ impl Metrics {
             events_read: Counter::default(),
             events_undecodable: Counter::default(),
             events_published: Counter::default(),
+            hub_write_limit: Gauge::default(),
             sessions: Counter::default(),
             decisions: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_025, 4.0, 9))),
             writes: Family::default(),
@@ -111,7 +111,12 @@ impl Metrics {
             "Decisions that found everything as it should be",
             self.writes_skipped.clone(),
         );
-        registry.register("retries", "Passes that failed and were backed off", self.retries.clone());
+        registry.register(
+            "hub_write_limit",
+            "Writes to the hub that may be in flight at once",
+            self.hub_write_limit.clone(),
+        );
+        registry.register("retries", "Reconciles that failed and were backed off", self.retries.clone());
         registry.register(
             "edit_to_applied_seconds",
             "From the watcher seeing an edit to a member accepting it",

@@ -1,28 +1,30 @@
 //! One running Fleetwake: its services, and one session with NATS after another.
 
 use std::{
-    collections::BTreeSet,
     num::NonZeroUsize,
     sync::{Arc, Weak},
     time::Duration,
 };
 
+use fleetwake_engine::Engine;
 use fleetwake_events::{Service, Settings};
-use futures::future::BoxFuture;
+use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    Session,
     api::Api,
+    clients::Clients,
+    context::{Context, Source},
     health::Problems,
-    lease::Lease,
+    http::{self, Probed},
     log::{Access, Error, Layout, Log},
-    members::Members,
     metrics::Metrics,
-    report::{Report, ServiceReport},
+    report::{self, Report, ServiceReport},
     retry::Backoff,
+    session::Session,
+    views::Views,
 };
 
 const HUB_PROBE_EVERY: Duration = Duration::from_secs(5);
@@ -32,16 +34,6 @@ const HUB_PROBE_EVERY: Duration = Duration::from_secs(5);
 pub struct Consume {
     pub service: Service,
     pub concurrency: NonZeroUsize,
-}
-
-/// What fills the log. Its replicas share its sources as those of a service share partitions.
-pub trait Source: Send + Sync {
-    /// The service's name.
-    fn name(&self) -> &'static str;
-    /// The sources to follow, as plain tokens; `None` while they are not known.
-    fn items(&self, session: &Session) -> Option<BTreeSet<String>>;
-    /// Follows one source until the lease ends.
-    fn follow(&self, session: Arc<Session>, item: String, lease: Arc<Lease>) -> BoxFuture<'static, ()>;
 }
 
 /// What a process runs, and against what.
@@ -59,11 +51,11 @@ pub struct Config {
 
 /// A running Fleetwake.
 pub struct Process {
-    pub(crate) config: Config,
-    pub(crate) id: String,
-    pub(crate) members: Members,
-    pub(crate) metrics: Metrics,
-    pub(crate) problems: Problems,
+    config: Config,
+    id: String,
+    clients: Arc<Clients>,
+    metrics: Arc<Metrics>,
+    problems: Arc<Problems>,
     session: Mutex<Weak<Session>>,
     released: CancellationToken,
 }
@@ -92,11 +84,11 @@ impl Process {
         );
         let metrics = Metrics::new(config.consumers.iter().map(|consume| consume.service.name));
         Arc::new(Self {
-            members: Members::new(config.hub.clone()),
+            clients: Arc::new(Clients::new(config.hub.clone())),
             config,
             id,
-            metrics,
-            problems: Problems::default(),
+            metrics: Arc::new(metrics),
+            problems: Arc::default(),
             session: Mutex::default(),
             released: CancellationToken::new(),
         })
@@ -123,7 +115,7 @@ impl Process {
                 "starting, with up to {concurrency} {scope}"
             );
         }
-        let router = crate::http::router(Arc::clone(&self));
+        let router = http::router(self.clone());
         let _http =
             http.map(|listener| AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, router).into_future())));
         tokio::select! {
@@ -138,9 +130,9 @@ impl Process {
         loop {
             let Some(opened) = stop.run_until_cancelled(self.open(&mut log, &mut layout)).await else { return Ok(()) };
             let ended = match opened {
-                Ok(session) => {
+                Ok(log) => {
                     backoff.reset();
-                    session.run(stop).await
+                    self.run_session(log, layout.partitions, stop).await
                 }
                 Err(error) => Err(error),
             };
@@ -154,18 +146,59 @@ impl Process {
     }
 
     /// The layout is kept between sessions, so that streams which NATS has lost come back as they were.
-    async fn open(self: &Arc<Self>, log: &mut Option<Log>, layout: &mut Layout) -> Result<Arc<Session>, Error> {
+    async fn open(&self, log: &mut Option<Log>, layout: &mut Layout) -> Result<Log, Error> {
         self.released.cancelled().await;
         let log = match log {
             Some(log) => log,
             None => log.insert(Log::connect(&self.config.nats).await?),
         };
         *layout = log.open(&self.config.hub, *layout).await?;
-        let session = Session::new(Arc::clone(self), log.clone(), layout.partitions);
+        Ok(log.clone())
+    }
+
+    async fn run_session(&self, log: Log, partitions: u16, stop: &CancellationToken) -> Result<(), Error> {
+        let Config { consumers, settings, source, evictions_per_second, nats, .. } = &self.config;
+        let services: Vec<_> = consumers.iter().map(|consume| (consume.service, consume.concurrency.get())).collect();
+        let engine = fleetwake_engine::Config {
+            services: services.clone(),
+            settings: settings.clone(),
+            evictions_per_second: Some(*evictions_per_second),
+            began: jiff::Timestamp::now(),
+            seed: fastrand::u64(..),
+        };
+        let (views, outputs) = Views::new(Engine::new(engine, partitions));
+        let context = Context {
+            log: log.clone(),
+            partitions,
+            settings: settings.clone(),
+            views,
+            clients: Arc::clone(&self.clients),
+            tasks: Default::default(),
+            history: Default::default(),
+            witness: Default::default(),
+            metrics: Arc::clone(&self.metrics),
+            problems: Arc::clone(&self.problems),
+        };
+        let session = Arc::new(Session::new(context, services, source.clone()));
         *self.session.lock() = Arc::downgrade(&session);
         self.problems.clear("NATS");
         self.metrics.sessions.inc();
-        Ok(session)
+        tokio::select! {
+            ended = session.run(&self.id, outputs, stop) => ended,
+            () = log.interrupted() => Err(Error::Unreachable(format!("the connection to NATS at {nats} broke"))),
+            never = self.answer_status_requests(&log) => never,
+        }
+    }
+
+    async fn answer_status_requests<Never>(&self, log: &Log) -> Never {
+        if let Ok(mut requests) = log.client().subscribe(report::SUBJECT).await {
+            while let Some(request) = requests.next().await {
+                if let (Some(reply), Ok(report)) = (request.reply, serde_json::to_vec(&self.report())) {
+                    let _ = log.client().publish(reply, report.into()).await;
+                }
+            }
+        }
+        std::future::pending().await
     }
 
     async fn probe_hub(self: Arc<Self>) {
@@ -179,7 +212,7 @@ impl Process {
     }
 
     fn session(&self) -> Option<Arc<Session>> {
-        self.session.lock().upgrade().filter(|session| !session.ended.is_cancelled())
+        self.session.lock().upgrade().filter(|session| !session.context.tasks.ended.is_cancelled())
     }
 
     /// How the process is doing. It is ready when the report has no problems.
@@ -207,12 +240,18 @@ impl Process {
         }
         report
     }
+}
 
-    pub(crate) fn scrape(&self) -> String {
+impl Probed for Process {
+    fn report(&self) -> Report {
+        Self::report(self)
+    }
+
+    fn scrape(&self) -> String {
         let clusters = self.session().map(|session| {
-            session.with_inputs(|fleet, _| {
-                fleet.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.is_ready())).collect()
-            })
+            let views = &session.context.views;
+            self.metrics.hub_write_limit.set(views.hub_limit.current() as i64);
+            views.fleet().clusters.iter().map(|(name, cluster)| (name.clone(), cluster.is_ready())).collect()
         });
         self.metrics.scrape(&self.report(), clusters.unwrap_or_default())
     }

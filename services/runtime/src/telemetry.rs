@@ -10,6 +10,7 @@ use std::{
 };
 
 use async_nats::HeaderMap;
+pub use fleetwake_engine::Trace;
 use fleetwake_events::history::TRACE_HEADER;
 use jiff::Timestamp;
 use opentelemetry::{
@@ -30,8 +31,6 @@ use crate::log::Delivery;
 
 /// The header that says when a trace began, in milliseconds since 1970.
 const BEGAN_HEADER: &str = "Fleetwake-Began";
-/// What happens to a key this long after its last edit has a cause of its own.
-const TRACE_LIFE_MS: i64 = 10 * 60 * 1000;
 /// Libraries log each failed request, or whole messages with their credentials. The runtime reports failures itself.
 const QUIET_LIBRARIES: [&str; 8] = ["kube_client", "async_nats", "hyper", "h2", "rustls", "tower", "tonic", "reqwest"];
 
@@ -126,33 +125,37 @@ impl Drop for Telemetry {
     }
 }
 
-/// The trace of a key's latest edit, as it travels in message headers.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Trace {
-    /// A W3C `traceparent`.
-    parent: String,
-    /// Milliseconds since 1970.
-    began: i64,
+/// Joins a [`Trace`] to spans and to the headers of NATS messages.
+pub trait TraceExt: Sized {
+    /// The trace that continues below this span, if tracing is installed.
+    fn below(span: &Span, began: Timestamp) -> Option<Self>;
+    /// The trace that a message carries.
+    fn of(delivery: &Delivery) -> Option<Self>;
+    /// The headers that carry a trace.
+    fn headers(trace: Option<&Self>) -> HeaderMap;
+    /// Makes a span that has not been entered a part of this trace.
+    fn adopt(&self, span: &Span);
+    /// Notes on a span that this trace is among its causes.
+    fn link_from(&self, span: &Span);
+    /// Adds a span for time that has already passed.
+    fn record_wait(&self, name: &'static str, length: Duration);
 }
 
-impl Trace {
-    /// The trace that continues below this span, if tracing is installed.
-    pub fn below(span: &Span, began: Timestamp) -> Option<Self> {
+impl TraceExt for Trace {
+    fn below(span: &Span, began: Timestamp) -> Option<Self> {
         let mut carrier = HashMap::new();
         TraceContextPropagator::new().inject_context(&span.context(), &mut carrier);
         Some(Self { parent: carrier.remove(TRACE_HEADER)?, began: began.as_millisecond() })
     }
 
-    /// The trace that a message carries.
-    pub fn of(delivery: &Delivery) -> Option<Self> {
+    fn of(delivery: &Delivery) -> Option<Self> {
         Some(Self {
             parent: delivery.header(TRACE_HEADER)?.to_owned(),
             began: delivery.header(BEGAN_HEADER)?.parse().ok()?,
         })
     }
 
-    /// The headers that carry a trace.
-    pub fn headers(trace: Option<&Self>) -> HeaderMap {
+    fn headers(trace: Option<&Self>) -> HeaderMap {
         let mut headers = HeaderMap::new();
         if let Some(trace) = trace {
             headers.insert(TRACE_HEADER, trace.parent.as_str());
@@ -161,51 +164,24 @@ impl Trace {
         headers
     }
 
-    /// The trace id, as a trace viewer shows it.
-    pub fn id(&self) -> &str {
-        self.parent.split('-').nth(1).unwrap_or_default()
+    fn adopt(&self, span: &Span) {
+        let _ = span.set_parent(context_of(self));
     }
 
-    /// Whether what happens now can still be an effect of the edit.
-    pub fn is_current(&self, now: Timestamp) -> bool {
-        now.as_millisecond().saturating_sub(self.began) < TRACE_LIFE_MS
+    fn link_from(&self, span: &Span) {
+        span.add_link(context_of(self).span().span_context().clone());
     }
 
-    /// The time since the edit.
-    pub(crate) fn age(&self, now: Timestamp) -> Duration {
-        Duration::from_millis(now.as_millisecond().saturating_sub(self.began).try_into().unwrap_or_default())
-    }
-
-    /// Whether this trace began no earlier than the other.
-    pub fn is_newer_than(&self, other: &Self) -> bool {
-        self.began >= other.began
-    }
-
-    /// Makes a span that has not been entered a part of this trace.
-    pub fn adopt(&self, span: &Span) {
-        let _ = span.set_parent(self.context());
-    }
-
-    /// Notes on a span that this trace is among its causes.
-    pub(crate) fn link_from(&self, span: &Span) {
-        span.add_link(self.context().span().span_context().clone());
-    }
-
-    /// Adds a span for time that has already passed.
-    pub(crate) fn record_wait(&self, name: &'static str, length: Duration) {
-        if !is_exporting() {
-            return;
+    fn record_wait(&self, name: &'static str, length: Duration) {
+        if is_exporting() {
+            let (tracer, end) = (global::tracer("fleetwake"), std::time::SystemTime::now());
+            let builder = tracer.span_builder(name).with_start_time(end - length);
+            builder.start_with_context(&tracer, &context_of(self)).end_with_timestamp(end);
         }
-        let (tracer, end) = (global::tracer("fleetwake"), std::time::SystemTime::now());
-        tracer
-            .span_builder(name)
-            .with_start_time(end - length)
-            .start_with_context(&tracer, &self.context())
-            .end_with_timestamp(end);
     }
+}
 
-    fn context(&self) -> Context {
-        let carrier = HashMap::from([(TRACE_HEADER.to_owned(), self.parent.clone())]);
-        TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier)
-    }
+fn context_of(trace: &Trace) -> Context {
+    let carrier = HashMap::from([(TRACE_HEADER.to_owned(), trace.parent.clone())]);
+    TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier)
 }

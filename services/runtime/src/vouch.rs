@@ -10,21 +10,57 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
+pub use fleetwake_engine::Vouchers;
 use futures::StreamExt;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::{
     lease::Lease,
     log::{Error, Log, Stream},
+    retry::Backoff,
 };
 
 /// Every watcher answers a request on this subject with its [`Vouchers`].
 pub(crate) const SUBJECT: &str = "fleetwake.vouch";
 
-/// For each source, the first sequence from which its markers count.
-pub type Vouchers = BTreeMap<String, u64>;
+/// Asks the watchers for as long as a reading is `unvouched`, and at once when it has `changed`.
+pub(crate) async fn keep_asking(
+    log: &Log,
+    changed: &Notify,
+    unvouched: impl Fn() -> Option<u64>,
+    take: impl Fn(u64, Vouchers),
+) -> Result<(), Error> {
+    let client = log.client();
+    loop {
+        let Some(reading) = unvouched() else {
+            changed.notified().await;
+            continue;
+        };
+        let (inbox, mut backoff) = (client.new_inbox(), Backoff::up_to(Duration::from_secs(5)));
+        let mut answers = client.subscribe(inbox.clone()).await.map_err(|it| Error::Unreachable(it.to_string()))?;
+        while unvouched() == Some(reading) {
+            let _ = client.publish_with_reply(SUBJECT, inbox.clone(), Default::default()).await;
+            let hear = async {
+                while unvouched() == Some(reading) {
+                    let Some(answer) = answers.next().await else { return std::future::pending().await };
+                    if let Ok(vouchers) = serde_json::from_slice(&answer.payload) {
+                        take(reading, vouchers);
+                    }
+                }
+            };
+            tokio::select! {
+                biased;
+                () = hear => {}
+                () = changed.notified() => {}
+                () = backoff.wait() => {}
+            }
+        }
+    }
+}
 
 /// Answers readers until `vouchers` fails. Those who ask together share one call of it.
 pub async fn answer<F>(log: &Log, vouchers: impl Fn() -> F) -> Result<(), Error>

@@ -34,7 +34,7 @@ pub(crate) async fn keep_status(source: &Arc<Source>, name: &str, failure_thresh
     source.await_clusters().await;
     loop {
         let mut pause = PROBE_EVERY;
-        if let Some(cluster) = source.session.cluster(name) {
+        if let Some(cluster) = source.context.views.cluster(name) {
             let mut status = cluster.status.clone();
             if cluster.is_push() {
                 keeper.observe(&cluster, &mut status, &mut pause).await;
@@ -86,7 +86,8 @@ impl Keeper<'_> {
 
     async fn probe(&mut self, cluster: &Cluster, status: &mut ClusterStatus) -> Result<(), Unusable> {
         let was_failing = self.health.is_failing();
-        let member = self.source.session.examine(cluster, was_failing).await?;
+        let member =
+            self.source.context.clients.examine(cluster, &self.source.context.views.fleet(), was_failing).await?;
         if let Some(fault) = member.lacks {
             return Err(Unusable::Fault(fault));
         }
@@ -148,7 +149,7 @@ impl Keeper<'_> {
             keys::CLUSTER_NAMESPACE,
             &cluster.metadata.name,
         );
-        let Ok(lease) = self.source.session.hub().get(&target).await else { return };
+        let Ok(lease) = self.source.context.clients.hub.get(&target).await else { return };
         let renewed = lease.and_then(|lease| lease["spec"]["renewTime"].as_str()?.parse::<Timestamp>().ok());
         let heard = renewed.or(cluster.metadata.creation_timestamp.map(|created| created.0));
         let is_silent =
@@ -177,7 +178,7 @@ impl Keeper<'_> {
             return Ok(());
         };
         self.source.own().await;
-        self.source.session.hub().send(&write).await.map(drop).inspect_err(|error| {
+        self.source.context.clients.hub.send(&write).await.map(drop).inspect_err(|error| {
             self.survey_at = Instant::now();
             if !matches!(error, Error::Conflict(_) | Error::Missing(_)) {
                 tracing::warn!(

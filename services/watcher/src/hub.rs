@@ -54,8 +54,7 @@ pub(crate) async fn follow(source: &Arc<Source>) -> Result<(), Error> {
                 }
             }
         }
-        let is_complete =
-            source.session.has_inputs() && source.session.with_inputs(|_, listings| listings.missing_core().is_none());
+        let is_complete = source.context.views.has_inputs() && source.context.views.listings().missing_core().is_none();
         if is_complete && tidied.elapsed() >= TIDY_EVERY {
             let unneeded: Vec<_> = mirrors.extract_if(.., |_, (_, needed_at)| needed_at.elapsed() > LINGER).collect();
             for (_, (mirror, _)) in unneeded {
@@ -69,10 +68,11 @@ pub(crate) async fn follow(source: &Arc<Source>) -> Result<(), Error> {
 
 /// Takes the events of members that have left out of the log, since no watcher leases them any more.
 async fn forget_departed_members(hub: &Arc<Source>) -> Result<(), Error> {
-    let mut departed: Vec<_> = hub.session.with_inputs(|fleet, listings| {
+    let mut departed: Vec<_> = {
+        let (fleet, listings) = (hub.context.views.fleet(), hub.context.views.listings());
         let sources = listings.iter().map(|listing| &listing.source);
         sources.filter(|source| names::is_dns_label(source) && !fleet.clusters.contains_key(*source)).cloned().collect()
-    });
+    };
     departed.dedup();
     for name in departed {
         let member = Arc::new(hub.on_behalf_of(&name));

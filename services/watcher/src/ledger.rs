@@ -85,7 +85,7 @@ pub(crate) async fn read(source: &Source, filters: Vec<String>) -> Result<Ledger
                 entries.push(Entry { subject, sequence: delivery.sequence, header: event.header });
             }
         };
-        source.session.log.replay(Stream::State, vec![filter], visit).await?;
+        source.context.log.replay(Stream::State, vec![filter], visit).await?;
     }
     Ok(ledgers)
 }
@@ -159,8 +159,7 @@ impl Tracked {
     async fn reconcile(&mut self, source: &Source, mut object: Option<Value>) -> Result<Option<Error>, Error> {
         let (now, is_hub) = (Timestamp::now(), source.member.is_none());
         let (mut wanted, mut inputs, mut is_edit) = (Vec::new(), Vec::new(), true);
-        let needs =
-            object.as_ref().filter(|_| is_hub).map(|object| demand::needs_of(object, source.session.settings()));
+        let needs = object.as_ref().filter(|_| is_hub).map(|object| demand::needs_of(object, &source.context.settings));
         source.demand.replace(&self.needs, needs.as_deref().unwrap_or_default());
         self.is_work |= object.as_ref().is_some_and(|object| kind::WORK.describes(object));
         if self.is_work {
@@ -243,25 +242,25 @@ fn says_the_same(subject: &Subject, logged: &Header, new: &Header) -> bool {
 
 /// The subjects on which an object belongs, with their events.
 fn events_of(source: &Source, object: &Value, now: Timestamp) -> Vec<(Subject, Event)> {
-    let (session, identity) = (&source.session, Reference::of(object));
-    let event = |key| Event::published(object, key, now, session.log.max_event_bytes());
+    let (context, identity) = (&source.context, Reference::of(object));
+    let event = |key| Event::published(object, key, now, context.log.max_event_bytes());
     let mut events = Vec::new();
     if source.member.is_none() && address::is_input(object) {
         events.push((Subject::Input(identity.hash()), event(None)));
     }
     let is_followed =
-        |address: &Address| address.role != Role::Template || !session.settings().skips_namespace(&identity.namespace);
+        |address: &Address| address.role != Role::Template || !context.settings.skips_namespace(&identity.namespace);
     if let Some(address) = Address::of(source.member.as_deref(), object).filter(is_followed) {
         let keyed = event(Some(&address.key));
         let link = (address.role == Role::Binding && Link::is_possible(object))
             .then(|| Link::of(&Binding::deserialize(object).ok()?))
             .flatten();
         let link = link.map(|link| (Subject::Link(identity.hash()), keyed.derive(&link)));
-        events.push((Subject::keyed(&address, &identity, session.partitions), keyed));
+        events.push((Subject::keyed(&address, &identity, context.partitions), keyed));
         events.extend(link);
     }
     // The names in a hand-made binding or Work are unbounded, and NATS's client takes such a message for an outage.
-    if events.extract_if(.., |(_, event)| event.payload().len() > session.log.max_event_bytes()).count() > 0 {
+    if events.extract_if(.., |(_, event)| event.payload().len() > context.log.max_event_bytes()).count() > 0 {
         tracing::warn!("{identity} names objects that do not fit in a message, and is passed over");
     }
     events

@@ -22,7 +22,7 @@ mod traces;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use fleetwake_runtime::{Session, Source, lease::Lease};
+use fleetwake_runtime::{Context, Source, lease::Lease};
 use futures::{FutureExt, future::BoxFuture};
 
 pub use self::demand::needs_of;
@@ -46,19 +46,19 @@ impl Source for Watcher {
         NAME
     }
 
-    fn items(&self, session: &Session) -> Option<BTreeSet<String>> {
-        let members = session.with_inputs(|fleet, _| fleet.clusters.keys().cloned().collect::<Vec<_>>());
+    fn items(&self, context: &Context) -> Option<BTreeSet<String>> {
+        let members = context.views.fleet().clusters.keys().cloned().collect::<Vec<_>>();
         let members = members.into_iter().filter(|name| fleetwake_schemas::names::is_dns_label(name));
-        session.has_inputs().then(|| members.chain([HUB_SOURCE.to_owned()]).collect())
+        context.views.has_inputs().then(|| members.chain([HUB_SOURCE.to_owned()]).collect())
     }
 
-    fn follow(&self, session: Arc<Session>, item: String, lease: Arc<Lease>) -> BoxFuture<'static, ()> {
+    fn follow(&self, context: Arc<Context>, item: String, lease: Arc<Lease>) -> BoxFuture<'static, ()> {
         let watcher = *self;
         async move {
             let member = (item != HUB_SOURCE).then_some(item);
-            let source = Arc::new(source::Source::new(Arc::clone(&session), member.clone(), Arc::clone(&lease)));
+            let source = Arc::new(source::Source::new(Arc::clone(&context), member.clone(), Arc::clone(&lease)));
             let follow = async {
-                session.witness.take_on(&session.log, source.name(), Arc::clone(&lease)).await?;
+                context.witness.take_on(&context.log, source.name(), Arc::clone(&lease)).await?;
                 match &member {
                     None => hub::follow(&source).await,
                     Some(name) => tokio::select! {
@@ -68,7 +68,7 @@ impl Source for Watcher {
                 }
             };
             tokio::select! {
-                Err(error) = follow => session.fail(error),
+                Err(error) = follow => context.tasks.fail(error),
                 () = lease.ended() => {}
             }
         }

@@ -23,7 +23,7 @@ pub(crate) async fn read_ledgers(source: &Source, name: &str) -> Result<Ledgers,
 }
 
 pub(crate) async fn follow(source: &Arc<Source>, name: &str) -> Result<(), Error> {
-    let mut changes = source.session.input_changes();
+    let mut changes = source.context.views.input_changes();
     let mut mirrors: BTreeMap<GroupKind, Handle> = BTreeMap::new();
     let mut connection = None;
     let mut inherited = Vec::new();
@@ -35,21 +35,22 @@ pub(crate) async fn follow(source: &Arc<Source>, name: &str) -> Result<(), Error
     source.await_clusters().await;
     mirrors.extend(inherited.into_iter().map(|(id, mirror)| (id, mirror.start())));
     loop {
-        let (is_replayed, cluster) = (source.session.has_inputs(), source.session.cluster(name));
+        let (is_replayed, cluster) = (source.context.views.has_inputs(), source.context.views.cluster(name));
         let now_at =
             cluster.as_ref().map(|cluster| (cluster.spec.api_endpoint.clone(), cluster.spec.proxy_url.clone()));
         if connection.replace(now_at.clone()).is_some_and(|was_at| was_at != now_at) {
             source.recovered.notify_waiters();
         }
         // `None` for a kind that the hub has yet to list.
-        let wanted: Option<BTreeMap<GroupKind, Option<Kind>>> = source.session.with_inputs(|_, listings| {
+        let wanted: Option<BTreeMap<GroupKind, Option<Kind>>> = {
+            let listings = source.context.views.listings();
             let followed = listings.iter().filter(|listing| listing.source == HUB && listing.propagated);
             let followed = followed.filter(|_| cluster.as_ref().is_some_and(|cluster| cluster.is_push()));
             let kinds = followed.map(|listing| {
                 (group_kind(&listing.of), (listing.progress == Progress::Listed).then(|| listing.of.clone()))
             });
             listings.missing_core().is_none().then(|| kinds.collect())
-        });
+        };
         // During a replay the markers can arrive before the Cluster, which would look like its departure.
         if let Some(wanted) = wanted.filter(|_| is_replayed) {
             let unwanted: Vec<_> = mirrors.extract_if(.., |id, _| !wanted.contains_key(id)).collect();

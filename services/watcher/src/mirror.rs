@@ -24,7 +24,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{
     sync::futures::Notified,
-    time::{Instant, interval_at, sleep, timeout_at},
+    time::{Instant, interval_at, sleep},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -116,14 +116,14 @@ impl Mirror {
 
     pub(crate) fn start(mut self) -> Handle {
         let retire = CancellationToken::new();
-        let (retired, session) = (retire.clone(), Arc::clone(&self.source.session));
-        let task = tokio::spawn(session.supervise(async move {
+        let (retired, context) = (retire.clone(), Arc::clone(&self.source.context));
+        let task = tokio::spawn(context.tasks.supervise(async move {
             let ended = match retired.run_until_cancelled(self.follow()).await {
                 Some(error) => Err(error),
                 None => self.withdraw().await,
             };
             if let Err(error) = ended {
-                self.source.session.fail(error);
+                self.source.context.tasks.fail(error);
             }
         }));
         Handle { retire, task: AbortOnDropHandle::new(task) }
@@ -134,7 +134,7 @@ impl Mirror {
         let (subject, now) = (Subject::listing(self.source.name(), &self.kind), Timestamp::now());
         let tombstone = Event::tombstone(&Event::record(&(), now).header, now);
         self.source.publish(&subject, &tombstone, self.ledger.marker_sequence, None).await?;
-        self.source.session.problems().clear(&self.source.topic(&self.kind.to_string()));
+        self.source.context.problems.clear(&self.source.topic(&self.kind.to_string()));
         self.remove(self.ledger.identities().collect()).await
     }
 
@@ -193,7 +193,7 @@ impl Mirror {
             Some(cluster) => tracing::debug!(cluster, problem, "cannot follow {}", self.kind),
             None => {
                 let message = format!("cannot follow {:?} on the hub: {problem}", self.kind.to_string());
-                self.source.session.problems().raise(&self.source.topic(&self.kind.to_string()), message);
+                self.source.context.problems.raise(&self.source.topic(&self.kind.to_string()), message);
             }
         }
     }
@@ -216,7 +216,7 @@ impl Mirror {
             () = sleep(FIRST_LIST_PATIENCE), if is_awaited => {}
         }
         let message = format!("the watcher is still listing {} on the hub", kind.kind);
-        source.session.problems().raise(&source.topic(&kind.to_string()), message);
+        source.context.problems.raise(&source.topic(&kind.to_string()), message);
         list.await
     }
 
@@ -307,7 +307,7 @@ impl Mirror {
         }
         // Most Works carry the hub's version, and the executor has to read a copy that the log has in another.
         let wished = match self.source.member {
-            Some(_) => self.source.session.with_inputs(|_, listings| Some(listings.get(HUB, &self.kind)?.of.clone())),
+            Some(_) => self.source.context.views.listings().get(HUB, &self.kind).map(|listing| listing.of.clone()),
             None => self.is_own.then(|| self.kind.clone()),
         };
         if let Some(wished) = wished
@@ -351,7 +351,7 @@ impl Mirror {
     async fn listed(&mut self) -> Result<(), log::Error> {
         self.mark(Progress::Listed).await?;
         if !self.report_shortage() {
-            self.source.session.problems().clear(&self.source.topic(&self.kind.to_string()));
+            self.source.context.problems.clear(&self.source.topic(&self.kind.to_string()));
         }
         Ok(())
     }
@@ -378,14 +378,14 @@ impl Mirror {
         continuity: &mut Continuity,
         mut recovered: Pin<&mut Notified<'_>>,
     ) -> Result<bool, Failure> {
-        let (source, Listed { api, resource, selector, version }) = (Arc::clone(&self.source), listed);
+        let Listed { api, resource, selector, version } = listed;
         let mut chunks = pin!(api.watch(resource, selector, version).await?.ready_chunks(CHUNK));
         if !continuity.connected(Instant::now()) {
             return Ok(false);
         }
         let mut audits = interval_at(Instant::now() + AUDIT_EVERY, AUDIT_EVERY);
         loop {
-            let mut chunk = tokio::select! {
+            let chunk = tokio::select! {
                 chunk = chunks.next() => match chunk {
                     Some(chunk) => chunk,
                     // A stray input would stay in force until the next list, so theirs is never put off.
@@ -403,13 +403,6 @@ impl Mirror {
                 }
                 () = &mut recovered => return Ok(false),
             };
-            if let Some(deadline) = source.session.gather_until() {
-                while chunk.len() < CHUNK
-                    && let Ok(Some(more)) = timeout_at(deadline, chunks.next()).await
-                {
-                    chunk.extend(more);
-                }
-            }
             // It may be the bookmark that a server sends just before a watch's time is up.
             if let Some(last) = chunk.iter().flatten().next_back() {
                 last.version().clone_into(version);
@@ -454,7 +447,7 @@ impl Mirror {
             return Ok(());
         }
         let subject = Subject::listing(self.source.name(), &self.kind).to_string();
-        match self.source.session.log.last_sequence(Stream::State, &subject).await {
+        match self.source.context.log.last_sequence(Stream::State, &subject).await {
             Ok(sequence) if sequence != self.ledger.marker_sequence => Err(log::Error::Lost(Stream::State.name())),
             Err(error @ log::Error::Lost(_)) => Err(error),
             _ => Ok(()),

@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use fleetwake_events::{Event, Subject, envelope::Body, history, listing::HUB};
 use fleetwake_runtime::{
-    Session,
+    Context,
     api::{self, Api},
     lease::Lease,
     log::{Error, Publication, Stream},
-    telemetry::Trace,
+    telemetry::{Trace, TraceExt},
 };
 use fleetwake_schemas::kind;
 use tokio::sync::Notify;
@@ -21,7 +21,7 @@ const TOMBSTONE_TTL: Duration = Duration::from_secs(600);
 const MOST_RACES: usize = 5;
 
 pub(crate) struct Source {
-    pub session: Arc<Session>,
+    pub context: Arc<Context>,
     /// `None` for the hub.
     pub member: Option<String>,
     pub traces: Traces,
@@ -35,9 +35,9 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(crate) fn new(session: Arc<Session>, member: Option<String>, lease: Arc<Lease>) -> Self {
+    pub(crate) fn new(context: Arc<Context>, member: Option<String>, lease: Arc<Lease>) -> Self {
         Self {
-            session,
+            context,
             member,
             lease,
             traces: Traces::default(),
@@ -50,7 +50,7 @@ impl Source {
 
     /// A member that has no lease of its own, under this source's lease.
     pub(crate) fn on_behalf_of(&self, member: &str) -> Self {
-        Self::new(Arc::clone(&self.session), Some(member.to_owned()), Arc::clone(&self.lease))
+        Self::new(Arc::clone(&self.context), Some(member.to_owned()), Arc::clone(&self.lease))
     }
 
     /// Its name in markers.
@@ -60,16 +60,14 @@ impl Source {
 
     /// A client whose credentials have been read within the last moments.
     pub(crate) async fn api(&self) -> Result<Api, api::Error> {
-        let Some(name) = &self.member else { return Ok(self.session.hub().clone()) };
-        let cluster =
-            self.session.cluster(name).ok_or_else(|| api::Error::Unreachable(format!("there is no Cluster {name}")))?;
-        self.session.member_api(&cluster, true).await
+        let Some(name) = &self.member else { return Ok(self.context.clients.hub.clone()) };
+        self.context.clients.member(name, &self.context.views.fleet(), true).await
     }
 
     /// Waits until the log has the hub's Clusters as they are now, since a member is judged beside all the others.
     pub(crate) async fn await_clusters(&self) {
-        let mut changes = self.session.input_changes();
-        while !self.session.with_inputs(|_, listings| listings.is_listed(HUB, &kind::CLUSTER)) {
+        let mut changes = self.context.views.input_changes();
+        while !self.context.views.listings().is_listed(HUB, &kind::CLUSTER) {
             let _ = changes.changed().await;
         }
     }
@@ -89,7 +87,7 @@ impl Source {
         mut after: u64,
         trace: Option<&Trace>,
     ) -> Result<u64, Error> {
-        let (log, name) = (&self.session.log, subject.to_string());
+        let (log, name) = (&self.context.log, subject.to_string());
         // Nothing is deleted for the lack of a marker or a key's object, but a missing policy or link is believed.
         let may_vacate = match subject {
             Subject::Listing { .. } => true,
@@ -106,9 +104,9 @@ impl Source {
                 ttl: event.is_tombstone().then_some(TOMBSTONE_TTL),
                 may_vacate,
             };
-            match self.session.witness.follow(log.publish(publication)).await {
+            match self.context.witness.follow(log.publish(publication)).await {
                 Err(Error::Raced) => after = log.last_sequence(Stream::State, &name).await?,
-                stored => return stored.inspect(|_| self.session.count_published()),
+                stored => return stored.inspect(|_| _ = self.context.metrics.events_published.inc()),
             }
         }
         Err(Error::Raced)
@@ -127,7 +125,7 @@ impl Source {
             Subject::Input(input) => history::event_subject(*input, None),
             _ => return,
         };
-        self.session.remember(subject, headers, event.payload().clone());
+        self.context.history.add(subject, headers, event.payload().clone());
     }
 
     /// The topic under which this source's problem with `what` is raised.
@@ -138,6 +136,6 @@ impl Source {
 
 impl Drop for Source {
     fn drop(&mut self) {
-        self.session.problems().forget(&self.topic(""));
+        self.context.problems.forget(&self.topic(""));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use fleetwake_events::envelope::Header;
-use fleetwake_runtime::telemetry::Trace;
+use fleetwake_runtime::telemetry::{Trace, TraceExt};
 use fleetwake_schemas::{Kind, Meta, RefHash, Reference, json::Untyped, keys::annotation, kind, policy::claimant};
 use jiff::Timestamp;
 use parking_lot::Mutex;

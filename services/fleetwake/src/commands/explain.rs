@@ -1,7 +1,7 @@
 //! `fleetwake explain`: why an object is where it is, in the words of the real decision functions.
 
+mod dry_run;
 mod evidence;
-mod hearing;
 mod past;
 mod waits;
 
@@ -13,13 +13,13 @@ use fleetwake_runtime::{api::Api, log};
 use fleetwake_schemas::{Condition, Reference, condition::Truth};
 use serde::Serialize;
 
-use self::{evidence::Evidence, hearing::Hearing};
+use self::{dry_run::Reader, evidence::Evidence};
 use super::run::CONSUMERS;
 use crate::{
     census::Census,
     connection::{HubArgs, NatsArgs},
     moment::Moment,
-    naming::{ObjectArgs, is_configuration, key_title},
+    naming::{ObjectArgs, key_title},
     reasons,
     settings::SettingsArgs,
     terminal::{FormatArgs, Page, Tone},
@@ -94,14 +94,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let target = spelling.on_hub(&hub).await?;
     let from_log = async {
         let log = args.nats.connect(&args.hub).await?;
-        tokio::try_join!(Evidence::from_log(&log, &target), Census::take(&log))
+        tokio::try_join!(Evidence::from_log(&log, &target, args.settings.settings()), Census::take(&log))
     };
     let (mut evidence, census) = match from_log.await {
         Ok((evidence, census)) => (evidence, Ok(census)),
         Err(error) if matches!(error.downcast_ref(), Some(log::Error::Foreign(_))) => {
             return Err(error);
         }
-        Err(error) => (Evidence::from_hub(&hub, &target).await?, Err(error)),
+        Err(error) => (Evidence::from_hub(&hub, &target, args.settings.settings()).await?, Err(error)),
     };
     evidence.complete(&hub, &target).await?;
     let key = target.identity();
@@ -109,10 +109,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         bail!("the hub has no {:?}; if it was deleted, `fleetwake history` has its past", key_title(&key));
     }
 
-    let hearing = Hearing::new(&hub, &evidence, args.settings.settings());
+    let reader = Reader::new(&hub, &evidence);
     let (mut services, mut waiting) = (Vec::new(), Vec::new());
-    for service in &CONSUMERS {
-        let (testimony, waits) = hearing.ask(service, is_configuration(&target.kind)).await;
+    for (index, service) in CONSUMERS.iter().enumerate() {
+        let (testimony, waits) = reader.ask(index, service.name).await;
         services.push(testimony);
         waiting.extend(waits);
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc};
 
 use fleetwake_events::{Context, Decision, Guard, Interest, Role, Service, Settings, View, Write};
 use fleetwake_runtime::{
-    Config, Consume, Process, Session, Source,
+    Config, Consume, Process, Source,
     api::Api,
     lease::Lease,
     log::{Access, Layout},
@@ -154,10 +154,10 @@ async fn panic_outside_a_decision_ends_the_process() {
         fn name(&self) -> &'static str {
             "faulty"
         }
-        fn items(&self, _: &Session) -> Option<BTreeSet<String>> {
+        fn items(&self, _: &fleetwake_runtime::Context) -> Option<BTreeSet<String>> {
             Some(["one".to_owned()].into())
         }
-        fn follow(&self, _: Arc<Session>, _: String, _: Arc<Lease>) -> BoxFuture<'static, ()> {
+        fn follow(&self, _: Arc<fleetwake_runtime::Context>, _: String, _: Arc<Lease>) -> BoxFuture<'static, ()> {
             Box::pin(async { panic!("a fault in a task") })
         }
     }

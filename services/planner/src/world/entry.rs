@@ -1,7 +1,10 @@
 //! One version of one object.
 
-use fleetwake_events::{Address, Event, Role, link::Link, redaction, urgency::Urgency};
-use fleetwake_schemas::{Binding, RefHash, json::Untyped};
+use std::sync::Arc;
+
+use fleetwake_engine::{Location, Observed};
+use fleetwake_events::{Address, Event, Role, Service, link::Link, redaction, urgency::Urgency};
+use fleetwake_schemas::{Binding, RefHash, Reference, json::Untyped};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -14,14 +17,14 @@ pub struct Entry {
     pub sequence: u64,
     /// The member that holds it; `None` for the hub.
     pub member: Option<String>,
-    pub address: Option<Address>,
+    pub location: Option<Arc<Location>>,
     /// Its header's `content` counts the edits, which costs less than a digest.
-    pub whole: Event,
+    pub whole: Arc<Event>,
     pub is_terminating: bool,
     /// The UIDs of its owners.
     pub owners: Vec<String>,
     /// What a service that does not read Secrets gets instead.
-    pub outline: Option<Box<Event>>,
+    pub outline: Option<Arc<Event>>,
     /// Of a binding: its link, and how it bears on when its key is decided.
     pub link: Option<Box<Link>>,
     pub urgency: Urgency,
@@ -37,11 +40,11 @@ impl Entry {
             id,
             sequence: 0,
             member: member.map(str::to_owned),
-            address,
-            whole: Event::with_content(object, content, now),
+            location: address.map(|address| Arc::new(Location::new(address, &Reference::of(object)))),
+            whole: Arc::new(Event::with_content(object, content, now)),
             is_terminating: object.is_terminating(),
             owners: owners.map(str::to_owned).collect(),
-            outline: redaction::without_secrets(object).map(|stub| Box::new(Event::with_content(&stub, content, now))),
+            outline: redaction::without_secrets(object).map(|stub| Arc::new(Event::with_content(&stub, content, now))),
             link: linked.and_then(|binding| Link::of(&Binding::deserialize(binding).ok()?)).map(Box::new),
             urgency: binding.and_then(|binding| Urgency::deserialize(binding).ok()).unwrap_or_default(),
         }
@@ -53,8 +56,8 @@ impl Entry {
             id: self.id,
             sequence: 0,
             member: self.member.clone(),
-            address: self.address.clone(),
-            whole: Event::tombstone(&self.whole.header, now),
+            location: self.location.clone(),
+            whole: Arc::new(Event::tombstone(&self.whole.header, now)),
             is_terminating: true,
             owners: Vec::new(),
             outline: None,
@@ -69,6 +72,12 @@ impl Entry {
     }
 
     pub fn role(&self) -> Option<Role> {
-        self.address.as_ref().map(|address| address.role)
+        self.location.as_ref().map(|location| location.place.role)
+    }
+
+    /// The object as this service gets it.
+    pub(super) fn observed_by(&self, service: &Service) -> Observed {
+        let event = self.outline.as_ref().filter(|_| !service.reads_secrets).unwrap_or(&self.whole);
+        Observed { location: self.location.clone(), event: Arc::clone(event) }
     }
 }

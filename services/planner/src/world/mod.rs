@@ -10,24 +10,25 @@ mod store;
 mod transition;
 mod versions;
 
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
-use fleetwake_events::{Fleet, Reason, Service, Settings, Target, Write};
+use fleetwake_engine::{Config, Feed, Load, Reconcile};
+use fleetwake_events::{Decision, Fleet, Reason, Service, Settings, Target, Write};
 use fleetwake_schemas::{Reference, json};
 use jiff::Timestamp;
 use rayon::prelude::*;
 use serde_json::Value;
 
-use consumer::{Consumer, Reads};
+use consumer::Consumer;
 pub(crate) use entry::Entry;
 use store::Store;
 use versions::Versions;
 
-/// Far more steps than any service takes for one key.
-const MAX_STEPS: usize = 32;
 /// Far more turns than the services take in answering each other.
 const MAX_BATCHES: usize = 500;
-/// Units that are decided side by side.
+/// Far more times than a service has to look again for the progress of another.
+const MAX_POLLS: usize = 32;
+/// How many keys are decided in parallel.
 const ABREAST: usize = 256;
 
 /// API servers in memory, and the services that write to them. Time moves only when told to.
@@ -39,6 +40,8 @@ pub struct World {
     versions: Versions,
     consumers: Vec<Consumer>,
     settings: Settings,
+    /// Whether propagation policies go without their IDs and conditions, which no placement depends on.
+    leaves_policies_alone: bool,
     journal: Option<Vec<Written>>,
     /// How many changes the services have been shown.
     delivered: usize,
@@ -70,20 +73,24 @@ impl World {
         let settings = Settings { keeps_history: false, ..settings };
         let mut store = Store::default();
         store.now = now;
-        let consumers = services.iter().copied().map(Consumer::new).collect();
-        Self { store, versions: Versions::default(), consumers, settings, journal: None, delivered: 0 }
+        let (versions, consumers) = Default::default();
+        let mut world =
+            Self { store, versions, consumers, settings, leaves_policies_alone: false, journal: None, delivered: 0 };
+        world.start(services);
+        world
     }
 
     /// Starts more services on what the world holds by now.
     pub(crate) fn start(&mut self, services: &[Service]) {
-        let (running, log) = (self.consumers.len(), self.store.latest());
-        self.consumers.extend(services.iter().copied().map(Consumer::new));
-        show(&mut self.consumers[running..], &log);
+        let running = self.consumers.len();
+        let start = |service: &Service| Consumer::new(Config::unpaced(&[*service], self.settings.clone()));
+        self.consumers.extend(services.iter().map(start));
+        show(&mut self.consumers[running..], &self.store.latest(), self.store.now);
     }
 
     /// Leaves propagation policies as they were loaded, for a caller that has checked them and does not show them.
     pub(crate) fn leave_policies_alone(&mut self) {
-        self.consumers.iter_mut().for_each(|consumer| consumer.tends_policies = false);
+        self.leaves_policies_alone = true;
     }
 
     /// Puts an object, as it is, on the hub (`member` is `None`) or on a member.
@@ -147,10 +154,11 @@ impl World {
     pub fn settle(&mut self) -> Result<(), Unsettled> {
         for round in 0.. {
             self.deliver();
-            let mut batches = self.consumers.iter_mut().map(Consumer::take_batch).enumerate();
+            let mut batches = (0..self.consumers.len()).map(|service| (service, self.take_batch(service)));
             let Some((service, batch)) = batches.find(|(_, batch)| !batch.is_empty()) else { break };
-            for units in batch.chunks(ABREAST) {
-                self.run(service, units, if round < MAX_BATCHES { MAX_STEPS } else { 0 })?;
+            let mut batch = batch.into_iter();
+            while batch.len() > 0 {
+                self.run(service, batch.by_ref().take(ABREAST).collect(), round >= MAX_BATCHES)?;
                 self.deliver();
             }
         }
@@ -161,9 +169,9 @@ impl World {
     ///
     /// The clock stands still, so no deadline passes and no promise expires.
     pub(crate) fn finish(&mut self) -> Result<(), Unsettled> {
-        for _ in 0..MAX_STEPS {
+        for _ in 0..MAX_POLLS {
             let delivered = self.delivered;
-            self.consumers.iter_mut().for_each(Consumer::wake_timers);
+            self.consumers.iter_mut().for_each(|consumer| consumer.engine.fire_timers(self.store.now.into()));
             self.settle()?;
             if self.delivered == delivered {
                 break;
@@ -175,7 +183,10 @@ impl World {
     /// Moves the clock on, so that timers fire and promises expire at the next [`settle`](Self::settle).
     pub fn advance(&mut self, now: Timestamp) {
         self.store.now = now;
-        self.consumers.iter_mut().for_each(|consumer| consumer.tick(now));
+        for Consumer { engine, .. } in &mut self.consumers {
+            engine.expire(Feed::Fleet, now.into());
+            engine.expire(Feed::Partition(0), now.into());
+        }
     }
 
     /// Each service's reasons for the state that a key is in. Nothing is written.
@@ -186,21 +197,10 @@ impl World {
 
     /// One service's reasons, as of the last [`settle`](Self::settle).
     pub(crate) fn reasons(&self, service: &str, key: &Reference) -> Vec<(&'static str, Reason)> {
-        let mut reasons = Vec::new();
-        for consumer in self.consumers.iter().filter(|consumer| consumer.service.name == service) {
-            for unit in consumer.units_of(key) {
-                let mut reads = Reads::new();
-                let decision = loop {
-                    let decision = consumer.decide(&unit, &reads, &self.settings, self.store.now, true);
-                    if decision.reads.iter().all(|target| reads.contains_key(target)) {
-                        break decision;
-                    }
-                    reads.extend(decision.reads.into_iter().map(|target| (target.clone(), self.get(&target))));
-                };
-                reasons.extend(decision.reasons.into_iter().map(|reason| (consumer.service.name, reason)));
-            }
-        }
-        reasons
+        let named = self.consumers.iter().enumerate().filter(|(_, consumer)| consumer.service.name == service);
+        let decisions =
+            named.flat_map(|(index, it)| self.dry_runs(index, key, None).into_iter().map(|run| (it.service.name, run)));
+        decisions.flat_map(|(name, decision)| decision.reasons.into_iter().map(move |reason| (name, reason))).collect()
     }
 
     /// The objects that exist, in no order.
@@ -210,22 +210,48 @@ impl World {
 
     /// The policies and Clusters, as of the last [`settle`](Self::settle).
     pub(crate) fn fleet(&self) -> Option<&Fleet> {
-        self.consumers.first().map(|consumer| &consumer.fleet)
+        self.consumers.first().map(|consumer| consumer.engine.fleet().as_ref())
+    }
+
+    /// Starts all that is due: inputs first, then keys by their binding's priority and by name.
+    fn take_batch(&mut self, service: usize) -> Vec<Reconcile> {
+        let engine = &mut self.consumers[service].engine;
+        let mut batch: Vec<_> =
+            engine.poll(Load::default(), self.store.now.into()).into_iter().map(|(_, it)| it).collect();
+        batch.sort_by_cached_key(|Reconcile { task, request, .. }| {
+            (!task.is_input, Reverse(request.priority), engine.key_of(task).map(|(key, _)| key), task.cluster.clone())
+        });
+        batch
+    }
+
+    /// With a `cluster`, the dry run for that one alone.
+    fn dry_runs(&self, service: usize, key: &Reference, cluster: Option<&str>) -> Vec<Decision> {
+        let decide = |mut run: fleetwake_engine::DryRun| loop {
+            match run.decide(self.store.now) {
+                Ok(decision) if decision.reads.is_empty() => break decision,
+                Ok(decision) => {
+                    decision.reads.iter().for_each(|it| run.answer(it.clone(), self.get(it), self.store.now))
+                }
+                Err(error) => break Decision::because("Unreadable", error.to_string()),
+            }
+        };
+        let runs = self.consumers[service].engine.dry_runs(0, key).into_iter();
+        runs.filter(|run| cluster.is_none() || run.cluster() == cluster).map(decide).collect()
     }
 
     fn deliver(&mut self) {
         self.store.collect_garbage();
         let log = std::mem::take(&mut self.store.log);
         self.delivered += log.len();
-        show(&mut self.consumers, &log);
+        show(&mut self.consumers, &log, self.store.now);
     }
 }
 
-fn show(consumers: &mut [Consumer], log: &[Arc<Entry>]) {
+fn show(consumers: &mut [Consumer], log: &[Arc<Entry>], now: Timestamp) {
     consumers.par_iter_mut().for_each(|consumer| {
         for entry in log {
-            consumer.observe(entry);
-            consumer.observe_link(entry);
+            consumer.observe(entry, now.into());
+            consumer.observe_link(entry, now.into());
         }
     });
 }

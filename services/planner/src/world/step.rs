@@ -1,134 +1,130 @@
-//! Deciding units side by side, and carrying their decisions out in order, so that the cores change no result.
+//! Deciding keys in parallel, and carrying their decisions out in order, so that the number of cores changes no result.
 
+use fleetwake_engine::{Answer, Effect, Found, Reconcile};
 use fleetwake_events::{Decision, Target, Write};
+use fleetwake_schemas::kind;
 use rayon::prelude::*;
 
 use super::{
     Unsettled, World, Written,
-    consumer::{Reads, Unit},
-    store::Store,
-    transition::Transition,
+    transition::{Next, Transition},
 };
 
-/// A decision whose writes have been worked out but not stored.
-pub(super) struct Step {
-    /// Without its writes.
-    decision: Decision,
-    /// The write itself is kept only for the journal.
-    writes: Vec<(Target, Transition, Option<Write>)>,
-    first_why: Option<String>,
-    /// Whether its promise has been offered already, and refused.
-    is_outbid: bool,
-    /// Whether it asks for nothing at all.
-    is_final: bool,
-}
+/// What each write of a step would do, and whether it would leave the status that it means to.
+pub(super) type Prepared = Vec<(Transition, bool)>;
 
 impl World {
-    /// Takes units to their end in lockstep.
-    pub(super) fn run(&mut self, service: usize, units: &[Unit], max_steps: usize) -> Result<(), Unsettled> {
-        let mut turns: Vec<_> = units.iter().map(|unit| (unit, Reads::new())).collect();
-        for number in 0.. {
-            let steps = if number == 0 && self.consumers[service].service.name == fleetwake_scheduler::SERVICE.name {
-                self.compete(service, units)
-            } else {
-                turns.par_iter().map(|(unit, reads)| self.prepare(self.decide(service, unit, reads))).collect()
+    /// Takes reconciles to their end in lockstep. If they are `overdue`, any write shows that they never settle.
+    pub(super) fn run(&mut self, service: usize, batch: Vec<Reconcile>, is_overdue: bool) -> Result<(), Unsettled> {
+        let mut running: Vec<_> = batch.into_iter().map(|mut it| (self.next(service, &mut it), it)).collect();
+        // Keys that compete for capacity decide in order, each knowing what the one before it has reserved.
+        let mut competes = self.consumers[service].service.name == fleetwake_scheduler::SERVICE.name;
+        let mut ended = Vec::new();
+        while !running.is_empty() {
+            let prepare = |(effect, reconcile): &mut (Effect, Reconcile)| {
+                match effect {
+                    Effect::Send(step) => return self.prepare(step),
+                    Effect::Decide(_) if competes => reconcile.decode(),
+                    Effect::Decide(_) => self.decide(service, reconcile),
+                    _ => {}
+                }
+                Prepared::new()
             };
-            for ((unit, mut reads), step) in std::mem::take(&mut turns).into_iter().zip(steps) {
-                if number == max_steps && !step.is_final {
-                    let last_step = step.first_why.unwrap_or_else(|| "a read".to_owned());
-                    let service = self.consumers[service].service.name;
-                    return Err(Unsettled { service, key: Box::new(unit.key().clone()), last_step });
+            let prepared: Vec<_> = running.par_iter_mut().map(prepare).collect();
+            for ((effect, mut reconcile), prepared) in std::mem::take(&mut running).into_iter().zip(prepared) {
+                let unsettled = |reconcile: &Reconcile, last_step: &str| Unsettled {
+                    service: reconcile.service.name,
+                    key: Box::new(reconcile.view().key.clone()),
+                    last_step: last_step.to_owned(),
+                };
+                match &effect {
+                    Effect::Decide(_) if competes => self.decide(service, &mut reconcile),
+                    Effect::Send(step) => match step.writes.first().filter(|_| is_overdue) {
+                        Some(write) => return Err(unsettled(&reconcile, &write.why)),
+                        None => self.send(service, &mut reconcile, step, prepared),
+                    },
+                    Effect::Done(end) => match end.failure.as_ref().filter(|_| end.is_unsettled) {
+                        Some(failure) => return Err(unsettled(&reconcile, failure)),
+                        None => {
+                            ended.push(reconcile);
+                            continue;
+                        }
+                    },
+                    _ => {}
                 }
-                let is_final = step.is_final;
-                if self.carry_out(service, unit, &mut reads, step) {
-                    turns.push((unit, reads));
-                } else {
-                    debug_assert!(
-                        is_final || asks_nothing(&self.decide(service, unit, &reads)),
-                        "{unit:?} ended early"
-                    );
+                let next = self.next(service, &mut reconcile);
+                if cfg!(debug_assertions)
+                    && matches!((&effect, &next), (Effect::Send(step), Effect::Done(_)) if step.is_last)
+                {
+                    let runs = self.dry_runs(service, &reconcile.view().key, reconcile.task.cluster.as_deref());
+                    assert!(runs.iter().all(|run| run.writes.is_empty()), "{} ended early", reconcile.view().key);
                 }
+                running.push((next, reconcile));
             }
-            if turns.is_empty() {
-                break;
-            }
+            competes = false;
         }
+        // Freeing the decoded objects takes long enough to be worth all cores.
+        ended.into_par_iter().for_each(drop);
         Ok(())
     }
 
-    pub(super) fn decide(&self, service: usize, unit: &Unit, reads: &Reads) -> Decision {
-        self.consumers[service].decide(unit, reads, &self.settings, self.store.now, false)
+    /// The next effect, apart from reservations, which reach the engine at once.
+    pub(super) fn next(&mut self, service: usize, reconcile: &mut Reconcile) -> Effect {
+        let engine = &mut self.consumers[service].engine;
+        loop {
+            match engine.next(reconcile, self.store.now.into()) {
+                Effect::Reserve(promise) => engine.observe_promise(*promise),
+                effect => return effect,
+            }
+        }
     }
 
-    /// The first steps of keys that compete for room. Each is decided knowing what the one before it was promised.
-    fn compete(&mut self, service: usize, units: &[Unit]) -> Vec<Step> {
-        let consumer = &mut self.consumers[service];
-        let views: Vec<_> = units.par_iter().map(|unit| consumer.view(unit, &Reads::new())).collect();
-        let mut decided = Vec::with_capacity(units.len());
-        for (unit, view) in units.iter().zip(views) {
-            let mut decision = consumer.decide_from(unit, &view, &self.settings, self.store.now, false);
-            let is_admitted = decision.promise.take().map(|promise| consumer.fleet.promises.offer(promise));
-            decided.push((view, decision, is_admitted));
+    pub(super) fn decide(&self, service: usize, reconcile: &mut Reconcile) {
+        let is_policy =
+            |name: &str| [kind::PROPAGATION_POLICY, kind::CLUSTER_PROPAGATION_POLICY].iter().any(|it| it.kind == name);
+        if !(self.leaves_policies_alone && reconcile.task.is_input && is_policy(&reconcile.view().key.kind)) {
+            reconcile.decide(self.consumers[service].engine.fleet(), self.store.now);
         }
-        // The views come along so that they are freed on all cores too.
-        let prepare = |(_view, decision, is_admitted)| {
-            let step = self.prepare(decision);
-            Step {
-                is_final: step.is_final && Option::is_none(&is_admitted),
-                is_outbid: is_admitted == Some(false),
-                ..step
-            }
+    }
+
+    pub(super) fn prepare(&self, step: &Decision) -> Prepared {
+        let prepare = |write: &Write| {
+            let transition = self.store.place(&write.target).write(&write.action);
+            let left = match &transition.next {
+                Next::Stored(entry) if step.is_last && write.intended_status.is_some() => entry.object(),
+                _ => None,
+            };
+            (transition, left.is_some_and(|object| write.has_left_its_status(&object)))
         };
-        decided.into_par_iter().map(prepare).collect()
+        step.writes.iter().map(prepare).collect()
     }
 
-    pub(super) fn prepare(&self, mut decision: Decision) -> Step {
-        let (is_final, first_why) = (asks_nothing(&decision), decision.writes.first().map(|write| write.why.clone()));
-        let prepare = |write: Write| {
-            let kept = self.journal.as_ref().map(|_| write.clone());
-            let transition = self.store.place(&write.target).write(write.action);
-            (write.target, transition, kept)
-        };
-        let writes = std::mem::take(&mut decision.writes).into_iter().map(prepare).collect();
-        decision.reasons = Vec::new();
-        Step { decision, writes, first_why, is_outbid: false, is_final }
+    /// Answers a step's reads, and stores as many of its writes as are `prepared`.
+    pub(super) fn send(&mut self, service: usize, reconcile: &mut Reconcile, step: &Decision, prepared: Prepared) {
+        let now = self.store.now.into();
+        for target in &step.reads {
+            let answer = Answer::Read(self.find(service, target));
+            self.consumers[service].engine.complete(reconcile, target, None, answer, now);
+        }
+        for (write, (transition, has_intended_status)) in step.writes.iter().zip(prepared) {
+            let (target, id) = (&write.target, transition.id);
+            let before = self.journal.as_ref().and_then(|_| self.store.get(target));
+            let answer = if self.store.commit(transition) {
+                if let Some(journal) = &mut self.journal {
+                    let (key, after) = (reconcile.view().key.clone(), self.store.get(target));
+                    journal.push(Written { service: reconcile.service.name, key, write: write.clone(), before, after });
+                }
+                let stored = self.store.by_id(id).filter(|entry| !entry.whole.is_tombstone());
+                Answer::Written { object: stored.map(|it| it.observed_by(&reconcile.service)), has_intended_status }
+            } else {
+                Answer::Conflict(self.find(service, target), String::new())
+            };
+            self.consumers[service].engine.complete(reconcile, target, Some(write), answer, now);
+        }
     }
 
-    /// Sends one step's reads and writes, and says whether the service must decide again.
-    pub(super) fn carry_out(&mut self, service: usize, unit: &Unit, reads: &mut Reads, step: Step) -> bool {
-        let Step { mut decision, writes, is_outbid, is_final, .. } = step;
-        let consumer = &mut self.consumers[service];
-        if is_outbid || decision.promise.take().is_some_and(|promise| !consumer.fleet.promises.offer(promise)) {
-            return true;
-        }
-        let read = |store: &Store, target: &Target| store.get(target).map(|it| self.versions.convert(it, target));
-        let mut is_done = is_final || (decision.is_last && decision.reads.is_empty());
-        for target in std::mem::take(&mut decision.reads) {
-            consumer.overlay(unit, self.store.entry(&target));
-            reads.insert(target.clone(), read(&self.store, &target));
-        }
-        for (target, transition, kept) in writes {
-            let before = kept.as_ref().and_then(|_| self.store.get(&target));
-            is_done = is_done && consumer.has_read(unit, &transition);
-            let id = transition.id;
-            let is_accepted = self.store.commit(transition);
-            is_done &= is_accepted;
-            if !is_accepted || reads.contains_key(&target) {
-                reads.insert(target.clone(), read(&self.store, &target));
-            }
-            consumer.overlay(unit, self.store.by_id(id));
-            if let (Some(journal), Some(write), true) = (&mut self.journal, kept, is_accepted) {
-                let after = self.store.get(&target);
-                journal.push(Written { service: consumer.service.name, key: unit.key().clone(), write, before, after });
-            }
-        }
-        if is_done {
-            consumer.rest(unit, &decision);
-        }
-        !is_done
+    fn find(&self, service: usize, target: &Target) -> Found {
+        let stored = self.store.entry(target).filter(|entry| !entry.whole.is_tombstone());
+        Found { object: self.get(target), observed: stored.map(|it| it.observed_by(&self.consumers[service].service)) }
     }
-}
-
-fn asks_nothing(decision: &Decision) -> bool {
-    decision.writes.is_empty() && decision.reads.is_empty() && decision.promise.is_none()
 }

@@ -100,7 +100,7 @@ impl Store {
                 self.removed_uids.insert(last.whole.header.uid.clone());
             }
             (Next::Stored(entry), last) => {
-                if let Some(moved) = last.filter(|last| last.address != entry.address) {
+                if let Some(moved) = last.filter(|last| last.location != entry.location) {
                     self.append(moved.tombstone(self.now));
                 }
                 // A restored hub brings objects back under their old UIDs.
@@ -124,7 +124,7 @@ impl Store {
     /// Carries out a write at once.
     #[cfg(test)]
     pub fn send(&mut self, write: &fleetwake_events::Write) {
-        self.commit(self.place(&write.target).write(write.action.clone()));
+        self.commit(self.place(&write.target).write(&write.action));
     }
 
     /// Deletes the objects whose owners have all been removed. An owner that was never loaded counts as present.
@@ -133,7 +133,7 @@ impl Store {
             let Some(entry) = self.entries.get(&id).filter(|entry| !entry.owners.is_empty()) else { continue };
             if entry.owners.iter().all(|uid| self.removed_uids.contains(uid)) {
                 let place = Place { id, member: entry.member.as_deref(), last: Some(entry), now: self.now };
-                self.commit(place.write(Action::Delete(Value::Null)));
+                self.commit(place.write(&Action::Delete(Value::Null)));
             }
         }
     }

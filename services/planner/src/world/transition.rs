@@ -55,29 +55,26 @@ impl Place<'_> {
     }
 
     /// Carries out a write, unless the name is taken, the object is gone or a precondition fails.
-    pub fn write(&self, action: Action) -> Transition {
+    pub fn write(&self, action: &Action) -> Transition {
         let Some(before) = self.last.and_then(Entry::object) else {
             return match action {
-                Action::Create(object) => self.create(object),
+                Action::Create(object) => self.create(object.clone()),
                 Action::Apply(manifest) if manifest.meta("uid").is_empty() => {
-                    self.create(ownership::applied(Value::Null, &manifest))
+                    self.create(ownership::applied(Value::Null, manifest))
                 }
                 _ => self.to(Next::Refused),
             };
         };
-        let preconditions = if let Action::Delete(given) = &action { given } else { &action.body()["metadata"] };
+        let preconditions = if let Action::Delete(given) = action { given } else { &action.body()["metadata"] };
         let fails = |field: &str| preconditions[field].as_str().is_some_and(|wanted| wanted != before.meta(field));
         if fails("uid") || fails("resourceVersion") {
             return self.to(Next::Refused);
         }
         match action {
             Action::Create(_) => self.to(Next::Refused),
-            Action::Patch(patch) => self.patch(before, &patch),
-            Action::PatchStatus(mut patch) => {
-                json::remove(&mut patch, &["metadata"]);
-                self.patch(before, &patch)
-            }
-            Action::Apply(manifest) => self.replace(&before, ownership::applied(before.clone(), &manifest)),
+            Action::Patch(patch) => self.patch(before, patch),
+            Action::PatchStatus(patch) => self.patch(before, &json!({"status": patch["status"]})),
+            Action::Apply(manifest) => self.replace(&before, ownership::applied(before.clone(), manifest)),
             Action::Delete(_) if before.is_terminating() => self.to(Next::Unchanged),
             Action::Delete(_) => self.patch(before, &json!({"metadata": {"deletionTimestamp": self.timestamp()}})),
         }

@@ -1,18 +1,21 @@
 //! History entries on their way to NATS. Nothing waits for them, so they go in batches.
 
+use std::time::Duration;
+
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Log;
-use crate::beat;
 
+const FLUSH_AFTER: Duration = Duration::from_millis(250);
 /// More than this waits only when NATS cannot keep up, and history is then the first thing to give.
 const MOST_BYTES: usize = 32 << 20;
 
+/// History never holds up the work that it records.
 #[derive(Default)]
-pub(crate) struct Outbox {
+pub struct Outbox {
     waiting: Mutex<Waiting>,
     filled: Notify,
 }
@@ -24,7 +27,8 @@ struct Waiting {
 }
 
 impl Outbox {
-    pub(crate) fn add(&self, subject: String, headers: HeaderMap, payload: Bytes) {
+    /// Adds a message to history, without waiting.
+    pub fn add(&self, subject: String, headers: HeaderMap, payload: Bytes) {
         let mut waiting = self.waiting.lock();
         if waiting.bytes > MOST_BYTES {
             return tracing::debug!("a history entry was dropped: too many are waiting");
@@ -34,11 +38,11 @@ impl Outbox {
         self.filled.notify_one();
     }
 
-    /// Sends what has gathered, at each beat.
+    /// Sends what has gathered, four times a second at most.
     pub(crate) async fn keep_sending(&self, log: &Log) {
         loop {
             self.filled.notified().await;
-            tokio::time::sleep_until(beat::next()).await;
+            tokio::time::sleep(FLUSH_AFTER).await;
             self.send(log).await;
         }
     }

@@ -52,7 +52,7 @@ impl Capacity {
         let follow = |kind, selector, share| {
             let (shares, receiver) = watch::channel(None);
             let tally = Tally { source: Arc::clone(source), kind: Kind::known("v1", kind), selector, share, shares };
-            (receiver, AbortOnDropHandle::new(tokio::spawn(source.session.supervise(tally.follow()))))
+            (receiver, AbortOnDropHandle::new(tokio::spawn(source.context.tasks.supervise(tally.follow()))))
         };
         let nodes = follow("Node", Selector::default(), node_share as fn(&Value) -> Share);
         let pods = follow("Pod", Selector::fields("status.phase!=Succeeded,status.phase!=Failed"), pod_share);

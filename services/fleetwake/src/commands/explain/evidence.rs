@@ -1,10 +1,11 @@
 //! What the services know of one key. Nothing here reads the objects of other keys from the log.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use fleetwake_engine::{Config, Engine, Feed, Location, Message, Now, Observed};
 use fleetwake_events::{
-    Address, Event, Fleet, Role, Subject, Target,
+    Address, Event, Role, Settings, Subject, Target,
     address::INPUT_KINDS,
     envelope::{self, Body},
     link::Link,
@@ -21,15 +22,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::naming::is_configuration;
+use crate::commands::run::CONSUMERS;
 
-#[derive(Default)]
 pub(super) struct Evidence {
     pub key: Reference,
-    pub fleet: Fleet,
-    pub listings: Listings,
-    /// By role, cluster and name.
-    pub objects: BTreeMap<(Role, String, String), Event>,
+    /// It runs every service, in the order of [`CONSUMERS`].
+    pub engine: Engine,
     /// The object that the user has named, as the hub has it now.
     pub subject: Option<Value>,
     /// Whether the log lacks the template's latest edit.
@@ -39,59 +37,55 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
+    fn new(target: &Target, settings: Settings, listings: Listings) -> Self {
+        let engine = Engine::offline(Config::unpaced(&CONSUMERS, settings), listings);
+        Self { key: target.identity(), engine, subject: None, is_log_behind: false, withheld: Vec::new() }
+    }
+
     /// The key's subjects and the fleet-wide ones.
-    pub(super) async fn from_log(log: &Log, target: &Target) -> Result<Self> {
-        let mut evidence = Self { key: target.identity(), ..Self::default() };
+    pub(super) async fn from_log(log: &Log, target: &Target, settings: Settings) -> Result<Self> {
+        let mut evidence = Self::new(target, settings, Listings::default());
         let hash = evidence.key.hash();
         let own = subject::filter(Some(hash.partition(log.partitions().await?)), None, None, Some(hash));
         for filter in [subject::FLEET_WIDE.to_owned(), own] {
             log.replay(Stream::State, vec![filter], |delivery| {
                 if let (Ok(subject), Ok(event)) = (delivery.subject.parse(), Event::decode(&delivery.payload)) {
-                    evidence.fold(subject, event);
+                    evidence.observe(subject, event);
                 }
             })
             .await?;
         }
-        evidence.fleet.promises.expire(Timestamp::now());
-        match evidence.listings.missing_core() {
+        evidence.engine.expire(Feed::Fleet, now());
+        match evidence.engine.missing() {
             Some(gap) => anyhow::bail!(gap),
             None => Ok(evidence),
         }
     }
 
-    fn fold(&mut self, subject: Subject, event: Event) {
+    fn observe(&mut self, subject: Subject, event: Event) {
         let header = &event.header;
-        match subject {
-            Subject::Input(_) => {
-                let object = event.object::<Value>().ok();
-                let selectors = object.as_ref().map_or(&[][..], |policy| policy["spec"]["resourceSelectors"].items());
-                let may_apply = ["", &self.key.namespace].contains(&header.namespace.as_str())
-                    && (selectors.is_empty() || selectors.iter().any(|selector| selector.kind() == self.key.kind));
-                if header.body == Body::Oversize || (header.body == Body::Redacted && may_apply) {
-                    self.withheld.push(Target::hub(header.object_kind(), &header.namespace, &header.name));
-                }
-                self.fleet.set(&header.identity(), object.as_ref());
+        if matches!(subject, Subject::Input(_)) && matches!(header.body, Body::Oversize | Body::Redacted) {
+            let policy = event.object::<Value>().unwrap_or_default();
+            let selectors = policy["spec"]["resourceSelectors"].items();
+            let may_apply = ["", &self.key.namespace].contains(&header.namespace.as_str())
+                && (selectors.is_empty() || selectors.iter().any(|selector| selector.kind() == self.key.kind));
+            if header.body == Body::Oversize || may_apply {
+                self.withheld.push(Target::hub(header.object_kind(), &header.namespace, &header.name));
             }
-            Subject::Link(_) => drop(header.key.as_ref().map(|key| self.fleet.set_link(key, event.object().ok()))),
-            Subject::Promise(_) => drop(event.object().map(|promise| self.fleet.promises.offer(promise))),
-            Subject::Listing { .. } => self.listings.set(subject, event.object().ok()),
-            Subject::Keyed { role, cluster, .. } => {
-                let place = (role, cluster, header.name.clone());
-                if event.is_tombstone() {
-                    self.objects.remove(&place);
-                } else {
-                    self.objects.insert(place, event);
-                }
+        }
+        match (&subject, event.is_tombstone()) {
+            (Subject::Listing { .. }, false) => {
+                event.object().iter().for_each(|it| self.engine.load_listing(it, now()))
             }
+            _ => drop(self.engine.observe(Feed::Fleet, Message { sequence: 0, subject, event, trace: None }, now())),
         }
     }
 
     /// The same without the log. Copies are left to the executor's own reads.
-    pub(super) async fn from_hub(hub: &Api, target: &Target) -> Result<Self> {
-        let mut evidence = Self { key: target.identity(), listings: Listings::complete(), ..Self::default() };
-        for input in try_join_all(INPUT_KINDS.iter().map(|kind| hub.list(kind, ""))).await?.iter().flatten() {
-            evidence.fleet.set(&Reference::of(input), Some(input));
-        }
+    pub(super) async fn from_hub(hub: &Api, target: &Target, settings: Settings) -> Result<Self> {
+        let mut evidence = Self::new(target, settings, Listings::complete());
+        let inputs = try_join_all(INPUT_KINDS.iter().map(|kind| hub.list(kind, ""))).await?;
+        inputs.into_iter().flatten().for_each(|input| evidence.admit(input));
         let mut candidates = Vec::new();
         if target.namespace.is_empty() {
             let named = names::binding_names(&evidence.key).into_iter();
@@ -102,12 +96,12 @@ impl Evidence {
             let list: Value = hub.read(&format!("/apis/{api}/namespaces/{namespace}/resourcebindings")).await?;
             for object in list["items"].items() {
                 if let Ok(binding) = Binding::deserialize(object) {
-                    evidence.fleet.set_link(&binding.reference(), Link::of(&binding));
+                    evidence.engine.observe_link(&binding.reference(), Link::of(&binding), None, now());
                 }
                 evidence.admit(object.clone());
             }
         }
-        for namespace in evidence.fleet.clusters.keys().map(|cluster| names::execution_namespace(cluster)) {
+        for namespace in evidence.engine.fleet().clusters.keys().map(|cluster| names::execution_namespace(cluster)) {
             let named = names::work_names(&evidence.key).into_iter();
             candidates.extend(named.map(|name| Target::hub(kind::WORK, &namespace, &name)));
         }
@@ -122,10 +116,10 @@ impl Evidence {
     pub(super) async fn complete(&mut self, hub: &Api, target: &Target) -> Result<()> {
         for input in std::mem::take(&mut self.withheld) {
             let object = hub.get(&input).await.with_context(|| format!("cannot read {input}"))?;
-            self.fleet.set(&input.identity(), object.as_ref());
+            object.into_iter().for_each(|object| self.admit(object));
         }
-        let place = (Role::Template, String::new(), target.name.clone());
-        let logged = self.objects.remove(&place).map(|event| event.header);
+        let template = |evidence: &Self| evidence.in_role(Role::Template).next().map(|(_, event)| event.header.clone());
+        let logged = template(self);
         // Selectors name a version, so the services' version counts, and not the one that was typed.
         let kind = match &logged {
             Some(header) => header.object_kind(),
@@ -133,12 +127,13 @@ impl Evidence {
         };
         self.subject = hub.get(&Target { kind, ..target.clone() }).await?;
         if let Some(object) = self.subject.clone() {
-            if is_configuration(&target.kind) {
-                self.fleet.set(&self.key, Some(&object));
-            }
             self.admit(object);
+        } else if let Some(gone) = &logged {
+            let address = Address { key: self.key.clone(), role: Role::Template, cluster: String::new() };
+            let (location, event) = (Location::new(address, &self.key), Event::tombstone(gone, Timestamp::now()));
+            self.engine.load(Observed { location: Some(Arc::new(location)), event: Arc::new(event) }, now());
         }
-        self.is_log_behind = match (logged, self.objects.get(&place).map(|event| &event.header)) {
+        self.is_log_behind = match (logged, template(self)) {
             (Some(old), Some(new)) => old.resource_version != new.resource_version && old.content != new.content,
             (old, _) => old.is_some(),
         };
@@ -146,22 +141,19 @@ impl Evidence {
     }
 
     fn admit(&mut self, mut object: Value) {
-        if let Some(Address { key, role, cluster }) = Address::of(None, &object).filter(|at| at.key == self.key) {
-            envelope::trim(&mut object, false);
-            let event = Event::in_memory(&object, Some(&key), Timestamp::now());
-            self.objects.insert((role, cluster, event.header.name.clone()), event);
-        }
+        envelope::trim(&mut object, false);
+        self.engine.load(Observed::of(None, &object, Timestamp::now()), now());
     }
 
     /// Whether neither the object nor anything made from it exists.
     pub(super) fn is_empty(&self) -> bool {
-        self.subject.is_none() && self.objects.is_empty()
+        self.subject.is_none() && self.engine.objects(&self.key).next().is_none()
     }
 
     /// The key's objects in one role, each with its cluster.
     pub(super) fn in_role(&self, wanted: Role) -> impl Iterator<Item = (&str, &Event)> {
-        let found = self.objects.iter().filter(move |((role, ..), _)| *role == wanted);
-        found.map(|((_, cluster, _), event)| (cluster.as_str(), event))
+        let found = self.engine.objects(&self.key).filter(move |(place, _)| place.role == wanted);
+        found.map(|(place, event)| (place.cluster.as_str(), event.as_ref()))
     }
 
     /// The conditions of the binding, or of the object itself if it is a policy or a Cluster.
@@ -174,4 +166,8 @@ impl Evidence {
         };
         holder.and_then(|object| Vec::deserialize(&object["status"]["conditions"]).ok()).unwrap_or_default()
     }
+}
+
+fn now() -> Now {
+    Timestamp::now().into()
 }

@@ -7,7 +7,7 @@ use fleetwake_events::{
 };
 use fleetwake_runtime::{
     log::{Log, Stream},
-    telemetry::Trace,
+    telemetry::{Trace, TraceExt},
 };
 use fleetwake_schemas::Reference;
 use jiff::Timestamp;

@@ -58,7 +58,8 @@ pub(super) fn on_services(
     let clusters: BTreeSet<_> = evidence.in_role(Role::Work).map(|(cluster, _)| cluster).collect();
     let mut waits = Vec::new();
     for name in &clusters {
-        let ready = evidence.fleet.clusters.get(*name).and_then(|it| condition::find(&it.status.conditions, READY));
+        let ready =
+            evidence.engine.fleet().clusters.get(*name).and_then(|it| condition::find(&it.status.conditions, READY));
         let unready = ready.filter(|ready| ready.status != Truth::True);
         waits.extend(unready.map(|ready| reason("ClusterNotReady", Some(name), ready.message.clone())));
     }

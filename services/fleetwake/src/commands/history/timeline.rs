@@ -7,7 +7,10 @@ use fleetwake_events::{
     envelope::Body,
     history::{CLUSTER_HEADER, Record, Sent},
 };
-use fleetwake_runtime::{log::Delivery, telemetry::Trace};
+use fleetwake_runtime::{
+    log::Delivery,
+    telemetry::{Trace, TraceExt},
+};
 use fleetwake_schemas::{Reference, Time, json::Untyped};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;

@@ -10,7 +10,7 @@ use fleetwake_schemas::{
 use serde_json::{Value, json};
 
 use super::{
-    MOST_TURNS, STEPS_PER_ROUND, Simulation,
+    STEPS_PER_ROUND, Simulation,
     files::{CLUSTERS, LOST, TOLERATION_SECONDS},
 };
 use crate::{
@@ -58,7 +58,8 @@ impl Simulation {
         self.replace_hub(self.hub_objects(), &["resourceVersion", "uid", "creationTimestamp", "ownerReferences"]);
         self.tell("THE HUB IS REBUILT");
         // The user waits, since until then a deletion looks like an orphaning one, and a new Job like the restored one.
-        for _ in 0..MOST_TURNS * STEPS_PER_ROUND {
+        for step in 0..10 * STEPS_PER_ROUND {
+            self.pass_time((step % 100 == 0).into());
             if self.is_adopted() {
                 return self.live(STEPS_PER_ROUND);
             }
@@ -107,7 +108,7 @@ impl Simulation {
                     json!([{"type": "Ready", "status": status, "lastTransitionTime": now}]);
                 cluster
             });
-            self.faults.set_reachable(name, is_reachable);
+            self.faults.set_reachable(name, is_reachable, &mut self.world);
             self.tell(&format!("CLUSTER {name} IS READY: {status}"));
             let gap = self.rng.usize(..STEPS / 2);
             self.live(gap)?;

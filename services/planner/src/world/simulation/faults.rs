@@ -1,39 +1,33 @@
-//! The path from the API servers to the services, with everything that can go wrong on it.
+//! The path from the API servers to the services and back, with everything that can go wrong on it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use fastrand::Rng;
-use fleetwake_events::{Decision, Role};
+use fleetwake_engine::{Answer, Config, Effect, Interruption, Load, Reconcile};
+use fleetwake_events::{Decision, Refusal, Role, Wake};
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     World,
-    world::{
-        Entry,
-        consumer::{Consumer, Reads, Unit},
-    },
+    world::{Entry, consumer::Consumer},
 };
+
+const CONCURRENCY: usize = 3;
+const EVICTIONS_PER_SECOND: f64 = 0.5;
 
 /// A binding's link is an event of its own, which can overtake the binding or fall behind it.
 #[derive(Clone)]
-pub enum Message {
-    Object(Arc<Entry>),
-    Link(Arc<Entry>),
-}
-
-/// A unit that is being worked on. The world may move between its decision and its writes.
-struct Turn {
-    unit: Unit,
-    reads: Reads,
-    decided: Option<Decision>,
-    steps: usize,
+pub struct Message {
+    entry: Arc<Entry>,
+    is_link: bool,
 }
 
 #[derive(Default)]
 struct Replica {
     /// How much of the stream it has read.
     cursor: usize,
-    queue: Vec<Unit>,
-    turns: Vec<Turn>,
+    /// The world may move between a decision and its writes.
+    running: Vec<(Effect, Reconcile)>,
 }
 
 pub struct Faults {
@@ -46,45 +40,52 @@ pub struct Faults {
 }
 
 impl Faults {
-    pub fn new(world: &World) -> Self {
+    /// Starts every service again as the runtime would, once the watchers have listed everything.
+    pub fn new(rng: &mut Rng, world: &mut World) -> Self {
         let replicas = world.consumers.iter().map(|_| Replica::default()).collect();
-        Self { unpublished: Vec::new(), stream: Vec::new(), has_dropped: false, unreachable: Vec::new(), replicas }
+        let (unpublished, stream, unreachable) = Default::default();
+        let mut faults = Self { unpublished, stream, has_dropped: false, unreachable, replicas };
+        faults.compact(world);
+        (0..faults.replicas.len()).for_each(|service| faults.crash(service, rng, world));
+        faults
     }
 
     /// Lets one thing happen. Returns the name of a service that crashed.
     pub fn step(&mut self, rng: &mut Rng, world: &mut World) -> Option<&'static str> {
-        self.unpublished.extend(std::mem::take(&mut world.store.log).iter().flat_map(messages));
+        self.watch(world);
         let service = rng.usize(..self.replicas.len());
         match rng.u16(..1000) {
             0..250 if !self.unpublished.is_empty() => {
-                let message = self.unpublished.swap_remove(rng.usize(..self.unpublished.len()));
+                // The events of different subjects overtake each other, and those of one subject never do.
+                let subject = |message: &Message| (message.entry.id, message.is_link);
+                let chosen = subject(&self.unpublished[rng.usize(..self.unpublished.len())]);
+                let message = self.unpublished.remove(self.unpublished.iter().position(|it| subject(it) == chosen)?);
                 match rng.u8(..20) {
                     0 => self.has_dropped = true,
                     1 => self.stream.extend([message.clone(), message]),
                     _ => self.stream.push(message),
                 }
             }
-            250..450 => self.read(service, rng.usize(1..8), world),
-            450..455 => self.replicas[service].cursor = self.replicas[service].cursor.saturating_sub(rng.usize(..10)),
+            250..455 => self.read(service, rng.usize(1..8), world),
             455..457 => self.relist(world),
             457..477 => world.store.collect_garbage(),
             477..480 => {
                 self.crash(service, rng, world);
                 return Some(world.consumers[service].service.name);
             }
-            _ => _ = self.work(service, rng, world),
+            roll => _ = self.work(service, roll < 490, rng, world),
         }
         None
     }
 
     /// Delivers every event, and lets one service take one step. Says whether any had something to do.
     pub fn step_soundly(&mut self, rng: &mut Rng, world: &mut World) -> bool {
+        self.watch(world);
         self.relist(world);
         self.stream.append(&mut self.unpublished);
-        self.stream.extend(std::mem::take(&mut world.store.log).iter().flat_map(messages));
         let (count, first) = (self.replicas.len(), rng.usize(..self.replicas.len()));
         (0..count).for_each(|service| self.read(service, usize::MAX, world));
-        (first..first + count).any(|service| self.work(service % count, rng, world))
+        (first..first + count).any(|service| self.work(service % count, false, rng, world))
     }
 
     /// Leaves only the latest event of each object in the stream. Every service must have read all of it.
@@ -104,18 +105,25 @@ impl Faults {
         (0..self.replicas.len()).for_each(|service| self.crash(service, rng, world));
     }
 
-    /// Fails the requests that are under way, so that their units start again.
+    /// Fails the requests that are under way.
     pub fn interrupt(&mut self) {
-        for Replica { queue, turns, .. } in &mut self.replicas {
-            queue.extend(turns.drain(..).map(|turn| turn.unit));
+        for (effect, reconcile) in self.replicas.iter_mut().flat_map(|replica| &mut replica.running) {
+            reconcile.interrupt(Interruption::Failed("the connection broke".into()));
+            *effect = Effect::Send(Arc::default());
         }
     }
 
-    /// While a member cannot be reached, its units wait.
-    pub fn set_reachable(&mut self, cluster: &'static str, is_reachable: bool) {
+    /// While a member cannot be reached, every request to it fails.
+    pub fn set_reachable(&mut self, cluster: &'static str, is_reachable: bool, world: &mut World) {
         self.unreachable.retain(|name| *name != cluster);
         self.unreachable.extend((!is_reachable).then_some(cluster));
-        self.interrupt();
+        for consumer in world.consumers.iter_mut().filter(|_| is_reachable) {
+            consumer.engine.enqueue(&Wake::Cluster(cluster.into()), "a probe", world.store.now.into());
+        }
+    }
+
+    fn watch(&mut self, world: &mut World) {
+        self.unpublished.extend(std::mem::take(&mut world.store.log).iter().flat_map(messages));
     }
 
     fn relist(&mut self, world: &World) {
@@ -125,62 +133,76 @@ impl Faults {
     }
 
     fn read(&mut self, service: usize, count: usize, world: &mut World) {
-        let (replica, consumer) = (&mut self.replicas[service], &mut world.consumers[service]);
-        for message in self.stream[replica.cursor..].iter().take(count) {
-            match message {
-                Message::Object(entry) => consumer.observe(entry),
-                Message::Link(entry) => consumer.observe_link(entry),
+        let (replica, consumer, now) =
+            (&mut self.replicas[service], &mut world.consumers[service], world.store.now.into());
+        for Message { entry, is_link } in self.stream[replica.cursor..].iter().take(count) {
+            if *is_link {
+                consumer.observe_link(entry, now)
+            } else {
+                consumer.observe(entry, now)
             }
             replica.cursor += 1;
         }
     }
 
-    /// Starts a unit, decides one, or sends the writes of one. Says whether there was any.
-    fn work(&mut self, service: usize, rng: &mut Rng, world: &mut World) -> bool {
-        let replica = &mut self.replicas[service];
-        for unit in world.consumers[service].take_batch() {
-            if !replica.queue.contains(&unit) {
-                replica.queue.push(unit);
-            }
+    /// Carries out one effect of one reconcile, which the server turns down if it `is_unlucky`. Says whether there was any.
+    fn work(&mut self, service: usize, is_unlucky: bool, rng: &mut Rng, world: &mut World) -> bool {
+        let running = &mut self.replicas[service].running;
+        for (_, mut reconcile) in world.consumers[service].engine.poll(Load::default(), world.store.now.into()) {
+            running.push((world.next(service, &mut reconcile), reconcile));
         }
-        let is_cut_off = |unit: &Unit| matches!(unit, Unit::Key(_, Some(name)) if self.unreachable.contains(&&**name));
-        let is_free = |unit: &Unit| !is_cut_off(unit) && replica.turns.iter().all(|turn| turn.unit != *unit);
-        if let Some(next) = replica.queue.iter().position(is_free).filter(|_| replica.turns.len() < 3) {
-            replica.turns.push(Turn { unit: replica.queue.remove(next), reads: Reads::new(), decided: None, steps: 0 });
-        }
-        if replica.turns.is_empty() {
+        if running.is_empty() {
             return false;
         }
-        let index = rng.usize(..replica.turns.len());
-        let turn = &mut replica.turns[index];
-        turn.steps += 1;
-        assert!(turn.steps < 200, "{:?} never settles: {:?}", turn.unit, turn.decided);
-        match turn.decided.take() {
-            None => turn.decided = Some(world.decide(service, &turn.unit, &turn.reads)),
-            Some(decision) => {
-                if !world.carry_out(service, &turn.unit, &mut turn.reads, world.prepare(decision)) {
-                    replica.turns.swap_remove(index);
-                }
+        let (effect, mut reconcile) = running.swap_remove(rng.usize(..running.len()));
+        let is_cut_off = |step: &Decision| {
+            let mut targets = step.reads.iter().chain(step.writes.iter().map(|write| &write.target));
+            targets.any(|target| target.cluster.as_deref().is_some_and(|name| self.unreachable.contains(&name)))
+        };
+        match effect {
+            Effect::Decide(_) => world.decide(service, &mut reconcile),
+            Effect::Send(step) if is_cut_off(&step) => reconcile.interrupt(Interruption::MemberDown),
+            Effect::Send(step) if is_unlucky && !step.writes.is_empty() => {
+                let answer = match rng.u8(..3) {
+                    0 => Answer::Refused(Refusal::new(403, "a webhook denied the request")),
+                    1 => Answer::Interrupted(Interruption::Busy(Duration::from_secs(1))),
+                    _ => Answer::Interrupted(Interruption::Failed("the request timed out".into())),
+                };
+                let (last, others) = step.writes.split_last().unwrap();
+                let others = Decision { reads: step.reads.clone(), writes: others.to_vec(), ..Decision::default() };
+                world.send(service, &mut reconcile, &others, world.prepare(&others));
+                let now = world.store.now.into();
+                world.consumers[service].engine.complete(&mut reconcile, &last.target, Some(last), answer, now);
             }
+            Effect::Send(step) => world.send(service, &mut reconcile, &step, world.prepare(&step)),
+            Effect::Reserve(_) | Effect::Done(_) => return true,
         }
+        running.push((world.next(service, &mut reconcile), reconcile));
         true
     }
 
     /// Kills a service with some of its writes sent. Its successor knows only the stream, which may lack those writes.
     fn crash(&mut self, service: usize, rng: &mut Rng, world: &mut World) {
-        for mut turn in std::mem::take(&mut self.replicas[service]).turns {
-            let mut decision = turn.decided.unwrap_or_default();
-            decision.writes.retain(|_| rng.bool());
-            world.carry_out(service, &turn.unit, &mut turn.reads, world.prepare(decision));
+        for (effect, mut reconcile) in std::mem::take(&mut self.replicas[service]).running {
+            if let Effect::Send(step) = effect {
+                let writes = step.writes.iter().filter(|_| rng.bool()).cloned().collect();
+                let step = Decision { writes, ..Decision::default() };
+                world.send(service, &mut reconcile, &step, world.prepare(&step));
+            }
         }
-        world.consumers[service] = Consumer::new(world.consumers[service].service);
-        let sequences = self.stream.iter().map(|(Message::Object(entry) | Message::Link(entry))| entry.sequence);
-        world.consumers[service].replayed = sequences.max().unwrap_or_default();
+        let began: Timestamp = world.store.now + SignedDuration::from_millis(1);
+        world.consumers[service] = Consumer::new(Config {
+            services: vec![(world.consumers[service].service, CONCURRENCY)],
+            settings: world.settings.clone(),
+            evictions_per_second: Some(EVICTIONS_PER_SECOND),
+            began,
+            seed: rng.u64(..),
+        });
         self.read(service, usize::MAX, world);
     }
 }
 
 fn messages(entry: &Arc<Entry>) -> impl Iterator<Item = Message> + use<> {
-    let link = (entry.role() == Some(Role::Binding)).then(|| Message::Link(Arc::clone(entry)));
-    link.into_iter().chain([Message::Object(Arc::clone(entry))])
+    let link = (entry.role() == Some(Role::Binding)).then(|| Message { entry: Arc::clone(entry), is_link: true });
+    link.into_iter().chain([Message { entry: Arc::clone(entry), is_link: false }])
 }

@@ -25,7 +25,7 @@ use user::User;
 
 const STEPS_PER_ROUND: usize = 4000;
 /// Far more turns than the members and the services take in answering each other.
-const MOST_TURNS: usize = 30;
+const MOST_TURNS: usize = 100;
 
 #[test]
 fn fleet_keeps_its_promises_at_every_write_and_ends_in_what_plan_gives() {
@@ -61,10 +61,8 @@ impl Simulation {
         world.start_journal();
         let mut rng = Rng::with_seed(seed);
         let (user, pods, mut promises) = (User::new(&mut rng, &mut world), Pods::default(), Promises::default());
-        // No service runs before the watchers have listed everything once.
-        world.deliver();
-        let mut faults = Faults::new(&world);
-        faults.compact(&world);
+        world.store.log.clear();
+        let faults = Faults::new(&mut rng, &mut world);
         promises.begin(&user, &pods, &world);
         let story = vec![format!("USER: {:?}", user.files)];
         Self { rng, world, faults, user, pods, promises, strays: BTreeSet::new(), story }

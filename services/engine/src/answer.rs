@@ -1,0 +1,86 @@
+//! What an API server makes of a request.
+
+use std::{sync::Arc, time::Duration};
+
+use fleetwake_events::{Address, Event, Refusal, Target, Write};
+use fleetwake_schemas::{Reference, json::Untyped, keys::label};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::key::Location;
+
+/// The answer to one read or write.
+#[derive(Debug)]
+pub enum Answer {
+    Read(Found),
+    Written {
+        /// `None` if the write has removed it.
+        object: Option<Observed>,
+        /// Whether a write of the status has left the status that it meant to, and so nobody else's change.
+        has_intended_status: bool,
+    },
+    /// The object was not as the cache had it. This is how it is, and what the server said.
+    Conflict(Found, String),
+    Refused(Refusal),
+    /// The kind has no status subresource to write to.
+    Unsupported,
+    Interrupted(Interruption),
+}
+
+/// Why a reconcile cannot go on.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Interruption {
+    /// The partition's lease has lapsed, though it may not be lost.
+    LeaseLapsed,
+    /// The caller enqueues the member's keys when it is back.
+    MemberDown,
+    /// The server has answered 429, and asks for this pause.
+    Busy(Duration),
+    Failed(String),
+    /// The service keeps asking for more, which is a fault of its own.
+    Unsettled(String),
+}
+
+/// What a read has found.
+#[derive(Debug, Default)]
+pub struct Found {
+    /// The object, or the answer to a query. `None` if there is none.
+    pub object: Option<Value>,
+    pub observed: Option<Observed>,
+}
+
+/// An object in the form in which the cache keeps it.
+#[derive(Clone, Debug)]
+pub struct Observed {
+    /// `None` if the log does not carry it under any key.
+    pub location: Option<Arc<Location>>,
+    pub event: Arc<Event>,
+}
+
+impl Answer {
+    /// The answer to a write that went through, and left this object.
+    pub fn written(write: &Write, object: Option<&Value>, now: Timestamp) -> Self {
+        Self::Written {
+            object: object.map(|object| Observed::of(write.target.cluster.as_deref(), object, now)),
+            has_intended_status: object.is_some_and(|object| write.has_left_its_status(object)),
+        }
+    }
+}
+
+impl Found {
+    /// What reading `target` has returned.
+    pub fn new(target: &Target, object: Option<Value>, now: Timestamp) -> Self {
+        let observed = object.as_ref().filter(|_| target.query.is_none());
+        Self { observed: observed.map(|object| Observed::of(target.cluster.as_deref(), object, now)), object }
+    }
+}
+
+impl Observed {
+    /// An object on the hub (`member` is `None`) or on a member, where only managed copies are watched.
+    pub fn of(member: Option<&str>, object: &Value, now: Timestamp) -> Self {
+        let address =
+            Address::of(member, object).filter(|_| member.is_none() || object.label(label::MANAGED) == Some("true"));
+        let location = address.map(|address| Arc::new(Location::new(address, &Reference::of(object))));
+        Self { location, event: Arc::new(Event::in_memory(object, None, now)) }
+    }
+}

@@ -1,0 +1,234 @@
+//! Folding the log into the cache, and enqueueing the keys that each change concerns.
+
+use std::sync::Arc;
+
+use fleetwake_events::{
+    Change, Event, Role, Subject,
+    address::INPUT_KINDS,
+    envelope::Undecodable,
+    link::Link,
+    listing::{HUB, Listing},
+    promise::Promise,
+};
+use fleetwake_schemas::Reference;
+
+use super::{Engine, Notice};
+use crate::{
+    answer::Observed,
+    cache::Feed,
+    clock::Now,
+    entry::{ChangeType, Entry},
+    inputs::Inputs,
+    key::{Location, Place},
+    lag::Lag,
+    partition::Partition,
+    queue::{Class, Request},
+    sync::{SyncState, Vouchers},
+    trace::Trace,
+};
+
+/// One message of the state stream.
+pub struct Message {
+    pub sequence: u64,
+    pub subject: Subject,
+    pub event: Event,
+    pub trace: Option<Trace>,
+}
+
+impl Engine {
+    /// Folds in the next message of a feed. One that cannot be read is skipped.
+    pub fn observe(&mut self, feed: Feed, message: Message, now: Now) -> Result<(), Undecodable> {
+        let Message { sequence, subject, event, trace } = message;
+        match subject {
+            Subject::Keyed { role, cluster, key: hash, object, .. } => {
+                let key = event.header.key.clone().filter(|key| key.hash() == hash).ok_or(Undecodable::Malformed)?;
+                self.observe_object(
+                    &Location { key, hash, place: Place { role, cluster, object } },
+                    event.into(),
+                    trace,
+                    now,
+                );
+            }
+            Subject::Input(_) => self.change_input(&event.header.identity(), trace, now, |it| it.log(event.into())),
+            Subject::Link(_) => {
+                let key = event.header.key.as_ref().ok_or(Undecodable::Malformed)?;
+                self.observe_link(key, event.object().ok(), trace, now);
+            }
+            Subject::Promise(_) => self.observe_promise(event.object()?),
+            Subject::Listing { .. } => {
+                self.change_sync(feed, now, |it| it.fold(subject, sequence, event.object().ok()))
+            }
+        }
+        Ok(())
+    }
+
+    /// Folds in an object that has not come through the log, or its tombstone.
+    pub fn load(&mut self, Observed { location, event }: Observed, now: Now) {
+        let header = &event.header;
+        let is_input = INPUT_KINDS.iter().any(|it| it.kind == header.kind && it.api_version == header.api_version);
+        if is_input && location.as_ref().is_none_or(|at| at.place.role != Role::Member) {
+            self.change_input(&header.identity(), None, now, |entry| entry.log(Arc::clone(&event)));
+        }
+        if let Some(location) = location.filter(|at| self.reads(at.place.role)) {
+            self.observe_object(&location, event, None, now);
+        }
+    }
+
+    /// Folds in a sync status that has not come through the log, for every feed.
+    pub fn load_listing(&mut self, listing: &Listing, now: Now) {
+        let partitions = self.cache.partitions.keys().map(|number| Feed::Partition(*number));
+        for feed in partitions.chain([Feed::Fleet]).collect::<Vec<_>>() {
+            let subject = Subject::listing(&listing.source, &listing.of);
+            self.change_sync(feed, now, |sync| sync.fold(subject, 0, Some(listing.clone())));
+        }
+    }
+
+    /// Folds in the summary of a key's binding, or with `None` that it has none.
+    pub fn observe_link(&mut self, key: &Reference, link: Option<Link>, trace: Option<Trace>, now: Now) {
+        if let Some(change) = self.cache.inputs.fleet_mut().set_link(key, link) {
+            self.fleet_changed(&change, format!("the binding of {key}"), trace, now);
+        }
+    }
+
+    /// Folds in a reservation, unless an earlier one stands in its way.
+    pub fn observe_promise(&mut self, promise: Promise) {
+        self.cache.inputs.fleet_mut().promises.offer(promise);
+    }
+
+    /// Forgets what a feed has delivered, because it starts again from the beginning.
+    pub fn restart(&mut self, feed: Feed) {
+        let sync = SyncState::reading(self.rng.u64(..));
+        match feed {
+            Feed::Fleet => self.cache.inputs = Inputs::new(sync),
+            Feed::Partition(number) => drop(self.cache.partitions.insert(number, Partition::new(sync))),
+        }
+        self.lag = Lag::default();
+    }
+
+    /// Notes that a feed has delivered all that the log held when it started.
+    pub fn caught_up(&mut self, feed: Feed, now: Now) {
+        self.change_sync(feed, now, |sync| sync.is_replayed = true);
+    }
+
+    /// Takes in a watcher's answer for the reading that [`unvouched`](Self::unvouched) named.
+    pub fn vouch(&mut self, feed: Feed, reading: u64, vouchers: Vouchers, now: Now) {
+        self.change_sync(feed, now, |sync| sync.vouch(reading, vouchers));
+        // An answer is no reason to ask again at once.
+        self.notices.remove(&Notice::Unvouched(feed));
+    }
+
+    /// Lets reservations run out, and the assumed objects and tombstones of one feed.
+    pub fn expire(&mut self, feed: Feed, now: Now) {
+        if let Feed::Partition(number) = feed {
+            self.cache.partitions.get_mut(&number).into_iter().for_each(|partition| {
+                partition.keys.retain(|hash, key| {
+                    for (place, change) in key.expire(now) {
+                        self.consumers
+                            .iter_mut()
+                            .for_each(|it| it.object_changed(number, (*hash, key), &place, change, now));
+                    }
+                    !key.is_empty()
+                });
+            });
+            return;
+        }
+        self.lag.expire(now);
+        for input in self.cache.inputs.expire(now) {
+            self.change_input(&input, None, now, |entry| entry.expire(now));
+        }
+        if self.cache.inputs.fleet_mut().promises.expire(now.wall) {
+            self.fleet_changed(&Change::PromiseExpired, "reserved capacity coming free".into(), None, now);
+        }
+    }
+
+    fn observe_object(&mut self, location: &Location, event: Arc<Event>, trace: Option<Trace>, now: Now) {
+        let Location { hash, place, .. } = location;
+        self.lag.logged(if place.role == Role::Member { &place.cluster } else { HUB }, &event.header);
+        let Some(partition) = self.cache.partition_of(*hash) else { return };
+        if partition.holds_back(location, &event) {
+            return;
+        }
+        let key = partition.key(location);
+        if let Some(trace) = trace.filter(|new| key.trace.as_ref().is_none_or(|old| new.is_newer_than(old))) {
+            key.trace = Some(trace);
+        }
+        self.change_object(location, None, now, |entry| entry.log(event));
+    }
+
+    /// Changes a cached object, and enqueues its key in all services but the one whose request brought the change.
+    pub(super) fn change_object(
+        &mut self,
+        at: &Location,
+        asker: Option<usize>,
+        now: Now,
+        change: impl FnOnce(&mut Entry),
+    ) {
+        let number = self.cache.number_of(at.hash);
+        let Some(partition) = self.cache.partitions.get_mut(&number) else { return };
+        let is_ready = partition.sync.is_ready;
+        let key = partition.key(at);
+        let Some(change) = key.change(&at.place, change).filter(|_| is_ready) else { return };
+        for (_, consumer) in self.consumers.iter_mut().enumerate().filter(|(index, _)| Some(*index) != asker) {
+            consumer.object_changed(number, (at.hash, key), &at.place, change, now);
+        }
+    }
+
+    pub(super) fn change_input(
+        &mut self,
+        input: &Reference,
+        trace: Option<Trace>,
+        now: Now,
+        change: impl FnOnce(&mut Entry),
+    ) {
+        let Some((change_type, change)) = self.cache.inputs.change(input, change) else { return };
+        let mut is_capacity = false;
+        match &change {
+            None => _ = self.notices.insert(Notice::Unreadable(input.clone())),
+            Some(Change::Cluster(edit)) => {
+                is_capacity = change_type == ChangeType::Status && !edit.changes(|cluster| &cluster.status.conditions);
+                self.notices.extend(edit.new.is_none().then(|| Notice::ClusterRemoved(input.name.clone())));
+                self.notices.insert(Notice::SourcesChanged);
+            }
+            Some(_) => {}
+        }
+        // A Cluster's capacity changes all the time, and no Cluster reconciler reads it.
+        for consumer in self.consumers.iter_mut().filter(|_| !is_capacity) {
+            consumer.input_changed(&self.cache, input, trace.as_ref(), now);
+        }
+        if let Some(change) = change {
+            self.fleet_changed(&change, input.to_string(), trace, now);
+        }
+    }
+
+    fn fleet_changed(&mut self, change: &Change, cause: String, trace: Option<Trace>, now: Now) {
+        // Until then nothing is enqueued, since a resync follows when the inputs become ready.
+        if self.cache.inputs.sync.is_ready {
+            let request = Request { trace, ..Request::new(Class::Resync, cause, now.monotonic) };
+            self.consumers.iter_mut().for_each(|consumer| consumer.fleet_changed(&self.cache, change, &request));
+        }
+    }
+
+    fn change_sync(&mut self, feed: Feed, now: Now, change: impl FnOnce(&mut SyncState)) {
+        let (sync, number) = match feed {
+            Feed::Fleet => (&mut self.cache.inputs.sync, None),
+            Feed::Partition(number) => match self.cache.partitions.get_mut(&number) {
+                Some(partition) => (&mut partition.sync, Some(number)),
+                None => return,
+            },
+        };
+        change(sync);
+        let (was_ready, is_ready) = (sync.refresh(), sync.is_ready);
+        self.notices.insert(Notice::Unvouched(feed));
+        match number.and_then(|number| self.cache.partitions.get_mut(&number)) {
+            Some(partition) => partition.confirm(),
+            None => _ = self.notices.insert(Notice::SourcesChanged),
+        }
+        for consumer in self.consumers.iter_mut().filter(|_| is_ready) {
+            if !was_ready {
+                consumer.resync(&self.cache, number, now);
+            } else if number.is_some() {
+                consumer.queue.push_waiting(&Request::new(Class::Resync, "a watcher's listing", now.monotonic));
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Holding writes back: a status so that one write carries several changes, and an eviction for the rate limit.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use fleetwake_events::{Pace, Write};
+
+/// The shortest and the longest wait of a status that is still incomplete.
+const MERGE_WINDOW: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(20));
+/// The wait in units of the hub's write latency. On a slow hub, status changes arrive later and each write costs more.
+const WRITES_PER_WINDOW: u32 = 40;
+/// Evictions that may go at once, in seconds' worth of the rate.
+const EVICTION_BURST: f64 = 5.0;
+
+/// How busy the process is, as the caller has measured it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Load {
+    /// How long the hub's recent writes took, including their wait for the concurrency limit.
+    pub write_latency: Duration,
+    /// Whether writes to the hub are waiting for that limit. Status changes then get only their minimum share.
+    pub is_at_limit: bool,
+    /// Whether a partition is being replayed. A resync rarely finds anything, so it waits for the replays.
+    pub is_replaying: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Pacer {
+    /// For the whole fleet.
+    evictions_per_second: f64,
+    /// The evictions that the rate has yet to pay for, as of `paid_at`.
+    debt: f64,
+    paid_at: Duration,
+}
+
+impl Pacer {
+    pub fn new(evictions_per_second: f64) -> Self {
+        Self { evictions_per_second, debt: 0.0, paid_at: Duration::ZERO }
+    }
+
+    /// Until when a write must wait, if it must. `share` is this replica's share of the partitions.
+    pub fn hold(&mut self, write: &Write, waits: &Waits, share: f64, rng: &mut Rng) -> Option<Duration> {
+        let until = match write.pace {
+            Pace::Now => return None,
+            Pace::Soon => waits.since + (waits.write_latency * WRITES_PER_WINDOW).clamp(MERGE_WINDOW.0, MERGE_WINDOW.1),
+            Pace::Eviction if self.admit_eviction(share, waits.now) => return None,
+            Pace::Eviction => waits.now + Duration::from_secs_f64(0.5 + rng.f64() * EVICTION_BURST / 2.0),
+        };
+        (until > waits.now).then_some(until)
+    }
+
+    /// Each replica takes the share of the rate that it has of the partitions, so the rate holds for the fleet.
+    fn admit_eviction(&mut self, share: f64, now: Duration) -> bool {
+        let rate = self.evictions_per_second * share;
+        self.debt = (self.debt - now.saturating_sub(self.paid_at).as_secs_f64() * rate).max(0.0);
+        self.paid_at = now;
+        let is_admitted = rate > 0.0 && self.debt + 1.0 <= (rate * EVICTION_BURST).max(1.0);
+        self.debt += f64::from(u8::from(is_admitted));
+        is_admitted
+    }
+}
+
+/// The monotonic times that a hold depends on.
+pub(crate) struct Waits {
+    /// When one of the key's writes was first held.
+    pub since: Duration,
+    pub now: Duration,
+    pub write_latency: Duration,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn evictions_keep_to_the_replicas_share_of_the_rate() {
+        for (rate, share, admitted) in [(2.0, 1.0, 10 + 200), (2.0, 0.25, 2 + 50), (0.0, 1.0, 0)] {
+            let mut pacer = Pacer::new(rate);
+            let count = (0..=10_010).filter(|tick| pacer.admit_eviction(share, Duration::from_millis(tick * 10)));
+            assert_eq!(count.count(), admitted, "{rate} a second at {share}");
+        }
+    }
+}

@@ -1,0 +1,371 @@
+//! When each key runs: never twice at once, bursts merged, failures backed off alone, and the urgent ones first.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use fastrand::Rng;
+use fleetwake_schemas::RefHash;
+
+use crate::{pace::Load, trace::Trace};
+
+/// The first wait after a failure, and the longest. The first is short, since a namespace or CRD may be on its way.
+const BACKOFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(15));
+/// Status changes get at least one in this many starts and workers, and a resync half as many starts.
+const STATUS_SHARE: usize = 4;
+
+/// What one worker reconciles.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Task {
+    pub key: RefHash,
+    /// For a service that decides each cluster apart. Each cluster has a queue and workers of its own.
+    pub cluster: Option<Arc<str>>,
+    /// Whether the key is that of a policy, a Cluster or another fleet-wide input.
+    pub is_input: bool,
+}
+
+/// What a request is for, the most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Class {
+    Spec,
+    Status,
+    Resync,
+}
+
+/// Why a task should be reconciled.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub(crate) class: Class,
+    /// The binding's `schedulePriority`.
+    pub priority: i32,
+    pub cause: Arc<str>,
+    /// The trace of the fleet-wide input that is the cause, if one is.
+    pub trace: Option<Trace>,
+    /// The monotonic time at which it was made.
+    pub since: Duration,
+}
+
+impl Request {
+    pub(crate) fn new(class: Class, cause: impl Into<Arc<str>>, since: Duration) -> Self {
+        Self { class, priority: 0, cause: cause.into(), trace: None, since }
+    }
+}
+
+/// How a reconcile ended. Its times are monotonic.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Outcome {
+    pub failure: Option<String>,
+    pub is_waiting: bool,
+    pub due: Option<Duration>,
+    /// Since when a write has been held back.
+    pub held_since: Option<Duration>,
+}
+
+type Rank = (Class, Reverse<i32>, u64);
+
+#[derive(Clone, Debug, Default)]
+struct Pending {
+    request: Option<Request>,
+    rank: Option<Rank>,
+    /// The request to repeat when the timer fires.
+    timer: Option<(Duration, Request)>,
+    held_since: Option<Duration>,
+    /// The last failure, and the back-off that followed it.
+    failure: Option<Box<(String, Duration)>>,
+}
+
+/// The tasks of one cluster, or all tasks of a service that does not decide clusters apart.
+#[derive(Clone, Debug, Default)]
+struct Workers {
+    ready: BTreeMap<Rank, Task>,
+    /// How many run, for each class.
+    running: [usize; 3],
+    starts: usize,
+}
+
+impl Workers {
+    fn next(&self, concurrency: usize, load: &Load) -> Option<Rank> {
+        let may_start = |class: &Class| match class {
+            Class::Spec => true,
+            Class::Status => {
+                !load.is_at_limit || self.running[Class::Status as usize] < concurrency.div_ceil(STATUS_SHARE)
+            }
+            Class::Resync => !load.is_replaying,
+        };
+        let first = |class: Class| {
+            let (rank, _) = self.ready.range((class, Reverse(i32::MAX), 0)..).next()?;
+            (rank.0 == class).then_some(*rank)
+        };
+        let favoured = match self.starts + 1 {
+            start if start % (2 * STATUS_SHARE) == 0 => Class::Resync,
+            start if start % STATUS_SHARE == 2 => Class::Status,
+            _ => Class::Spec,
+        };
+        let is_free = self.running.iter().sum::<usize>() < concurrency;
+        [favoured, Class::Spec, Class::Status, Class::Resync]
+            .into_iter()
+            .filter(|it| is_free && may_start(it))
+            .find_map(first)
+    }
+}
+
+/// It holds one entry for each key with something pending, however many events there were.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Queue {
+    pending: BTreeMap<Task, Box<Pending>>,
+    workers: BTreeMap<Option<Arc<str>>, Workers>,
+    timers: BTreeSet<(Duration, Task)>,
+    waiting: BTreeSet<Task>,
+    /// For each running task, whether something has happened meanwhile that a waiting task would be enqueued for.
+    running: BTreeMap<Task, bool>,
+    arrivals: u64,
+}
+
+impl Queue {
+    pub fn push(&mut self, task: Task, request: Request) {
+        let pending = self.pending.entry(task.clone()).or_default();
+        if pending.request.as_ref().is_some_and(|earlier| earlier.class <= request.class) {
+            return;
+        }
+        self.arrivals += 1;
+        let rank = (request.class, Reverse(request.priority), self.arrivals);
+        pending.request = Some(request);
+        if !self.running.contains_key(&task) {
+            let ready = &mut self.workers.entry(task.cluster.clone()).or_default().ready;
+            pending.rank.replace(rank).inspect(|old| drop(ready.remove(old)));
+            ready.insert(rank, task);
+        }
+    }
+
+    /// Enqueues every task that ended waiting, or that is running and will.
+    pub fn push_waiting(&mut self, request: &Request) {
+        self.running.values_mut().for_each(|has_missed| *has_missed = true);
+        for task in std::mem::take(&mut self.waiting) {
+            self.push(task, request.clone());
+        }
+    }
+
+    /// Whether a task ended waiting. If it is running and ends that way, it runs again.
+    pub fn is_waiting(&mut self, task: &Task) -> bool {
+        self.running.get_mut(task).into_iter().for_each(|has_missed| *has_missed = true);
+        self.waiting.contains(task)
+    }
+
+    /// Enqueues the tasks whose timers end by `until`.
+    pub fn fire_timers(&mut self, until: Duration, now: Duration) {
+        while self.next_timer().is_some_and(|due| due <= until)
+            && let Some((_, task)) = self.timers.pop_first()
+        {
+            if let Some((_, request)) = self.pending.get_mut(&task).and_then(|pending| pending.timer.take()) {
+                self.push(task, Request { since: now, ..request });
+            }
+        }
+    }
+
+    /// The tasks to start, so that no cluster's queue runs more than `concurrency`.
+    pub fn start(&mut self, concurrency: usize, load: &Load) -> Vec<(Task, Request)> {
+        let mut started = Vec::new();
+        for workers in self.workers.values_mut() {
+            while let Some(task) = workers.next(concurrency, load).and_then(|rank| workers.ready.remove(&rank))
+                && let Some(pending) = self.pending.get_mut(&task)
+                && let Some(request) = pending.request.take()
+            {
+                if let Some((due, _)) = pending.timer.take() {
+                    self.timers.remove(&(due, task.clone()));
+                }
+                pending.rank = None;
+                workers.running[request.class as usize] += 1;
+                workers.starts += 1;
+                self.waiting.remove(&task);
+                self.running.insert(task.clone(), false);
+                started.push((task, request));
+            }
+        }
+        self.workers.retain(|_, workers| workers.running != [0; 3] || !workers.ready.is_empty());
+        started
+    }
+
+    /// Notes that a started task is about to read the cache, which answers all requests so far.
+    ///
+    /// Returns since when one of its writes has been held back.
+    pub fn begin(&mut self, task: &Task) -> Option<Duration> {
+        self.running.insert(task.clone(), false);
+        let pending = self.pending.get_mut(task)?;
+        pending.request = None;
+        pending.held_since
+    }
+
+    /// Ends a reconcile. Returns whether it has failed in a new way.
+    pub fn finish(&mut self, task: &Task, request: &Request, outcome: Outcome, now: Duration, rng: &mut Rng) -> bool {
+        let Some(mut pending) = self.pending.remove(task) else { return false };
+        self.workers.entry(task.cluster.clone()).and_modify(|workers| workers.running[request.class as usize] -= 1);
+        let last = pending.failure.take();
+        let is_new_failure =
+            outcome.failure.as_ref().is_some_and(|new| last.as_ref().is_none_or(|last| last.0 != *new));
+        let backoff = last.map_or(BACKOFF.0, |last| (last.1 * 2).min(BACKOFF.1));
+        let retry = outcome.failure.is_some().then(|| now + backoff.mul_f64(0.75 + rng.f64() / 2.0));
+        pending.failure = outcome.failure.map(|message| Box::new((message, backoff)));
+        pending.held_since = outcome.held_since;
+
+        let has_missed = self.running.remove(task) == Some(true) && outcome.is_waiting;
+        let again = pending.request.take().or_else(|| has_missed.then(|| request.clone()));
+        if outcome.is_waiting {
+            self.waiting.insert(task.clone());
+        }
+        if let Some(due) = outcome.due.into_iter().chain(retry).min() {
+            let request = match (retry, outcome.held_since) {
+                (Some(_), _) => request.clone(),
+                // A held write is still the effect of its cause, but it is in no hurry.
+                (None, Some(_)) => Request { class: request.class.max(Class::Status), ..request.clone() },
+                (None, None) => Request { priority: request.priority, ..Request::new(Class::Spec, "a timer", now) },
+            };
+            pending.timer = Some((due, request));
+            self.timers.insert((due, task.clone()));
+            self.pending.insert(task.clone(), pending);
+        }
+        if let Some(request) = again {
+            self.push(task.clone(), request);
+        }
+        is_new_failure
+    }
+
+    pub fn next_timer(&self) -> Option<Duration> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    /// How many tasks could run now, not counting those in back-off.
+    pub fn depth(&self) -> usize {
+        self.workers.values().map(|workers| workers.ready.len()).sum()
+    }
+
+    pub fn holding(&self) -> usize {
+        self.pending.values().filter(|pending| pending.held_since.is_some()).count()
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Task> {
+        self.running.keys()
+    }
+
+    pub fn failing(&self) -> impl Iterator<Item = (&Task, &str)> {
+        self.pending.iter().filter_map(|(task, pending)| Some((task, pending.failure.as_ref()?.0.as_str())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Class::*, *};
+
+    const NOW: Duration = Duration::ZERO;
+
+    fn task(key: u128) -> Task {
+        Task { key: RefHash(key), cluster: None, is_input: false }
+    }
+
+    fn push(queue: &mut Queue, keys: impl IntoIterator<Item = u128>, class: Class) {
+        keys.into_iter().for_each(|key| queue.push(task(key), Request::new(class, "", NOW)));
+    }
+
+    fn start(queue: &mut Queue, concurrency: usize, load: Load) -> Vec<u128> {
+        queue.start(concurrency, &load).iter().map(|(task, _)| task.key.0).collect()
+    }
+
+    fn start_all(queue: &mut Queue) -> Vec<u128> {
+        start(queue, usize::MAX, Load::default())
+    }
+
+    fn finish(queue: &mut Queue, key: u128, outcome: Outcome) -> bool {
+        queue.finish(&task(key), &Request::new(Spec, "", NOW), outcome, NOW, &mut Rng::with_seed(1))
+    }
+
+    #[test]
+    fn burst_during_a_reconcile_becomes_one_more_and_a_burst_before_it_none() {
+        for (has_begun, again) in [(true, vec![1]), (false, vec![])] {
+            let queue = &mut Queue::default();
+            push(queue, [1], Spec);
+            start_all(queue);
+            push(queue, [1; 5], Spec);
+            (!has_begun).then(|| queue.begin(&task(1)));
+            assert!(start_all(queue).is_empty());
+            finish(queue, 1, Outcome::default());
+            assert_eq!(start_all(queue), again);
+            finish(queue, 1, Outcome::default());
+            assert!(start_all(queue).is_empty() && queue.pending.is_empty());
+        }
+    }
+
+    #[test]
+    fn changes_go_before_a_resync_and_by_priority() {
+        let queue = &mut Queue::default();
+        push(queue, 1..=3, Resync);
+        push(queue, [3], Spec);
+        queue.push(task(4), Request { priority: 9, ..Request::new(Spec, "", NOW) });
+        assert_eq!(start_all(queue), [4, 3, 1, 2]);
+    }
+
+    #[test]
+    fn flood_of_spec_changes_leaves_status_changes_and_a_resync_their_share() {
+        let queue = &mut Queue::default();
+        [(200, Resync), (100, Status), (0, Spec)]
+            .into_iter()
+            .for_each(|(first, class)| push(queue, first..first + 50, class));
+        assert_eq!(start(queue, 8, Load::default()), [0, 100, 1, 2, 3, 101, 4, 200]);
+    }
+
+    #[test]
+    fn status_changes_get_a_quarter_of_the_workers_at_the_limit_and_a_resync_waits_for_replays() {
+        let queue = &mut Queue::default();
+        push(queue, [0], Resync);
+        push(queue, 1..=5, Status);
+        assert_eq!(start(queue, 8, Load { is_at_limit: true, is_replaying: true, ..Load::default() }), [1, 2]);
+        assert_eq!(start(queue, 8, Load::default()), [3, 4, 5, 0]);
+    }
+
+    #[test]
+    fn full_queue_of_one_cluster_holds_up_no_other() {
+        let queue = &mut Queue::default();
+        for (keys, cluster, started) in [(1..10, "hung", 2), (1..2, "well", 1)] {
+            keys.for_each(|key| {
+                queue.push(Task { cluster: Some(cluster.into()), ..task(key) }, Request::new(Spec, "", NOW))
+            });
+            assert_eq!(start(queue, 2, Load::default()).len(), started);
+        }
+    }
+
+    #[test]
+    fn failing_key_backs_off_alone_and_twice_as_long_each_time_up_to_a_limit() {
+        let queue = &mut Queue::default();
+        push(queue, [1], Spec);
+        for (attempt, millis) in [100, 200, 400, 800, 1600, 3200, 6400, 12_800, 15_000, 15_000].into_iter().enumerate()
+        {
+            assert_eq!(start_all(queue), [1]);
+            assert_eq!(finish(queue, 1, Outcome { failure: Some("no".into()), ..Outcome::default() }), attempt == 0);
+            let delay = queue.next_timer().unwrap();
+            assert!((millis * 3 / 4..=millis * 5 / 4).contains(&delay.as_millis()), "{delay:?} for {millis} ms");
+            push(queue, [2], Spec);
+            queue.fire_timers(delay - Duration::from_nanos(1), NOW);
+            assert_eq!(start_all(queue), [2]);
+            finish(queue, 2, Outcome::default());
+            queue.fire_timers(delay, NOW);
+        }
+        assert_eq!(queue.failing().count(), 1);
+    }
+
+    #[test]
+    fn change_for_waiting_keys_reruns_a_running_one_only_if_it_ends_waiting() {
+        for (is_for_all, is_waiting) in [(false, false), (false, true), (true, false), (true, true)] {
+            let queue = &mut Queue::default();
+            push(queue, [1], Spec);
+            start_all(queue);
+            if is_for_all {
+                queue.push_waiting(&Request::new(Resync, "", NOW))
+            } else {
+                assert!(!queue.is_waiting(&task(1)))
+            }
+            finish(queue, 1, Outcome { is_waiting, ..Outcome::default() });
+            assert_eq!(start_all(queue).len(), usize::from(is_waiting));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The watchers' sync statuses. Each counts as pending until a running watcher has vouched for it, because a log that
+//! NATS has restored from a backup holds statuses that were true once.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use fleetwake_events::{
+    Subject,
+    listing::{Listing, Listings, Progress},
+};
+
+/// For each source, the first sequence of the log from which its sync statuses count.
+pub type Vouchers = BTreeMap<String, u64>;
+
+/// What one unbroken reading of the log knows of the watchers' progress.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SyncState {
+    pub listings: Arc<Listings>,
+    /// Whether the reading has reached the end of the log once.
+    pub is_replayed: bool,
+    /// Whether it is replayed and the core kinds are listed.
+    pub is_ready: bool,
+    /// Tells this reading from the next, for which an earlier answer does not hold. `None` needs no voucher.
+    reading: Option<u64>,
+    vouchers: Vouchers,
+    /// Whether any watcher has answered, which shows that NATS lets the question through.
+    pub is_answered: bool,
+    /// The statuses of sources that nobody has vouched for, with their sequences.
+    held: BTreeMap<Subject, (u64, Listing)>,
+}
+
+impl SyncState {
+    pub fn reading(number: u64) -> Self {
+        Self { reading: Some(number), ..Self::default() }
+    }
+
+    /// For a caller that sends no writes to a real server, and so may believe the log.
+    pub fn trusting(listings: Listings) -> Self {
+        Self { listings: Arc::new(listings), is_replayed: true, is_ready: true, ..Self::default() }
+    }
+
+    /// Takes in a sync status, or with `None` its removal.
+    pub fn fold(&mut self, subject: Subject, sequence: u64, listing: Option<Listing>) {
+        self.held.remove(&subject);
+        let listing = listing.map(|listing| match self.vouchers.get(&listing.source) {
+            since if self.reading.is_none() || since.is_some_and(|since| sequence >= *since) => listing,
+            since => {
+                self.held.extend(since.is_none().then(|| (subject.clone(), (sequence, listing.clone()))));
+                Listing { progress: Progress::Pending, ..listing }
+            }
+        });
+        Arc::make_mut(&mut self.listings).set(subject, listing);
+    }
+
+    /// Takes in a watcher's answer to a question that was asked during `reading`.
+    pub fn vouch(&mut self, reading: u64, vouchers: Vouchers) {
+        if Some(reading) != self.reading {
+            return;
+        }
+        self.is_answered = true;
+        for (source, since) in vouchers {
+            self.vouchers.entry(source).or_insert(since);
+        }
+        for (subject, (sequence, listing)) in std::mem::take(&mut self.held) {
+            self.fold(subject, sequence, Some(listing));
+        }
+    }
+
+    /// Works out whether it is ready, and returns whether it was before.
+    pub fn refresh(&mut self) -> bool {
+        std::mem::replace(&mut self.is_ready, self.is_replayed && self.listings.missing_core().is_none())
+    }
+
+    /// This reading, if it has statuses to ask the watchers about.
+    pub fn unvouched(&self) -> Option<u64> {
+        self.reading.filter(|_| self.is_replayed && !self.held.is_empty())
+    }
+
+    /// Whether a source has statuses that nobody has vouched for.
+    pub fn awaits(&self, source: &str) -> bool {
+        self.is_replayed && self.held.values().any(|(_, listing)| listing.source == source)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fleetwake_schemas::kind;
+
+    use super::*;
+
+    #[test]
+    fn status_counts_only_from_where_a_watcher_vouches_for_this_reading() {
+        let sync = &mut SyncState { is_replayed: true, ..SyncState::reading(2) };
+        let store = |sync: &mut SyncState, source: &str, of, sequence| {
+            let subject = Subject::listing(source, &of);
+            let (progress, served) = (Progress::Listed, Default::default());
+            sync.fold(
+                subject,
+                sequence,
+                Some(Listing { source: source.into(), of, progress, propagated: true, served }),
+            );
+        };
+        let listed = |sync: &SyncState| {
+            [("a", kind::SECRET), ("a", kind::WORK), ("b", kind::WORK)].map(|(it, of)| sync.listings.is_listed(it, &of))
+        };
+        store(sync, "a", kind::SECRET, 4);
+        store(sync, "a", kind::WORK, 5);
+        store(sync, "b", kind::WORK, 6);
+        let from = |source: &str, since| [(source.into(), since)].into();
+
+        sync.vouch(1, from("a", 1));
+        assert_eq!((listed(sync), sync.unvouched()), ([false; 3], Some(2)), "that answer is from before the replay");
+        sync.vouch(2, from("a", 5));
+        assert_eq!((listed(sync), sync.awaits("a"), sync.awaits("b")), ([false, true, false], false, true));
+        // A successor's answer takes nothing back, since this reading has not been broken.
+        sync.vouch(2, from("a", 9));
+        store(sync, "a", kind::SECRET, 7);
+        sync.vouch(2, from("b", 6));
+        assert_eq!((listed(sync), sync.unvouched()), ([true; 3], None));
+    }
+}

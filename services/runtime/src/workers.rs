@@ -1,0 +1,177 @@
+//! The services of one process: the partitions that they hold, and a task for each reconcile that the engine starts.
+
+mod alert;
+mod breaker;
+mod driver;
+mod gate;
+mod retraction;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use fleetwake_engine::{Feed, Notice};
+use fleetwake_events::Service;
+use fleetwake_schemas::RefHash;
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, mpsc::UnboundedReceiver},
+    time::{Instant, sleep, sleep_until},
+};
+
+use self::{breaker::Breakers, driver::Driver};
+use crate::{
+    context::Context,
+    feed::Follower,
+    lease::Lease,
+    log::Error,
+    report::{FailingKey, Report, ServiceReport},
+    views::Output,
+};
+
+/// How many failing keys a report names.
+const FAILURES_REPORTED: usize = 20;
+
+pub(crate) struct Workers {
+    context: Arc<Context>,
+    /// Each with its concurrency, in the engine's order.
+    pub services: Vec<(Service, usize)>,
+    has_source: bool,
+    breakers: Arc<Breakers>,
+    /// It is locked before the engine.
+    held: Mutex<Held>,
+}
+
+#[derive(Default)]
+struct Held {
+    /// By service and partition.
+    leases: BTreeMap<(usize, u16), Arc<Lease>>,
+    followers: BTreeMap<Feed, Arc<Follower>>,
+}
+
+impl Workers {
+    pub(crate) fn new(context: Arc<Context>, services: Vec<(Service, usize)>, has_source: bool) -> Self {
+        Self {
+            breakers: Arc::new(Breakers::new(Arc::clone(&context))),
+            context,
+            services,
+            has_source,
+            held: Mutex::default(),
+        }
+    }
+
+    /// Follows the fleet-wide inputs, and acts on what the engine puts out.
+    pub(crate) async fn run(
+        &self,
+        mut outputs: UnboundedReceiver<Output>,
+        sources_changed: &Notify,
+    ) -> Result<(), Error> {
+        self.follow(&mut self.held.lock(), Feed::Fleet);
+        let (mut timer, mut is_timer_set) = (std::pin::pin!(sleep_until(Instant::now())), false);
+        loop {
+            tokio::select! {
+                biased;
+                Some(output) = outputs.recv() => match output {
+                    Output::Started(service, reconcile) => {
+                        let lease = self.lease(service, reconcile.task.key);
+                        let driver = Driver::new(Arc::clone(&self.context), Arc::clone(&self.breakers), lease, reconcile);
+                        self.context.tasks.spawn(driver.run().map(Ok).boxed());
+                    }
+                    Output::Notice(notice) => self.act_on(notice, sources_changed),
+                    Output::Timer(due) => {
+                        timer.as_mut().reset(due);
+                        is_timer_set = true;
+                    }
+                },
+                () = &mut timer, if is_timer_set => self.context.views.update(|_, _| is_timer_set = false),
+            }
+        }
+    }
+
+    /// Serves one partition until its lease ends and its reconciles have finished.
+    pub(crate) async fn serve(&self, service: usize, number: u16, lease: Arc<Lease>) {
+        let views = &self.context.views;
+        {
+            let mut held = self.held.lock();
+            held.leases.insert((service, number), Arc::clone(&lease));
+            if views.update(|engine, now| engine.assign(service, number, now)) {
+                self.follow(&mut held, Feed::Partition(number));
+            }
+        }
+        tracing::debug!(service = self.services[service].0.name, partition = number, "serving");
+        lease.ended().await;
+        {
+            let Held { leases, followers } = &mut *self.held.lock();
+            if leases.extract_if(.., |_, known| Arc::ptr_eq(known, &lease)).count() > 0 {
+                views.update(|engine, _| {
+                    let unused = engine.revoke(service, number).then(|| followers.remove(&Feed::Partition(number)));
+                    unused.flatten().inspect(|follower| follower.stopped.cancel());
+                });
+            }
+        }
+        while views.read(|engine| engine.is_running_in(service, number)) {
+            sleep(Duration::from_millis(5)).await;
+        }
+    }
+
+    pub(crate) fn add_to(&self, report: &mut Report) {
+        let held = self.held.lock();
+        let lag = |number: &u16| held.followers.get(&Feed::Partition(*number)).map_or(0, |it| it.lag.load(Relaxed));
+        for (index, (service, concurrency)) in self.services.iter().enumerate() {
+            report.services.push(self.context.views.read(|engine| {
+                let progress = engine.progress(index);
+                let failures = progress.failing.iter().take(FAILURES_REPORTED).map(|(task, error)| FailingKey {
+                    key: engine.key_of(task).map_or_else(|| task.key.to_string(), |(key, _)| key.to_string()),
+                    cluster: task.cluster.as_deref().map(str::to_owned),
+                    error: error.clone(),
+                });
+                ServiceReport {
+                    name: service.name.to_owned(),
+                    concurrency: *concurrency,
+                    owned: progress.owned.iter().map(u16::to_string).collect(),
+                    replaying: progress.replaying,
+                    keys: progress.keys,
+                    lag: progress.owned.iter().map(lag).sum(),
+                    queued: progress.queued,
+                    in_flight: progress.running,
+                    holding: progress.holding,
+                    failing: progress.failing.len(),
+                    failures: failures.collect(),
+                }
+            }));
+        }
+        report.unreachable = self.breakers.down();
+    }
+
+    fn lease(&self, service: usize, key: RefHash) -> Option<Arc<Lease>> {
+        self.held.lock().leases.get(&(service, key.partition(self.context.partitions))).cloned()
+    }
+
+    fn follow(&self, held: &mut Held, feed: Feed) {
+        let (follower, context, has_source) =
+            (Arc::new(Follower::new(feed)), Arc::clone(&self.context), self.has_source);
+        let services: Vec<_> = self.services.iter().map(|(service, _)| *service).collect();
+        held.followers.insert(feed, Arc::clone(&follower));
+        self.context.tasks.spawn(async move { follower.follow(&context, &services, has_source).await });
+    }
+
+    fn act_on(&self, notice: Notice, sources_changed: &Notify) {
+        match notice {
+            Notice::Unreadable(input) => {
+                let problem = self.context.views.fleet().unreadable.get(&input).cloned();
+                tracing::warn!(?problem, "{input} cannot be read, so its last readable version stays in force");
+            }
+            Notice::ClusterRemoved(name) => self.breakers.forget(&name),
+            Notice::SourcesChanged => {
+                self.context.views.sources_changed.send_replace(());
+                sources_changed.notify_one();
+            }
+            Notice::Unvouched(feed) => {
+                self.held.lock().followers.get(&feed).iter().for_each(|it| it.unvouched.notify_one())
+            }
+        }
+    }
+}
