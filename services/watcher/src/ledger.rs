@@ -179,7 +179,7 @@ impl Tracked {
         if let Some(last_state) = &last_state {
             for (subject, event) in events_of(source, last_state, now) {
                 let tombstone = Event::tombstone_with(last_state, event.header.key.as_ref(), now);
-                if tombstone.payload().len() <= source.session.log.max_event_bytes() {
+                if tombstone.payload().len() <= source.context.log.max_event_bytes() {
                     wanted.push((subject, tombstone));
                 }
             }
