@@ -1,6 +1,6 @@
 //! What a service wants done for one key, and why.
 
-use fleetwake_schemas::{Time, json::Untyped};
+use fleetwake_schemas::{ReasonCode, Time, json::Untyped};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -37,8 +37,7 @@ pub struct Decision {
 /// One step of a service's reasoning, in the user's terms.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reason {
-    /// One word in CamelCase, by which the troubleshooting page lists it.
-    pub code: String,
+    pub code: ReasonCode,
     /// The cluster that it is about, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
@@ -51,26 +50,26 @@ pub struct Alert {
     /// An object on the hub.
     pub about: Target,
     pub uid: String,
-    pub reason: String,
+    pub reason: ReasonCode,
     pub message: String,
 }
 
 impl Decision {
     /// A decision to do nothing, with its reason.
-    pub fn because(code: &str, message: impl Into<String>) -> Self {
+    pub fn because(code: ReasonCode, message: impl Into<String>) -> Self {
         let mut decision = Self::default();
         decision.note(code, message);
         decision
     }
 
     /// Adds a reason.
-    pub fn note(&mut self, code: &str, message: impl Into<String>) {
-        self.reasons.push(Reason { code: code.to_owned(), cluster: None, message: message.into() });
+    pub fn note(&mut self, code: ReasonCode, message: impl Into<String>) {
+        self.reasons.push(Reason { code, cluster: None, message: message.into() });
     }
 
     /// Adds a reason about one cluster.
-    pub fn note_on(&mut self, cluster: &str, code: &str, message: impl Into<String>) {
-        self.reasons.push(Reason { code: code.to_owned(), cluster: Some(cluster.to_owned()), message: message.into() });
+    pub fn note_on(&mut self, cluster: &str, code: ReasonCode, message: impl Into<String>) {
+        self.reasons.push(Reason { code, cluster: Some(cluster.to_owned()), message: message.into() });
     }
 
     /// Adds a write, if there is one.

@@ -1,7 +1,7 @@
 //! Karmada's Events for work that succeeds. They follow from the writes that went through, so no service raises them.
 
 use fleetwake_schemas::{
-    Binding, Kind, Meta, Work,
+    Binding, Kind, Meta, ReasonCode, Work,
     binding::Health,
     condition::{self, APPLIED, DISPATCHING, Truth},
     json::{Untyped, to_json},
@@ -42,11 +42,11 @@ struct News<'a> {
 }
 
 impl News<'_> {
-    fn tell(&mut self, subjects: &[&Subject], reason: &str, message: impl Into<String>) {
+    fn tell(&mut self, subjects: &[&Subject], reason: ReasonCode, message: impl Into<String>) {
         let message = message.into();
         for (about, uid) in subjects {
             let event =
-                Alert { about: about.clone(), uid: uid.clone(), reason: reason.into(), message: message.clone() };
+                Alert { about: about.clone(), uid: uid.clone(), reason: reason.clone(), message: message.clone() };
             if !self.events.contains(&event) {
                 self.events.push(event);
             }
@@ -57,7 +57,7 @@ impl News<'_> {
         let old = self.view.template.as_ref()?;
         let template = (Target::of(old), old.meta("uid").to_owned());
         if matches!(write.action, Action::PatchStatus(_)) {
-            self.tell(&[&template], "AggregateStatusSucceed", "The status of its copies was added up.");
+            self.tell(&[&template], ReasonCode::AggregateStatusSucceed, "The status of its copies was added up.");
             return None;
         }
         let (loser, winner) = (claimant(&Meta::of(old))?, claimant(&Meta::of(&after(Some(old), write)?))?);
@@ -67,7 +67,7 @@ impl News<'_> {
             policy(&winner)?.spec.preemption == Preemption::Always && policy(&loser)?.specificity(old).is_some();
         if loser != winner && was_taken {
             let message = format!("The {} preempted the {}.", policy_name(&winner), policy_name(&loser));
-            self.tell(&[&template], "PreemptPolicySucceed", message);
+            self.tell(&[&template], ReasonCode::PreemptPolicySucceed, message);
         }
         None
     }
@@ -80,34 +80,42 @@ impl News<'_> {
         let policy = claimant(&new.metadata);
         let is_refreshed = was.resource != is.resource || was.placement != is.placement;
         if let Some(policy) = policy.as_ref().filter(|_| is_refreshed || policy != claimant(&old.metadata)) {
-            self.tell(&[&template], "ApplyPolicySucceed", format!("The {} applies.", policy_name(policy)));
+            self.tell(&[&template], ReasonCode::ApplyPolicySucceed, format!("The {} applies.", policy_name(policy)));
         }
         if was.components != is.components && !is.components.is_empty() {
-            self.tell(&[&template], "GetComponentsSucceed", format!("It has {} components.", is.components.len()));
+            self.tell(
+                &[&template],
+                ReasonCode::GetComponentsSucceed,
+                format!("It has {} components.", is.components.len()),
+            );
         } else if is.is_workload() && (stored.is_none() || was.replicas != is.replicas) {
-            self.tell(&[&template], "GetReplicasSucceed", format!("It asks for {} replicas.", is.replicas));
+            self.tell(&[&template], ReasonCode::GetReplicasSucceed, format!("It asks for {} replicas.", is.replicas));
         }
         if is.propagate_deps && (!was.propagate_deps || old.dependencies() != new.dependencies()) {
             let needs: Vec<_> = new.dependencies().iter().map(|it| format!("{} {}", it.kind, it.name)).collect();
-            self.tell(&[&template], "GetDependenciesSucceed", format!("It depends on [{}].", needs.join(", ")));
+            self.tell(
+                &[&template],
+                ReasonCode::GetDependenciesSucceed,
+                format!("It depends on [{}].", needs.join(", ")),
+            );
         }
         for parent in is.required_by.iter().filter(|parent| !was.required_by.contains(parent)) {
             let parent = (Target::hub(kind::RESOURCE_BINDING, &parent.namespace, &parent.name), String::new());
             let message = format!("{} follows it to its clusters.", template.0);
-            self.tell(&[&parent], "SyncScheduleResultToDependenciesSucceed", message);
+            self.tell(&[&parent], ReasonCode::SyncScheduleResultToDependenciesSucceed, message);
         }
         if was.clusters != is.clusters || old.applied_placement() != new.applied_placement() {
             let shares: Vec<_> = is.clusters.iter().map(|it| format!("{}:{}", it.name, it.replicas)).collect();
             let message = format!("It was scheduled. Result: {{{}}}", shares.join(", "));
-            self.tell(&[&binding, &template], "ScheduleBindingSucceed", message);
+            self.tell(&[&binding, &template], ReasonCode::ScheduleBindingSucceed, message);
         }
         let evictions = is.graceful_eviction_tasks.iter().filter(|_| write.pace == Pace::Eviction);
         for task in evictions.filter(|task| !was.graceful_eviction_tasks.contains(task)) {
             let message = format!("It was evicted from cluster {}.", task.from_cluster);
-            self.tell(&[&binding, &template], "EvictWorkloadFromClusterSucceed", message);
+            self.tell(&[&binding, &template], ReasonCode::EvictWorkloadFromClusterSucceed, message);
         }
         if old.status.aggregated_status != new.status.aggregated_status {
-            self.tell(&[&binding], "AggregateStatusSucceed", "The status of its Works was gathered.");
+            self.tell(&[&binding], ReasonCode::AggregateStatusSucceed, "The status of its Works was gathered.");
         }
         None
     }
@@ -122,7 +130,11 @@ impl News<'_> {
             self.of_report(&(write.target.clone(), new.metadata.uid.clone()), &old, &new);
         } else if old.spec.workload != new.spec.workload && !new.is_stand_in() {
             let (binding, template) = subjects(self.view.binding()?);
-            self.tell(&[&binding, &template], "SyncWorkSucceed", format!("The Works of {} were written.", binding.0));
+            self.tell(
+                &[&binding, &template],
+                ReasonCode::SyncWorkSucceed,
+                format!("The Works of {} were written.", binding.0),
+            );
             let records = [
                 (annotation::APPLIED_CLUSTER_OVERRIDES, String::new()),
                 (annotation::APPLIED_OVERRIDES, format!("{}/", template.0.namespace)),
@@ -131,7 +143,7 @@ impl News<'_> {
                 let record: Value = new.metadata.parsed(key).unwrap_or_default();
                 for name in record.items().iter().filter_map(|item| item["policyName"].as_str()) {
                     let message = format!("The override policy({scope}{name}) applies to cluster({}).", new.cluster());
-                    self.tell(&[&template], "ApplyOverridePolicySucceed", message);
+                    self.tell(&[&template], ReasonCode::ApplyOverridePolicySucceed, message);
                 }
             }
         }
@@ -148,7 +160,7 @@ impl News<'_> {
                 Truth::True => "Work is being dispatched to member clusters.",
                 _ => "Work dispatching is in a suspended state.",
             };
-            self.tell(&[work], "WorkDispatching", message);
+            self.tell(&[work], ReasonCode::WorkDispatching, message);
         }
         let is_synced =
             condition::is_true(&new.status.conditions, APPLIED) && state(old, APPLIED) != state(new, APPLIED);
@@ -158,16 +170,16 @@ impl News<'_> {
                 let template =
                     manifest.annotation(annotation::TEMPLATE_UID).map(|uid| (object.clone(), uid.to_owned()));
                 let subjects: Vec<_> = [work].into_iter().chain(&template).collect();
-                self.tell(&subjects, "SyncSucceed", format!("{object} was applied to cluster {cluster}."));
+                self.tell(&subjects, ReasonCode::SyncSucceed, format!("{object} was applied to cluster {cluster}."));
             }
             let [was, is] =
                 [old, new].map(|work| work.status.manifest_statuses.get(ordinal).cloned().unwrap_or_default());
             if is.status.is_some() && was.status != is.status {
-                self.tell(&[work], "ReflectStatusSucceed", format!("The status of {object} was read."));
+                self.tell(&[work], ReasonCode::ReflectStatusSucceed, format!("The status of {object} was read."));
             }
             if let Some(health) = is.health.filter(|health| *health != Health::Unknown && was.health != is.health) {
                 let verdict = format!("{health:?}").to_lowercase();
-                self.tell(&[work], "InterpretHealthSucceed", format!("{object} is {verdict}."));
+                self.tell(&[work], ReasonCode::InterpretHealthSucceed, format!("{object} is {verdict}."));
             }
         }
     }
@@ -181,13 +193,21 @@ impl News<'_> {
             ((Target::hub(kind::CLUSTER, "", name), uid.to_owned()), names::execution_namespace(name));
         let is_released = |finalizers: &Value| finalizers.items().iter().all(|held| held != finalizer::CLUSTER);
         if matches!(write.action, Action::Create(_)) && write.target.name == namespace {
-            self.tell(&[&cluster], "CreateExecutionSpaceSucceed", format!("The namespace {namespace} was created."));
+            self.tell(
+                &[&cluster],
+                ReasonCode::CreateExecutionSpaceSucceed,
+                format!("The namespace {namespace} was created."),
+            );
         } else if body["metadata"].get("finalizers").is_some_and(is_released) {
-            self.tell(&[&cluster], "RemoveExecutionSpaceSucceed", format!("The namespace {namespace} is gone."));
+            self.tell(
+                &[&cluster],
+                ReasonCode::RemoveExecutionSpaceSucceed,
+                format!("The namespace {namespace} is gone."),
+            );
         }
         let text = |taint: &Value| ["key", "effect"].map(|field| taint[field].as_str().unwrap_or_default()).join(":");
         let taints: Vec<_> = body["spec"].get("taints")?.items().iter().map(text).collect();
-        self.tell(&[&cluster], "TaintClusterSucceed", format!("Its taints are now [{}].", taints.join(", ")));
+        self.tell(&[&cluster], ReasonCode::TaintClusterSucceed, format!("Its taints are now [{}].", taints.join(", ")));
         None
     }
 }
@@ -255,7 +275,12 @@ mod tests {
         let meta = Meta { namespace: "karmada-es-one".into(), name: "w".into(), ..Meta::default() };
         let fresh = Work::new(&kind::WORK, meta, Default::default());
         let mut held = fresh.clone();
-        held.status.conditions.push(fleetwake_schemas::Condition::new(DISPATCHING, false, "SuspendDispatching", ""));
+        held.status.conditions.push(fleetwake_schemas::Condition::new(
+            DISPATCHING,
+            false,
+            ReasonCode::SuspendDispatching,
+            "",
+        ));
         let mut reworded = held.clone();
         reworded.status.conditions[0].message = "other words".into();
         let change = |old: &Work, new: &Work| {

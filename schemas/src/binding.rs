@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    Condition, Kind, Object, Reference, Resources, Time,
+    Condition, Kind, Object, ReasonCode, Reference, Resources, Time,
     json::Untyped,
     keys::{annotation, finalizer, label},
     kind,
@@ -114,7 +114,7 @@ api_struct! {
     EvictionTask {
         required {
             from_cluster: String,
-            reason: String,
+            reason: ReasonCode,
             producer: String,
         }
         optional {

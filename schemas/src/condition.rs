@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::Time;
+use crate::{ReasonCode, Time};
 
 /// On a binding: the scheduler has placed it.
 pub const SCHEDULED: &str = "Scheduled";
@@ -35,7 +35,7 @@ api_struct! {
             status: Truth,
         }
         optional {
-            reason: String,
+            reason: ReasonCode,
             message: String,
             observed_generation: Option<i64>,
             last_transition_time: Option<Time>,
@@ -52,11 +52,11 @@ api_struct! {
 
 impl Condition {
     /// A condition that has no transition time yet; [`set`] gives it one. The API needs a `message`.
-    pub fn new(r#type: &str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
+    pub fn new(r#type: &str, holds: bool, reason: ReasonCode, message: impl Into<String>) -> Self {
         let mut message: String = message.into();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         let status = if holds { Truth::True } else { Truth::False };
-        Self { r#type: r#type.to_owned(), status, reason: reason.to_owned(), message, ..Self::default() }
+        Self { r#type: r#type.to_owned(), status, reason, message, ..Self::default() }
     }
 
     /// The same condition, tied to the generation that it speaks of.
@@ -102,5 +102,5 @@ pub fn note_ignored(conditions: &mut Vec<Condition>, fields: &[(bool, &str)], no
         return clear(conditions, FIELDS_IGNORED);
     }
     let message = format!("Fleetwake does not act on {}", ignored.join(", "));
-    set(conditions, Condition::new(FIELDS_IGNORED, true, "FieldIgnored", message), now);
+    set(conditions, Condition::new(FIELDS_IGNORED, true, ReasonCode::FieldIgnored, message), now);
 }

@@ -4,7 +4,7 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use crate::{
-    Kind,
+    Kind, ReasonCode,
     binding::{BindingSpec, BindingStatus},
     cluster::{self, ClusterSpec, ClusterStatus},
     condition::Verdict,
@@ -80,7 +80,7 @@ fn interpreter_webhooks() -> Value {
     let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let mut status = anything.clone();
     status["default"] = json!({"conditions": [{
-        "type": "Accepted", "status": "False", "reason": "NotSupported",
+        "type": "Accepted", "status": "False", "reason": ReasonCode::NotSupported,
         "message": "Fleetwake calls no interpreter webhook; write a ResourceInterpreterCustomization instead",
     }]});
     definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =

@@ -1,6 +1,6 @@
 //! WorkloadRebalancer: a request to schedule workloads afresh.
 
-use crate::{Object, Reference, Time};
+use crate::{Object, ReasonCode, Reference, Time};
 
 /// A WorkloadRebalancer.
 pub type Rebalancer = Object<RebalancerSpec, RebalancerStatus>;
@@ -47,7 +47,7 @@ api_struct! {
         optional {
             /// `Successful` or `Failed`.
             result: String,
-            reason: String,
+            reason: ReasonCode,
         }
     }
 }

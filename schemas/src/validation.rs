@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use jiff::Timestamp;
 
 use crate::{
-    Condition, OverridePolicy, PropagationPolicy,
+    Condition, OverridePolicy, PropagationPolicy, ReasonCode,
     condition::{self, Verdict},
     limits::{MAX_CLUSTER_GROUPS, MAX_ENTRIES, MAX_KINDS, MAX_SPREAD_CONSTRAINTS},
     matchability::Unmatchable,
@@ -18,9 +18,6 @@ use crate::{
 
 /// On a policy or customization, present only when there is something to say: Fleetwake acts on it.
 pub const ACCEPTED: &str = "Accepted";
-
-/// The reason for a selector that can match nothing.
-pub const NEVER_MATCHES: &str = "NeverMatches";
 
 const NOT_A_KEY: &str = "must be a valid label key";
 
@@ -117,16 +114,16 @@ pub fn summary(problems: &[impl ToString]) -> String {
 pub fn report(status: &mut Verdict, problems: &[impl ToString], remarks: &Remarks, generation: i64, now: Timestamp) {
     let Remarks { ignored, unmatchable } = remarks;
     let verdict = if !problems.is_empty() {
-        Condition::new(ACCEPTED, false, "Invalid", summary(problems))
+        Condition::new(ACCEPTED, false, ReasonCode::Invalid, summary(problems))
     } else if !unmatchable.problems.is_empty() {
         Condition::new(
             ACCEPTED,
             !unmatchable.is_all,
-            NEVER_MATCHES,
+            ReasonCode::NeverMatches,
             summary(&[&unmatchable.problems[..], ignored].concat()),
         )
     } else if !ignored.is_empty() {
-        Condition::new(ACCEPTED, true, "FieldIgnored", summary(ignored))
+        Condition::new(ACCEPTED, true, ReasonCode::FieldIgnored, summary(ignored))
     } else {
         return condition::clear(&mut status.conditions, ACCEPTED);
     };

@@ -2,7 +2,7 @@
 
 use fleetwake_events::{Guard, Write};
 use fleetwake_schemas::{
-    Condition,
+    Condition, ReasonCode,
     binding::ClusterReport,
     condition::{self, FULLY_APPLIED},
     keys::annotation::CARRIED_REPLICAS,
@@ -20,7 +20,6 @@ const NOT_ALL_APPLIED: &str = "Failed to apply all works, see status.aggregatedS
 
 /// Present, and false, only while the template's status cannot be worked out.
 const AGGREGATED: &str = "Aggregated";
-pub(crate) const AGGREGATION_FAILED: &str = "AggregationFailed";
 /// Present, and true, only while `aggregatedStatus` leaves out some of what the copies report.
 const ABRIDGED: &str = "StatusAbridged";
 
@@ -41,13 +40,17 @@ pub(crate) fn update(picture: &Picture, failure: Option<&str>, now: Timestamp) -
         verdict = verdict.at_generation(before.metadata.generation);
     }
     condition::set(&mut after.status.conditions, verdict, now);
-    match failure.map(|message| Condition::new(AGGREGATED, false, AGGREGATION_FAILED, message)) {
+    match failure.map(|message| Condition::new(AGGREGATED, false, ReasonCode::AggregationFailed, message)) {
         Some(failed) => condition::set(&mut after.status.conditions, failed, now),
         None => condition::clear(&mut after.status.conditions, AGGREGATED),
     }
     if is_abridged {
         let message = format!("the copies report more than {} KiB; their Works have all of it", MAX_BYTES >> 10);
-        condition::set(&mut after.status.conditions, Condition::new(ABRIDGED, true, "TooLarge", message), now);
+        condition::set(
+            &mut after.status.conditions,
+            Condition::new(ABRIDGED, true, ReasonCode::TooLarge, message),
+            now,
+        );
     } else {
         condition::clear(&mut after.status.conditions, ABRIDGED);
     }
@@ -58,7 +61,7 @@ pub(crate) fn update(picture: &Picture, failure: Option<&str>, now: Timestamp) -
 
 fn fully_applied(picture: &Picture, reports: &[ClusterReport]) -> Condition {
     if !picture.copies.is_empty() && picture.copies.iter().all(|copy| copy.report.applied) {
-        return Condition::new(FULLY_APPLIED, true, "FullyAppliedSuccess", ALL_APPLIED);
+        return Condition::new(FULLY_APPLIED, true, ReasonCode::FullyAppliedSuccess, ALL_APPLIED);
     }
     let stored = &picture.binding.status;
     let is_inherited = stored.aggregated_status == reports
@@ -66,7 +69,7 @@ fn fully_applied(picture: &Picture, reports: &[ClusterReport]) -> Condition {
     let refused = reports.iter().filter(|report| !report.applied_message.is_empty());
     let refusals: Vec<_> = refused.map(|it| format!("{}: {}", it.cluster_name, it.applied_message)).collect();
     let message = if refusals.is_empty() || is_inherited { NOT_ALL_APPLIED.to_owned() } else { refusals.join("; ") };
-    Condition::new(FULLY_APPLIED, false, "FullyAppliedFailed", message)
+    Condition::new(FULLY_APPLIED, false, ReasonCode::FullyAppliedFailed, message)
 }
 
 fn has_rendered_shares(picture: &Picture) -> bool {

@@ -12,12 +12,11 @@ use fleetwake_events::{
 };
 use fleetwake_interpreter::{Error, Interpreter, Operation};
 use fleetwake_schemas::{
-    Cluster, Kind,
+    Cluster, Kind, ReasonCode,
     json::{self, Untyped},
 };
 use serde_json::Value;
 
-use binding_status::AGGREGATION_FAILED;
 use picture::Picture;
 
 /// Writes each binding's `aggregatedStatus` and `FullyApplied` condition, and its template's status.
@@ -71,11 +70,11 @@ fn decide(view: &View, ctx: &Context) -> Decision {
         let writes = [of_binding.flatten(), updated.unwrap_or_default()];
         decision.writes.extend(writes.into_iter().flatten().map(|write| write.paced(pace)));
         if let Some((message, template)) = failure.zip(picture.template) {
-            decision.note(AGGREGATION_FAILED, &message);
+            decision.note(ReasonCode::AggregationFailed, &message);
             // Once for each change of the copies, rather than at every look or restart.
             if !decision.writes.is_empty() {
                 let (about, uid) = (Target::of(template), template.meta("uid").to_owned());
-                decision.alerts.push(Alert { about, uid, reason: AGGREGATION_FAILED.to_owned(), message });
+                decision.alerts.push(Alert { about, uid, reason: ReasonCode::AggregationFailed, message });
             }
         }
     }

@@ -3,7 +3,7 @@
 use fleetwake_events::{Decision, Guard, Live, Target, View, Write};
 use fleetwake_interpreter::lifecycle::has_finished;
 use fleetwake_schemas::{
-    Binding, Work,
+    Binding, ReasonCode, Work,
     condition::{self, APPLIED},
     json::{Untyped, to_json},
     keys::annotation,
@@ -33,7 +33,7 @@ pub(crate) fn finished(binding: &Binding, template: &Value, works: &[Work]) -> F
 fn reports_its_own_copy(work: &Work) -> bool {
     let Some(applied) = condition::find(&work.status.conditions, APPLIED) else { return false };
     // A suspended Work also shows what an earlier run has left, but the executor notes only this run's end on it.
-    let is_certain = applied.reason != "SuspendDispatching" || work.metadata.annotation(FINISHED).is_some();
+    let is_certain = applied.reason != ReasonCode::SuspendDispatching || work.metadata.annotation(FINISHED).is_some();
     work.is_applied() || (is_certain && !work.is_kept())
 }
 

@@ -2,7 +2,7 @@
 
 use fleetwake_events::{Context, Decision, Guard, Pace, View, Write};
 use fleetwake_schemas::{
-    Binding, Meta, Reference,
+    Binding, Meta, ReasonCode, Reference,
     binding::{BindingSpec, Scope},
     json::Untyped,
     keys::{annotation, label},
@@ -73,7 +73,10 @@ impl Draft {
                     let is_same = followed.as_ref() == Ok(&draft.binding);
                     if !is_same && lazy::holds(policy, template, stored, replicas) {
                         let name = PolicyName::of(policy);
-                        decision.note("LazyPending", format!("{name} is lazy: it acts when the template next changes"));
+                        decision.note(
+                            ReasonCode::LazyPending,
+                            format!("{name} is lazy: it acts when the template next changes"),
+                        );
                         // Edits made while nothing claimed the template must not pass for seen.
                         if !lazy::is_marked(template) || is_inherited(&draft.binding) {
                             draft.standing = Standing::Held;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use fleetwake_events::{Context, Decision, Fleet, Live, View};
 use fleetwake_schemas::{
-    PropagationPolicy,
+    PropagationPolicy, ReasonCode,
     json::Untyped,
     policy::Preemption,
     selector::Specificity,
@@ -72,13 +72,13 @@ pub fn choose<'a>(
                 Live::Absent => "is gone",
                 Live::Unread => return None,
                 Live::Present(_) => {
-                    decision.note("AwaitingPolicy", format!("{name} is on the hub but not yet in the log"));
+                    decision.note(ReasonCode::AwaitingPolicy, format!("{name} is on the hub but not yet in the log"));
                     look_again(decision, ctx);
                     return None;
                 }
             },
         };
-        decision.note("ClaimEnded", format!("{name} {ending}"));
+        decision.note(ReasonCode::ClaimEnded, format!("{name} {ending}"));
     }
     let Some(winner) = contenders.first() else {
         if ctx.explain {
@@ -88,7 +88,7 @@ pub fn choose<'a>(
     };
     let obstacle = hindrance(ctx.fleet, winner.policy);
     if obstacle.is_none() {
-        decision.note("Claimed", explanation::victory(winner));
+        decision.note(ReasonCode::Claimed, explanation::victory(winner));
     }
     if ctx.explain {
         explanation::losers(winner.policy, &contenders, decision);
@@ -108,14 +108,14 @@ fn defend<'a>(
     for challenger in challengers.filter(|c| c.spec.preemption == Preemption::Always && rank(c) > rank(holder)) {
         let Some(obstacle) = hindrance(ctx.fleet, challenger) else {
             let (winner, loser) = (PolicyName::of(challenger), PolicyName::of(holder));
-            decision.note("Preempted", format!("{winner} takes it from {loser}"));
+            decision.note(ReasonCode::Preempted, format!("{winner} takes it from {loser}"));
             return Choice { claim: Claim::By(challenger), obstacle: None };
         };
         obstacle.note(decision);
     }
     if ctx.explain {
         let held = contenders.iter().find(|contender| std::ptr::eq(contender.policy, holder));
-        held.into_iter().for_each(|held| decision.note("Claimed", explanation::victory(held)));
+        held.into_iter().for_each(|held| decision.note(ReasonCode::Claimed, explanation::victory(held)));
         explanation::losers(holder, contenders, decision);
     }
     match defect {

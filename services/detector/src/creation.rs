@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fleetwake_events::{Address, Context, Decision, Live, Target, View, Write};
 use fleetwake_interpreter::Interpreter;
 use fleetwake_schemas::{
-    Binding, Cluster, Kind, Meta, Work,
+    Binding, Cluster, Kind, Meta, ReasonCode, Work,
     binding::{Dependent, Handover, TargetCluster},
     json::Untyped,
     keys::annotation,
@@ -47,7 +47,11 @@ pub fn create(mut draft: Draft, template: &Template, view: &View, ctx: &Context,
     let mut followed = ctx.fleet.clusters.iter().filter(|(_, cluster)| is_placed && is_followed(cluster));
     if let Some((name, _)) = followed.find(|(name, _)| !ctx.listings.is_settled(name, &kind)) {
         decision.waiting = true;
-        return decision.note_on(name, "AwaitingListing", format!("it is not yet known which {} run there", kind.kind));
+        return decision.note_on(
+            name,
+            ReasonCode::AwaitingListing,
+            format!("it is not yet known which {} run there", kind.kind),
+        );
     }
     let had_binding = !view.works.is_empty() || !view.copies.is_empty();
     if had_binding && !template.is_confirmed(view, decision) {
@@ -67,7 +71,7 @@ pub fn create(mut draft: Draft, template: &Template, view: &View, ctx: &Context,
             binding.metadata.annotations.insert(annotation::RULES.to_owned(), rules.to_owned());
         }
         for target in &binding.spec.clusters {
-            decision.note_on(&target.name, "Resumed", "the new binding starts from the copy that is there");
+            decision.note_on(&target.name, ReasonCode::Resumed, "the new binding starts from the copy that is there");
         }
         binding.spec.clusters.extend(unrendered);
     }
@@ -93,7 +97,7 @@ fn free_name(kind: &Kind, view: &View, ctx: &Context, decision: &mut Decision) -
             return None;
         }
     }
-    decision.note("NameTaken", format!("bindings of other objects are named {}", names.join(" and ")));
+    decision.note(ReasonCode::NameTaken, format!("bindings of other objects are named {}", names.join(" and ")));
     look_again(decision, ctx);
     None
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::{Context, Decision, Live, Target, View, link::Link};
 use fleetwake_schemas::{
-    Binding, Meta,
+    Binding, Meta, ReasonCode,
     binding::{Dependent, Hold, TargetCluster},
     json::to_json,
     keys::{annotation, label},
@@ -17,9 +17,7 @@ use serde_json::Value;
 use crate::{
     absence,
     binding::{Draft, Standing},
-    look_again,
-    obstacle::POLICY_CONFLICT,
-    usage,
+    look_again, usage,
 };
 
 /// What has become of a parent that the log does not show as needing the object.
@@ -65,7 +63,7 @@ pub fn attach(draft: &mut Draft, object: &Value, view: &View, ctx: &Context, dec
             }
         };
         if is_known && !is_needed {
-            decision.note("NoLongerNeeded", format!("the binding {} does not need it", entry.name));
+            decision.note(ReasonCode::NoLongerNeeded, format!("the binding {} does not need it", entry.name));
         }
     }
     // A parent that is placed nowhere needs nothing yet.
@@ -75,7 +73,8 @@ pub fn attach(draft: &mut Draft, object: &Value, view: &View, ctx: &Context, dec
     if ctx.explain {
         for entry in &parents.entries {
             let clusters: Vec<_> = entry.clusters.iter().map(|target| target.name.as_str()).collect();
-            decision.note("Needed", format!("the binding {} needs it on [{}]", entry.name, clusters.join(", ")));
+            decision
+                .note(ReasonCode::Needed, format!("the binding {} needs it on [{}]", entry.name, clusters.join(", ")));
         }
     }
     let holds = parents.holds(&binding.spec.clusters);
@@ -83,7 +82,7 @@ pub fn attach(draft: &mut Draft, object: &Value, view: &View, ctx: &Context, dec
     binding.metadata.labels.retain(|key, _| !key.starts_with(label::DEPENDED_BY_PREFIX));
     if binding.spec.placement.is_none() {
         draft.conflict = parents.conflict();
-        draft.conflict.iter().for_each(|conflict| decision.note(POLICY_CONFLICT, conflict));
+        draft.conflict.iter().for_each(|conflict| decision.note(ReasonCode::DependencyPolicyConflict, conflict));
         // When the last parent has gone, its wishes still decide how the copies go.
         if let Some(resolution) = parents.resolutions.keys().next_back() {
             let stored_resolution = std::mem::replace(&mut binding.spec.conflict_resolution, *resolution);
@@ -225,7 +224,8 @@ fn inquire(
         },
     };
     if matches!(parent, Parent::Expected) {
-        decision.note("AwaitingParent", format!("it stays where it is until the binding {} is back", entry.name));
+        decision
+            .note(ReasonCode::AwaitingParent, format!("it stays where it is until the binding {} is back", entry.name));
     }
     if matches!(&parent, Parent::Expected) || matches!(&parent, Parent::Bound(link) if link.needs(object)) {
         look_again(decision, ctx);

@@ -3,7 +3,7 @@
 use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write, listing::HUB, semantic::template_digest};
 use fleetwake_interpreter::{Interpreter, Operation, needs_bundled_script};
 use fleetwake_schemas::{
-    Binding, Kind, Meta,
+    Binding, Kind, Meta, ReasonCode,
     json::Untyped,
     keys::{finalizer, label},
 };
@@ -53,7 +53,7 @@ impl<'a> Template<'a> {
 /// Decides one key.
 pub fn decide(view: &View, ctx: &Context) -> Decision {
     if let Some(add_on) = view.bindings.iter().find_map(|binding| binding.metadata.label(label::BINDING_MANAGED_BY)) {
-        return Decision::because("LeftToAddOn", format!("its binding is managed by {add_on}"));
+        return Decision::because(ReasonCode::LeftToAddOn, format!("its binding is managed by {add_on}"));
     }
     let mut decision = Decision::default();
     view.bindings.iter().for_each(|binding| release(binding, &mut decision));
@@ -62,12 +62,12 @@ pub fn decide(view: &View, ctx: &Context) -> Decision {
     }
     match &view.template {
         None => view.bindings.iter().for_each(|binding| collect(binding, view, ctx, &mut decision)),
-        Some(object) if object.is_terminating() => decision.note("Deleting", "the template is being deleted"),
+        Some(object) if object.is_terminating() => decision.note(ReasonCode::Deleting, "the template is being deleted"),
         Some(object) if ctx.settings.skips(object) => {
-            decision.note("Skipped", "its kind or namespace is not propagated")
+            decision.note(ReasonCode::Skipped, "its kind or namespace is not propagated")
         }
         Some(object) => match object.label(label::CLAIMED_BY).filter(|by| !by.is_empty()) {
-            Some(add_on) => decision.note("LeftToAddOn", format!("the template is claimed by {add_on}")),
+            Some(add_on) => decision.note(ReasonCode::LeftToAddOn, format!("the template is claimed by {add_on}")),
             None => {
                 let Some(template) = Template::of(object, view, ctx, &mut decision) else { return decision };
                 remove_duplicates(view, &mut decision);
@@ -86,7 +86,7 @@ fn propagate(template: &Template, view: &View, ctx: &Context, decision: &mut Dec
         && !Interpreter::new(ctx.fleet).is_customized(&kind)
     {
         let why = format!("Karmada read {kind} with a bundled script; its binding stays until a customization exists");
-        decision.note("NotInterpretable", why);
+        decision.note(ReasonCode::NotInterpretable, why);
         binding::update(stored, Draft::of(stored.clone()), template, view, decision);
         return;
     }
@@ -126,7 +126,7 @@ fn propagate(template: &Template, view: &View, ctx: &Context, decision: &mut Dec
         // Only a binding removes the Works that no workload needs any more.
         None if !draft.is_wanted() && !was_needed => {}
         None if view.bindings.is_empty() => creation::create(draft, template, view, ctx, decision),
-        None => decision.note("AwaitingOldBinding", "a new binding is created once the deleted one is gone"),
+        None => decision.note(ReasonCode::AwaitingOldBinding, "a new binding is created once the deleted one is gone"),
     }
 }
 
@@ -164,21 +164,23 @@ fn collect(binding: &Binding, view: &View, ctx: &Context, decision: &mut Decisio
     }
     if binding.spec.resource.namespace != view.key.namespace {
         // Karmada attaches such dependencies. The template's absence from this namespace says nothing about them.
-        return decision.note("NoTemplate", "the binding's object is outside its namespace, so it is left as it is");
+        return decision
+            .note(ReasonCode::NoTemplate, "the binding's object is outside its namespace, so it is left as it is");
     }
     if !binding.metadata.owner_references.iter().any(|owner| owner.names(&view.key)) {
-        return decision.note("NoTemplate", "the binding has no template and no owner, so it is left as it is");
+        return decision
+            .note(ReasonCode::NoTemplate, "the binding has no template and no owner, so it is left as it is");
     }
     let target = view.template_target(&binding.spec.resource.api_version);
     if !ctx.listings.is_listed(HUB, &target.kind) {
         decision.waiting = true;
-        return decision.note("AwaitingListing", format!("{} is not yet listed on the hub", target.kind));
+        return decision.note(ReasonCode::AwaitingListing, format!("{} is not yet listed on the hub", target.kind));
     }
     match decision.read(view, target) {
         Live::Unread => {}
         Live::Present(_) => look_again(decision, ctx),
         Live::Absent => {
-            decision.note("NoTemplate", "the template was deleted");
+            decision.note(ReasonCode::NoTemplate, "the template was deleted");
             decision.write(Write::delete(binding, Guard::Version, "its template was deleted"));
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fleetwake_events::{Decision, Fleet};
 use fleetwake_schemas::{
-    PropagationPolicy,
+    PropagationPolicy, ReasonCode,
     json::Untyped,
     policy::Preemption,
     selector::{ResourceSelector, Specificity, names_version},
@@ -35,7 +35,10 @@ pub fn losers(winner: &PropagationPolicy, contenders: &[Contender], decision: &m
             Preemption::Never => "a claim stays with its policy unless another has preemption: Always",
             Preemption::Always => "only a usable policy of higher priority or narrower scope preempts",
         };
-        decision.note("PolicyLost", format!("{} would win a new template, but {why}", PolicyName::of(better.policy)));
+        decision.note(
+            ReasonCode::PolicyLost,
+            format!("{} would win a new template, but {why}", PolicyName::of(better.policy)),
+        );
     }
     let won = &contenders[place];
     for Contender { policy, specificity } in &contenders[place + 1..] {
@@ -48,13 +51,13 @@ pub fn losers(winner: &PropagationPolicy, contenders: &[Contender], decision: &m
         } else {
             format!("they tie, and the name {} sorts first", winner.metadata.name)
         };
-        decision.note("PolicyLost", format!("{} selects it too, but {why}", PolicyName::of(policy)));
+        decision.note(ReasonCode::PolicyLost, format!("{} selects it too, but {why}", PolicyName::of(policy)));
     }
 }
 
 /// Says that no policy selects the template, and which ones nearly do.
 pub fn no_match(template: &Value, fleet: &Fleet, decision: &mut Decision) {
-    decision.note("NoPolicy", "no propagation policy selects it");
+    decision.note(ReasonCode::NoPolicy, "no propagation policy selects it");
     let namespace = template.meta("namespace");
     let in_reach = [namespace, ""].into_iter().flat_map(|scope| fleet.policies.within(scope).take(MAX_SEARCHED));
     let nearby = candidates(fleet, template).chain(in_reach.map(AsRef::as_ref)).filter_map(|policy| {
@@ -69,7 +72,7 @@ pub fn no_match(template: &Value, fleet: &Fleet, decision: &mut Decision) {
     let mut told = BTreeSet::new();
     let misses = nearby.chain(elsewhere).map(|(policy, why)| format!("{} {why}", PolicyName::of(policy)));
     for miss in misses.filter(|miss| told.insert(miss.clone())).take(MAX_NEAR_MISSES) {
-        decision.note("NearMiss", miss);
+        decision.note(ReasonCode::NearMiss, miss);
     }
 }
 

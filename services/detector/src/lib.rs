@@ -24,7 +24,7 @@ mod versions;
 mod waking;
 
 use fleetwake_events::{Context, Decision, Interest, Role, Service, View, service::Decide};
-use fleetwake_schemas::kind;
+use fleetwake_schemas::{ReasonCode, kind};
 
 pub use obstacle::REFRESHED;
 
@@ -55,7 +55,7 @@ const TEND_POLICY: Decide = |view, ctx| unless_refused(view, tending::policy(vie
 fn unless_refused(view: &View, mut decision: Decision) -> Decision {
     for (target, refusal) in &view.refusals {
         decision.writes.retain(|write| write.target != *target);
-        decision.note("WriteRefused", format!("the hub refused a write to {target}: {}", refusal.message));
+        decision.note(ReasonCode::WriteRefused, format!("the hub refused a write to {target}: {}", refusal.message));
     }
     if decision.writes.is_empty() {
         decision.alerts.clear();

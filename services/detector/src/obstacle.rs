@@ -1,7 +1,7 @@
 //! What keeps a binding from following its template and policy, and how the user learns of it.
 
 use fleetwake_events::{Alert, Decision, Guard, Target, Write};
-use fleetwake_schemas::{Binding, Condition, condition, json::Untyped};
+use fleetwake_schemas::{Binding, Condition, ReasonCode, condition, json::Untyped};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ use crate::claim::PolicyName;
 pub const REFRESHED: &str = "Refreshed";
 
 /// On a dependency's binding, present only while true: the workloads that need it ask for different things.
-pub const POLICY_CONFLICT: &str = "DependencyPolicyConflict";
+const POLICY_CONFLICT: &str = "DependencyPolicyConflict";
 
 /// While there is one, the last good binding stays.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -29,13 +29,13 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    fn code(&self) -> &'static str {
+    fn code(&self) -> ReasonCode {
         match self {
-            Self::InvalidPolicy { .. } => "InvalidPolicy",
-            Self::MissingOverride { .. } => "MissingOverride",
-            Self::MissingPriorityClass(_) => "MissingPriorityClass",
-            Self::Interpreter(_) => "InterpreterFailed",
-            Self::NoPolicy => "NoPolicy",
+            Self::InvalidPolicy { .. } => ReasonCode::InvalidPolicy,
+            Self::MissingOverride { .. } => ReasonCode::MissingOverride,
+            Self::MissingPriorityClass(_) => ReasonCode::MissingPriorityClass,
+            Self::Interpreter(_) => ReasonCode::InterpreterFailed,
+            Self::NoPolicy => ReasonCode::NoPolicy,
         }
     }
 
@@ -47,7 +47,7 @@ impl Obstacle {
 
     /// Raises an Event about the object, along with the decision's writes.
     pub fn alert(&self, about: &Value, decision: &mut Decision) {
-        let (uid, reason) = (about.meta("uid").to_owned(), self.code().to_owned());
+        let (uid, reason) = (about.meta("uid").to_owned(), self.code());
         decision.alerts.push(Alert { about: Target::of(about), uid, reason, message: self.to_string() });
     }
 }
@@ -62,7 +62,11 @@ pub fn report(
 ) {
     let wanted = [
         (REFRESHED, obstacle.map(|it| Condition::new(REFRESHED, false, it.code(), it.to_string()))),
-        (POLICY_CONFLICT, conflict.map(|message| Condition::new(POLICY_CONFLICT, true, POLICY_CONFLICT, message))),
+        (
+            POLICY_CONFLICT,
+            conflict
+                .map(|message| Condition::new(POLICY_CONFLICT, true, ReasonCode::DependencyPolicyConflict, message)),
+        ),
     ];
     let stored = |kind| condition::find(&binding.status.conditions, kind);
     if wanted.iter().all(|(kind, wanted)| wanted.is_none() && stored(kind).is_none()) {

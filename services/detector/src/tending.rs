@@ -3,10 +3,10 @@
 use fleetwake_events::{Context, Decision, Guard, Live, Pace, Target, View, Write, unmatchable};
 use fleetwake_interpreter::check_scripts;
 use fleetwake_schemas::{
-    Object,
+    Object, ReasonCode,
     condition::Verdict,
     kind,
-    validation::{self, NEVER_MATCHES, Remarks},
+    validation::{self, Remarks},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -73,9 +73,13 @@ fn judge<Spec: Clone + Serialize>(
     if object.metadata.is_terminating() {
         return None;
     }
-    problems.iter().for_each(|problem| decision.note("Invalid", problem.to_string()));
-    remarks.ignored.iter().for_each(|field| decision.note("FieldIgnored", field.to_string()));
-    remarks.unmatchable.problems.iter().for_each(|problem| decision.note(NEVER_MATCHES, problem.to_string()));
+    problems.iter().for_each(|problem| decision.note(ReasonCode::Invalid, problem.to_string()));
+    remarks.ignored.iter().for_each(|field| decision.note(ReasonCode::FieldIgnored, field.to_string()));
+    remarks
+        .unmatchable
+        .problems
+        .iter()
+        .for_each(|problem| decision.note(ReasonCode::NeverMatches, problem.to_string()));
     let mut next = object.clone();
     validation::report(&mut next.status, problems, &remarks, object.metadata.generation, ctx.now);
     Write::update_status(object, &next, Guard::Version, "say whether it is accepted")

@@ -6,7 +6,7 @@
 use fleetwake_events::{Address, Context, Decision, Live, Target, View, link};
 use fleetwake_interpreter::{Interpreter, lifecycle};
 use fleetwake_schemas::{
-    Binding, Time, Work,
+    Binding, ReasonCode, Time, Work,
     binding::{Health, TargetCluster},
     json::Untyped,
     kind, names,
@@ -34,7 +34,7 @@ pub fn still_used(
         is_known &= usage.is_some();
         if let Some(why) = usage.flatten() {
             let message = format!("it stays for the binding {}: {why}", parent.binding_name);
-            decision.note_on(&cluster.name, "StillInUse", message);
+            decision.note_on(&cluster.name, ReasonCode::StillInUse, message);
             used.push(TargetCluster::clone(cluster));
         }
     }

@@ -9,7 +9,7 @@ use std::{
 use fleetwake_events::{Guard, Target, Write, redaction::script_words};
 use fleetwake_interpreter::{Interpreter, lifecycle::runs_to_completion, needs_bundled_script};
 use fleetwake_schemas::{
-    Kind, Reference, Work,
+    Kind, ReasonCode, Reference, Work,
     condition::{self, Truth},
     json::{self, Untyped},
     keys::{annotation, finalizer},
@@ -45,7 +45,10 @@ pub fn decide<'a>(step: &mut Step<'a>, work: &'a Work) {
     let mut outcomes = Vec::new();
     for (ordinal, manifest) in work.spec.workload.manifests.iter().enumerate() {
         let invalid = |problem: &str| {
-            Poll::Ready(Outcome::Failed(Failure::lasting("InvalidManifest", format!("manifest {ordinal} {problem}"))))
+            Poll::Ready(Outcome::Failed(Failure::lasting(
+                ReasonCode::InvalidManifest,
+                format!("manifest {ordinal} {problem}"),
+            )))
         };
         let outcome = if !manifest::has_identity(manifest) {
             invalid("needs an apiVersion, a kind and a metadata.name")
@@ -62,7 +65,7 @@ pub fn decide<'a>(step: &mut Step<'a>, work: &'a Work) {
     if outcomes.len() == work.spec.workload.manifests.len() {
         let is_in_sync = outcomes.iter().all(|outcome| matches!(outcome, Outcome::InSync(_)));
         if is_in_sync && repairs::is_on_probation(step, work) {
-            return step.note(Failure::CONTESTED, "the copy was just repaired; waiting to see whether that lasts");
+            return step.note(ReasonCode::Contested, "the copy was just repaired; waiting to see whether that lasts");
         }
         report::decide(step, work, &outcomes, &interpreter);
         step.decision.is_last = is_in_sync && step.view.works.len() == 1;
@@ -70,9 +73,9 @@ pub fn decide<'a>(step: &mut Step<'a>, work: &'a Work) {
 }
 
 /// What has to happen before anything is read or written.
-fn obstacle(step: &Step, work: &Work) -> Option<(&'static str, String)> {
+fn obstacle(step: &Step, work: &Work) -> Option<(ReasonCode, String)> {
     if step.known_cluster().is_none() {
-        return Some(("UnknownCluster", format!("waiting for a Cluster named {}", step.cluster)));
+        return Some((ReasonCode::UnknownCluster, format!("waiting for a Cluster named {}", step.cluster)));
     }
     let is_earlier_run = |other: &Work| {
         let is_going = other.metadata.is_terminating() && other.metadata.has_finalizer(finalizer::WORK);
@@ -80,7 +83,7 @@ fn obstacle(step: &Step, work: &Work) -> Option<(&'static str, String)> {
         manifests.is_some_and(|(old, new)| runs_to_completion(old) && manifest::is_of_another_template(new, old))
     };
     if step.view.works.iter().any(is_earlier_run) {
-        return Some(("Terminating", "waiting for the copy of the earlier run to go".into()));
+        return Some((ReasonCode::Terminating, "waiting for the copy of the earlier run to go".into()));
     }
     if !condition::is_true(&work.status.conditions, condition::APPLIED) {
         return None;
@@ -88,7 +91,7 @@ fn obstacle(step: &Step, work: &Work) -> Option<(&'static str, String)> {
     // Until the listing is in the log, every copy would look absent and cost a read.
     let mut kinds = work.spec.workload.manifests.iter().filter(|m| manifest::has_identity(m)).map(Kind::of);
     let unlisted = kinds.find(|kind| !step.ctx.listings.is_settled(step.cluster, kind))?;
-    Some(("Listing", format!("waiting for the watcher to list {unlisted} on the member")))
+    Some((ReasonCode::Listing, format!("waiting for the watcher to list {unlisted} on the member")))
 }
 
 /// Some controllers keep data in Works that are suspended from the start. Those need nothing from the member.
@@ -142,7 +145,7 @@ impl<'a> Delivery<'a, '_> {
         let kind = &self.target.kind;
         if self.is_inherited(copy) && needs_bundled_script(kind) && !self.interpreter.is_customized(kind) {
             let advice = "it is left as Karmada wrote it until a ResourceInterpreterCustomization covers";
-            step.note("NotInterpretable", format!("{}: {advice} {kind}", self.target));
+            step.note(ReasonCode::NotInterpretable, format!("{}: {advice} {kind}", self.target));
             return Poll::Pending;
         }
         // Retaining only brings a manifest closer to its copy, and may run a script.
@@ -154,7 +157,7 @@ impl<'a> Delivery<'a, '_> {
             Ok(retained) => retained,
             Err(problem) => {
                 let message = format!("cannot tell which fields of {} to keep: {problem}", self.target);
-                return Poll::Ready(Outcome::Failed(Failure::lasting("RetainFailed", message)));
+                return Poll::Ready(Outcome::Failed(Failure::lasting(ReasonCode::RetainFailed, message)));
             }
         };
         let desired = ready!(replicas::share(step, self.work, self.manifest, desired, copy, self.interpreter));
@@ -187,7 +190,7 @@ impl<'a> Delivery<'a, '_> {
         // It holds no manifest any more, so whichever comes with its return is applied.
         json::remove(&mut after, &["metadata", "annotations", annotation::APPLIED]);
         let why = "its cluster was left, so its pods stop and its claims stay";
-        step.note("Kept", format!("{}: {why}", self.target));
+        step.note(ReasonCode::Kept, format!("{}: {why}", self.target));
         step.write(Write::update(copy, &after, Guard::Uid, why).map(|patch| patch.on(step.cluster)));
         Poll::Pending
     }
@@ -210,20 +213,20 @@ impl<'a> Delivery<'a, '_> {
         let target = &self.target;
         if copy.is_terminating() {
             let message = format!("{target} is being deleted; it is created again once it has gone");
-            return Poll::Ready(Some(Failure { code: Failure::TERMINATING, message, is_lasting: false }));
+            return Poll::Ready(Some(Failure { code: ReasonCode::Terminating, message, is_lasting: false }));
         }
         if !manifest::is_managed(copy) {
             let may_adopt =
                 manifest::overwrites(self.work, self.manifest) || copy.annotation(manifest::RELEASED).is_some();
             return Poll::Ready((!may_adopt).then(|| {
                 let advice = "delete it there, or set conflictResolution: Overwrite in the policy to adopt it";
-                Failure::lasting(Failure::CONFLICT, format!("{target} already exists and is not managed; {advice}"))
+                Failure::lasting(ReasonCode::Conflict, format!("{target} already exists and is not managed; {advice}"))
             }));
         }
         let Some(rival) = ready!(step.rival(self.work, copy)) else { return Poll::Ready(None) };
         step.look_again_in(UNWATCHED_SECONDS);
         let message = format!("{target} belongs to Work {rival}; remove it from one of the two Works");
-        Poll::Ready(Some(Failure::lasting("OwnedByAnotherWork", message)))
+        Poll::Ready(Some(Failure::lasting(ReasonCode::OwnedByAnotherWork, message)))
     }
 
     fn retain(&self, desired: Value, copy: &Value) -> Result<Value, String> {
@@ -289,7 +292,7 @@ impl<'a> Delivery<'a, '_> {
         if let Some((copy, after)) = copy.and_then(|copy| Some((copy, fields::hand_over(copy, occasion)?))) {
             let why = "take over the fields of earlier writers, so that those the manifest lacks are removed";
             let patch = Write::update(copy, &after, Guard::Version, why);
-            step.note("TakingOver", format!("{}: {why}", self.target));
+            step.note(ReasonCode::TakingOver, format!("{}: {why}", self.target));
             step.write(patch.map(|patch| Write { target: self.target.clone(), ..patch }));
             return Poll::Pending;
         }
@@ -299,7 +302,7 @@ impl<'a> Delivery<'a, '_> {
             }
             step.look_again_in(UNWATCHED_SECONDS);
             let message = format!("{} is headless, and only a new Service can have a cluster IP", self.target);
-            return Poll::Ready(Outcome::Failed(Failure::lasting("Refused", message)));
+            return Poll::Ready(Outcome::Failed(Failure::lasting(ReasonCode::Refused, message)));
         }
         if let Some(fight) = ready!(repairs::admit(step, self.work, &self.target, &gap, copy)) {
             return Poll::Ready(Outcome::Failed(fight));

@@ -6,7 +6,7 @@ use std::{
 };
 
 use fleetwake_events::{Address, Query, Target, address::is_foreign_work};
-use fleetwake_schemas::{Kind, Work, json::Untyped, keys::annotation, kind, names};
+use fleetwake_schemas::{Kind, ReasonCode, Work, json::Untyped, keys::annotation, kind, names};
 use serde_json::Value;
 
 use crate::{
@@ -78,7 +78,7 @@ fn list<'a>(step: &mut Step<'a>, container: &Value) -> Poll<Option<&'a [Value]>>
 }
 
 fn wait<T>(step: &mut Step, work: &Work, what: &str) -> Poll<T> {
-    step.note("AwaitingContents", format!("waiting for {what}"));
+    step.note(ReasonCode::AwaitingContents, format!("waiting for {what}"));
     step.keep_looking(work);
     Poll::Pending
 }

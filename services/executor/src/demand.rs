@@ -5,7 +5,7 @@ use std::task::{Poll, ready};
 use fleetwake_events::{Cascade, Query, Target, address::is_foreign_work};
 use fleetwake_interpreter::lifecycle::runs_to_completion;
 use fleetwake_schemas::{
-    Binding, Kind, Work,
+    Binding, Kind, ReasonCode, Work,
     binding::Scope,
     condition,
     json::Untyped,
@@ -73,7 +73,7 @@ pub fn of(step: &mut Step, work: &Work) -> Poll<Demand> {
         Some(_) => {
             let since = work.metadata.deletion_timestamp.unwrap_or_default();
             if step.ctx.now < since.plus_seconds(SCHEDULING_SECONDS) {
-                step.note("AwaitingPlacement", "waiting for the new binding to say whether the copy stays");
+                step.note(ReasonCode::AwaitingPlacement, "waiting for the new binding to say whether the copy stays");
                 step.look_again_in(1);
                 return Poll::Pending;
             }
@@ -92,7 +92,10 @@ pub fn is_uninstalling(step: &mut Step) -> Poll<bool> {
             Some(false) => {}
             Some(true) => return Poll::Ready(true),
             None => {
-                step.note("Refused", "the hub refuses to show Fleetwake's CRDs, so the copy is not deleted yet");
+                step.note(
+                    ReasonCode::Refused,
+                    "the hub refuses to show Fleetwake's CRDs, so the copy is not deleted yet",
+                );
                 step.look_again_in(UNWATCHED_SECONDS);
                 return Poll::Pending;
             }

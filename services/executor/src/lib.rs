@@ -37,7 +37,7 @@ mod stand_in;
 mod step;
 
 use fleetwake_events::{Change, Context, Decision, Fleet, Interest, Role, Service, View, Wake};
-use fleetwake_schemas::{Kind, Reference, kind};
+use fleetwake_schemas::{Kind, ReasonCode, Reference, kind};
 
 use crate::step::Step;
 
@@ -57,7 +57,7 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     let Some(cluster) = view.cluster.as_deref() else { return Decision::default() };
     let mut step = Step { view, ctx, cluster, decision: Decision::default() };
     if step.known_cluster().is_some_and(|known| !known.is_push()) {
-        step.explain("PullMode", || "the cluster's own agent applies its Works".into());
+        step.explain(ReasonCode::PullMode, || "the cluster's own agent applies its Works".into());
         return step.decision;
     }
     for work in &view.works {
@@ -75,7 +75,10 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     } else if ctx.explain {
         for identity in view.copies.iter().map(|copy| Reference::of(&copy.object)) {
             if !view.works.iter().any(|work| manifest::is_in(work, &identity)) {
-                step.note("NoWork", format!("no Work holds {identity}; a copy without a Work is never deleted"));
+                step.note(
+                    ReasonCode::NoWork,
+                    format!("no Work holds {identity}; a copy without a Work is never deleted"),
+                );
             }
         }
     }

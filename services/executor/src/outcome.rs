@@ -1,6 +1,7 @@
 //! Where one manifest stands once there is nothing more to send for it.
 
 use fleetwake_events::{Cause, Refusal, Target};
+use fleetwake_schemas::ReasonCode;
 use serde_json::Value;
 
 use crate::finished::Run;
@@ -31,43 +32,34 @@ pub enum Gap {
 
 impl Gap {
     /// The reason code and its sentence.
-    pub fn describe(&self, target: &Target) -> (&'static str, String) {
+    pub fn describe(&self, target: &Target) -> (ReasonCode, String) {
         match self {
-            Self::Missing => ("Missing", format!("{target} does not exist")),
-            Self::Unmanaged => ("Adopting", format!("{target} is not managed yet and may be overwritten")),
-            Self::Outdated => ("Outdated", format!("{target} does not hold the current manifest")),
-            Self::Drifted(field) => ("Drifted", format!("{target} was changed there: {field}")),
+            Self::Missing => (ReasonCode::Missing, format!("{target} does not exist")),
+            Self::Unmanaged => (ReasonCode::Adopting, format!("{target} is not managed yet and may be overwritten")),
+            Self::Outdated => (ReasonCode::Outdated, format!("{target} does not hold the current manifest")),
+            Self::Drifted(field) => (ReasonCode::Drifted, format!("{target} was changed there: {field}")),
         }
     }
 }
 
 /// Why a manifest is not applied.
 pub struct Failure {
-    pub code: &'static str,
+    pub code: ReasonCode,
     pub message: String,
     /// Whether it is likely to need a person, rather than to pass by itself.
     pub is_lasting: bool,
 }
 
 impl Failure {
-    /// The code of an unmanaged object that is in the way.
-    pub const CONFLICT: &'static str = "Conflict";
-
-    /// The code of a copy whose repairs keep being undone.
-    pub const CONTESTED: &'static str = "Contested";
-
-    /// The code of a copy that is being deleted.
-    pub const TERMINATING: &'static str = "Terminating";
-
     /// A failure that needs a person.
-    pub fn lasting(code: &'static str, message: String) -> Self {
+    pub fn lasting(code: ReasonCode, message: String) -> Self {
         Self { code, message, is_lasting: true }
     }
 
     /// A refusal, in the member's words.
     pub fn refused(target: &Target, refusal: &Refusal) -> Self {
         let message = format!("{target} was refused: {}", refusal.message);
-        Self { code: "Refused", message, is_lasting: !is_passing(refusal) }
+        Self { code: ReasonCode::Refused, message, is_lasting: !is_passing(refusal) }
     }
 }
 

@@ -8,7 +8,7 @@ use fleetwake_interpreter::{
     lifecycle::{holds_data, runs_to_completion},
 };
 use fleetwake_schemas::{
-    Work,
+    ReasonCode, Work,
     json::{self, Untyped},
     kind,
 };
@@ -56,7 +56,7 @@ impl<'r> Recreation<'r> {
         let cascade = if self.orphans() { Cascade::Orphan } else { Cascade::Background };
         let cascade = ready!(cascade::choose(step, self.copy, cascade));
         let why = "its template was re-created, and the member cannot make the change in place";
-        step.note("Recreating", format!("{}: {why}", step.target_of(self.manifest)));
+        step.note(ReasonCode::Recreating, format!("{}: {why}", step.target_of(self.manifest)));
         step.write(Write { cascade, ..Write::delete(self.copy, Guard::Uid, why).on(step.cluster) });
         Poll::Pending
     }

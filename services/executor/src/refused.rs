@@ -3,7 +3,7 @@
 use std::task::{Poll, ready};
 
 use fleetwake_events::{Cause, Guard, Query, Refusal, Target, Write};
-use fleetwake_schemas::{Work, json};
+use fleetwake_schemas::{ReasonCode, Work, json};
 use serde_json::Value;
 
 use crate::{
@@ -45,7 +45,7 @@ impl Refused<'_> {
             None => ready!(self.create(step)),
         };
         if let Some(write) = other_way {
-            step.note("Replacing", format!("{}: {}", self.target, write.why));
+            step.note(ReasonCode::Replacing, format!("{}: {}", self.target, write.why));
             step.write(write.on(step.cluster));
             return Poll::Pending;
         }

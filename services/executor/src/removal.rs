@@ -5,7 +5,7 @@ use std::task::{Poll, ready};
 use fleetwake_events::{Cascade, Guard, Target, Write, address::is_foreign_work};
 use fleetwake_interpreter::lifecycle::holds_data;
 use fleetwake_schemas::{
-    Cluster, Reference, Work,
+    Cluster, ReasonCode, Reference, Work,
     json::{self, Untyped},
     keys::{self, annotation, finalizer},
     kind,
@@ -41,33 +41,39 @@ pub fn decide_without_work(step: &mut Step, departed: &Work) {
 }
 
 /// Ready, with the reason, once the Work may go.
-fn settle(step: &mut Step, work: &Work) -> Poll<(&'static str, String)> {
+fn settle(step: &mut Step, work: &Work) -> Poll<(ReasonCode, String)> {
     // The log may not show yet that the Cluster is leaving, or that its workloads are to stay.
     let cluster = step.read(Target::hub(kind::CLUSTER, "", step.cluster));
     // Asked now, so that the first reads go out together.
     let demand = demand::of(step, work);
     let Some(cluster) = ready!(cluster) else {
-        return Poll::Ready(("Abandoned", "the Cluster is gone, so its copies stay where they are".into()));
+        return Poll::Ready((ReasonCode::Abandoned, "the Cluster is gone, so its copies stay where they are".into()));
     };
     let cluster = Cluster::deserialize(cluster).ok().filter(Cluster::is_push);
     let is_leaving = cluster.as_ref().is_some_and(|cluster| cluster.metadata.is_terminating());
     let asks = |key| cluster.as_ref().is_some_and(|cluster| cluster.metadata.is_set(key));
     let keeps = is_leaving && asks(annotation::KEEP_WORKLOADS);
     if is_leaving && !keeps && !asks(annotation::DELETE_WORKLOADS) {
-        return Poll::Ready(("Abandoned", "the Cluster is being deleted, and its copies stay as they are".into()));
+        return Poll::Ready((
+            ReasonCode::Abandoned,
+            "the Cluster is being deleted, and its copies stay as they are".into(),
+        ));
     } else if is_leaving && cluster.as_ref().is_some_and(Cluster::is_lost) {
-        return Poll::Ready(("Abandoned", "the cluster is leaving and does not answer, so its copies stay".into()));
+        return Poll::Ready((
+            ReasonCode::Abandoned,
+            "the cluster is leaving and does not answer, so its copies stay".into(),
+        ));
     }
     let Some(cluster) = cluster.filter(|_| step.known_cluster().is_some()) else {
         step.decision.waiting = true;
-        step.note("UnknownCluster", format!("waiting for the log to show the Cluster {}", step.cluster));
+        step.note(ReasonCode::UnknownCluster, format!("waiting for the log to show the Cluster {}", step.cluster));
         return Poll::Pending;
     };
     let demand = ready!(demand);
     let why = match demand {
         _ if is_leaving => "its cluster is leaving the fleet",
         Demand::Wanted(why) => {
-            let stays = ("StillWanted", format!("the copy stays, because {why}"));
+            let stays = (ReasonCode::StillWanted, format!("the copy stays, because {why}"));
             return stand_in::ensure(step, work, false).map(|()| stays);
         }
         Demand::Moved(why) | Demand::Deleted(why, _) => why,
@@ -80,11 +86,11 @@ fn settle(step: &mut Step, work: &Work) -> Poll<(&'static str, String)> {
         if !(work.is_stand_in() && work.is_kept()) {
             ready!(stand_in::ensure(step, work, true));
         }
-        return Poll::Ready(("Kept", format!("the copy stays for the data that it holds, although {why}")));
+        return Poll::Ready((ReasonCode::Kept, format!("the copy stays for the data that it holds, although {why}")));
     }
     if cluster.is_lost() {
         step.decision.waiting = true;
-        step.note("ClusterLost", "waiting for the cluster to answer, to remove the copy");
+        step.note(ReasonCode::ClusterLost, "waiting for the cluster to answer, to remove the copy");
         return Poll::Pending;
     }
     let removal = Removal { work, demand, why, is_leaving, preserves, guards_data };
@@ -92,7 +98,7 @@ fn settle(step: &mut Step, work: &Work) -> Poll<(&'static str, String)> {
     if manifests.filter(|manifest| removal.advance(step, manifest).is_pending()).count() > 0 {
         return Poll::Pending;
     }
-    Poll::Ready(("Removed", format!("the member holds nothing more for this Work: {why}")))
+    Poll::Ready((ReasonCode::Removed, format!("the member holds nothing more for this Work: {why}")))
 }
 
 /// A Work whose copies the hub does not want any more.
@@ -125,29 +131,35 @@ impl Removal<'_> {
         }
         let target = step.target_of(manifest);
         if staleness::is_newer(work, manifest, copy) {
-            step.note("NewerCopy", format!("{target} stays: it was made from a later template than this Work"));
+            step.note(
+                ReasonCode::NewerCopy,
+                format!("{target} stays: it was made from a later template than this Work"),
+            );
             return Poll::Ready(());
         }
         if copy.is_terminating() {
             if !self.awaits(copy) {
                 return Poll::Ready(());
             }
-            step.note("AwaitingRemoval", format!("waiting until {target} and its pods are gone"));
+            step.note(ReasonCode::AwaitingRemoval, format!("waiting until {target} and its pods are gone"));
             step.keep_looking(work);
             return Poll::Pending;
         }
         let is_asked_for = self.is_leaving || self.has_lost_template(step);
         if !is_asked_for && ready!(demand::is_uninstalling(step)) {
-            step.note("Uninstalling", format!("{target} stays as it is: one of Fleetwake's CRDs is being deleted"));
+            step.note(
+                ReasonCode::Uninstalling,
+                format!("{target} stays as it is: one of Fleetwake's CRDs is being deleted"),
+            );
             return Poll::Ready(());
         }
         if let Some(refusal) = step.view.refusals.get(&target) {
             if refusal.code == 404 {
                 return Poll::Ready(());
             }
-            step.note("Refused", Failure::refused(&target, refusal).message);
+            step.note(ReasonCode::Refused, Failure::refused(&target, refusal).message);
         } else if let Some(reason) = ready!(self.reason_to_stay(step, copy)) {
-            step.note("Preserving", format!("{target} stays, no longer managed: {reason}"));
+            step.note(ReasonCode::Preserving, format!("{target} stays, no longer managed: {reason}"));
             let mut after = unmarked(copy);
             if contents::is_container(copy) && !fields::is_adopted(copy) {
                 json::set(&mut after, &["metadata", "annotations", manifest::RELEASED], "true");
@@ -156,7 +168,7 @@ impl Removal<'_> {
             step.write(patch.map(|patch| Write { target, ..patch }));
         } else {
             let cascade = ready!(self.cascade(step, copy));
-            step.note("Deleting", format!("{target} is deleted, because {why}"));
+            step.note(ReasonCode::Deleting, format!("{target} is deleted, because {why}"));
             step.write(Write { target, cascade, ..Write::delete(copy, Guard::Uid, why) });
         }
         Poll::Pending

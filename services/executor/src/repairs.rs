@@ -4,7 +4,7 @@ use std::task::Poll;
 
 use fleetwake_events::Target;
 use fleetwake_schemas::{
-    Time, Work,
+    ReasonCode, Time, Work,
     condition::{self, Truth},
 };
 use serde::{Deserialize, Serialize};
@@ -88,8 +88,8 @@ pub fn admit(step: &mut Step, work: &Work, target: &Target, gap: &Gap, copy: Opt
         (_, Some(_)) => "someone keeps removing or changing Fleetwake's label or annotations on".to_owned(),
         _ => "someone keeps deleting".to_owned(),
     };
-    let message = format!("{}: {deed} {target}, so repairs are slowed", Failure::CONTESTED);
-    Poll::Ready(Some(Failure::lasting(Failure::CONTESTED, message)))
+    let message = format!("{}: {deed} {target}, so repairs are slowed", ReasonCode::Contested);
+    Poll::Ready(Some(Failure::lasting(ReasonCode::Contested, message)))
 }
 
 /// Whether closing this gap undoes what someone did on the member.
@@ -97,7 +97,7 @@ fn is_repair(step: &Step, work: &Work, gap: &Gap) -> bool {
     let applied = condition::find(&work.status.conditions, condition::APPLIED);
     // A write that keeps being refused is backed off like any other failure.
     let is_failing = applied.is_some_and(|applied| {
-        applied.status != Truth::True && ![Failure::CONTESTED, Failure::TERMINATING].contains(&applied.reason.as_str())
+        applied.status != Truth::True && ![ReasonCode::Contested, ReasonCode::Terminating].contains(&applied.reason)
     });
     !is_failing
         && match gap {
@@ -116,5 +116,5 @@ pub fn is_on_probation(step: &mut Step, work: &Work) -> bool {
 }
 
 fn is_contested(work: &Work) -> bool {
-    condition::find(&work.status.conditions, condition::APPLIED).is_some_and(|it| it.reason == Failure::CONTESTED)
+    condition::find(&work.status.conditions, condition::APPLIED).is_some_and(|it| it.reason == ReasonCode::Contested)
 }

@@ -5,7 +5,7 @@ use std::task::{Poll, ready};
 use fleetwake_events::Query;
 use fleetwake_interpreter::Interpreter;
 use fleetwake_schemas::{
-    Kind, Work,
+    Kind, ReasonCode, Work,
     json::{self, Untyped},
     keys::{annotation, label},
     kind::group_of,
@@ -74,7 +74,7 @@ pub fn share(
     if is_theirs {
         // An apply without the field cannot undo a step that the autoscaler takes meanwhile.
         json::remove(&mut desired, &path);
-        step.explain("Autoscaled", || "an autoscaler on the member sets the copy's replicas".into());
+        step.explain(ReasonCode::Autoscaled, || "an autoscaler on the member sets the copy's replicas".into());
     } else if let Some(initial) = initial(work) {
         desired = with_count(desired, running().unwrap_or(initial), interpreter);
     } else if let Some(count) = given.and_then(|_| running())

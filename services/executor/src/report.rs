@@ -3,7 +3,7 @@
 use fleetwake_events::{Alert, Guard, Pace, Write, address::is_foreign_work, redaction::script_words, semantic::same};
 use fleetwake_interpreter::{Interpreter, lifecycle::runs_to_completion};
 use fleetwake_schemas::{
-    Condition, Kind, Work,
+    Condition, Kind, ReasonCode, Work,
     binding::Health,
     condition::{self, APPLIED, DISPATCHING, Truth},
     json::{self, Untyped, to_json},
@@ -21,11 +21,8 @@ use crate::{
     step::{Step, work_target},
 };
 
-const FAILED: &str = "AppliedFailed";
 /// On a Work, present only while false: the status and health of its copies can be read.
 const INTERPRETED: &str = "Interpreted";
-const UNINTERPRETED: &str = "InterpretFailed";
-const SUSPENDED: &str = "SuspendDispatching";
 
 /// Brings the status in line with the outcomes, of which there is one for each manifest.
 pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &Interpreter) {
@@ -40,10 +37,12 @@ pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &
     status.manifest_statuses = manifests
         .map(|(ordinal, (manifest, outcome))| manifest_status(step, work, ordinal, manifest, outcome, interpreter))
         .collect();
-    match step.decision.reasons[earlier_reasons..].iter().find(|reason| reason.code == UNINTERPRETED) {
-        Some(why) => {
-            condition::set(&mut status.conditions, Condition::new(INTERPRETED, false, UNINTERPRETED, &why.message), now)
-        }
+    match step.decision.reasons[earlier_reasons..].iter().find(|reason| reason.code == ReasonCode::InterpretFailed) {
+        Some(why) => condition::set(
+            &mut status.conditions,
+            Condition::new(INTERPRETED, false, ReasonCode::InterpretFailed, &why.message),
+            now,
+        ),
         None => condition::clear(&mut status.conditions, INTERPRETED),
     }
     condition::set(&mut status.conditions, dispatching(work), now);
@@ -77,7 +76,8 @@ pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &
     let is_news = |new: &Condition| {
         let was_reported =
             old.is_some_and(|old| old.status == Truth::False && old.reason == new.reason) && work.is_reported();
-        !was_reported && (new.reason == FAILED || streak.as_ref().is_some_and(Streak::is_a_new_fight))
+        !was_reported
+            && (new.reason == ReasonCode::AppliedFailed || streak.as_ref().is_some_and(Streak::is_a_new_fight))
     };
     if let Some(applied) = applied.filter(|new| is_lasting && is_news(new)) {
         let (about, uid) = (work_target(work), work.metadata.uid.clone());
@@ -94,9 +94,17 @@ pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &
 
 fn dispatching(work: &Work) -> Condition {
     if work.spec.suspend_dispatching {
-        restate(work, Condition::new(DISPATCHING, false, SUSPENDED, "Changes are held back from the member."))
+        restate(
+            work,
+            Condition::new(
+                DISPATCHING,
+                false,
+                ReasonCode::SuspendDispatching,
+                "Changes are held back from the member.",
+            ),
+        )
     } else {
-        restate(work, Condition::new(DISPATCHING, true, "Dispatching", "Changes go to the member."))
+        restate(work, Condition::new(DISPATCHING, true, ReasonCode::Dispatching, "Changes go to the member."))
     }
 }
 
@@ -104,19 +112,22 @@ fn dispatching(work: &Work) -> Condition {
 fn applied(step: &Step, work: &Work, outcomes: &[Outcome], failures: &[&Failure]) -> Option<Condition> {
     let (old, generation) = (condition::find(&work.status.conditions, APPLIED), work.metadata.generation);
     if !failures.is_empty() {
-        let is_conflict = failures.iter().all(|failure| failure.code == Failure::CONFLICT);
+        let is_conflict = failures.iter().all(|failure| failure.code == ReasonCode::Conflict);
         let karmadas = old.filter(|old| old.status == Truth::False && old.observed_generation.is_none());
         if let Some(old) = karmadas.filter(|old| is_conflict && old.message.contains("already exist")) {
             return Some(old.clone());
         }
         let messages: Vec<_> = failures.iter().map(|failure| failure.message.as_str()).collect();
         // These two are no failure of a write, which the pacing of repairs has to know.
-        let is_shared = |code: &&str| failures.iter().all(|failure| failure.code == *code);
-        let reason = [Failure::CONTESTED, Failure::TERMINATING].into_iter().find(is_shared).unwrap_or(FAILED);
+        let is_shared = |code: &ReasonCode| failures.iter().all(|failure| failure.code == *code);
+        let reason = [ReasonCode::Contested, ReasonCode::Terminating]
+            .into_iter()
+            .find(is_shared)
+            .unwrap_or(ReasonCode::AppliedFailed);
         return Some(Condition::new(APPLIED, false, reason, messages.join("; ")).at_generation(generation));
     }
     if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Kept(_))) {
-        let kept = Condition::new(APPLIED, true, "Kept", "The cluster was left, and its data stays.");
+        let kept = Condition::new(APPLIED, true, ReasonCode::Kept, "The cluster was left, and its data stays.");
         return old.map(|old| if old.status == Truth::True { old.clone() } else { kept.at_generation(0) });
     }
     let held = work.spec.workload.manifests.iter().zip(outcomes).filter_map(|(manifest, outcome)| match outcome {
@@ -124,7 +135,7 @@ fn applied(step: &Step, work: &Work, outcomes: &[Outcome], failures: &[&Failure]
         _ => None,
     });
     let Some((manifest, gap)) = held.min_by_key(|(_, gap)| matches!(gap, Gap::Outdated)) else {
-        let applied = Condition::new(APPLIED, true, "AppliedSuccessful", "The member holds every manifest.");
+        let applied = Condition::new(APPLIED, true, ReasonCode::AppliedSuccessful, "The member holds every manifest.");
         return Some(restate(work, applied).at_generation(generation));
     };
     let old = old?;
@@ -134,7 +145,7 @@ fn applied(step: &Step, work: &Work, outcomes: &[Outcome], failures: &[&Failure]
         return Some(old.clone().at_generation(old.observed_generation.map_or(earlier, |seen| seen.min(earlier))));
     }
     let message = format!("dispatching is suspended, and {}", gap.describe(&step.target_of(manifest)).1);
-    Some(Condition::new(APPLIED, false, SUSPENDED, message).at_generation(generation))
+    Some(Condition::new(APPLIED, false, ReasonCode::SuspendDispatching, message).at_generation(generation))
 }
 
 /// Keeps the wording of a condition that already says the same.
@@ -156,22 +167,26 @@ fn manifest_status(
     let (reflected, health) = match outcome {
         Outcome::InSync(copy) => (interpreter.reflect_status(copy), interpreter.health(copy)),
         Outcome::Held(copy, gap) => {
-            step.explain("Suspended", || format!("dispatching is suspended, and {}", gap.describe(&target).1));
+            step.explain(ReasonCode::Suspended, || {
+                format!("dispatching is suspended, and {}", gap.describe(&target).1)
+            });
             (copy.map_or(Ok(None), |copy| interpreter.reflect_status(copy)), Ok(Health::Unknown))
         }
         Outcome::Kept(copy) => {
-            step.explain("Kept", || match copy {
+            step.explain(ReasonCode::Kept, || match copy {
                 Some(_) => format!("{target} stays for the data that it holds, until its template is deleted"),
                 None => format!("{target} was kept for its data, and is not on the member any more"),
             });
             (copy.map_or(Ok(None), |copy| interpreter.reflect_status(copy)), Ok(Health::Unknown))
         }
         Outcome::Finished(run) => {
-            step.explain("Finished", || format!("{target} has finished and was removed; it is not created again"));
+            step.explain(ReasonCode::Finished, || {
+                format!("{target} has finished and was removed; it is not created again")
+            });
             (Ok(run.status.clone()), Ok(run.health))
         }
         Outcome::Failed(failure) => {
-            step.note(failure.code, &failure.message);
+            step.note(failure.code.clone(), &failure.message);
             // A copy whose update was refused goes on running, and its pods still count.
             let is_ours = |copy: &&Value| copy.annotation(annotation::WORK_NAME) == Some(work.metadata.name.as_str());
             // The end of an earlier run says nothing of this one.
@@ -183,11 +198,14 @@ fn manifest_status(
         }
     };
     if let Some(error) = reflected.as_ref().err().or(health.as_ref().err()) {
-        step.note(UNINTERPRETED, format!("cannot read the status of {target}: {}", script_words(error, manifest)));
+        step.note(
+            ReasonCode::InterpretFailed,
+            format!("cannot read the status of {target}: {}", script_words(error, manifest)),
+        );
     }
     let health = health.unwrap_or(Health::Unknown);
     if matches!(outcome, Outcome::InSync(_)) {
-        step.explain("InSync", || format!("{target} holds the current manifest; its health is {health:?}"));
+        step.explain(ReasonCode::InSync, || format!("{target} holds the current manifest; its health is {health:?}"));
     }
 
     let kind = Kind::of(manifest);

@@ -5,7 +5,7 @@ use std::task::{Poll, ready};
 use fleetwake_events::{Guard, Write, address::is_foreign_work, write::SENT_AT};
 use fleetwake_interpreter::lifecycle::holds_data;
 use fleetwake_schemas::{
-    Time, Work,
+    ReasonCode, Time, Work,
     condition::{self, APPLIED, Truth},
     json::Untyped,
     keys::annotation,
@@ -56,7 +56,7 @@ pub fn rule_out(step: &mut Step, work: &Work, manifest: &Value, stamp: Stamp, co
     if is_current {
         return Poll::Ready(());
     }
-    step.note("StaleWork", "the Work does not follow the hub's template, so it is not applied");
+    step.note(ReasonCode::StaleWork, "the Work does not follow the hub's template, so it is not applied");
     step.look_again_in(UNWATCHED_SECONDS);
     Poll::Pending
 }

@@ -10,7 +10,7 @@ use std::task::{Poll, ready};
 use fleetwake_events::{Cause, Guard, Target, Write, address::is_foreign_work};
 use fleetwake_interpreter::prune;
 use fleetwake_schemas::{
-    Meta, Reference, Time, Work,
+    Meta, ReasonCode, Reference, Time, Work,
     json::{self, Untyped},
     keys::{annotation, finalizer, label},
     kind, names,
@@ -75,7 +75,7 @@ pub fn decide(step: &mut Step, twin: &Work) {
         holds_copy && !other.is_stand_in() && !other.metadata.is_terminating()
     };
     if !step.view.works.iter().any(is_successor) {
-        step.explain("StandIn", || {
+        step.explain(ReasonCode::StandIn, || {
             "its Work was deleted; the copy stays as it is until the next one is written".into()
         });
     } else if !step.is_refused(twin) {

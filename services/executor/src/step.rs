@@ -4,7 +4,7 @@ use std::task::{Poll, ready};
 
 use fleetwake_events::{Context, Decision, Guard, Live, Query, Target, View, Write};
 use fleetwake_schemas::{
-    Cluster, Kind, Reference, Time, Work,
+    Cluster, Kind, ReasonCode, Reference, Time, Work,
     json::Untyped,
     keys::{annotation, finalizer},
     kind, names,
@@ -34,12 +34,12 @@ impl<'a> Step<'a> {
     }
 
     /// Adds a reason.
-    pub fn note(&mut self, code: &str, message: impl Into<String>) {
+    pub fn note(&mut self, code: ReasonCode, message: impl Into<String>) {
         self.decision.note_on(self.cluster, code, message);
     }
 
     /// Adds a reason that only a person who asks needs.
-    pub fn explain(&mut self, code: &str, message: impl FnOnce() -> String) {
+    pub fn explain(&mut self, code: ReasonCode, message: impl FnOnce() -> String) {
         if self.ctx.explain {
             self.note(code, message());
         }
@@ -160,7 +160,7 @@ impl<'a> Step<'a> {
         if ready!(self.read(work_target(work))).is_some_and(is_current) {
             return Poll::Ready(());
         }
-        self.note("StaleView", "the Work has changed on the hub; waiting for the log to catch up");
+        self.note(ReasonCode::StaleView, "the Work has changed on the hub; waiting for the log to catch up");
         Poll::Pending
     }
 }

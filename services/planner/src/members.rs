@@ -6,7 +6,7 @@
 use fleetwake_events::{Context, Decision, Guard, Interest, Role, Service, View, Write};
 use fleetwake_interpreter::{Interpreter, lifecycle};
 use fleetwake_schemas::{
-    Condition, Work,
+    Condition, ReasonCode, Work,
     binding::Health,
     condition::{self, APPLIED, FULLY_APPLIED},
     json::{self, Untyped},
@@ -39,7 +39,7 @@ fn execute(view: &View, ctx: &Context) -> Decision {
             new.metadata.set_finalizer(finalizer::WORK, false);
             decision.write(Write::update(old, &new, Guard::Uid, "the copy is taken to be gone"));
         } else if let Some(manifest) = old.manifest().filter(|_| is_under_way(old)) {
-            let applied = Condition::new(APPLIED, true, "Assumed", "").at_generation(old.metadata.generation);
+            let applied = Condition::new(APPLIED, true, ReasonCode::Assumed, "").at_generation(old.metadata.generation);
             condition::set(&mut new.status.conditions, applied, ctx.now);
             new.status.manifest_statuses = vec![report(old, manifest, &Interpreter::new(ctx.fleet))];
             decision.write(Write::update_status(old, &new, Guard::Uid, "the copy is taken to be ready"));

@@ -4,7 +4,7 @@
 
 use fleetwake_events::{Action, Context, Decision, Guard, Live, Query, Target, View, Write};
 use fleetwake_interpreter::lifecycle::holds_data;
-use fleetwake_schemas::{Meta, Work, json::Untyped, keys::annotation, kind, names};
+use fleetwake_schemas::{Meta, ReasonCode, Work, json::Untyped, keys::annotation, kind, names};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -26,7 +26,10 @@ pub fn preserve_all(decision: &mut Decision, view: &View, cluster: &Value) -> bo
         Live::Present(listed) => listed,
         Live::Unread => return false,
         Live::Absent => {
-            decision.note("Refused", format!("the Cluster stays until the renderer may list the Works in {namespace}"));
+            decision.note(
+                ReasonCode::Refused,
+                format!("the Cluster stays until the renderer may list the Works in {namespace}"),
+            );
             return false;
         }
     };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fleetwake_events::{Context, Decision, Guard, View, Write, redaction};
 use fleetwake_interpreter::{Interpreter, Operation, needs_bundled_script};
 use fleetwake_schemas::{
-    Binding, Cluster, Kind, Reference, Work,
+    Binding, Cluster, Kind, ReasonCode, Reference, Work,
     binding::Hold,
     condition,
     json::{self, Untyped},
@@ -40,7 +40,7 @@ pub fn decide(decision: &mut Decision, view: &View, ctx: &Context) {
         decision.write(with_finalizer(binding, true));
     }
     let Some(template) = &view.template else {
-        return decision.note("TemplateMissing", "the template is not there, so the Works stay as they are");
+        return decision.note(ReasonCode::TemplateMissing, "the template is not there, so the Works stay as they are");
     };
     if removal::of_idle_binding(decision, view, ctx, binding) {
         return;
@@ -62,10 +62,10 @@ pub fn decide(decision: &mut Decision, view: &View, ctx: &Context) {
     if edits == Edits::Wait {
         // The policy may be what is late.
         decision.waiting = true;
-        decision.note("AwaitingDetector", "the binding has yet to catch up with the template");
+        decision.note(ReasonCode::AwaitingDetector, "the binding has yet to catch up with the template");
     } else if !readiness::is_scheduled(binding, ctx.settings) {
         decision.waiting = true;
-        decision.note("AwaitingScheduler", "the scheduler has yet to place the binding's current spec");
+        decision.note(ReasonCode::AwaitingScheduler, "the scheduler has yet to place the binding's current spec");
     } else {
         removal::unwanted(decision, view, ctx, binding);
         render(decision, &mut failures, view, ctx, (binding, template), edits);
@@ -110,13 +110,13 @@ fn render(
     let completions = completions::divide(view, spec, template);
     let budgets = Budgets::of(&view.key, binding, template);
     let raised = budgets.condition();
-    raised.iter().filter(|_| ctx.explain).for_each(|raised| decision.note(BUDGET_RAISED, &raised.message));
+    raised.iter().filter(|_| ctx.explain).for_each(|raised| decision.note(ReasonCode::BudgetRaised, &raised.message));
     failures.mention(BUDGET_RAISED, raised);
     let holds: BTreeMap<String, Hold> = binding.metadata.parsed(annotation::HELD_ON).unwrap_or_default();
     let carried: BTreeMap<String, i32> = binding.metadata.parsed(annotation::CARRIED_REPLICAS).unwrap_or_default();
     let versions = Versions::new(view, ctx, binding, template);
     let rules = binding.applied_placement().map(|placement| placement.digest());
-    let script_failed = |error| Failure::new("InterpreterFailed", redaction::script_words(&error, template));
+    let script_failed = |error| Failure::new(ReasonCode::InterpreterFailed, redaction::script_words(&error, template));
     let mut owners = binding.metadata.owner_references.iter();
     let is_predecessors = owners.any(|owner| owner.names(&view.key) && owner.uid != template.meta("uid"));
     let mut on_older_version = Vec::new();
@@ -124,12 +124,12 @@ fn render(
         // A Work younger than its template passes for that template's own, and would outlast this binding for ever.
         if is_predecessors && view.work_in(&target.name).is_none() {
             let why = "the binding belongs to an earlier template; a new Work waits until it is adopted or replaced";
-            decision.note_on(&target.name, "AwaitingDetector", why);
+            decision.note_on(&target.name, ReasonCode::AwaitingDetector, why);
             continue;
         }
         let (share, hold) = (spec.running_share(target), holds.get(&target.name));
         if ctx.explain && hold.is_some() {
-            decision.note_on(&target.name, "HeldForDependent", "a workload that needs it is suspended here");
+            decision.note_on(&target.name, ReasonCode::HeldForDependent, "a workload that needs it is suspended here");
         }
         let source = match ctx.fleet.clusters.get(&target.name) {
             Some(cluster) => {
@@ -153,7 +153,7 @@ fn render(
             }
             budgets.apply(&mut object, &target.name);
             if Reference::of(&object) != view.key {
-                return Err(Failure::new("InterpreterFailed", "ReviseReplica changed the object's identity"));
+                return Err(Failure::new(ReasonCode::InterpreterFailed, "ReviseReplica changed the object's identity"));
             }
             let mut draft = Draft::new(object, &overrides, cluster, old)?;
             budgets.keep_rolling(&mut draft.manifest);
@@ -173,8 +173,8 @@ fn render(
             data::spare_claims(&mut draft, binding, old);
             Ok(draft)
         });
-        let held =
-            is_held.then(|| Failure::new("Unclaimed", "no policy claims the template, so its edits are held back"));
+        let held = is_held
+            .then(|| Failure::new(ReasonCode::Unclaimed, "no policy claims the template, so its edits are held back"));
         if let Some(failure) = outcome.err().or(held) {
             failures.add(decision, &target.name, failure);
         }
@@ -183,7 +183,11 @@ fn render(
         failures.mention(versions::FIELDS_DROPPED, versions::condition(&on_older_version, template));
     }
     for task in spec.draining().filter(|_| ctx.explain) {
-        decision.note_on(&task.from_cluster, "Draining", "the Work keeps its replicas until the eviction ends");
+        decision.note_on(
+            &task.from_cluster,
+            ReasonCode::Draining,
+            "the Work keeps its replicas until the eviction ends",
+        );
     }
 }
 
@@ -210,14 +214,14 @@ fn in_version_for<'a>(
         if versions.read(decision, version)?.is_some_and(|other| !versions::are_equivalent(other, chosen)) {
             let gets = chosen.api_version();
             let message = format!("a customization is for {version}, but the copy is {gets}, whose fields differ");
-            return Some(Err(Failure::new("ScriptVersionMismatch", message)));
+            return Some(Err(Failure::new(ReasonCode::ScriptVersionMismatch, message)));
         }
     }
     for version in written_for.into_iter().filter(|version| *version != chosen.api_version()) {
         if versions.read(decision, version)?.is_some_and(|other| !versions::are_equivalent(other, chosen)) {
             let gets = chosen.api_version();
             let message = format!("an override has paths for {version}, but the copy is {gets}, whose fields differ");
-            return Some(Err(Failure::new("OverrideVersionMismatch", message)));
+            return Some(Err(Failure::new(ReasonCode::OverrideVersionMismatch, message)));
         }
     }
     Some(Ok(chosen))
@@ -281,12 +285,12 @@ fn leave_alone(decision: &mut Decision, failures: &mut Failures, view: &View, bi
          ResourceInterpreterCustomization takes its place",
         template.kind()
     );
-    decision.note("NotInterpretable", &message);
+    decision.note(ReasonCode::NotInterpretable, &message);
     let generation = template.generation().to_string();
     for target in binding.spec.targets() {
         let manifest = view.work_in(&target.name).and_then(Work::manifest);
         if manifest.and_then(|manifest| manifest.annotation(annotation::TEMPLATE_GENERATION)) != Some(&generation) {
-            failures.add(decision, &target.name, Failure::new("NotInterpretable", &message));
+            failures.add(decision, &target.name, Failure::new(ReasonCode::NotInterpretable, &message));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fleetwake_schemas::{Binding, Condition, Reference, json, keys::annotation, placement::Placement};
+use fleetwake_schemas::{Binding, Condition, ReasonCode, Reference, json, keys::annotation, placement::Placement};
 use serde_json::Value;
 
 use crate::shares::{self, Shares, count};
@@ -61,7 +61,7 @@ impl Budgets {
         (!self.raised.is_empty()).then(|| {
             let fields = self.raised.join(" and ");
             let message = format!("{fields} cannot spare a pod for every cluster, so each is allowed one all the same");
-            Condition::new(BUDGET_RAISED, true, "MoreClustersThanBudget", message)
+            Condition::new(BUDGET_RAISED, true, ReasonCode::MoreClustersThanBudget, message)
         })
     }
 

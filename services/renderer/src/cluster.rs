@@ -2,7 +2,7 @@
 
 use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write};
 use fleetwake_schemas::{
-    Cluster,
+    Cluster, ReasonCode,
     json::Untyped,
     keys::{finalizer, label},
     kind, names,
@@ -27,7 +27,10 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
         Live::Absent if is_leaving => decision.write(with_finalizer(cluster, false)),
         Live::Absent => decision.write(create_namespace(&name)),
         Live::Present(namespace) if namespace.is_terminating() => {
-            decision.note("NamespaceTerminating", format!("waiting until namespace {name} and its Works are gone"));
+            decision.note(
+                ReasonCode::NamespaceTerminating,
+                format!("waiting until namespace {name} and its Works are gone"),
+            );
             decision.wake_by(ctx.now.checked_add(POLL).unwrap_or(ctx.now));
         }
         Live::Present(namespace) if is_leaving => {

@@ -3,7 +3,7 @@
 use fleetwake_events::{Decision, Guard, View, Write};
 use fleetwake_interpreter::lifecycle::{self, deletes_claims, holds_data};
 use fleetwake_schemas::{
-    Binding, Condition, Work,
+    Binding, Condition, ReasonCode, Work,
     json::{self, Untyped},
     keys::annotation,
 };
@@ -45,7 +45,7 @@ pub fn kept(old: &Work) -> Work {
 pub fn keep(decision: &mut Decision, view: &View, binding: &Binding, old: &Work) {
     let mut new = kept(old);
     work::follow_binding(&mut new, view, binding);
-    decision.note_on(old.cluster(), DATA_KEPT, why(old));
+    decision.note_on(old.cluster(), ReasonCode::DataKept, why(old));
     decision.write(Write::update(old, &new, Guard::Uid, "the copy stays on the cluster that its binding has left"));
 }
 
@@ -95,7 +95,7 @@ pub fn condition(view: &View, binding: &Binding) -> Option<Condition> {
     clusters.dedup();
     (!clusters.is_empty()).then(|| {
         let message = format!("a copy stays on {} until the template is deleted", clusters.join(", "));
-        Condition::new(DATA_KEPT, true, "ClusterLeft", message)
+        Condition::new(DATA_KEPT, true, ReasonCode::ClusterLeft, message)
     })
 }
 

@@ -2,7 +2,7 @@
 
 use fleetwake_events::semantic;
 use fleetwake_schemas::{
-    Binding, Cluster, Meta, Work,
+    Binding, Cluster, Meta, ReasonCode, Work,
     binding::BindingSpec,
     json::{self, Untyped},
     keys::{annotation, label},
@@ -51,7 +51,7 @@ impl Draft {
         if json::depth(&object) > MAX_DEPTH || json::size(&object) > MAX_MANIFEST_BYTES {
             let (levels, mib) = (MAX_DEPTH, MAX_MANIFEST_BYTES >> 20);
             let message = format!("a manifest may be nested {levels} levels deep and take {mib} MiB");
-            return Err(Failure::new("ManifestTooLarge", message));
+            return Err(Failure::new(ReasonCode::ManifestTooLarge, message));
         }
         if let Some(old) = old.and_then(Work::manifest) {
             keep_layout(&mut object, old, &applied);

@@ -2,14 +2,14 @@
 
 use fleetwake_events::{Alert, Context, Decision, Guard, Pace, Refusal, Target, View, Write};
 use fleetwake_schemas::{
-    Binding, Condition,
+    Binding, Condition, ReasonCode,
     condition::{self, RENDERED},
 };
 
 /// One cluster's trouble. It never quotes an object's content or an override's value.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
-    pub code: &'static str,
+    pub code: ReasonCode,
     pub message: String,
     /// Whether it will probably pass by itself.
     is_transient: bool,
@@ -17,14 +17,14 @@ pub struct Failure {
 
 impl Failure {
     /// Trouble that lasts until someone acts.
-    pub fn new(code: &'static str, message: impl Into<String>) -> Self {
+    pub fn new(code: ReasonCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), is_transient: false }
     }
 
     /// The hub's "no" to a Work. A new cluster's execution namespace is missing for a moment.
     pub fn refused(refusal: &Refusal) -> Self {
         let message = format!("the hub refused the Work: {}", refusal.message);
-        Self { code: "WorkRefused", message, is_transient: matches!(refusal.code, 404 | 409 | 429 | 500..) }
+        Self { code: ReasonCode::WorkRefused, message, is_transient: matches!(refusal.code, 404 | 409 | 429 | 500..) }
     }
 }
 
@@ -39,7 +39,7 @@ pub struct Failures {
 impl Failures {
     /// Records a failure, also among the decision's reasons.
     pub fn add(&mut self, decision: &mut Decision, cluster: &str, failure: Failure) {
-        decision.note_on(cluster, failure.code, &failure.message);
+        decision.note_on(cluster, failure.code.clone(), &failure.message);
         // Nobody knows what an unreadable policy selects, so its cure wakes those who wait.
         decision.waiting = true;
         self.failures.push((cluster.to_owned(), failure));
@@ -67,7 +67,7 @@ impl Failures {
             return;
         }
         let failed =
-            self.failures.first().map(|(_, first)| Condition::new(RENDERED, false, first.code, self.summary()));
+            self.failures.first().map(|(_, first)| Condition::new(RENDERED, false, first.code.clone(), self.summary()));
         if let Some(new) = failed.as_ref().filter(|new| old.is_none_or(|old| old.reason != new.reason)) {
             let meta = &binding.metadata;
             let about = Target::hub(binding.scope().kind, &meta.namespace, &meta.name);

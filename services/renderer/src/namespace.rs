@@ -1,7 +1,7 @@
 //! Namespaces, which go to every cluster without a policy.
 
 use fleetwake_events::{Context, Decision, Guard, Live, View, Write};
-use fleetwake_schemas::{Work, json::Untyped, keys::annotation, kind};
+use fleetwake_schemas::{ReasonCode, Work, json::Untyped, keys::annotation, kind};
 use serde_json::Value;
 
 use crate::{binding, draft::Draft, failure::Failures, overrides::Overrides, removal, work};
@@ -14,7 +14,7 @@ pub fn decide(decision: &mut Decision, view: &View, ctx: &Context) {
             if ctx.settings.propagates_namespace(namespace) {
                 return propagate(decision, view, ctx, namespace);
             }
-            decision.note("NotAutoPropagated", "the Namespace is exempt; copies that exist stay");
+            decision.note(ReasonCode::NotAutoPropagated, "the Namespace is exempt; copies that exist stay");
         }
         None => remove(decision, view, ctx),
     }
@@ -68,7 +68,7 @@ fn remove(decision: &mut Decision, view: &View, ctx: &Context) {
                 removal::delete(decision, work, "the Namespace was deleted");
             }
             Live::Absent => {
-                decision.note_on(work.cluster(), "Unbound", "the Work goes unless its Namespace is restored")
+                decision.note_on(work.cluster(), ReasonCode::Unbound, "the Work goes unless its Namespace is restored")
             }
             Live::Present(_) | Live::Unread => {}
         }

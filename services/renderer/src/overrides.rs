@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::{Context, Decision, Fleet, Guard, Live, View, Write, unmatchable};
 use fleetwake_schemas::{
-    Cluster, Object, OverridePolicy, Reference,
+    Cluster, Object, OverridePolicy, ReasonCode, Reference,
     condition::Verdict,
     json::Untyped,
     kind,
@@ -76,7 +76,7 @@ impl<'a> Overrides<'a> {
     pub fn apply(&self, object: &mut Value, cluster: &Cluster) -> Result<Vec<Applied<'a>>, Failure> {
         if let Some(policy) = self.unreadable {
             let message = format!("{} {} cannot be read; see its Accepted condition", policy.kind, policy.name);
-            return Err(Failure::new("OverrideUnreadable", message));
+            return Err(Failure::new(ReasonCode::OverrideUnreadable, message));
         }
         let (mut applied, mut allowance) = (Vec::new(), Allowance::default());
         for (scope, known) in &self.layers {
@@ -119,11 +119,12 @@ impl<'a> Candidate<'a> {
         let policy = self.policy;
         let fail = |code, cause: String| Failure::new(code, format!("{}: {cause}", title(policy)));
         if self.is_invalid_for(cluster) {
-            return Err(fail("OverrideInvalid", validation::summary(&self.problems)));
+            return Err(fail(ReasonCode::OverrideInvalid, validation::summary(&self.problems)));
         }
         let (identity, mut applied) = (Reference::of(object), Vec::new());
         for (index, (_, rule)) in rules(policy).enumerate().filter(|(_, (to, _))| reaches(*to, cluster)) {
-            let misfit = |cause: &dyn std::fmt::Display| fail("OverrideFailed", format!("rule {index}: {cause}"));
+            let misfit =
+                |cause: &dyn std::fmt::Display| fail(ReasonCode::OverrideFailed, format!("rule {index}: {cause}"));
             overriders::apply(rule, object, allowance).map_err(|error| misfit(&error))?;
             if Reference::of(object) != identity {
                 return Err(misfit(&"the group, kind, namespace and name of an object cannot be overridden"));

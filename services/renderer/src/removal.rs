@@ -3,7 +3,7 @@
 use fleetwake_events::{Address, Context, Decision, Guard, Live, Target, View, Write};
 use fleetwake_interpreter::lifecycle::{holds_data, runs_to_completion};
 use fleetwake_schemas::{
-    Binding, Meta, Time, Work,
+    Binding, Meta, ReasonCode, Time, Work,
     binding::{Handover, Scope, TargetCluster},
     json::{Untyped, to_json},
     keys::{annotation, finalizer, label},
@@ -30,7 +30,11 @@ pub fn purge_first(decision: &mut Decision, view: &View, ctx: &Context, binding:
     let purged = view.works.iter().filter(|work| is_purged(binding, work.cluster()) && !data::has_stopped(work));
     let purged: Vec<_> = purged.collect();
     for work in &purged {
-        decision.note_on(work.cluster(), "Purging", "no other Work is written until this evicted one is gone");
+        decision.note_on(
+            work.cluster(),
+            ReasonCode::Purging,
+            "no other Work is written until this evicted one is gone",
+        );
         if work.is_kept() {
             // A Work's status wakes no renderer.
             decision.wake_by(Time(ctx.now).plus_seconds(1));
@@ -58,7 +62,7 @@ pub fn unwanted(decision: &mut Decision, view: &View, ctx: &Context, binding: &B
             leave_if_unwanted(decision, view, ctx, binding, work);
         } else {
             decision.waiting = true;
-            decision.note_on(work.cluster(), "WorkKept", "the binding's placement is not yet complete");
+            decision.note_on(work.cluster(), ReasonCode::WorkKept, "the binding's placement is not yet complete");
         }
     }
 }
@@ -82,7 +86,7 @@ pub fn of_idle_binding(decision: &mut Decision, view: &View, ctx: &Context, bind
         }
     }
     if !may_have_work {
-        decision.note("BindingDeleted", "no policy places it, and no workload needs it");
+        decision.note(ReasonCode::BindingDeleted, "no policy places it, and no workload needs it");
         decision.write(Write::delete(binding, Guard::Version, "nothing needs the object any more"));
     }
     true
@@ -110,7 +114,11 @@ pub fn with_binding(decision: &mut Decision, view: &View, ctx: &Context, binding
             let is_add_ons = binding.metadata.label(label::BINDING_MANAGED_BY).is_some();
             for work in work::bound(view).filter(is_ours) {
                 if !is_add_ons && (is_undecided || needed().any(|target| target.name == work.cluster())) {
-                    decision.note_on(work.cluster(), "WorkKept", "a workload may still use the deleted object here");
+                    decision.note_on(
+                        work.cluster(),
+                        ReasonCode::WorkKept,
+                        "a workload may still use the deleted object here",
+                    );
                     is_used = true;
                 } else {
                     delete(decision, work, "the template was deleted");
@@ -125,11 +133,15 @@ pub fn with_binding(decision: &mut Decision, view: &View, ctx: &Context, binding
     let is_awaited = template.is_some_and(|it| Meta::of(it).has_finalizer(finalizer::FOREGROUND));
     let going: Vec<_> = view.works.iter().filter(|work| is_awaited && work.metadata.is_terminating()).collect();
     for work in &going {
-        decision.note_on(work.cluster(), "WorkTerminating", "the template's foreground deletion waits for the copy");
+        decision.note_on(
+            work.cluster(),
+            ReasonCode::WorkTerminating,
+            "the template's foreground deletion waits for the copy",
+        );
     }
     if going.is_empty() {
         if work::bound(view).next().is_some() {
-            decision.note("WorkKept", "the binding goes, and its Works wait for the next one");
+            decision.note(ReasonCode::WorkKept, "the binding goes, and its Works wait for the next one");
         }
         release_bindings(decision, view);
     }
@@ -173,10 +185,10 @@ pub fn without_binding(decision: &mut Decision, view: &View, ctx: &Context) {
         })
         .collect();
     if work::bound(view).next().is_some() {
-        decision.note("Unbound", "the Works have no binding; they go if no template or policy takes them up");
+        decision.note(ReasonCode::Unbound, "the Works have no binding; they go if no template or policy takes them up");
     }
     for work in work::bound(view).filter(|work| work.is_kept() && ctx.explain) {
-        decision.note_on(work.cluster(), data::DATA_KEPT, data::why(work));
+        decision.note_on(work.cluster(), ReasonCode::DataKept, data::why(work));
     }
     if due.is_empty() {
         return;
@@ -262,7 +274,7 @@ fn make_witness(old: &Work, mut new: Work, template: &Value) -> Option<Write> {
 
 /// Deletes a Work, and says why.
 pub fn delete(decision: &mut Decision, work: &Work, why: &str) {
-    decision.note_on(work.cluster(), "WorkDeleted", why);
+    decision.note_on(work.cluster(), ReasonCode::WorkDeleted, why);
     decision.write(Write::delete(work, Guard::Uid, why));
 }
 

@@ -1,7 +1,7 @@
 //! Which API version of the template a cluster gets. The hub converts between versions, so others are read from it.
 
 use fleetwake_events::{Context, Decision, View};
-use fleetwake_schemas::{Binding, Cluster, Condition, json::Untyped, kind::group_of};
+use fleetwake_schemas::{Binding, Cluster, Condition, ReasonCode, json::Untyped, kind::group_of};
 use serde_json::Value;
 
 /// On a binding, present only while true: a cluster gets a version that lacks some of the template's fields.
@@ -73,7 +73,7 @@ pub fn condition(clusters: &[&str], template: &Value) -> Option<Condition> {
         let (clusters, logged) = (clusters.join(", "), template.api_version());
         let message =
             format!("{logged} is not served on {clusters}, and the version there lacks some of the template's fields");
-        Condition::new(FIELDS_DROPPED, true, "OlderVersion", message)
+        Condition::new(FIELDS_DROPPED, true, ReasonCode::OlderVersion, message)
     })
 }
 

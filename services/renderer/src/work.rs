@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fleetwake_events::{Address, Context, Decision, Guard, Live, Target, View, Write};
 use fleetwake_interpreter::lifecycle::runs_to_completion;
 use fleetwake_schemas::{
-    Binding, Cluster, Meta, RefHash, Work,
+    Binding, Cluster, Meta, ReasonCode, RefHash, Work,
     json::{self, Untyped},
     keys::{annotation, finalizer, label},
     kind, names,
@@ -59,7 +59,7 @@ pub fn ensure(
 ) -> Result<(), Failure> {
     let Some(cluster) = ctx.fleet.clusters.get(name).filter(|cluster| !cluster.metadata.is_terminating()) else {
         decision.waiting = true;
-        decision.note_on(name, "ClusterMissing", "the Cluster does not exist or is being deleted");
+        decision.note_on(name, ReasonCode::ClusterMissing, "the Cluster does not exist or is being deleted");
         return Ok(());
     };
     let found;
@@ -72,7 +72,7 @@ pub fn ensure(
     };
     let old = work.manifest().map(|_| work);
     if work.metadata.is_terminating() {
-        decision.note_on(name, "WorkTerminating", "the old Work is being deleted; a new one follows");
+        decision.note_on(name, ReasonCode::WorkTerminating, "the old Work is being deleted; a new one follows");
         return Ok(());
     }
     if old.is_none() && view.template.as_ref().is_some_and(Untyped::is_terminating) {
@@ -89,7 +89,7 @@ pub fn ensure(
     let write = write_for(view, work, draft);
     if write.is_some() || ctx.explain {
         let overrides = if policies.is_empty() { "no overrides".to_owned() } else { policies.join(", then ") };
-        decision.note_on(name, "Rendered", format!("Work {} with {overrides}", work.metadata.name));
+        decision.note_on(name, ReasonCode::Rendered, format!("Work {} with {overrides}", work.metadata.name));
     }
     decision.write(write);
     Ok(())
@@ -140,7 +140,9 @@ fn find_place(view: &View, cluster: &str) -> Result<Work, Failure> {
         let Live::Present(holder) = view.live(&target(&blank)) else { return Some(blank) };
         Address::of(None, holder).filter(|address| address.key == view.key).and_then(|_| Work::deserialize(holder).ok())
     });
-    place.ok_or_else(|| Failure::new("NameTaken", format!("other Works in {namespace} hold all names of this one")))
+    place.ok_or_else(|| {
+        Failure::new(ReasonCode::NameTaken, format!("other Works in {namespace} hold all names of this one"))
+    })
 }
 
 fn write_for(view: &View, old: &Work, mut draft: Draft) -> Option<Write> {

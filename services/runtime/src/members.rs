@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use fleetwake_schemas::Cluster;
+use fleetwake_schemas::{Cluster, ReasonCode};
 use futures::future::join_all;
 use parking_lot::Mutex;
 
@@ -39,7 +39,7 @@ pub enum Unusable {
 #[derive(Clone, Debug)]
 pub struct Fault {
     /// For its `Ready` condition.
-    pub reason: &'static str,
+    pub reason: ReasonCode,
     pub message: String,
 }
 

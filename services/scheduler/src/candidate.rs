@@ -3,7 +3,7 @@
 use std::fmt;
 
 use fleetwake_schemas::{
-    Binding, Cluster,
+    Binding, Cluster, ReasonCode,
     keys::annotation::SHARED_VERSIONS,
     placement::{AffinityTerm, SpreadConstraint},
     taint::{NO_EXECUTE, NO_SCHEDULE, Taint},
@@ -60,18 +60,18 @@ pub enum Objection<'a> {
 
 impl Objection<'_> {
     /// Its reason code.
-    pub fn code(&self) -> &'static str {
+    pub fn code(&self) -> ReasonCode {
         match self {
-            Self::Deleted => "ClusterDeleted",
-            Self::Affinity(_) => "AffinityMismatch",
-            Self::NotReady => "ClusterNotReady",
-            Self::Taint(_) => "TaintUntolerated",
-            Self::KindNotServed => "KindNotServed",
-            Self::NoGroup(_) => "NoSpreadGroup",
-            Self::Evicted => "Evicted",
-            Self::FailedRecently => "FailedRecently",
-            Self::Peer(peer) if peer.apart => "WorkloadAntiAffinity",
-            Self::Peer(_) => "WorkloadAffinity",
+            Self::Deleted => ReasonCode::ClusterDeleted,
+            Self::Affinity(_) => ReasonCode::AffinityMismatch,
+            Self::NotReady => ReasonCode::ClusterNotReady,
+            Self::Taint(_) => ReasonCode::TaintUntolerated,
+            Self::KindNotServed => ReasonCode::KindNotServed,
+            Self::NoGroup(_) => ReasonCode::NoSpreadGroup,
+            Self::Evicted => ReasonCode::Evicted,
+            Self::FailedRecently => ReasonCode::FailedRecently,
+            Self::Peer(peer) if peer.apart => ReasonCode::WorkloadAntiAffinity,
+            Self::Peer(_) => ReasonCode::WorkloadAffinity,
         }
     }
 }

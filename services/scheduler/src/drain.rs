@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fleetwake_events::{Decision, View};
 use fleetwake_schemas::{
-    Binding, Time,
+    Binding, ReasonCode, Time,
     binding::{ClusterReport, EvictionTask, Health, TargetCluster},
     condition::{self, FULLY_APPLIED},
     json::Untyped,
@@ -77,7 +77,7 @@ pub fn end_tasks(
                 (false, awaited(binding).into())
             }
         };
-        decision.note_on(cluster, if is_done { "EvictionEnded" } else { "Draining" }, why);
+        decision.note_on(cluster, if is_done { ReasonCode::EvictionEnded } else { ReasonCode::Draining }, why);
         !is_done
     });
     if after.spec.graceful_eviction_tasks.is_empty() {
@@ -86,7 +86,7 @@ pub fn end_tasks(
     (!overdue.is_empty()).then(|| {
         let names = explanation::list(overdue.iter(), ", ");
         let message = format!("the grace period is over, but the copy on {names} stays, {}", awaited(binding));
-        Problem { reason: "ReplacementNotHealthy", message }
+        Problem { reason: ReasonCode::ReplacementNotHealthy, message }
     })
 }
 
@@ -193,7 +193,7 @@ fn replacement(request: &Request, reports: Reports) -> Progress {
     let all = spec.clusters.iter();
     let reached = if !replacements.is_empty() {
         all.filter(|target| replacements.contains(&target.name)).map(progress).min()
-    } else if spec.graceful_eviction_tasks.iter().all(|task| task.reason == moves::MOVED) {
+    } else if spec.graceful_eviction_tasks.iter().all(|task| task.reason == ReasonCode::Moved) {
         // The placement only became narrower, so any copy that works will do.
         all.map(progress).max()
     } else {

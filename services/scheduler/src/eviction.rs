@@ -2,7 +2,7 @@
 
 use fleetwake_events::Decision;
 use fleetwake_schemas::{
-    Binding, Meta,
+    Binding, Meta, ReasonCode,
     binding::{EvictionTask, Health, TargetCluster},
     meta::Strings,
     names,
@@ -28,8 +28,6 @@ const AVOID_SECONDS: i64 = 3600;
 const DEFAULT_TOLERATION_SECONDS: i32 = 300;
 /// How many pieces of state one failover carries over. Each is a label, and is stored in the task.
 const MAX_PRESERVED: usize = 64;
-const APPLICATION_FAILURE: &str = "ApplicationFailure";
-const TAINT_UNTOLERATED: &str = "TaintUntolerated";
 
 /// What failover wants now.
 pub enum Outcome<'a> {
@@ -63,7 +61,7 @@ pub fn recent_failures(decision: &mut Decision, binding: &Binding, now: Timestam
 pub fn recently_left<'a>(binding: &'a Binding, failures: &'a Moments) -> Vec<(&'a str, Objection<'a>)> {
     // A move can be taken back at any time, and a taint keeps its cluster closed for as long as it lasts.
     let tasks = binding.spec.graceful_eviction_tasks.iter();
-    let draining = tasks.filter(|task| !moves::is_move(task) && task.reason != TAINT_UNTOLERATED);
+    let draining = tasks.filter(|task| !moves::is_move(task) && task.reason != ReasonCode::TaintUntolerated);
     let draining = draining.map(|task| (task.from_cluster.as_str(), Objection::Evicted));
     let failed = failures.keys().map(|cluster| (cluster.as_str(), Objection::FailedRecently));
     let is_left = |(cluster, _): &(&str, _)| binding.spec.clusters.iter().all(|target| target.name != *cluster);
@@ -105,12 +103,16 @@ pub fn attempt<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &M
     if is_tainted(request) && outage::is_fleet_wide(request.ctx.fleet) {
         let message =
             "most clusters look lost at once, so the fault is probably the hub's; nothing is evicted".to_owned();
-        return Outcome::Blocked(Problem { reason: "EvictionsPaused", message });
+        return Outcome::Blocked(Problem { reason: ReasonCode::EvictionsPaused, message });
     }
     let mut due = departures(decision, request, unhealthy);
     due.retain(|departure| {
         let Some(workload) = request.company.staying(departure.cluster) else { return true };
-        decision.note_on(departure.cluster, "StaysWithWorkload", format!("it is evicted only after {workload}"));
+        decision.note_on(
+            departure.cluster,
+            ReasonCode::StaysWithWorkload,
+            format!("it is evicted only after {workload}"),
+        );
         decision.waiting = true;
         false
     });
@@ -125,7 +127,7 @@ pub fn attempt<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &M
                 departure.task.preserved_label_state = labels;
                 ready.push(departure);
             }
-            Err(message) => problem = problem.or(Some(Problem { reason: "StateNotPreserved", message })),
+            Err(message) => problem = problem.or(Some(Problem { reason: ReasonCode::StateNotPreserved, message })),
         }
     }
     // If there is no room for all of them, there may be for one.
@@ -139,7 +141,7 @@ pub fn attempt<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &M
             Err(why) => {
                 let names = explanation::list(leaving.iter().map(|departure| departure.cluster), ", ");
                 let message = format!("it should leave {names}, but stays: {why}");
-                problem = problem.or(Some(Problem { reason: "NowhereToGo", message }));
+                problem = problem.or(Some(Problem { reason: ReasonCode::NowhereToGo, message }));
             }
         }
     }
@@ -158,7 +160,7 @@ fn replace<'a>(
 ) -> Result<(Vec<Attempt<'a>>, Vec<TargetCluster>), String> {
     let mut request = request.clone();
     request.barred.splice(..0, leaving.iter().map(|departure| (departure.cluster, Objection::Evicted)));
-    let is_tainted = leaving.iter().any(|departure| departure.task.reason != APPLICATION_FAILURE);
+    let is_tainted = leaving.iter().any(|departure| departure.task.reason != ReasonCode::ApplicationFailure);
     let attempts = if is_tainted { place_or_return(&request, leaving.len()) } else { request.place() };
     let Some(Attempt { survey, result: Ok(chosen), .. }) = attempts.last() else {
         return Err(explanation::failure(&request, &attempts).message);
@@ -179,9 +181,9 @@ impl Eviction<'_> {
         let mut failures = recent_failures(decision, after, now);
         let mut unhealthy: Moments = memory::recall(&after.metadata, memory::UNHEALTHY_SINCE);
         for task in &self.tasks {
-            decision.note_on(&task.from_cluster, "Evicted", &task.message);
+            decision.note_on(&task.from_cluster, ReasonCode::Evicted, &task.message);
             unhealthy.remove(&task.from_cluster);
-            if task.reason == APPLICATION_FAILURE {
+            if task.reason == ReasonCode::ApplicationFailure {
                 failures.insert(task.from_cluster.clone(), now.into());
             }
         }
@@ -189,7 +191,11 @@ impl Eviction<'_> {
         memory::store(&mut after.metadata, memory::UNHEALTHY_SINCE, &unhealthy);
         let causes = self.tasks.iter().map(|task| format!("{} ({})", task.from_cluster, task.message));
         let (causes, shares) = (explanation::list(causes, ", "), explanation::shares(&after.spec.clusters));
-        decision.alerts.push(status::alert(binding, "Evicted", format!("evicted from {causes}; now on {shares}")));
+        decision.alerts.push(status::alert(
+            binding,
+            ReasonCode::Evicted,
+            format!("evicted from {causes}; now on {shares}"),
+        ));
         let tasks = &mut after.spec.graceful_eviction_tasks;
         tasks.retain(|old| self.tasks.iter().all(|new| new.from_cluster != old.from_cluster));
         tasks.extend(self.tasks);
@@ -202,7 +208,7 @@ fn departures<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Mo
         if due > ctx.now {
             decision.wake_by(due);
             if ctx.explain {
-                decision.note_on(cluster, "EvictionPending", format!("{cause} is tolerated until {due}"));
+                decision.note_on(cluster, ReasonCode::EvictionPending, format!("{cause} is tolerated until {due}"));
             }
         }
         due <= ctx.now
@@ -221,7 +227,7 @@ fn departures<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Mo
             let rules = binding.spec.failover.as_ref().and_then(|failover| failover.cluster.as_ref());
             let purge = rules.and_then(|rules| rules.purge_mode).unwrap_or_default();
             let message = format!("the taint {}:NoExecute is not tolerated", taint.key);
-            all.push(Departure { cluster, task: task(request, cluster, TAINT_UNTOLERATED, message, purge) });
+            all.push(Departure { cluster, task: task(request, cluster, ReasonCode::TaintUntolerated, message, purge) });
         } else if let Some((rules, since)) = application(binding).zip(unhealthy.get(cluster)) {
             let seconds = rules.decision_conditions.toleration_seconds.unwrap_or(DEFAULT_TOLERATION_SECONDS);
             if is_due(cluster, since.plus_seconds(seconds.into()), "the unhealthy copy") {
@@ -229,7 +235,7 @@ fn departures<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Mo
                 let task = EvictionTask {
                     grace_period_seconds: rules.grace_period_seconds.filter(|_| purge == PurgeMode::Gracefully),
                     clusters_before_failover: binding.spec.clusters.iter().map(|target| target.name.clone()).collect(),
-                    ..task(request, cluster, APPLICATION_FAILURE, message, purge)
+                    ..task(request, cluster, ReasonCode::ApplicationFailure, message, purge)
                 };
                 all.push(Departure { cluster, task });
             }
@@ -254,13 +260,13 @@ fn preservation(binding: &Binding, of_application: bool) -> Option<&StatePreserv
 fn unsupported_rule(binding: &Binding) -> Option<Problem> {
     let both = [true, false].into_iter().filter_map(|which| preservation(binding, which));
     if let Some(message) = both.clone().find_map(excess) {
-        return Some(Problem { reason: "UnsupportedJsonPath", message });
+        return Some(Problem { reason: ReasonCode::UnsupportedJsonPath, message });
     }
     let mut rules = both.flat_map(|all| &all.rules);
     let path = &rules.find(|rule| Path::parse(&rule.json_path).is_none())?.json_path;
     let message =
         format!("statePreservation: {path:?} is not a supported path such as {{.a.b[0]}} or {{.a[?(@.k==\"v\")].b}}");
-    Some(Problem { reason: "UnsupportedJsonPath", message })
+    Some(Problem { reason: ReasonCode::UnsupportedJsonPath, message })
 }
 
 fn excess(preservation: &StatePreservation) -> Option<String> {
@@ -272,7 +278,7 @@ fn excess(preservation: &StatePreservation) -> Option<String> {
 
 fn preserved_state(binding: &Binding, task: &EvictionTask) -> Result<Strings, String> {
     let cluster = &task.from_cluster;
-    let preservation = preservation(binding, task.reason == APPLICATION_FAILURE);
+    let preservation = preservation(binding, task.reason == ReasonCode::ApplicationFailure);
     if let Some(excess) = preservation.and_then(excess) {
         return Err(format!("it stays on {cluster}: {excess}"));
     }

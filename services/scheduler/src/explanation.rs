@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleetwake_events::Decision;
-use fleetwake_schemas::binding::TargetCluster;
+use fleetwake_schemas::{ReasonCode, binding::TargetCluster};
 
 use crate::{
     candidate::{self, Candidate, Survey},
@@ -33,9 +33,9 @@ pub fn shares(targets: &[TargetCluster]) -> String {
 /// Why every attempt failed. It quotes no free room, so that it stays the same while capacity drifts.
 pub fn failure(request: &Request, attempts: &[Attempt]) -> Problem {
     let reason = match attempts.first().map(|attempt| &attempt.result) {
-        Some(Err(Misfit::NoRoom)) => "Unschedulable",
-        Some(Err(Misfit::TooFewGroups(..) | Misfit::NoSpread)) => "SpreadUnsatisfiable",
-        _ => "NoClusterFit",
+        Some(Err(Misfit::NoRoom)) => ReasonCode::Unschedulable,
+        Some(Err(Misfit::TooFewGroups(..) | Misfit::NoSpread)) => ReasonCode::SpreadUnsatisfiable,
+        _ => ReasonCode::NoClusterFit,
     };
     Problem { reason, message: list(attempts.iter().map(|attempt| misfit(request, attempt)), ". ") }
 }
@@ -73,10 +73,10 @@ pub fn tell(decision: &mut Decision, request: &Request, attempts: &[Attempt]) {
         return verdicts(decision, request, &attempts[0].survey, None);
     };
     for skipped in &attempts[..attempts.len() - 1] {
-        decision.note("GroupSkipped", misfit(request, skipped));
+        decision.note(ReasonCode::GroupSkipped, misfit(request, skipped));
     }
     note_rules(decision, request, last.term.map(|term| term.affinity_name.as_str()));
-    decision.note("Division", arithmetic(request, chosen));
+    decision.note(ReasonCode::Division, arithmetic(request, chosen));
     verdicts(decision, request, &last.survey, Some(chosen));
 }
 
@@ -88,17 +88,17 @@ pub fn tell_unchanged(decision: &mut Decision, request: &Request) {
     note_rules(decision, request, request.current_term().map(|term| term.affinity_name.as_str()));
     let fresh = Request { mode: Mode::Fresh, barred: Vec::new(), ..request.clone() };
     if let Some(Ok(chosen)) = fresh.place().pop().map(|attempt| attempt.result) {
-        decision.note("Division", format!("a rebalance now would give {}", arithmetic(&fresh, &chosen)));
+        decision.note(ReasonCode::Division, format!("a rebalance now would give {}", arithmetic(&fresh, &chosen)));
     }
     verdicts(decision, request, &survey, Some(&current));
 }
 
 fn note_rules(decision: &mut Decision, request: &Request, term: Option<&str>) {
     if let Some(term) = term {
-        decision.note("GroupInUse", format!("the cluster group in use is {term}"));
+        decision.note(ReasonCode::GroupInUse, format!("the cluster group in use is {term}"));
     }
     for rule in &request.placement.spread_constraints {
-        decision.note("Spread", format!("the spread must be {}", spread::describe(rule)));
+        decision.note(ReasonCode::Spread, format!("the spread must be {}", spread::describe(rule)));
     }
 }
 
@@ -130,10 +130,10 @@ fn verdicts(decision: &mut Decision, request: &Request, survey: &Survey, chosen:
     for candidate in &survey.candidates {
         let share = chosen.into_iter().flatten().find(|got| got.name() == candidate.name()).map(|got| got.share);
         let (code, mut facts) = match share {
-            Some(0) => ("Chosen", vec!["gets a copy".to_owned()]),
-            Some(share) => ("Chosen", vec![format!("gets {share} of {} replicas", request.replicas())]),
-            None if chosen.is_none() => ("Eligible", vec!["qualifies".to_owned()]),
-            None => ("Eligible", vec!["qualifies, but gets nothing".to_owned()]),
+            Some(0) => (ReasonCode::Chosen, vec!["gets a copy".to_owned()]),
+            Some(share) => (ReasonCode::Chosen, vec![format!("gets {share} of {} replicas", request.replicas())]),
+            None if chosen.is_none() => (ReasonCode::Eligible, vec!["qualifies".to_owned()]),
+            None => (ReasonCode::Eligible, vec!["qualifies, but gets nothing".to_owned()]),
         };
         if request.strategy == Strategy::Static {
             facts.push(format!("weight {}", candidate.weight));

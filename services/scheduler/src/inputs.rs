@@ -4,7 +4,7 @@ use std::{borrow::Cow, ptr, sync::Arc};
 
 use fleetwake_events::{Context, Decision, Fleet, Settings, Target, View, listing::Listings, promise::Promise};
 use fleetwake_schemas::{
-    Binding, Cluster, Condition, Meta, Quantity, Resources, Time,
+    Binding, Cluster, Condition, Meta, Quantity, ReasonCode, Resources, Time,
     cluster::{ApiEnablement, ApiResource, ClusterSpec, GradeCount, ResourceModel, ResourceSummary},
     condition::{self, READY, Truth},
     kind,
@@ -220,7 +220,7 @@ impl<'a> Member<'a> {
         status.conditions.extend(trouble.ready.map(|status| Condition {
             status,
             last_transition_time: self.returned,
-            ..Condition::new(READY, true, "", "")
+            ..Condition::new(READY, true, ReasonCode::default(), "")
         }));
         status.api_enablements.extend(trouble.serves.then(|| ApiEnablement {
             group_version: candidate::versions(binding).pop().unwrap_or_default(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_schemas::{
-    Binding, Time,
+    Binding, ReasonCode, Time,
     binding::{BindingSpec, EvictionTask, Health, TargetCluster},
     condition::{self, FULLY_APPLIED},
     keys::{RETAINED_REPLICAS, annotation::CARRIED_REPLICAS},
@@ -17,24 +17,20 @@ use crate::{
     reservation, trigger,
 };
 
-/// The reason of a task for a sound cluster that an edit, a rebalance or a change of the fleet takes replicas from.
-pub const MOVED: &str = "Moved";
-/// The same, where the eviction of another cluster does.
-pub const DISPLACED: &str = "Displaced";
 const PRODUCER: &str = "fleetwake-scheduler";
 
 /// Whether the task is for a cluster that nothing is wrong with.
 pub fn is_move(task: &EvictionTask) -> bool {
-    [MOVED, DISPLACED].contains(&task.reason.as_str())
+    [ReasonCode::Moved, ReasonCode::Displaced].contains(&task.reason)
 }
 
 /// A task that keeps what the cluster runs now.
-pub fn task(request: &Request, cluster: &str, reason: &str, message: String, purge: PurgeMode) -> EvictionTask {
+pub fn task(request: &Request, cluster: &str, reason: ReasonCode, message: String, purge: PurgeMode) -> EvictionTask {
     // A Service must outlast its pods also where they are deleted at once.
     let is_held = purge == PurgeMode::Directly && request.company.holder(cluster).is_some();
     EvictionTask {
         from_cluster: cluster.to_owned(),
-        reason: reason.to_owned(),
+        reason,
         producer: PRODUCER.to_owned(),
         message,
         replicas: Some(running(&request.binding.spec, cluster)).filter(|replicas| *replicas > 0),
@@ -46,7 +42,7 @@ pub fn task(request: &Request, cluster: &str, reason: &str, message: String, pur
 }
 
 /// Adds to `after`, which has its new clusters, a task for each cluster that gives replicas to another.
-pub fn hand_over(request: &Request, after: &mut Binding, reason: &str, why: &str) {
+pub fn hand_over(request: &Request, after: &mut Binding, reason: ReasonCode, why: &str) {
     let (before, fleet) = (&request.binding.spec, request.ctx.fleet);
     let (had, has) = (shares(&before.clusters), shares(&after.spec.clusters));
     // A Job's parallelism moves at once: its pods are no capacity that anyone relies on.
@@ -64,7 +60,7 @@ pub fn hand_over(request: &Request, after: &mut Binding, reason: &str, why: &str
             None => Some(old),
             Some(share) if !holds_shares || running(before, &cluster) <= *share => None,
             Some(_) if is_move(&old) => Some(old),
-            Some(_) => Some(task(request, &cluster, MOVED, why.to_owned(), PurgeMode::Gracefully)),
+            Some(_) => Some(task(request, &cluster, ReasonCode::Moved, why.to_owned(), PurgeMode::Gracefully)),
         };
         named.extend(kept.is_some().then_some(cluster));
         tasks.extend(kept);
@@ -75,7 +71,7 @@ pub fn hand_over(request: &Request, after: &mut Binding, reason: &str, why: &str
             None => !is_scale_down && request.most_clusters() > 0,
             Some(left) => left < share && holds_shares && !gainers.is_empty() && purge != PurgeMode::Directly,
         };
-        added.extend(gives_up.then(|| task(request, cluster, reason, why.to_owned(), purge)));
+        added.extend(gives_up.then(|| task(request, cluster, reason.clone(), why.to_owned(), purge)));
     }
     // The renderer takes preserved state from the last task, which must stay an eviction's.
     tasks.splice(..0, added);

@@ -2,7 +2,7 @@
 
 use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write};
 use fleetwake_schemas::{
-    Binding, Time,
+    Binding, ReasonCode, Time,
     binding::Scope,
     limits::MAX_ENTRIES,
     names,
@@ -17,7 +17,6 @@ use crate::{
 
 const SUCCESSFUL: &str = "Successful";
 const FAILED: &str = "Failed";
-const TOO_MANY: &str = "TooManyWorkloads";
 /// How many rebalancers a binding remembers, which is how many can be at work on it at once.
 const MAX_REMEMBERED: usize = 8;
 
@@ -63,8 +62,11 @@ fn outcomes(
     let workloads = &rebalancer.spec.workloads;
     if let Some(excess) = workloads.get(MAX_ENTRIES) {
         // A rebalancer has no conditions, so the first workload past the limit carries the refusal.
-        decision.note(TOO_MANY, format!("it names more than {MAX_ENTRIES} workloads, so none is rebalanced"));
-        let (workload, result, reason) = (excess.clone(), FAILED.to_owned(), TOO_MANY.to_owned());
+        decision.note(
+            ReasonCode::TooManyWorkloads,
+            format!("it names more than {MAX_ENTRIES} workloads, so none is rebalanced"),
+        );
+        let (workload, result, reason) = (excess.clone(), FAILED.to_owned(), ReasonCode::TooManyWorkloads);
         return Some(vec![ObservedWorkload { workload, result, reason, ..ObservedWorkload::default() }]);
     }
     // Workloads that an edit has taken out stay on record only as far as the limit allows.
@@ -72,7 +74,7 @@ fn outcomes(
     let mut observed = rebalancer.status.observed_workloads.clone();
     observed.retain(|seen| {
         if workloads.contains(&seen.workload) {
-            !seen.result.is_empty() && seen.reason != TOO_MANY
+            !seen.result.is_empty() && seen.reason != ReasonCode::TooManyWorkloads
         } else {
             seen.result == SUCCESSFUL && spare.checked_sub(1).inspect(|left| spare = *left).is_some()
         }
@@ -96,8 +98,8 @@ fn request(
     rebalancer: &Rebalancer,
     workload: &NamedWorkload,
 ) -> Option<ObservedWorkload> {
-    let outcome = |result: &str, reason: &str| {
-        let (result, reason) = (result.to_owned(), reason.to_owned());
+    let outcome = |result: &str, reason: ReasonCode| {
+        let result = result.to_owned();
         Some(ObservedWorkload { workload: workload.clone(), result, reason, ..ObservedWorkload::default() })
     };
     let reference = workload.reference();
@@ -110,15 +112,15 @@ fn request(
             Live::Present(object) => Binding::deserialize(object).ok(),
         };
         let Some(binding) = binding.filter(|binding| binding.reference() == reference) else { continue };
-        let Some(write) = trigger(&binding, rebalancer, ctx) else { return outcome(SUCCESSFUL, "") };
+        let Some(write) = trigger(&binding, rebalancer, ctx) else { return outcome(SUCCESSFUL, ReasonCode::default()) };
         if decision.writes.iter().all(|other| other.target != target) {
-            decision.note("RebalanceRequested", format!("{reference} is to be scheduled afresh"));
+            decision.note(ReasonCode::RebalanceRequested, format!("{reference} is to be scheduled afresh"));
             decision.write(write);
         }
         return None;
     }
-    decision.note("ReferencedBindingNotFound", format!("{reference} has no binding"));
-    outcome(FAILED, "ReferencedBindingNotFound")
+    decision.note(ReasonCode::ReferencedBindingNotFound, format!("{reference} has no binding"));
+    outcome(FAILED, ReasonCode::ReferencedBindingNotFound)
 }
 
 /// The write that asks for the rebalance, unless this rebalancer has already asked.

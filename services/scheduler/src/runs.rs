@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fleetwake_events::{Decision, Fleet};
 use fleetwake_schemas::{
-    Binding,
+    Binding, ReasonCode,
     binding::TargetCluster,
     run::{Finished, RunId},
     webster::{Party, apportion},
@@ -95,7 +95,11 @@ pub fn call_off(decision: &mut Decision, request: &Request, after: &mut Binding)
     let Some(done) = left.find(|cluster| finished.contains(*cluster) && !trigger::is_gone(fleet, cluster)) else {
         return false;
     };
-    decision.note_on(done, "RunFinished", "the copy finished before it was replaced, so the move is called off");
+    decision.note_on(
+        done,
+        ReasonCode::RunFinished,
+        "the copy finished before it was replaced, so the move is called off",
+    );
     // Nothing says which newcomer took whose completions, so all go back.
     let replacements: BTreeSet<String> = memory::recall(&after.metadata, memory::REPLACEMENTS);
     after.metadata.annotations.remove(memory::REPLACEMENTS);

@@ -2,7 +2,7 @@
 
 use fleetwake_events::{Alert, Decision, Guard, Pace, Target, Write};
 use fleetwake_schemas::{
-    Binding, Condition, Meta,
+    Binding, Condition, Meta, ReasonCode,
     binding::{BindingSpec, BindingStatus},
     condition::{self, SCHEDULED},
 };
@@ -17,7 +17,7 @@ const FAILOVER: &str = "FailoverPossible";
 /// The reason and message of a false condition.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
-    pub reason: &'static str,
+    pub reason: ReasonCode,
     pub message: String,
 }
 
@@ -27,8 +27,8 @@ pub fn target(binding: &Binding) -> Target {
 }
 
 /// A warning on the binding.
-pub fn alert(binding: &Binding, reason: &str, message: String) -> Alert {
-    Alert { about: target(binding), uid: binding.metadata.uid.clone(), reason: reason.to_owned(), message }
+pub fn alert(binding: &Binding, reason: ReasonCode, message: String) -> Alert {
+    Alert { about: target(binding), uid: binding.metadata.uid.clone(), reason, message }
 }
 
 /// The binding's identity alone. A patch is worked out from copies of it, so that the rest is never serialised.
@@ -63,11 +63,11 @@ pub fn report(
         condition::find(&old.conditions, kind).is_none_or(|known| known.reason != problem.reason)
     };
     if let Some(problem) = &failure {
-        let failed = Condition::new(SCHEDULED, false, problem.reason, &problem.message);
+        let failed = Condition::new(SCHEDULED, false, problem.reason.clone(), &problem.message);
         if is_news(SCHEDULED, problem) {
-            decision.alerts.push(alert(binding, "ScheduleBindingFailed", failed.message.clone()));
+            decision.alerts.push(alert(binding, ReasonCode::ScheduleBindingFailed, failed.message.clone()));
         }
-        decision.note(problem.reason, &failed.message);
+        decision.note(problem.reason.clone(), &failed.message);
         decision.waiting = true;
         condition::set(&mut after.conditions, failed.at_generation(binding.metadata.generation), now);
     } else {
@@ -75,23 +75,21 @@ pub fn report(
         if !condition::is_true(&old.conditions, SCHEDULED) {
             condition::set(
                 &mut after.conditions,
-                Condition::new(SCHEDULED, true, "Success", "The binding is placed."),
+                Condition::new(SCHEDULED, true, ReasonCode::Success, "The binding is placed."),
                 now,
             );
         }
     }
     if let Some(problem) = failover.as_ref().filter(|problem| is_news(FAILOVER, problem)) {
-        decision.alerts.push(alert(
-            binding,
-            problem.reason,
-            Condition::new(FAILOVER, false, "", &problem.message).message,
-        ));
+        let Condition { reason, message, .. } =
+            Condition::new(FAILOVER, false, problem.reason.clone(), &problem.message);
+        decision.alerts.push(alert(binding, reason, message));
     }
     let spread = if failure.is_none() { spread_problem(request) } else { None };
     for (kind, problem) in [(SPREAD, spread), (FAILOVER, failover)] {
         match problem {
             Some(Problem { reason, message }) => {
-                decision.note(reason, &message);
+                decision.note(reason.clone(), &message);
                 condition::set(&mut after.conditions, Condition::new(kind, false, reason, message), now);
             }
             None => condition::clear(&mut after.conditions, kind),
@@ -143,9 +141,9 @@ fn spread_problem(request: &Request) -> Option<Problem> {
     if let Some((rule, groups)) = spread::breach(request, clusters) {
         let rule = spread::describe(rule);
         let message = format!("the spread must be {rule}, but is {groups}; the next change or a rebalance corrects it");
-        return Some(Problem { reason: "SpreadViolated", message });
+        return Some(Problem { reason: ReasonCode::SpreadViolated, message });
     }
     let rule = rules.iter().find(|rule| spread::bounds(rule).0 > replicas)?;
     let message = format!("the spread must be {}, but there are only {replicas} replicas", spread::describe(rule));
-    Some(Problem { reason: "FewerReplicasThanGroups", message })
+    Some(Problem { reason: ReasonCode::FewerReplicasThanGroups, message })
 }

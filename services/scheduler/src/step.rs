@@ -2,7 +2,7 @@
 
 use fleetwake_events::{Context, Decision, Guard, Live, Pace, Target, View, Write};
 use fleetwake_schemas::{
-    Binding, Time,
+    Binding, ReasonCode, Time,
     binding::TargetCluster,
     keys::annotation::{APPLIED_PLACEMENT, RULES},
     kind,
@@ -59,13 +59,19 @@ pub fn decide_among(
     fails_over: bool,
 ) -> Decision {
     let Some(placement) = binding.spec.placement.clone().map(Placement::with_defaults) else {
-        return Decision::because("OnlyADependency", "it has no placement, and goes wherever its dependents go");
+        return Decision::because(
+            ReasonCode::OnlyADependency,
+            "it has no placement, and goes wherever its dependents go",
+        );
     };
     if scheduler_of(binding) != ctx.settings.scheduler_name {
-        return Decision::because("OtherScheduler", format!("it is left to the scheduler {}", scheduler_of(binding)));
+        return Decision::because(
+            ReasonCode::OtherScheduler,
+            format!("it is left to the scheduler {}", scheduler_of(binding)),
+        );
     }
     if binding.spec.suspension.scheduling {
-        return Decision::because("SchedulingSuspended", "spec.suspension.scheduling is set");
+        return Decision::because(ReasonCode::SchedulingSuspended, "spec.suspension.scheduling is set");
     }
     let mut decision = Decision::default();
     if !absences_are_confirmed(&mut decision, view, binding, ctx) {
@@ -114,7 +120,7 @@ fn absences_are_confirmed(decision: &mut Decision, view: &View, binding: &Bindin
     let named = binding.spec.clusters.iter().map(|target| &target.name).chain(draining);
     for name in named.filter(|name| !ctx.fleet.clusters.contains_key(*name)) {
         if decision.read(view, Target::hub(kind::CLUSTER, "", name)) != Live::Absent {
-            decision.note_on(name, "ClusterUnknown", "waiting to learn whether this cluster still exists");
+            decision.note_on(name, ReasonCode::ClusterUnknown, "waiting to learn whether this cluster still exists");
             decision.waiting = true;
         }
     }
@@ -153,7 +159,7 @@ impl<'a> Step<'a> {
                 self.adopt(
                     &eviction.attempts,
                     eviction.targets.clone(),
-                    moves::DISPLACED,
+                    ReasonCode::Displaced,
                     "it leaves a failed cluster",
                 );
                 eviction.record(&mut self.decision, &self.request, &mut self.after);
@@ -176,8 +182,11 @@ impl<'a> Step<'a> {
             match self.view.refusals.get(&status::target(self.request.binding)) {
                 None => return self.write_spec(evicts),
                 Some(refusal) => {
-                    let reason =
-                        if refusal.message.contains("FederatedResourceQuota") { "QuotaExceeded" } else { "Refused" };
+                    let reason = if refusal.message.contains("FederatedResourceQuota") {
+                        ReasonCode::QuotaExceeded
+                    } else {
+                        ReasonCode::Refused
+                    };
                     failure = Some(Problem {
                         reason,
                         message: format!("the hub refused the placement: {}", refusal.message),
@@ -204,7 +213,8 @@ impl<'a> Step<'a> {
         let (run, fleet) = (self.request.run, self.request.ctx.fleet);
         if run.is_over(&binding.spec.clusters) {
             if self.request.ctx.explain {
-                self.decision.note("RunFinished", "it has finished, so it stays where it ran and starts nowhere else");
+                self.decision
+                    .note(ReasonCode::RunFinished, "it has finished, so it stays where it ran and starts nowhere else");
             }
             self.after.spec.clusters.retain(|target| !trigger::is_gone(fleet, &target.name));
             self.mark_applied();
@@ -213,7 +223,7 @@ impl<'a> Step<'a> {
         if !trigger::is_claimed(binding) && self.trigger != Some(Trigger::ClusterGone) {
             self.keep("no policy claims it");
             let message = "no policy claims it, so it stays where it is".to_owned();
-            return self.trigger.map_or(Ok(()), |_| Err(Problem { reason: "Unclaimed", message }));
+            return self.trigger.map_or(Ok(()), |_| Err(Problem { reason: ReasonCode::Unclaimed, message }));
         }
         if self.trigger.is_none() && !follows_fleet {
             self.keep("the shares add up and the rules are the same");
@@ -224,7 +234,7 @@ impl<'a> Step<'a> {
             if let Some(end) = outage::settles_at(&self.request, self.trigger, &attempts) {
                 self.decision.wake_by(end);
                 let (reason, message) =
-                    ("ClustersReturning", "clusters are coming back, so it waits a moment for the rest");
+                    (ReasonCode::ClustersReturning, "clusters are coming back, so it waits a moment for the rest");
                 if self.trigger != Some(Trigger::Returned) {
                     return Err(Problem { reason, message: message.to_owned() });
                 }
@@ -237,11 +247,11 @@ impl<'a> Step<'a> {
                 && targets == binding.spec.clusters
             {
                 let message = "some of its completions have lost their cluster, and none without a copy qualifies";
-                return Err(Problem { reason: "CompletionsUnplaced", message: message.to_owned() });
+                return Err(Problem { reason: ReasonCode::CompletionsUnplaced, message: message.to_owned() });
             }
             self.note_who_stays(chosen, &targets);
             let why = self.trigger.map_or("its clusters or replicas changed", Trigger::describe);
-            self.adopt(&attempts, targets, moves::MOVED, why);
+            self.adopt(&attempts, targets, ReasonCode::Moved, why);
             return Ok(());
         }
         if self.request.ctx.explain {
@@ -260,10 +270,18 @@ impl<'a> Step<'a> {
         }
         for name in targets.iter().map(|it| &it.name).filter(|name| chosen.iter().all(|it| it.name() != *name)) {
             if let Some(workload) = self.request.company.staying(name) {
-                self.decision.note_on(name, "StaysWithWorkload", format!("it stays for as long as {workload} does"));
+                self.decision.note_on(
+                    name,
+                    ReasonCode::StaysWithWorkload,
+                    format!("it stays for as long as {workload} does"),
+                );
                 self.decision.waiting = true;
             } else if self.request.ctx.explain {
-                self.decision.note_on(name, "RunKept", "the work that it was given cannot go to another cluster");
+                self.decision.note_on(
+                    name,
+                    ReasonCode::RunKept,
+                    "the work that it was given cannot go to another cluster",
+                );
             }
         }
     }
@@ -271,7 +289,7 @@ impl<'a> Step<'a> {
     fn keep(&mut self, why: &str) {
         if self.request.ctx.explain {
             let shares = explanation::shares(&self.before.spec.clusters);
-            self.decision.note("PlacementKept", format!("it stays on {shares}: {why}"));
+            self.decision.note(ReasonCode::PlacementKept, format!("it stays on {shares}: {why}"));
             explanation::tell_unchanged(&mut self.decision, &self.request);
         }
         // An edit to a group that is not in use moves nothing, but the renderer waits to see it applied.
@@ -282,14 +300,14 @@ impl<'a> Step<'a> {
     }
 
     /// Takes `targets`, which come from the last attempt, as the placement. The tasks that this adds get `reason`.
-    fn adopt(&mut self, attempts: &[Attempt<'a>], targets: Vec<TargetCluster>, reason: &str, why: &str) {
+    fn adopt(&mut self, attempts: &[Attempt<'a>], targets: Vec<TargetCluster>, reason: ReasonCode, why: &str) {
         let Some(Attempt { term, survey, .. }) = attempts.last() else { return };
         let affinity = term.map(|term| term.affinity_name.clone()).unwrap_or_default();
         let is_same_group = affinity == self.last.affinity || term.is_none();
         if self.trigger.is_none() && targets == self.before.spec.clusters && is_same_group {
             return self.keep("these are the clusters that its rules choose");
         }
-        self.decision.note("Placed", format!("it goes to {}, because {why}", explanation::shares(&targets)));
+        self.decision.note(ReasonCode::Placed, format!("it goes to {}, because {why}", explanation::shares(&targets)));
         if self.request.ctx.explain {
             explanation::tell(&mut self.decision, &self.request, attempts);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fleetwake_events::{Context, Decision, Fleet, Guard, View, Write};
 use fleetwake_schemas::{
-    Cluster, Meta, Time,
+    Cluster, Meta, ReasonCode, Time,
     condition::{self, READY, Truth},
     taint::{ConditionTest, NO_EXECUTE, NO_SCHEDULE, NOT_READY, Taint, TaintPolicy, UNREACHABLE},
 };
@@ -122,8 +122,10 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
     let within = |some: &[Taint], all: &[Taint]| some.iter().all(|taint| all.contains(taint));
     if !within(&taints, before) || !within(before, &taints) {
         let names: Vec<_> = taints.iter().map(|taint| format!("{}:{}", taint.key, taint.effect)).collect();
-        decision
-            .note("TaintsUpdated", format!("its conditions and the taint policies call for [{}]", names.join(", ")));
+        decision.note(
+            ReasonCode::TaintsUpdated,
+            format!("its conditions and the taint policies call for [{}]", names.join(", ")),
+        );
         after.spec.taints = taints;
     }
     if after != **cluster {

@@ -11,7 +11,7 @@ use fleetwake_runtime::{
     api::Error,
     members::{Member, Unusable, identity},
 };
-use fleetwake_schemas::{Cluster, Condition, Kind, cluster::ClusterStatus, condition, keys};
+use fleetwake_schemas::{Cluster, Condition, Kind, ReasonCode, cluster::ClusterStatus, condition, keys};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -74,7 +74,7 @@ impl Keeper<'_> {
         if let Some(ready) = self.health.judge(probed, current, Instant::now().into_std()) {
             tracing::info!(
                 cluster = cluster.metadata.name,
-                reason = ready.reason,
+                reason = ready.reason.as_str(),
                 "Ready is now {:?}: {}",
                 ready.status,
                 ready.message
@@ -158,7 +158,7 @@ impl Keeper<'_> {
             let unknown = Condition::new(
                 condition::READY,
                 false,
-                "ClusterStatusUnknown",
+                ReasonCode::ClusterStatusUnknown,
                 "the cluster's agent has stopped renewing its Lease",
             );
             condition::set(

@@ -165,6 +165,6 @@ impl Scene {
     }
 
     pub fn codes(&self) -> Vec<String> {
-        self.decide(true, Timestamp::UNIX_EPOCH).reasons.into_iter().map(|reason| reason.code).collect()
+        self.decide(true, Timestamp::UNIX_EPOCH).reasons.into_iter().map(|reason| reason.code.to_string()).collect()
     }
 }

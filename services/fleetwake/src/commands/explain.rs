@@ -143,7 +143,7 @@ fn describe(explanation: &Explanation, page: &mut Page) {
             explanation.conditions.iter().map(|held| {
                 let tone = if held.status == Truth::True { Tone::Good } else { Tone::Doubtful };
                 let state = tone.of(format!("{}={:?}", held.r#type, held.status));
-                vec![state, Tone::Plain.of(&held.reason), Tone::Plain.of(&held.message)]
+                vec![state, Tone::Plain.of(held.reason.as_str()), Tone::Plain.of(&held.message)]
             }),
         );
     }

@@ -12,7 +12,7 @@ use fleetwake_runtime::{
     report::{FailingKey, Report, ServiceReport},
 };
 use fleetwake_schemas::{
-    Cluster, Time,
+    Cluster, ReasonCode, Time,
     condition::{self, READY, Truth},
     kind,
 };
@@ -78,7 +78,7 @@ struct Member {
     name: String,
     ready: Truth,
     since: Option<Time>,
-    reason: String,
+    reason: ReasonCode,
     message: String,
     version: String,
     ready_nodes: Option<i32>,

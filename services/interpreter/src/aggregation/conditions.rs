@@ -1,6 +1,9 @@
 //! Conditions of built-in kinds, whose times move only when they do.
 
-use fleetwake_schemas::json::{self, Untyped};
+use fleetwake_schemas::{
+    ReasonCode,
+    json::{self, Untyped},
+};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -8,7 +11,7 @@ use serde_json::{Value, json};
 pub(super) struct Statement<'a> {
     pub r#type: &'a str,
     pub holds: bool,
-    pub reason: &'a str,
+    pub reason: ReasonCode,
     pub message: &'a str,
 }
 
@@ -19,7 +22,7 @@ impl Statement<'_> {
         let mut conditions = status["conditions"].items().to_vec();
         let place = conditions.iter().position(|old| old["type"] == self.r#type);
         let old = place.map_or(&Value::Null, |place| &conditions[place]);
-        if old["status"] == truth && old["reason"] == self.reason && old["message"] == self.message {
+        if old["status"] == truth && old["reason"] == self.reason.as_str() && old["message"] == self.message {
             return;
         }
         let now = format!("{now:.0}");

@@ -1,13 +1,10 @@
 //! A Deployment's `Available` and `Progressing` conditions, for the fleet as a whole.
 
+use fleetwake_schemas::ReasonCode;
 use serde_json::Value;
 
 use super::{Contribution, Rollup, conditions::Statement};
-use crate::native::{
-    number,
-    reflection::{STALLED, stall},
-    text,
-};
+use crate::native::{number, reflection::stall, text};
 
 /// What the API server fills in for `maxSurge` and `maxUnavailable`.
 const DEFAULT_PERCENT: i64 = 25;
@@ -16,18 +13,18 @@ const TOUCHED: &str = "lastUpdateTime";
 pub(super) fn add_conditions(status: &mut Value, rollup: &Rollup, is_finished: bool, stalled: Option<&Contribution>) {
     let holds = is_available(rollup);
     let (reason, message) = if holds {
-        ("MinimumReplicasAvailable", "Deployment has minimum availability.")
+        (ReasonCode::MinimumReplicasAvailable, "Deployment has minimum availability.")
     } else {
-        ("MinimumReplicasUnavailable", "Deployment does not have minimum availability in every cluster.")
+        (ReasonCode::MinimumReplicasUnavailable, "Deployment does not have minimum availability in every cluster.")
     };
     Statement { r#type: "Available", holds, reason, message }.record(status, TOUCHED, rollup.now);
 
     let complaint =
         stalled.and_then(|copy| Some(format!("{}: {}", copy.cluster(), text(&stall(copy.status())?["message"]))));
     let (reason, message) = match &complaint {
-        Some(complaint) => (STALLED, complaint.as_str()),
-        None if is_finished => ("NewReplicaSetAvailable", "Every cluster has rolled out."),
-        None => ("ReplicaSetUpdated", "Waiting for every cluster to roll out."),
+        Some(complaint) => (ReasonCode::ProgressDeadlineExceeded, complaint.as_str()),
+        None if is_finished => (ReasonCode::NewReplicaSetAvailable, "Every cluster has rolled out."),
+        None => (ReasonCode::ReplicaSetUpdated, "Waiting for every cluster to roll out."),
     };
     Statement { r#type: "Progressing", holds: complaint.is_none(), reason, message }
         .record(status, TOUCHED, rollup.now);

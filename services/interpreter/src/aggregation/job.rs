@@ -1,6 +1,6 @@
 //! A Job's status. The API server lets none of it be taken back, so only current reports count towards the outcome.
 
-use fleetwake_schemas::json;
+use fleetwake_schemas::{ReasonCode, json};
 use serde_json::Value;
 
 use super::{Contribution, Counting, Rollup, conditions::Statement, moment, set_moment};
@@ -48,9 +48,12 @@ pub(super) fn status(rollup: &Rollup) -> Option<Value> {
         let end = rollup.moments("completionTime").max().unwrap_or(rollup.now);
         set_moment(&mut status, "completionTime", Some(end.max(start)));
         let message = "Job completed in every cluster";
-        [("SuccessCriteriaMet", "CompletionsReached", message), ("Complete", "Completed", message)]
+        [("SuccessCriteriaMet", ReasonCode::CompletionsReached, message), ("Complete", ReasonCode::Completed, message)]
     } else {
-        [("FailureTarget", "JobFailed", failure.as_str()), ("Failed", "JobFailed", failure.as_str())]
+        [
+            ("FailureTarget", ReasonCode::JobFailed, failure.as_str()),
+            ("Failed", ReasonCode::JobFailed, failure.as_str()),
+        ]
     };
     for (r#type, reason, message) in outcome {
         Statement { r#type, holds: true, reason, message }.record(&mut status, "lastProbeTime", rollup.now);

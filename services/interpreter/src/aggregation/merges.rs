@@ -1,6 +1,9 @@
 //! The kinds whose status is a join of lists, or the worst of several phases.
 
-use fleetwake_schemas::json::{self, Untyped};
+use fleetwake_schemas::{
+    ReasonCode,
+    json::{self, Untyped},
+};
 use serde_json::{Map, Value, json};
 
 use super::{Rollup, conditions::Statement, set_moment};
@@ -40,8 +43,11 @@ pub(super) fn pod(rollup: &Rollup) -> Value {
     let mut status = with_worst_phase(rollup, &["Failed", "Pending", "Running", "Succeeded"]);
     // Helm, Flux and `kubectl wait` go by this condition.
     let holds = status["phase"] == "Running" && rollup.all_staying(|copy| copy.is_current && copy.is_healthy());
-    let (reason, message) =
-        if holds { ("CopiesReady", "Every copy is ready.") } else { ("CopiesNotReady", "Not every copy is ready.") };
+    let (reason, message) = if holds {
+        (ReasonCode::CopiesReady, "Every copy is ready.")
+    } else {
+        (ReasonCode::CopiesNotReady, "Not every copy is ready.")
+    };
     Statement { r#type: "Ready", holds, reason, message }.record(&mut status, "lastProbeTime", rollup.now);
     // Unless a Pod always restarts, the API server refuses to see a terminated container run again, and it goes by
     // name. So each gets a name of its own, and one that did start again is left out for one write.

@@ -1,6 +1,6 @@
 //! The part of a copy's status that goes to the hub. The shapes are Karmada's, so either engine can read them.
 
-use fleetwake_schemas::{json::Untyped, keys::annotation};
+use fleetwake_schemas::{ReasonCode, json::Untyped, keys::annotation};
 use serde_json::{Value, json};
 
 use super::{
@@ -9,8 +9,6 @@ use super::{
     holds, number,
 };
 
-/// The reason on a Deployment's `Progressing` condition once its rollout has stalled.
-pub(crate) const STALLED: &str = "ProgressDeadlineExceeded";
 /// In a reflected status: the generation of the template that the copy was made from.
 pub(crate) const TEMPLATE_GENERATION: &str = "resourceTemplateGeneration";
 
@@ -49,5 +47,8 @@ pub fn has_failed(status: &Value) -> bool {
 
 /// The condition by which a Deployment says that its rollout has stalled.
 pub(crate) fn stall(status: &Value) -> Option<&Value> {
-    status["conditions"].items().iter().find(|it| it["type"] == "Progressing" && it["reason"] == STALLED)
+    status["conditions"]
+        .items()
+        .iter()
+        .find(|it| it["type"] == "Progressing" && it["reason"] == ReasonCode::ProgressDeadlineExceeded.as_str())
 }

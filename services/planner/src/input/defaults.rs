@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fleetwake_schemas::{
-    Kind, condition,
+    Kind, ReasonCode, condition,
     json::{self, Untyped},
     kind,
 };
@@ -54,7 +54,7 @@ pub fn assume_status(objects: &mut [Value], kinds: &BTreeSet<Kind>) -> Vec<Strin
     for cluster in objects.iter_mut().filter(|object| kind::CLUSTER.describes(object)) {
         let mut conditions = cluster["status"]["conditions"].items().to_vec();
         if !conditions.iter().any(|condition| condition["type"] == condition::READY) {
-            conditions.push(json!({"type": condition::READY, "status": "True", "reason": "Assumed"}));
+            conditions.push(json!({"type": condition::READY, "status": "True", "reason": ReasonCode::Assumed}));
             json::set(cluster, &["status", "conditions"], conditions);
             unprobed.push(cluster.meta("name").to_owned());
         }

@@ -2,7 +2,7 @@
 
 use fleetwake_interpreter::{Interpreter, needs_bundled_script};
 use fleetwake_schemas::{
-    Binding, Cluster, Kind, PropagationPolicy, Reference, Work,
+    Binding, Cluster, Kind, PropagationPolicy, ReasonCode, Reference, Work,
     condition::RENDERED,
     keys::{annotation, label},
     kind, names,
@@ -45,11 +45,11 @@ fn own_crds(survey: &Survey) -> Vec<Finding> {
     let (clusters, others): (Vec<_>, Vec<_>) = survey.own_crds.iter().partition(|name| name.starts_with("clusters."));
     let cluster = clusters.first().map(|name| {
         let message = "Karmada serves Cluster from its aggregated API server, which cannot see these Clusters";
-        Finding::blocker("ClusterCrd", format!("CustomResourceDefinition {name}"), message)
+        Finding::blocker(ReasonCode::ClusterCrd, format!("CustomResourceDefinition {name}"), message)
     });
     let others = (!others.is_empty()).then(|| {
         let message = format!("Karmada needs its own CRDs in place of {}", some_of(&others));
-        Finding::blocker("OwnCrds", "the hub", message)
+        Finding::blocker(ReasonCode::OwnCrds, "the hub", message)
     });
     cluster.into_iter().chain(others).collect()
 }
@@ -60,18 +60,18 @@ fn of_policy(policy: &PropagationPolicy) -> Vec<Finding> {
     let id = if meta.namespace.is_empty() { label::CLUSTER_POLICY_ID } else { label::POLICY_ID };
     if meta.label(id).is_none_or(str::is_empty) {
         let message = "Karmada's webhook would refuse every update of it; run Fleetwake's detector, which adds the ID";
-        found.push(Finding::blocker("PolicyWithoutId", &object, message));
+        found.push(Finding::blocker(ReasonCode::PolicyWithoutId, &object, message));
     }
     let placement = spec.placement.clone().with_defaults();
     if placement != spec.placement {
         let message = "its placement lacks the defaults of Karmada's webhook, so Karmada would schedule it again; \
                        with the webhook running, any update adds them";
-        found.push(Finding::blocker("PolicyWithoutDefaults", &object, message));
+        found.push(Finding::blocker(ReasonCode::PolicyWithoutDefaults, &object, message));
     }
     let fields: Vec<_> = placement.spread_constraints.iter().filter_map(|rule| rule.spread_by_field).collect();
     if !fields.is_empty() && !fields.contains(&SpreadField::Cluster) {
         let message = "Karmada's webhook refuses a spread by region, zone or provider without one by cluster";
-        found.push(Finding::blocker("InvalidPolicy", &object, message));
+        found.push(Finding::blocker(ReasonCode::InvalidPolicy, &object, message));
     }
     let gates = [
         (spec.preemption == Preemption::Always, "PropagationPolicyPreemption"),
@@ -79,7 +79,11 @@ fn of_policy(policy: &PropagationPolicy) -> Vec<Finding> {
         (spec.failover.as_ref().is_some_and(|failover| failover.cluster.is_some()), "Failover"),
     ];
     for (_, gate) in gates.into_iter().filter(|(is_used, _)| *is_used) {
-        found.push(Finding::note("FeatureGate", &object, format!("under Karmada it needs the feature gate {gate}")));
+        found.push(Finding::note(
+            ReasonCode::FeatureGate,
+            &object,
+            format!("under Karmada it needs the feature gate {gate}"),
+        ));
     }
     found
 }
@@ -87,7 +91,7 @@ fn of_policy(policy: &PropagationPolicy) -> Vec<Finding> {
 /// The last of a reference's names is the hashed one.
 fn hashed_name(key: &Reference, name: &str, candidates: &[String]) -> Option<Finding> {
     let message = "Karmada's name for its binding or Work is invalid or taken, so Karmada cannot keep it up to date";
-    (candidates.last()? == name).then(|| Finding::blocker("HashedName", key_title(key), message))
+    (candidates.last()? == name).then(|| Finding::blocker(ReasonCode::HashedName, key_title(key), message))
 }
 
 /// Only a Work that Fleetwake has rendered can differ from Karmada's render.
@@ -99,7 +103,7 @@ fn of_work(work: &Work, interpreter: Option<&Interpreter>) -> Vec<Finding> {
     let mut found = Vec::from_iter(hashed_name(&key, &work.metadata.name, &names::work_names(&key)));
     if needs_bundled_script(&kind) && !interpreter.is_some_and(|interpreter| interpreter.is_customized(&kind)) {
         let message = "Karmada would read and divide this kind with its bundled script";
-        found.push(Finding::blocker("BundledScript", key_title(&key), message));
+        found.push(Finding::blocker(ReasonCode::BundledScript, key_title(&key), message));
     }
     let records = [annotation::APPLIED_OVERRIDES, annotation::APPLIED_CLUSTER_OVERRIDES];
     let uses = |overrider: &str| {
@@ -107,11 +111,11 @@ fn of_work(work: &Work, interpreter: Option<&Interpreter>) -> Vec<Finding> {
     };
     if uses("\"imageOverrider\"") && has_tag_and_digest(manifest) {
         let message = "Karmada's image override drops the digest of tag@digest, which restarts the pods";
-        found.push(Finding::blocker("DigestDropped", key_title(&key), message));
+        found.push(Finding::blocker(ReasonCode::DigestDropped, key_title(&key), message));
     }
     if uses("\"fieldOverrider\"") {
         let message = "Karmada may lay out the overridden JSON or YAML document differently";
-        found.push(Finding::note("DocumentRewritten", key_title(&key), message));
+        found.push(Finding::note(ReasonCode::DocumentRewritten, key_title(&key), message));
     }
     found
 }
@@ -127,10 +131,14 @@ fn has_tag_and_digest(manifest: &Value) -> bool {
 
 /// What Fleetwake keeps from members, or has yet to send them.
 fn held_back(rehearsal: &mut Rehearsal) -> Vec<Finding> {
-    let lazy = rehearsal.reasons().into_iter().filter(|(_, reason)| reason.code == "LazyPending");
+    let lazy = rehearsal.reasons().into_iter().filter(|(_, reason)| reason.code == ReasonCode::LazyPending);
     let mut found: Vec<_> = lazy
         .map(|(key, _)| {
-            Finding::blocker("LazyPending", key_title(&key), "Karmada activates its lazy policy's change as it starts")
+            Finding::blocker(
+                ReasonCode::LazyPending,
+                key_title(&key),
+                "Karmada activates its lazy policy's change as it starts",
+            )
         })
         .collect();
     for (key, outcome) in &rehearsal.outcomes {
@@ -139,12 +147,12 @@ fn held_back(rehearsal: &mut Rehearsal) -> Vec<Finding> {
             failures.filter(|failure| [RENDERED, fleetwake_detector::REFRESHED].contains(&failure.r#type.as_str()));
         found.extend(held.map(|failure| {
             let message = format!("Karmada may send what Fleetwake holds back: {}", failure.message);
-            Finding::blocker("HeldBack", key_title(key), message)
+            Finding::blocker(ReasonCode::HeldBack, key_title(key), message)
         }));
     }
     found.extend(rehearsal.writes.iter().filter(|write| write.reaches_member).map(|write| {
         Finding::blocker(
-            "Unfinished",
+            ReasonCode::Unfinished,
             &write.target,
             format!("Fleetwake has yet to {} it: {}", write.verb, write.reason),
         )

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use fleetwake_schemas::{
-    Binding, Cluster,
+    Binding, Cluster, ReasonCode,
     condition::{self, SCHEDULED},
     placement::{Placement, SpreadField},
     policy::claimant,
@@ -17,7 +17,7 @@ pub fn findings(binding: &Binding, clusters: &[Cluster]) -> Vec<Finding> {
     let mut found = Vec::new();
     if spec.draining().any(|task| task.suppress_deletion.is_none()) {
         let message = "Karmada ends an eviction on a timer, even if the replacement is not healthy";
-        found.push(Finding::blocker("EvictionUnderWay", &object, message));
+        found.push(Finding::blocker(ReasonCode::EvictionUnderWay, &object, message));
     }
     let is_scheduled = claimant(&binding.metadata).is_some() && !spec.suspension.scheduling;
     let Some(placement) = spec.placement.clone().filter(|_| is_scheduled).map(Placement::with_defaults) else {
@@ -30,12 +30,12 @@ pub fn findings(binding: &Binding, clusters: &[Cluster]) -> Vec<Finding> {
     if !idle.is_empty() && spec.components.is_empty() {
         let when = if is_recomputed { "as it starts" } else { "when it next schedules it" };
         let message = format!("Karmada deletes the copy with no replicas on {} {when}", some_of(&idle));
-        found.push(Finding { blocks: is_recomputed, ..Finding::note("ZeroReplicas", &object, message) });
+        found.push(Finding { blocks: is_recomputed, ..Finding::note(ReasonCode::ZeroReplicas, &object, message) });
     } else if is_recomputed && let Some((code, message)) = change(binding, &placement, clusters, is_divided) {
         found.push(Finding::blocker(code, &object, message));
     } else if !placement.spread_constraints.is_empty() {
         let message = "Karmada keeps the placement for now, but does not hold later ones to the spread constraints";
-        found.push(Finding::note("SpreadNotKept", &object, message));
+        found.push(Finding::note(ReasonCode::SpreadNotKept, &object, message));
     }
     found
 }
@@ -55,14 +55,14 @@ fn change(
     placement: &Placement,
     clusters: &[Cluster],
     is_divided: bool,
-) -> Option<(&'static str, String)> {
+) -> Option<(ReasonCode, String)> {
     let current: BTreeSet<_> = binding.spec.clusters.iter().map(|target| target.name.as_str()).collect();
     let feasible = clusters.iter().filter(|cluster| passes(cluster, binding, placement, &current));
     let feasible: BTreeSet<_> = feasible.map(|cluster| cluster.metadata.name.as_str()).collect();
-    let recomputed = |message: String| Some(("Rescheduled", message));
+    let recomputed = |message: String| Some((ReasonCode::Rescheduled, message));
     if feasible.is_empty() {
         let message = "no cluster fits, so Karmada would delete its running copies";
-        return (!current.is_empty()).then(|| ("PlacementEmptied", message.to_owned()));
+        return (!current.is_empty()).then(|| (ReasonCode::PlacementEmptied, message.to_owned()));
     }
     if is_divided {
         let is_stuck = current.is_empty() && !condition::is_true(&binding.status.conditions, SCHEDULED);

@@ -2,7 +2,7 @@
 
 use fleetwake_events::{Action, Reason, Service, Settings, redaction};
 use fleetwake_schemas::{
-    Reference, Time,
+    ReasonCode, Reference, Time,
     json::{self, Untyped},
     kind, names,
 };
@@ -68,7 +68,7 @@ impl Rehearsal {
 pub fn unread_members(survey: &Survey) -> impl Iterator<Item = Finding> {
     survey.members.iter().filter_map(|(name, copies)| {
         let message = format!("its copies could not be compared: {}", copies.as_ref().err()?);
-        Some(Finding::blocker("MemberUnread", format!("Cluster {name}"), message))
+        Some(Finding::blocker(ReasonCode::MemberUnread, format!("Cluster {name}"), message))
     })
 }
 

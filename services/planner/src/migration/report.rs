@@ -4,6 +4,7 @@ use std::fmt;
 
 use comfy_table::{Table, presets};
 use fleetwake_events::Target;
+use fleetwake_schemas::ReasonCode;
 use serde::Serialize;
 
 use crate::text::{counted, printable};
@@ -37,18 +38,17 @@ pub struct PlannedWrite {
 pub struct Finding {
     /// Whether it makes the switch unsafe.
     pub blocks: bool,
-    /// One word in CamelCase, by which the migration guide lists it.
-    pub code: &'static str,
+    pub code: ReasonCode,
     pub object: String,
     pub message: String,
 }
 
 impl Finding {
-    pub(super) fn blocker(code: &'static str, object: impl ToString, message: impl Into<String>) -> Self {
+    pub(super) fn blocker(code: ReasonCode, object: impl ToString, message: impl Into<String>) -> Self {
         Self { blocks: true, code, object: object.to_string(), message: message.into() }
     }
 
-    pub(super) fn note(code: &'static str, object: impl ToString, message: impl Into<String>) -> Self {
+    pub(super) fn note(code: ReasonCode, object: impl ToString, message: impl Into<String>) -> Self {
         Self { blocks: false, ..Self::blocker(code, object, message) }
     }
 }
@@ -74,7 +74,8 @@ impl fmt::Display for Report {
             let mut table = Table::new();
             table.load_style(presets::NOTHING).set_header(["LEVEL", "FINDING", "OBJECT", "WHY"]);
             for Finding { blocks, code, object, message } in &self.findings {
-                table.add_row([if *blocks { "blocker" } else { "note" }, code, object, message].map(printable));
+                table
+                    .add_row([if *blocks { "blocker" } else { "note" }, code.as_str(), object, message].map(printable));
             }
             table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
             writeln!(out, "{}\n", table.trim_fmt())?;

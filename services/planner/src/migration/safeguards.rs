@@ -2,7 +2,7 @@
 
 use fleetwake_interpreter::lifecycle;
 use fleetwake_schemas::{
-    Binding, Work,
+    Binding, ReasonCode, Work,
     json::Untyped,
     keys::{RETAINED_REPLICAS, annotation, label},
     placement::Placement,
@@ -23,10 +23,10 @@ const BUDGETS: [&str; 5] = [
 
 pub fn findings(rehearsal: &mut Rehearsal) -> Vec<Finding> {
     let mut found = Vec::new();
-    for (key, reason) in rehearsal.reasons().into_iter().filter(|(_, reason)| reason.code == "StillInUse") {
+    for (key, reason) in rehearsal.reasons().into_iter().filter(|(_, reason)| reason.code == ReasonCode::StillInUse) {
         let cluster = reason.cluster.unwrap_or_default();
         let message = format!("Karmada would delete it from {cluster}, where {}", reason.message);
-        found.push(Finding::blocker("StillInUse", key_title(&key), message));
+        found.push(Finding::blocker(ReasonCode::StillInUse, key_title(&key), message));
     }
     for (key, outcome) in &rehearsal.outcomes {
         let (object, binding) = (key_title(key), outcome.binding());
@@ -35,7 +35,7 @@ pub fn findings(rehearsal: &mut Rehearsal) -> Vec<Finding> {
         let template = outcome.template.as_ref().and_then(|entry| entry.object());
         if binding.zip(template).is_some_and(|(binding, template)| has_divided_budget(&binding, &template)) {
             let message = "Karmada would give each cluster the whole budget, in place of its share";
-            found.push(Finding::note("BudgetMultiplied", &object, message));
+            found.push(Finding::note(ReasonCode::BudgetMultiplied, &object, message));
         }
     }
     found
@@ -47,14 +47,14 @@ fn of_work(object: &str, work: &Work, binding: Option<&Binding>) -> Option<Findi
     if work.is_kept() {
         let loses_data = lifecycle::holds_data(manifest) && !work.spec.preserve_resources_on_deletion;
         let message = format!("Karmada would delete the Work that keeps its copy on {cluster}");
-        Some(Finding { blocks: loses_data, ..Finding::note("KeptData", object, message) })
+        Some(Finding { blocks: loses_data, ..Finding::note(ReasonCode::KeptData, object, message) })
     } else if work.spec.suspend_dispatching && binding.is_some_and(|binding| !binding.spec.suspends(cluster)) {
         let message = format!("Karmada would send {cluster} what Fleetwake holds back from it");
-        Some(Finding::blocker("HeldBack", object, message))
+        Some(Finding::blocker(ReasonCode::HeldBack, object, message))
     } else if is_autoscaled && manifest.label(label::RETAIN_REPLICAS) != Some("true") {
         let key = label::RETAIN_REPLICAS;
         let message = format!("Karmada would undo the autoscaler's count on {cluster}; add the label {key}=true");
-        Some(Finding::blocker("ReplicasReset", object, message))
+        Some(Finding::blocker(ReasonCode::ReplicasReset, object, message))
     } else {
         None
     }

@@ -2,7 +2,7 @@
 
 use fleetwake_events::{Service, Target, address::is_input};
 use fleetwake_schemas::{
-    Binding, Cluster, Kind, OverridePolicy, PropagationPolicy,
+    Binding, Cluster, Kind, OverridePolicy, PropagationPolicy, ReasonCode,
     condition::SCHEDULED,
     kind,
     taint::{NO_EXECUTE, TaintPolicy},
@@ -37,7 +37,11 @@ pub fn findings(survey: &Survey, rehearsal: &mut Rehearsal, services: &[Service]
     found.extend(from_reasons(rehearsal));
     found.extend(invalid_policies(survey));
     found.extend(rehearsal.world.fleet().into_iter().flat_map(|fleet| &fleet.unreadable).map(|(input, _)| {
-        Finding::blocker("Unreadable", key_title(input), "it does not fit Fleetwake's schema, and would be ignored")
+        Finding::blocker(
+            ReasonCode::Unreadable,
+            key_title(input),
+            "it does not fit Fleetwake's schema, and would be ignored",
+        )
     }));
     if replaces_manager {
         found.extend(add_ons(survey));
@@ -47,7 +51,7 @@ pub fn findings(survey: &Survey, rehearsal: &mut Rehearsal, services: &[Service]
         let webhooks = survey.hub.iter().filter(|object| INTERPRETER_WEBHOOK.describes(object));
         found.extend(webhooks.map(|webhook| {
             let message = "Fleetwake calls no interpreter webhooks; replace it with a ResourceInterpreterCustomization";
-            Finding::blocker("InterpreterWebhook", Target::of(webhook), message)
+            Finding::blocker(ReasonCode::InterpreterWebhook, Target::of(webhook), message)
         }));
     }
     found
@@ -58,30 +62,32 @@ fn from_reasons(rehearsal: &mut Rehearsal) -> Vec<Finding> {
     let mut found = Vec::new();
     for (key, reason) in rehearsal.reasons() {
         let object = key_title(&key);
-        found.push(match reason.code.as_str() {
-            "NotInterpretable" => {
+        found.push(match reason.code {
+            ReasonCode::NotInterpretable => {
                 let message = "Karmada reads this kind with a bundled script. It is left as it is, and edits wait, \
                                until a ResourceInterpreterCustomization covers the kind";
-                Finding::blocker("BundledScript", object, message)
+                Finding::blocker(ReasonCode::BundledScript, object, message)
             }
-            "LazyPending" => Finding::note("LazyPending", object, reason.message),
-            "Unreadable" => Finding::blocker("Unreadable", object, "one of its objects does not fit its schema"),
-            "RetainFailed" | "InterpretFailed" | "AggregationFailed" => {
-                Finding::blocker("ScriptFailed", object, reason.message)
+            ReasonCode::LazyPending => Finding::note(ReasonCode::LazyPending, object, reason.message),
+            ReasonCode::Unreadable => {
+                Finding::blocker(ReasonCode::Unreadable, object, "one of its objects does not fit its schema")
+            }
+            ReasonCode::RetainFailed | ReasonCode::InterpretFailed | ReasonCode::AggregationFailed => {
+                Finding::blocker(ReasonCode::ScriptFailed, object, reason.message)
             }
             _ => continue,
         });
     }
     for (key, outcome) in &rehearsal.outcomes {
-        for failure in outcome.failures().into_iter().filter(|failure| failure.reason != "NotInterpretable") {
+        for failure in outcome.failures().into_iter().filter(|failure| failure.reason != ReasonCode::NotInterpretable) {
             let (object, message) = (key_title(key), failure.message);
             found.push(match failure.r#type.as_str() {
-                "SpreadSatisfied" => Finding::note("SpreadViolated", object, message),
-                SCHEDULED | "FailoverPossible" => Finding::note("NotScheduled", object, message),
-                _ if ["Unclaimed", "NoPolicy"].contains(&failure.reason.as_str()) => {
-                    Finding::note("Unclaimed", object, message)
+                "SpreadSatisfied" => Finding::note(ReasonCode::SpreadViolated, object, message),
+                SCHEDULED | "FailoverPossible" => Finding::note(ReasonCode::NotScheduled, object, message),
+                _ if [ReasonCode::Unclaimed, ReasonCode::NoPolicy].contains(&failure.reason) => {
+                    Finding::note(ReasonCode::Unclaimed, object, message)
                 }
-                _ => Finding::blocker("NotRendered", object, format!("{}: {message}", failure.reason)),
+                _ => Finding::blocker(ReasonCode::NotRendered, object, format!("{}: {message}", failure.reason)),
             });
         }
     }
@@ -95,7 +101,11 @@ pub fn invalid_policies(survey: &Survey) -> impl Iterator<Item = Finding> {
     let overrides = survey.all::<OverridePolicy>(OVERRIDES);
     let overrides = overrides.map(|policy| (validation::override_problems(&policy), policy.kind, policy.metadata));
     policies.chain(overrides).filter(|(problems, ..)| !problems.is_empty()).map(|(problems, kind, meta)| {
-        Finding::blocker("InvalidPolicy", title(&kind, &meta.namespace, &meta.name), validation::summary(&problems))
+        Finding::blocker(
+            ReasonCode::InvalidPolicy,
+            title(&kind, &meta.namespace, &meta.name),
+            validation::summary(&problems),
+        )
     })
 }
 
@@ -104,18 +114,18 @@ fn add_ons(survey: &Survey) -> Vec<Finding> {
     for object in survey.hub.iter().filter(|object| !is_input(object)) {
         if ADD_ONS.iter().any(|kind| kind.describes(object)) {
             let message = "its controller stops with Karmada's controller-manager; take over one stage instead";
-            found.push(Finding::blocker("AddOnInUse", Target::of(object), message));
+            found.push(Finding::blocker(ReasonCode::AddOnInUse, Target::of(object), message));
         }
     }
     for cluster in survey.all::<Cluster>(&[kind::CLUSTER]) {
         let object = format!("Cluster {}", cluster.metadata.name);
         if !cluster.is_push() {
             let message = "keep its karmada-agent running; nothing approves the agent's certificate renewals";
-            found.push(Finding::note("PullMode", &object, message));
+            found.push(Finding::note(ReasonCode::PullMode, &object, message));
         }
         if cluster.spec.impersonator_secret_ref.is_some() {
             let message = "its RBAC for Karmada's cluster proxy stays, but no longer follows the hub's";
-            found.push(Finding::note("UnifiedAuth", &object, message));
+            found.push(Finding::note(ReasonCode::UnifiedAuth, &object, message));
         }
     }
     found
@@ -142,14 +152,18 @@ fn evicting_taints(survey: &Survey) -> Vec<Finding> {
             );
             found.push(Finding {
                 blocks: evicted > 0,
-                ..Finding::note("NoExecuteTaint", format!("Cluster {name}"), message)
+                ..Finding::note(ReasonCode::NoExecuteTaint, format!("Cluster {name}"), message)
             });
         }
     }
     for policy in survey.all::<TaintPolicy>(&[kind::CLUSTER_TAINT_POLICY]) {
         if policy.spec.taints.iter().any(|taint| taint.effect == NO_EXECUTE) {
             let message = "Fleetwake sets its NoExecute taints and evicts on them, with no feature gate";
-            found.push(Finding::note("NoExecuteTaint", title(&policy.kind, "", &policy.metadata.name), message));
+            found.push(Finding::note(
+                ReasonCode::NoExecuteTaint,
+                title(&policy.kind, "", &policy.metadata.name),
+                message,
+            ));
         }
     }
     found

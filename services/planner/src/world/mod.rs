@@ -14,7 +14,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use fleetwake_engine::{Config, Feed, Load, Reconcile};
 use fleetwake_events::{Decision, Fleet, Reason, Service, Settings, Target, Write};
-use fleetwake_schemas::{Reference, json};
+use fleetwake_schemas::{ReasonCode, Reference, json};
 use jiff::Timestamp;
 use rayon::prelude::*;
 use serde_json::Value;
@@ -232,7 +232,7 @@ impl World {
                 Ok(decision) => {
                     decision.reads.iter().for_each(|it| run.answer(it.clone(), self.get(it), self.store.now))
                 }
-                Err(error) => break Decision::because("Unreadable", error.to_string()),
+                Err(error) => break Decision::because(ReasonCode::Unreadable, error.to_string()),
             }
         };
         let runs = self.consumers[service].engine.dry_runs(0, key).into_iter();

@@ -67,7 +67,8 @@ fn deleted_owner_takes_its_dependents_along_unless_a_finalizer_holds_them() {
 fn service_that_does_not_read_secrets_sees_only_their_outline() {
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "data": {"k": "hunter2"}});
     let key = Target::of(&secret).identity();
-    let mut world = world(|view, _| Decision::because("Saw", view.template.clone().unwrap().to_string()), [secret]);
+    let mut world =
+        world(|view, _| Decision::because("Saw".into(), view.template.clone().unwrap().to_string()), [secret]);
     let seen = &world.explain(&key)[0].1.message;
     assert!(seen.contains("Secret") && !seen.contains("hunter2"), "{seen}");
 }

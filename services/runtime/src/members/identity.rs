@@ -3,19 +3,20 @@
 //! `spec.id` may be any text, so the identity that a Cluster first led to is kept in a condition. A condition survives
 //! in Karmada's schema and in that of every release, where a new field would be pruned.
 
-use fleetwake_schemas::{Cluster, Condition, condition, keys::annotation};
+use fleetwake_schemas::{Cluster, Condition, ReasonCode, condition, keys::annotation};
 
 use super::Fault;
 
 const IDENTIFIED: &str = "Identified";
 
-const WRONG: &str = "WrongMember";
-const TAKEN: &str = "MemberTaken";
-const HUB: &str = "MemberIsHub";
-
 /// The condition that records an identity.
 pub fn record(identity: &str) -> Condition {
-    Condition::new(IDENTIFIED, true, "MemberIdentified", format!("the UID of the member's kube-system is {identity}"))
+    Condition::new(
+        IDENTIFIED,
+        true,
+        ReasonCode::MemberIdentified,
+        format!("the UID of the member's kube-system is {identity}"),
+    )
 }
 
 /// The identity that a Cluster has on record. An agent puts that of a pull-mode cluster in `spec.id`.
@@ -33,8 +34,8 @@ pub fn bar(cluster: &Cluster) -> Option<&str> {
 }
 
 /// Whether this reason of `Ready` says that a Cluster does not lead to a member of its own.
-pub fn is_bar(reason: &str) -> bool {
-    [WRONG, TAKEN, HUB].contains(&reason)
+pub fn is_bar(reason: &ReasonCode) -> bool {
+    [ReasonCode::WrongMember, ReasonCode::MemberTaken, ReasonCode::MemberIsHub].contains(reason)
 }
 
 /// A Cluster, and the identity that this process has let it speak for.
@@ -75,7 +76,10 @@ impl<'a> Claim<'a> {
 pub(super) fn judge(own: Claim, seen: &str, is_hub: bool, rivals: &[Claim]) -> Result<(), Fault> {
     let fault = |reason, message: String| Err(Fault { reason, message });
     if is_hub {
-        return fault(HUB, "its address leads to the hub, where each copy would overwrite its own template".into());
+        return fault(
+            ReasonCode::MemberIsHub,
+            "its address leads to the hub, where each copy would overwrite its own template".into(),
+        );
     }
     let holder = rivals.iter().min_by_key(|rival| rival.rank(seen));
     if let Some(first) = own.remembered().filter(|first| *first != seen && own.cluster.spec.id != seen) {
@@ -87,13 +91,19 @@ pub(super) fn judge(own: Claim, seen: &str, is_hub: bool, rivals: &[Claim]) -> R
                 own.cluster.metadata.name
             ),
         };
-        return fault(WRONG, message);
+        return fault(ReasonCode::WrongMember, message);
     }
     if let Some(holder) = holder.filter(|holder| holder.rank(seen) < own.rank(seen)) {
-        return fault(TAKEN, format!("its member is in the fleet already, as {}", holder.cluster.metadata.name));
+        return fault(
+            ReasonCode::MemberTaken,
+            format!("its member is in the fleet already, as {}", holder.cluster.metadata.name),
+        );
     }
     match rivals.iter().find(|rival| own.yields_to(**rival)) {
-        Some(heir) => fault(TAKEN, format!("its member and the copies there pass to {}", heir.cluster.metadata.name)),
+        Some(heir) => fault(
+            ReasonCode::MemberTaken,
+            format!("its member and the copies there pass to {}", heir.cluster.metadata.name),
+        ),
         None => Ok(()),
     }
 }
@@ -132,34 +142,34 @@ mod tests {
         for (story, own, rivals, expected) in [
             ("an id may be any text", "a id=11111111-1111-1111-1111-111111111111", vec![], None),
             ("the same as before", "a id=a record=x", vec![], None),
-            ("a stranger", "a id=a record=y", vec![], Some(WRONG)),
-            ("another's member", "a record=y", vec!["b record=x"], Some(WRONG)),
+            ("a stranger", "a id=a record=y", vec![], Some(ReasonCode::WrongMember)),
+            ("another's member", "a record=y", vec!["b record=x"], Some(ReasonCode::WrongMember)),
             ("rebuilt, and accepted", "a id=x record=y", vec![], None),
-            ("no id takes a member away", "a id=x record=y", vec!["b late record=x"], Some(TAKEN)),
-            ("a twin", "a id=x", vec!["b late record=x"], Some(TAKEN)),
+            ("no id takes a member away", "a id=x record=y", vec!["b late record=x"], Some(ReasonCode::MemberTaken)),
+            ("a twin", "a id=x", vec!["b late record=x"], Some(ReasonCode::MemberTaken)),
             ("the twin's original", "b late record=x", vec!["a id=x"], None),
-            ("an agent's member", "a", vec!["b late pull id=x"], Some(TAKEN)),
-            ("new together, and younger", "a late", vec!["b"], Some(TAKEN)),
+            ("an agent's member", "a", vec!["b late pull id=x"], Some(ReasonCode::MemberTaken)),
+            ("new together, and younger", "a late", vec!["b"], Some(ReasonCode::MemberTaken)),
             ("new together, and named by its id", "b late id=x", vec!["a"], None),
-            ("renamed", "a record=x leaving", vec!["b late"], Some(TAKEN)),
-            ("the new name waits", "b late", vec!["a record=x leaving"], Some(TAKEN)),
+            ("renamed", "a record=x leaving", vec!["b late"], Some(ReasonCode::MemberTaken)),
+            ("the new name waits", "b late", vec!["a record=x leaving"], Some(ReasonCode::MemberTaken)),
             ("its workloads are to go", "a record=x leaving deleting", vec!["b late"], None),
             ("both leave", "a record=x leaving", vec!["b late leaving"], None),
-            ("a twin deletes nothing", "b late leaving deleting", vec!["a record=x"], Some(TAKEN)),
+            ("a twin deletes nothing", "b late leaving deleting", vec!["a record=x"], Some(ReasonCode::MemberTaken)),
         ] {
             let (own, rivals) = (cluster(own), rivals.into_iter().map(cluster).collect::<Vec<_>>());
             let verdict = judge(claim(&own), "x", false, &rivals.iter().map(claim).collect::<Vec<_>>());
             assert_eq!(verdict.err().map(|fault| fault.reason), expected, "{story}");
         }
-        assert_eq!(judge(claim(&cluster("a id=x")), "x", true, &[]).unwrap_err().reason, HUB);
+        assert_eq!(judge(claim(&cluster("a id=x")), "x", true, &[]).unwrap_err().reason, ReasonCode::MemberIsHub);
     }
 
     #[test]
     fn without_a_record_a_process_goes_by_what_it_saw_first() {
         let (own, other) = (cluster("a"), cluster("b late record=x"));
         let admitted = |identity| Claim { cluster: &own, admitted: Some(identity) };
-        assert_eq!(judge(admitted("y"), "x", false, &[]).unwrap_err().reason, WRONG);
-        assert_eq!(judge(admitted("x"), "x", false, &[claim(&other)]).unwrap_err().reason, TAKEN);
+        assert_eq!(judge(admitted("y"), "x", false, &[]).unwrap_err().reason, ReasonCode::WrongMember);
+        assert_eq!(judge(admitted("x"), "x", false, &[claim(&other)]).unwrap_err().reason, ReasonCode::MemberTaken);
         assert!(judge(claim(&other), "x", false, &[admitted("x")]).is_ok());
     }
 

@@ -7,7 +7,7 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fleetwake_events::Target;
-use fleetwake_schemas::{Cluster, cluster::ClusterSpec, kind};
+use fleetwake_schemas::{Cluster, ReasonCode, cluster::ClusterSpec, kind};
 use serde_json::{Value, json};
 
 use super::{Fault, Unusable, identity};
@@ -99,7 +99,7 @@ impl Route {
 }
 
 async fn settings(hub: &Api, cluster: &Cluster) -> Result<Value, Unusable> {
-    let missing = |message: String| Unusable::Fault(Fault { reason: "CredentialsMissing", message });
+    let missing = |message: String| Unusable::Fault(Fault { reason: ReasonCode::CredentialsMissing, message });
     let spec = &cluster.spec;
     let named = spec.secret_ref.as_ref().ok_or_else(|| missing("spec.secretRef is not set".into()))?;
     let target = Target::hub(kind::SECRET, &named.namespace, &named.name);

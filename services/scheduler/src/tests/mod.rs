@@ -207,7 +207,7 @@ impl Hub {
             json!({"clusterName": name, "applied": true, "health": health, "status": status})
         };
         let mut conditions = self.typed().status.conditions;
-        let applied = fleetwake_schemas::Condition::new(condition::FULLY_APPLIED, true, "", "");
+        let applied = fleetwake_schemas::Condition::new(condition::FULLY_APPLIED, true, Default::default(), "");
         condition::set(
             &mut conditions,
             fleetwake_schemas::Condition { observed_generation: vouched, ..applied },

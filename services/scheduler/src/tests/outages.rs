@@ -50,7 +50,11 @@ fn outage_of_every_cluster_moves_nothing_in_whichever_order_it_begins_and_ends()
         random.shuffle(&mut names);
         turn(&mut hub, &names, "True");
         hub.wait(3600);
-        assert_eq!((hub.placed(), hub.condition("FailoverPossible").reason), (before, String::new()), "seed {seed}");
+        assert_eq!(
+            (hub.placed(), hub.condition("FailoverPossible").reason),
+            (before, Default::default()),
+            "seed {seed}"
+        );
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleetwake_schemas::{
-    Condition,
+    Condition, ReasonCode,
     cluster::{ApiEnablement, ApiResource, ClusterStatus},
     condition,
 };
@@ -36,9 +36,9 @@ pub(super) fn refresh(groups: [&Groups; 2], status: &mut ClusterStatus) {
     }
     status.api_enablements = found.into_values().collect();
     let complete = if stale.is_empty() {
-        Condition::new(COMPLETE, true, "Complete", "collected complete APIEnablements from the cluster")
+        Condition::new(COMPLETE, true, ReasonCode::Complete, "collected complete APIEnablements from the cluster")
     } else {
-        Condition::new(COMPLETE, false, "Partial", format!("no answer from {}", stale.join(", ")))
+        Condition::new(COMPLETE, false, ReasonCode::Partial, format!("no answer from {}", stale.join(", ")))
     };
     condition::set(&mut status.conditions, complete, Timestamp::now());
 }

@@ -7,7 +7,7 @@ use fleetwake_runtime::{
     members::{Unusable, identity},
 };
 use fleetwake_schemas::{
-    Condition,
+    Condition, ReasonCode,
     condition::{READY, Truth},
 };
 
@@ -45,7 +45,7 @@ impl Health {
         let (_, since) =
             *self.streak.insert(self.streak.filter(|(was, _)| *was == is_healthy).unwrap_or((is_healthy, now)));
         let threshold = match &probed {
-            Err(Unusable::Fault(fault)) if identity::is_bar(fault.reason) => Duration::ZERO,
+            Err(Unusable::Fault(fault)) if identity::is_bar(&fault.reason) => Duration::ZERO,
             Ok(()) | Err(Unusable::Fault(_)) => SHORT_THRESHOLD.min(self.failure_threshold),
             Err(Unusable::Api(_)) => self.failure_threshold,
         };
@@ -63,12 +63,14 @@ impl Health {
 
 fn condition_for(probed: Result<(), Unusable>) -> Condition {
     match probed {
-        Ok(()) => Condition::new(READY, true, "ClusterReady", "cluster is healthy and ready to accept workloads"),
+        Ok(()) => {
+            Condition::new(READY, true, ReasonCode::ClusterReady, "cluster is healthy and ready to accept workloads")
+        }
         Err(Unusable::Fault(fault)) => Condition::new(READY, false, fault.reason, fault.message),
         Err(Unusable::Api(error @ (Error::Unauthorized(_) | Error::Refused { code: 403, .. }))) => {
-            Condition::new(READY, false, "StatusCollectionFailed", error.to_string())
+            Condition::new(READY, false, ReasonCode::StatusCollectionFailed, error.to_string())
         }
-        Err(error) => Condition::new(READY, false, "ClusterNotReachable", error.to_string()),
+        Err(error) => Condition::new(READY, false, ReasonCode::ClusterNotReachable, error.to_string()),
     }
 }
 
@@ -87,7 +89,7 @@ mod tests {
                 "up" => Ok(()),
                 "down" => Err(Error::Unreachable("down".into()).into()),
                 "busy" => Err(Error::Busy { address: String::new(), retry_after: Duration::ZERO }.into()),
-                reason => Err(Unusable::Fault(Fault { reason, message: String::new() })),
+                reason => Err(Unusable::Fault(Fault { reason: reason.into(), message: String::new() })),
             };
             current = health.judge(probed, current.as_ref(), start + Duration::from_secs(*second)).or(current);
             assert_eq!(current.as_ref().unwrap().reason, *reason, "at {second} s");

@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use fleetwake_engine::DryRun;
 use fleetwake_events::{Decision, Reason, Target, envelope};
 use fleetwake_runtime::{api::Api, members::Members};
+use fleetwake_schemas::ReasonCode;
 use futures::{StreamExt, future::try_join_all, stream};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -39,7 +40,7 @@ impl<'a> Reader<'a> {
         for (cluster, decided) in decisions.buffered(CLUSTERS_AT_ONCE).collect::<Vec<_>>().await {
             let decision = decided.unwrap_or_else(|error| {
                 let message = format!("this command cannot tell what the {service} would do: {error:#}");
-                let reason = Reason { code: "NotExplained".to_owned(), cluster: cluster.clone(), message };
+                let reason = Reason { code: ReasonCode::NotExplained, cluster: cluster.clone(), message };
                 Decision { reasons: vec![reason], ..Decision::default() }
             });
             waits.extend(super::waits::of_decision(service, cluster.as_deref(), &decision));

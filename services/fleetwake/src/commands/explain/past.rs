@@ -9,7 +9,7 @@ use fleetwake_runtime::{
     log::{Log, Stream},
     telemetry::{Trace, TraceExt},
 };
-use fleetwake_schemas::Reference;
+use fleetwake_schemas::{ReasonCode, Reference};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -40,7 +40,8 @@ pub(super) async fn decide_again(log: &Log, key: Reference, moment: Moment) -> R
     let (mut found, mut next) = (None, None);
     log.replay(Stream::History, vec![history::decision_subject(key.hash())], |delivery| {
         let Ok(record) = Record::decode(&delivery.payload) else { return };
-        let is_placement = record.inputs.is_some() || record.reasons.iter().any(|reason| reason.code == "Placed");
+        let is_placement =
+            record.inputs.is_some() || record.reasons.iter().any(|reason| reason.code == ReasonCode::Placed);
         if is_placement && record.writes.iter().all(|sent| sent.error.is_none()) {
             match moment::from_millis(record.at) {
                 at if at <= moment.last => found = Some((record, Trace::of(&delivery))),

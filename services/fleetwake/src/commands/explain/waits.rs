@@ -3,38 +3,17 @@
 use std::collections::BTreeSet;
 
 use fleetwake_events::{Decision, Pace, Reason, Role, Write};
-use fleetwake_schemas::condition::{self, READY, Truth};
+use fleetwake_schemas::{
+    ReasonCode,
+    condition::{self, READY, Truth},
+};
 use fleetwake_watcher::{HUB_SOURCE, NAME as WATCHER};
 
 use super::{Evidence, Testimony};
 use crate::census::Census;
 
-/// The reasons that themselves say what is awaited.
-const AWAITING: [&str; 20] = [
-    "AwaitingDetector",
-    "AwaitingListing",
-    "AwaitingOldBinding",
-    "AwaitingParent",
-    "AwaitingPlacement",
-    "AwaitingPolicy",
-    "AwaitingScheduler",
-    "ClusterLost",
-    "ClusterMissing",
-    "ClusterUnknown",
-    "EvictionPending",
-    "LazyPending",
-    "Listing",
-    "MissingOverride",
-    "NamespaceTerminating",
-    "RollingOut",
-    "SchedulingSuspended",
-    "StaleView",
-    "UnknownCluster",
-    "WorkTerminating",
-];
-
-fn reason(code: &str, cluster: Option<&str>, message: String) -> Reason {
-    Reason { code: code.to_owned(), cluster: cluster.map(str::to_owned), message }
+fn reason(code: ReasonCode, cluster: Option<&str>, message: String) -> Reason {
+    Reason { code, cluster: cluster.map(str::to_owned), message }
 }
 
 /// The writes that a service has yet to send, and the waits that it names.
@@ -43,9 +22,9 @@ pub(super) fn of_decision(service: &str, lane: Option<&str>, decision: &Decision
         let verb = action.verb().replace("status", "update the status of");
         let why = why.replace(&target.to_string(), "it");
         let turn = if *pace == Pace::Eviction { ", under the eviction rate limit" } else { "" };
-        reason("WritePending", lane, format!("the {service} has yet to {verb} {target}{turn}: {why}"))
+        reason(ReasonCode::WritePending, lane, format!("the {service} has yet to {verb} {target}{turn}: {why}"))
     });
-    let named = decision.reasons.iter().filter(|reason| AWAITING.contains(&reason.code.as_str()));
+    let named = decision.reasons.iter().filter(|reason| reason.code.is_waiting());
     pending.chain(named.cloned()).collect()
 }
 
@@ -61,18 +40,22 @@ pub(super) fn on_services(
         let ready =
             evidence.engine.fleet().clusters.get(*name).and_then(|it| condition::find(&it.status.conditions, READY));
         let unready = ready.filter(|ready| ready.status != Truth::True);
-        waits.extend(unready.map(|ready| reason("ClusterNotReady", Some(name), ready.message.clone())));
+        waits.extend(unready.map(|ready| reason(ReasonCode::ClusterNotReady, Some(name), ready.message.clone())));
     }
     let census = match census {
         Ok(census) => census,
         Err(error) => {
             let message = format!("this is read from the API servers, and says nothing of the services: {error:#}");
-            waits.push(reason("LogUnavailable", None, message));
+            waits.push(reason(ReasonCode::LogUnavailable, None, message));
             return waits;
         }
     };
     if evidence.is_log_behind {
-        waits.push(reason("LogBehind", None, "the watcher has yet to publish the template's latest change".to_owned()));
+        waits.push(reason(
+            ReasonCode::LogBehind,
+            None,
+            "the watcher has yet to publish the template's latest change".to_owned(),
+        ));
     }
     let (key, partition) = (evidence.key.to_string(), evidence.key.hash().partition(census.partitions).to_string());
     let sources = [HUB_SOURCE].into_iter().chain(clusters.iter().copied()).map(|source| (WATCHER, source));
@@ -80,25 +63,37 @@ pub(super) fn on_services(
         let Some((report, own)) = census.owner(service, item) else {
             waits.push(match item {
                 _ if census.replicas(service).is_empty() => {
-                    reason("NoReplica", None, format!("the {service} has no replica"))
+                    reason(ReasonCode::NoReplica, None, format!("the {service} has no replica"))
                 }
-                HUB_SOURCE => reason("NoOwner", None, "no live watcher follows the hub".to_owned()),
+                HUB_SOURCE => reason(ReasonCode::NoOwner, None, "no live watcher follows the hub".to_owned()),
                 member if service == WATCHER => {
-                    reason("NoOwner", Some(member), "no live watcher follows it".to_owned())
+                    reason(ReasonCode::NoOwner, Some(member), "no live watcher follows it".to_owned())
                 }
-                _ => reason("NoOwner", None, format!("no live {service} owns partition {item}, which holds this key")),
+                _ => reason(
+                    ReasonCode::NoOwner,
+                    None,
+                    format!("no live {service} owns partition {item}, which holds this key"),
+                ),
             });
             continue;
         };
         for problem in &report.problems {
-            waits.push(reason("ReplicaNotReady", None, format!("{} is not ready: {problem}", report.replica)));
+            waits.push(reason(
+                ReasonCode::ReplicaNotReady,
+                None,
+                format!("{} is not ready: {problem}", report.replica),
+            ));
         }
         for (member, why) in report.unreachable.iter().filter(|(member, _)| clusters.contains(member.as_str())) {
-            waits.push(reason("MemberUnreachable", Some(member), format!("the executor cannot write to it: {why}")));
+            waits.push(reason(
+                ReasonCode::MemberUnreachable,
+                Some(member),
+                format!("the executor cannot write to it: {why}"),
+            ));
         }
         for failure in own.failures.iter().filter(|failure| failure.key == key) {
             waits.push(reason(
-                "Failing",
+                ReasonCode::Failing,
                 failure.cluster.as_deref(),
                 format!("the {service} retries: {}", failure.error),
             ));
