@@ -71,6 +71,11 @@ pub enum Change {
 }
 
 impl Fleet {
+    /// Whether a cluster is deleted or being deleted.
+    pub fn is_gone(&self, cluster: &str) -> bool {
+        self.clusters.get(cluster).is_none_or(|cluster| cluster.metadata.is_terminating())
+    }
+
     /// Records an input, or with `None` its deletion. Objects of other kinds are passed over.
     pub fn set(&mut self, input: &Reference, object: Option<&Value>) -> Option<Change> {
         self.unreadable.remove(input);

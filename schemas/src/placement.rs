@@ -144,6 +144,16 @@ pub struct OverflowTerm {
     pub clusters: ClusterAffinity,
 }
 
+impl SpreadConstraint {
+    /// What the constraint's groups are called.
+    pub fn unit(&self) -> String {
+        match self.spread_by_field.unwrap_or_default() {
+            _ if !self.spread_by_label.is_empty() => format!("{} label", self.spread_by_label),
+            field => format!("{field:?}").to_lowercase(),
+        }
+    }
+}
+
 impl Placement {
     /// Tells these rules from others, once both have their defaults.
     pub fn digest(&self) -> String {

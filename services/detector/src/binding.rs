@@ -12,9 +12,9 @@ use fleetwake_schemas::{
 use crate::{
     choice::{Choice, Claim},
     claim::{self, PolicyName},
-    detection::Template,
     following, lazy,
     obstacle::Obstacle,
+    template::Template,
 };
 
 /// How a binding stands to the template as it is now.

@@ -13,7 +13,7 @@ use fleetwake_schemas::{
 };
 use serde_json::Value;
 
-use crate::{binding::Draft, detection::Template, look_again};
+use crate::{binding::Draft, look_again, template::Template};
 
 /// Puts into a blank draft what a deleted binding has left on its Works. Says whether any workload had the object.
 ///

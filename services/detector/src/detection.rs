@@ -1,54 +1,22 @@
 //! The next step for one key.
 
-use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write, listing::HUB, semantic::template_digest};
-use fleetwake_interpreter::{Interpreter, Operation, needs_bundled_script};
+use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write, listing::HUB};
+use fleetwake_interpreter::{Interpreter, needs_bundled_script};
 use fleetwake_schemas::{
     Binding, Kind, Meta, ReasonCode,
     json::Untyped,
     keys::{finalizer, label},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     binding::{self, Draft},
     choice::{self, Choice, Claim},
     claim::{self, PolicyName},
-    creation, dependents, lazy, look_again, obstacle, pods, pruned, versions,
+    creation, dependents, lazy, look_again, obstacle, pods, pruned,
+    template::Template,
+    versions,
 };
-
-/// A template, with what every step reads from it.
-pub struct Template<'a> {
-    pub object: &'a Value,
-    pub meta: Meta,
-    pub digest: String,
-    /// The object in the API version that each of these scripts was written for.
-    pub for_replicas: &'a Value,
-    pub for_components: &'a Value,
-    pub for_dependencies: &'a Value,
-}
-
-impl<'a> Template<'a> {
-    /// `None` until the versions that its scripts need are read.
-    fn of(object: &'a Value, view: &'a View, ctx: &Context, decision: &mut Decision) -> Option<Self> {
-        let [replicas, components, dependencies] =
-            [Operation::Replicas, Operation::Components, Operation::Dependencies]
-                .map(|operation| Interpreter::new(ctx.fleet).template_for(operation, object, view, ctx.now, decision));
-        Some(Self {
-            object,
-            meta: Meta::of(object),
-            digest: template_digest(object).to_string(),
-            for_replicas: replicas?,
-            for_components: components?,
-            for_dependencies: dependencies?,
-        })
-    }
-
-    /// Whether a live read finds this very template, and not on its way out. The log can show its binding's fate first.
-    pub fn is_confirmed(&self, view: &View, decision: &mut Decision) -> bool {
-        let live = decision.read(view, Target::of(self.object));
-        matches!(live, Live::Present(live) if live.meta("uid") == self.meta.uid && !live.is_terminating())
-    }
-}
 
 /// Decides one key.
 pub fn decide(view: &View, ctx: &Context) -> Decision {

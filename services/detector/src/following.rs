@@ -13,7 +13,7 @@ use fleetwake_schemas::{
     policy::Failover,
 };
 
-use crate::{detection::Template, obstacle::Obstacle, pods};
+use crate::{obstacle::Obstacle, pods, template::Template};
 
 /// The binding as the policy and template want it. Whatever already means the same keeps its stored spelling.
 pub fn follow(

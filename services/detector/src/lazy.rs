@@ -2,7 +2,7 @@
 
 use fleetwake_schemas::{Binding, Meta, PropagationPolicy, json::Untyped, keys::annotation, policy::Activation};
 
-use crate::{claim, detection::Template};
+use crate::{claim, template::Template};
 
 /// On a template that a lazy policy found waiting: its digest at that moment.
 pub const HELD_AT: &str = "fleetwake.io/held-at";

@@ -16,6 +16,7 @@ mod lazy;
 mod obstacle;
 mod pods;
 mod pruned;
+mod template;
 mod tending;
 #[cfg(test)]
 mod tests;

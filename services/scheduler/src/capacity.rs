@@ -3,7 +3,7 @@
 use fleetwake_events::promise::{Promise, Promises};
 use fleetwake_schemas::{Binding, Cluster, Quantity, Resources, cluster::ResourceSummary};
 
-use crate::reservation;
+use crate::reports::{existing, share};
 
 /// The room for something that needs none.
 pub const UNLIMITED: i64 = i32::MAX as i64;
@@ -57,7 +57,7 @@ impl<'a> Gauge<'a> {
         if is_modelled && self.needs.len() > 1 {
             fits = fits.min(self.modelled(cluster, summary) - displaced);
         }
-        (fits - self.own.map_or(0, |own| reservation::outstanding(own, self.binding, name))).max(0)
+        (fits - self.own.map_or(0, |own| outstanding(own, self.binding, name))).max(0)
     }
 
     /// How much of a resource other bindings are about to use there.
@@ -81,6 +81,17 @@ impl<'a> Gauge<'a> {
         let nodes = summary.allocatable_modelings.iter();
         nodes.map(|nodes| nodes.count.clamp(0, UNLIMITED) * per_node(nodes.grade).unwrap_or(0)).sum()
     }
+}
+
+/// The promised replicas that are in the binding's placement but not yet on the member.
+///
+/// A promise whose placement was never written counts for nothing, so deciding again does not double it.
+pub fn outstanding(own: &Promise, binding: &Binding, cluster: &str) -> i64 {
+    let Some(taken) = own.taken.get(cluster) else { return 0 };
+    let promised = times(amount(taken, PODS), Quantity::units(1));
+    let held = share(binding, cluster).unwrap_or(0);
+    let unwritten = own.shares.get(cluster).map_or(0, |share| i64::from(*share) - held).max(0);
+    (promised - unwritten).min(held - existing(binding, cluster).unwrap_or(0)).max(0)
 }
 
 /// What no pod has asked for.

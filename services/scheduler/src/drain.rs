@@ -12,9 +12,7 @@ use fleetwake_schemas::{
 };
 use jiff::Timestamp;
 
-use crate::{
-    company, division::Strategy, explanation, memory, moves, placing::Request, reservation, status::Problem, trigger,
-};
+use crate::{company, explanation, memory, moves, reports, request::Request, status::Problem, strategy::Strategy};
 
 const DEFAULT_GRACE_SECONDS: i32 = 600;
 /// How long our aggregator gets to vouch for health, before the one at work is taken to be Karmada's.
@@ -58,7 +56,7 @@ pub fn end_tasks(
             holder.iter().for_each(|_| decision.wake_by(Time(now).plus_seconds(LOOK_AGAIN_SECONDS)));
         }
         let (is_done, why): (_, String) = match (task.suppress_deletion, holder) {
-            _ if trigger::is_gone(request.ctx.fleet, cluster) => (true, "the cluster was deleted".into()),
+            _ if request.ctx.fleet.is_gone(cluster) => (true, "the cluster was deleted".into()),
             (Some(true), _) => (false, "the old copy stays until its task's suppressDeletion is set to false".into()),
             (Some(false), _) => (true, "its task's suppressDeletion was set to false".into()),
             (None, Some(holder)) => {
@@ -129,7 +127,7 @@ impl Reports {
 
 /// What the replacement must reach. It need not be better than the copy that it replaces.
 fn needed(binding: &Binding, task: &EvictionTask, is_vouched: bool, is_late: bool) -> Progress {
-    let old = reservation::report(binding, &task.from_cluster);
+    let old = reports::report(binding, &task.from_cluster);
     let status = old.and_then(|old| old.status.as_ref());
     let key = binding.reference();
     let of_kind = match (key.group.as_str(), key.kind.as_str()) {
@@ -177,7 +175,7 @@ fn replacement(request: &Request, reports: Reports) -> Progress {
     }
     let is_up = |target: &&TargetCluster| request.ctx.fleet.clusters.get(&target.name).is_some_and(|it| !it.is_lost());
     let progress = |target: &TargetCluster| {
-        let report = reservation::report(binding, &target.name).filter(|report| report.applied && is_up(&target));
+        let report = reports::report(binding, &target.name).filter(|report| report.applied && is_up(&target));
         let Some(report) = report else { return Progress::Nothing };
         let covers = ready_pods(report).map(|ready| ready >= target.replicas.into());
         let is_healthy =

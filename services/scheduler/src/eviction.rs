@@ -16,9 +16,9 @@ use crate::{
     jsonpath::{MAX_PATH_BYTES, Path},
     memory::{self, Moments},
     moves::{self, task},
-    outage,
-    placing::{Attempt, Request},
-    reservation,
+    placing::Attempt,
+    reports,
+    request::Request,
     status::{self, Problem},
     taints,
 };
@@ -84,9 +84,9 @@ pub fn time_unhealthy_copies(request: &Request, meta: &mut Meta) -> Moments {
     let binding = request.binding;
     let known: Moments = memory::recall(meta, memory::UNHEALTHY_SINCE);
     let is_unhealthy =
-        |name: &&String| reservation::report(binding, name).is_some_and(|r| r.health == Some(Health::Unhealthy));
+        |name: &&String| reports::report(binding, name).is_some_and(|r| r.health == Some(Health::Unhealthy));
     // The timers begin again after a pause.
-    let rules = application(binding).filter(|_| !outage::is_fleet_wide(request.ctx.fleet));
+    let rules = application(binding).filter(|_| !taints::is_fleet_wide(request.ctx.fleet));
     let watched = rules.into_iter().flat_map(|_| &binding.spec.clusters).map(|target| &target.name);
     let since = |name: &String| (name.clone(), known.get(name).copied().unwrap_or_else(|| request.ctx.now.into()));
     let watched = watched.filter(|name| !request.run.finished.contains(*name));
@@ -100,7 +100,7 @@ pub fn time_unhealthy_copies(request: &Request, meta: &mut Meta) -> Moments {
 /// Finds the clusters whose time is up, and somewhere else for their replicas.
 pub fn attempt<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Moments) -> Outcome<'a> {
     let mut problem = unsupported_rule(request.binding);
-    if is_tainted(request) && outage::is_fleet_wide(request.ctx.fleet) {
+    if is_tainted(request) && taints::is_fleet_wide(request.ctx.fleet) {
         let message =
             "most clusters look lost at once, so the fault is probably the hub's; nothing is evicted".to_owned();
         return Outcome::Blocked(Problem { reason: ReasonCode::EvictionsPaused, message });
@@ -282,7 +282,7 @@ fn preserved_state(binding: &Binding, task: &EvictionTask) -> Result<Strings, St
     if let Some(excess) = preservation.and_then(excess) {
         return Err(format!("it stays on {cluster}: {excess}"));
     }
-    let status = reservation::report(binding, cluster).and_then(|report| report.status.as_ref());
+    let status = reports::report(binding, cluster).and_then(|report| report.status.as_ref());
     let rules = preservation.into_iter().flat_map(|all| &all.rules);
     let labels = rules.map(|rule| {
         let (label, path) = (&rule.alias_label_name, &rule.json_path);

@@ -6,12 +6,14 @@ use fleetwake_events::Decision;
 use fleetwake_schemas::{ReasonCode, binding::TargetCluster};
 
 use crate::{
-    candidate::{self, Candidate, Survey},
+    candidate::{Candidate, Survey},
     capacity::UNLIMITED,
-    division::Strategy,
-    placing::{Attempt, Misfit, Mode, Request},
+    filter,
+    placing::{Attempt, Misfit},
+    request::{Mode, Request},
     spread,
     status::Problem,
+    strategy::Strategy,
 };
 
 /// How many names, or reasons, a message lists before it counts the rest.
@@ -82,7 +84,7 @@ pub fn tell(decision: &mut Decision, request: &Request, attempts: &[Attempt]) {
 
 /// The same for a placement that stays as it is, with what a rebalance would make of it.
 pub fn tell_unchanged(decision: &mut Decision, request: &Request) {
-    let survey = candidate::survey(request, request.current_term());
+    let survey = filter::survey(request, request.current_term());
     let current = survey.candidates.iter().filter(|candidate| candidate.is_current);
     let current: Vec<_> = current.map(|candidate| Candidate { share: candidate.held, ..*candidate }).collect();
     note_rules(decision, request, request.current_term().map(|term| term.affinity_name.as_str()));

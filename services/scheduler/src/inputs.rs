@@ -16,13 +16,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    candidate::{self, Survey},
-    capacity::Gauge,
+    candidate::Survey,
+    capacity::{self, Gauge},
     company::Holders,
-    outage,
+    filter, outage,
     peers::Peer,
-    placing::Request,
-    reservation, spread, step, taints,
+    reports,
+    request::Request,
+    spread, step, taints,
 };
 
 /// Version 1 held each cluster's resources, where version 2 holds the room that they come to.
@@ -98,8 +99,8 @@ pub fn record<'a>(request: &Request<'a>, survey: &Survey) -> Value {
     let mut candidates = survey.candidates.iter().peekable();
     let member = |cluster: &'a Cluster| {
         let candidate = candidates.next_if(|candidate| ptr::eq(candidate.cluster, cluster));
-        let serves = candidate.is_some() || candidate::serves(request, cluster);
-        let surplus = reservation::surplus(request.binding, &cluster.metadata.name);
+        let serves = candidate.is_some() || filter::serves(request, cluster);
+        let surplus = reports::surplus(request.binding, &cluster.metadata.name);
         let measured = candidate.filter(|_| survey.is_measured).map(|candidate| (candidate.free - surplus).max(0));
         let free = (request.binding.spec.replicas > 0).then(|| measured.unwrap_or_else(|| request.gauge.free(cluster)));
         let (taints, returned) = (taints_in_effect(request, cluster), outage::return_during_wait(request, cluster));
@@ -128,7 +129,7 @@ pub fn replay(inputs: &Value) -> Result<Decision, Unreplayable> {
     let mut to_others = Promise::default();
     for mut member in clusters {
         if let Some(free) = member.free {
-            let own = own_promise.as_ref().map_or(0, |own| reservation::outstanding(own, &binding, &member.name));
+            let own = own_promise.as_ref().map_or(0, |own| capacity::outstanding(own, &binding, &member.name));
             member.unused = needs.values().map(|need| (*need * free.saturating_add(own)).nanos()).collect();
         }
         to_others.taken.insert(member.name.to_string(), amounts(&needs, &member.promised));
@@ -223,7 +224,7 @@ impl<'a> Member<'a> {
             ..Condition::new(READY, true, ReasonCode::default(), "")
         }));
         status.api_enablements.extend(trouble.serves.then(|| ApiEnablement {
-            group_version: candidate::versions(binding).pop().unwrap_or_default(),
+            group_version: filter::versions(binding).pop().unwrap_or_default(),
             resources: vec![ApiResource { kind: bound.kind.clone(), ..ApiResource::default() }],
             ..ApiEnablement::default()
         }));

@@ -1,7 +1,7 @@
 //! Places bindings on clusters, and moves them when a cluster or a copy fails.
 //!
 //! ```text
-//! step ─▶ eviction (who must leave) ─▶ placing ─▶ candidate ─▶ shortlist ─▶ division ─▶ spread
+//! step ─▶ eviction (who must leave) ─▶ placing ─▶ filter ─▶ shortlist ─▶ division ─▶ spread
 //!   ├──▶ runs and company (what must stay all the same) ─▶ moves (who waits for a replacement)
 //!   ├──▶ one spec patch, with a reservation and the inputs for history
 //!   └──▶ or, when the spec is right: drain (which old copies may go), then status
@@ -16,6 +16,7 @@ mod division;
 mod drain;
 mod eviction;
 mod explanation;
+mod filter;
 mod inputs;
 mod jsonpath;
 mod memory;
@@ -24,12 +25,16 @@ mod outage;
 mod peers;
 mod placing;
 mod rebalancer;
+mod reports;
+mod request;
 mod reservation;
+mod run_placement;
 mod runs;
 mod shortlist;
 mod spread;
 mod status;
 mod step;
+mod strategy;
 mod taints;
 #[cfg(test)]
 mod tests;

@@ -11,10 +11,9 @@ use fleetwake_schemas::{
 };
 
 use crate::{
-    division::Strategy,
-    memory,
-    placing::{Mode, Request},
-    reservation, trigger,
+    memory, reports,
+    request::{Mode, Request},
+    strategy::Strategy,
 };
 
 const PRODUCER: &str = "fleetwake-scheduler";
@@ -66,7 +65,7 @@ pub fn hand_over(request: &Request, after: &mut Binding, reason: ReasonCode, why
         tasks.extend(kept);
     }
     let mut added = Vec::new();
-    for (cluster, share) in had.iter().filter(|(name, _)| !named.contains(**name) && !trigger::is_gone(fleet, name)) {
+    for (cluster, share) in had.iter().filter(|(name, _)| !named.contains(**name) && !fleet.is_gone(name)) {
         let gives_up = match has.get(cluster) {
             None => !is_scale_down && request.most_clusters() > 0,
             Some(left) => left < share && holds_shares && !gainers.is_empty() && purge != PurgeMode::Directly,
@@ -109,7 +108,7 @@ fn carried_replicas(request: &Request, had: &BTreeMap<&str, i32>, has: &BTreeMap
     let (binding, is_divided) = (request.binding, request.strategy != Strategy::Copies);
     let earlier: BTreeMap<String, i32> = memory::recall(&binding.metadata, CARRIED_REPLICAS);
     let reached = |cluster: &str| {
-        let status = reservation::report(binding, cluster).and_then(|report| report.status.as_ref());
+        let status = reports::report(binding, cluster).and_then(|report| report.status.as_ref());
         let reported = status.and_then(|status| status[RETAINED_REPLICAS].as_i64());
         reported.max(earlier.get(cluster).copied().map(i64::from))
     };
@@ -157,7 +156,7 @@ pub fn end_carrying(binding: &Binding, after: &mut Binding) {
         return;
     }
     let is_healthy =
-        |cluster: &str| reservation::report(binding, cluster).is_some_and(|it| it.health == Some(Health::Healthy));
+        |cluster: &str| reports::report(binding, cluster).is_some_and(|it| it.health == Some(Health::Healthy));
     carried.retain(|cluster, _| !is_healthy(cluster));
     memory::store(&mut after.metadata, CARRIED_REPLICAS, &carried);
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use fleetwake_events::Fleet;
 use fleetwake_schemas::{
     Cluster, Time,
     condition::{self, READY, SCHEDULED, Truth},
@@ -10,35 +9,16 @@ use fleetwake_schemas::{
 use jiff::Timestamp;
 
 use crate::{
-    candidate::{self, Objection},
-    division::Strategy,
+    candidate::Objection,
+    filter,
     memory::Scheduling,
-    placing::{Attempt, Request},
-    runs, taints,
+    placing::Attempt,
+    request::Request,
+    runs,
+    strategy::Strategy,
+    taints::{SETTLE_SECONDS, is_away, is_fleet_wide},
     trigger::Trigger,
 };
-
-/// How far apart clusters that share one outage are seen to go, or to return.
-pub const SETTLE_SECONDS: i64 = 15;
-
-/// Whether most clusters are lost, so that the fault is probably the hub's.
-pub fn is_fleet_wide(fleet: &Fleet) -> bool {
-    let clusters = &fleet.clusters;
-    clusters.len() >= 2 && 2 * clusters.values().filter(|cluster| cluster.is_lost()).count() > clusters.len()
-}
-
-/// Whether the cluster is not ready, or still has a taint from when it was not.
-fn is_away(cluster: &Cluster, fleet: &Fleet) -> bool {
-    !cluster.is_ready() || cluster.spec.taints.iter().any(|taint| taints::is_left_over(taint, cluster, fleet))
-}
-
-/// Whether a placement that was made without some clusters should be made again, because one is back.
-pub fn has_return(last: &Scheduling, request: &Request) -> bool {
-    let fleet = request.ctx.fleet;
-    // A taint may outlive its policy, and keeps out only what does not tolerate it.
-    let is_open = |cluster: &Cluster| cluster.is_ready() && candidate::closure(request, cluster).is_none();
-    last.awaited.iter().filter_map(|name| fleet.clusters.get(name)).any(|it| !is_away(it, fleet) || is_open(it))
-}
 
 /// Until when a placement that has waited should wait on, since clusters are coming back and more may follow.
 pub fn settles_at(request: &Request, trigger: Option<Trigger>, attempts: &[Attempt]) -> Option<Timestamp> {
@@ -72,7 +52,7 @@ pub fn awaited(
         return (last.awaited.clone(), last.is_makeshift);
     } else if request.strategy == Strategy::Static {
         let in_use = &attempts[attempts.len().saturating_sub(1)..];
-        missing(request, in_use).filter(|it| candidate::weight(request, it) != Some(0)).map(name).collect()
+        missing(request, in_use).filter(|it| filter::weight(request, it) != Some(0)).map(name).collect()
     } else {
         BTreeSet::new()
     };

@@ -2,60 +2,19 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use fleetwake_events::Context;
 use fleetwake_schemas::{
-    Binding,
     binding::TargetCluster,
-    placement::{AffinityTerm, Placement, SpreadConstraint},
+    placement::{AffinityTerm, SpreadConstraint},
 };
 
 use crate::{
-    candidate::{self, Candidate, Objection, Survey},
-    capacity::Gauge,
-    company::Company,
-    division::{Strategy, divide},
-    peers::Peer,
-    runs::{self, Run},
-    shortlist, spread, trigger,
+    candidate::{Candidate, Survey},
+    division::divide,
+    filter,
+    request::{Mode, Request},
+    run_placement, shortlist, spread,
+    strategy::Strategy,
 };
-
-/// How much the current placement counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// The rules are the same, so as little as possible moves.
-    Steady,
-    /// The rules have changed. Replicas stay where the new rules leave them a choice.
-    Edited,
-    /// A rebalance: the current placement only breaks ties.
-    Fresh,
-}
-
-/// One question to the scheduler.
-#[derive(Clone)]
-pub struct Request<'a> {
-    pub ctx: &'a Context<'a>,
-    pub binding: &'a Binding,
-    /// With its defaults.
-    pub placement: &'a Placement,
-    pub strategy: Strategy,
-    /// The API versions of which a cluster must serve one.
-    pub versions: &'a [String],
-    pub gauge: &'a Gauge<'a>,
-    pub peers: &'a [Peer],
-    pub company: &'a Company<'a>,
-    pub run: &'a Run,
-    /// Whether evictions are ours to start and end, rather than those of Karmada's controllers.
-    pub fails_over: bool,
-    pub mode: Mode,
-    /// Whether `spec.clusters` is a scheduler's result, rather than empty or seeded from running copies.
-    pub was_scheduled: bool,
-    /// Which of `clusterAffinities` is in use.
-    pub term: usize,
-    /// Clusters that are out whatever the rules say.
-    pub barred: Vec<(&'a str, Objection<'a>)>,
-    /// Whether ties go to the last name rather than the first, which the reference hash decides.
-    pub descending: bool,
-}
 
 /// The answer under one term of `clusterAffinities`.
 pub struct Attempt<'a> {
@@ -76,31 +35,6 @@ pub enum Misfit<'a> {
 }
 
 impl<'a> Request<'a> {
-    /// The replicas to divide, or to give each cluster. A workload with several pod templates has no one count.
-    pub fn replicas(&self) -> i64 {
-        let spec = &self.binding.spec;
-        if spec.components.len() > 1 { 0 } else { spec.replicas.max(0).into() }
-    }
-
-    /// The most clusters that can get something.
-    pub fn most_clusters(&self) -> usize {
-        if self.strategy == Strategy::Copies { usize::MAX } else { self.replicas() as usize }
-    }
-
-    /// Whether the term in use has overflow groups.
-    pub fn overflows(&self) -> bool {
-        self.current_term().is_some_and(|term| !term.overflow_affinities.is_empty())
-    }
-
-    /// Whether the clusters' room can change the result.
-    pub fn looks_at_room(&self) -> bool {
-        self.strategy.minds_room() || self.overflows() || shortlist::applies(self.placement)
-    }
-
-    pub fn current_term(&self) -> Option<&'a AffinityTerm> {
-        self.placement.cluster_affinities.get(self.term)
-    }
-
     /// Tries the term in use, then all others in order. The last attempt is the one that succeeded, if any did.
     pub fn place(&self) -> Vec<Attempt<'a>> {
         let first = if self.mode == Mode::Fresh { 0 } else { self.term };
@@ -108,7 +42,7 @@ impl<'a> Request<'a> {
         let others = (0..self.placement.cluster_affinities.len()).filter(|term| *term != first);
         for term in [first].into_iter().chain(others) {
             let request = Self { term, ..self.clone() };
-            let survey = candidate::survey(&request, request.current_term());
+            let survey = filter::survey(&request, request.current_term());
             let result = request.fit(survey.candidates.clone());
             let fits = result.is_ok();
             attempts.push(Attempt { term: request.current_term(), survey, result });
@@ -122,10 +56,10 @@ impl<'a> Request<'a> {
     /// The new `spec.clusters`: the chosen ones, and those that must stay although the rules would drop them.
     pub fn targets(&self, survey: &Survey, chosen: &[Candidate]) -> Vec<TargetCluster> {
         let before = &self.binding.spec.clusters;
-        let mut all = runs::preserve(self, survey, targets(before, chosen));
+        let mut all = run_placement::preserve(self, survey, targets(before, chosen));
         let names: BTreeSet<_> = all.iter().map(|target| target.name.clone()).collect();
         for (at, dropped) in before.iter().enumerate().filter(|(_, target)| !names.contains(&target.name)) {
-            if !trigger::is_gone(self.ctx.fleet, &dropped.name) && self.company.staying(&dropped.name).is_some() {
+            if !self.ctx.fleet.is_gone(&dropped.name) && self.company.staying(&dropped.name).is_some() {
                 all.insert(at.min(all.len()), dropped.clone());
             }
         }
@@ -176,7 +110,7 @@ impl<'a> Request<'a> {
 
     fn fit_with_spread(&self, mut ranked: Vec<Candidate<'a>>) -> Result<Vec<Candidate<'a>>, Misfit<'a>> {
         for rule in &self.placement.spread_constraints {
-            let is_strict = shortlist::applies(self.placement);
+            let is_strict = self.is_shortlisted();
             let (fewest, _) = if is_strict { spread::bounds(rule) } else { spread::bounds_for(self, rule) };
             let clusters = ranked.iter().map(|candidate| candidate.cluster);
             let groups = if spread::is_by_cluster(rule) { ranked.len() } else { spread::count(rule, clusters) };

@@ -3,13 +3,14 @@
 use fleetwake_events::{Context, promise::Promise};
 use fleetwake_schemas::{
     Binding, Quantity, Reference, Resources,
-    binding::{AffinityGroups, ClusterReport, Health, TargetCluster},
+    binding::{AffinityGroups, TargetCluster},
 };
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    capacity::{self, PODS},
-    placing::Request,
+    capacity::{self, outstanding},
+    reports::{existing, report, share},
+    request::Request,
 };
 
 /// How long room is held for replicas that no member reports.
@@ -95,41 +96,6 @@ fn is_withheld(binding: &Binding, cluster: &str) -> bool {
 pub fn give_up(key: &Reference, ctx: &Context) -> Option<Promise> {
     ctx.fleet.promises.get(key).filter(|own| !is_ending(own, ctx.now))?;
     Some(Promise { key: key.clone(), expires: after(ctx.now, SignedDuration::from_secs(2)), ..Promise::default() })
-}
-
-/// The promised replicas that are in the binding's placement but not yet on the member.
-///
-/// A promise whose placement was never written counts for nothing, so deciding again does not double it.
-pub fn outstanding(own: &Promise, binding: &Binding, cluster: &str) -> i64 {
-    let Some(taken) = own.taken.get(cluster) else { return 0 };
-    let promised = capacity::times(capacity::amount(taken, PODS), Quantity::units(1));
-    let held = share(binding, cluster).unwrap_or(0);
-    let unwritten = own.shares.get(cluster).map_or(0, |share| i64::from(*share) - held).max(0);
-    (promised - unwritten).min(held - existing(binding, cluster).unwrap_or(0)).max(0)
-}
-
-/// The replicas that a task keeps on a cluster beyond its share. Their room is the binding's if it moves back.
-pub fn surplus(binding: &Binding, cluster: &str) -> i64 {
-    let kept = binding.spec.draining().filter(|task| task.from_cluster == cluster).find_map(|task| task.replicas);
-    let running = kept.map_or(0, |kept| existing(binding, cluster).unwrap_or(0).min(kept.into()));
-    if running == 0 { 0 } else { (running - share(binding, cluster).unwrap_or(0)).max(0) }
-}
-
-/// The aggregator's entry for a cluster.
-pub fn report<'a>(binding: &'a Binding, cluster: &str) -> Option<&'a ClusterReport> {
-    binding.status.aggregated_status.iter().find(|report| report.cluster_name == cluster)
-}
-
-fn share(binding: &Binding, cluster: &str) -> Option<i64> {
-    binding.spec.clusters.iter().find(|target| target.name == cluster).map(|target| target.replicas.into())
-}
-
-/// How many replicas a member has. For a kind that reports no count, a healthy copy has them all.
-fn existing(binding: &Binding, cluster: &str) -> Option<i64> {
-    let report = report(binding, cluster).filter(|report| report.applied)?;
-    let counted = report.status.as_ref().and_then(|status| status["replicas"].as_i64());
-    let assumed = || if report.health == Some(Health::Healthy) { share(binding, cluster).unwrap_or(0) } else { 0 };
-    Some(counted.unwrap_or_else(assumed).max(0))
 }
 
 /// Allows for the clock of the replica that made the promise.

@@ -2,23 +2,12 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use fleetwake_schemas::placement::{DivisionPreference, Placement, SpreadConstraint, SpreadField};
+use fleetwake_schemas::placement::{SpreadConstraint, SpreadField};
 
-use crate::{candidate::Candidate, placing::Request, spread};
+use crate::{candidate::Candidate, request::Request, spread};
 
 /// Bounds the search over sets of regions, which is exponential.
 const MAX_STEPS: usize = 20_000;
-
-/// Whether constraints narrow the clusters before replicas are divided. Static weights speak for themselves.
-pub fn applies(placement: &Placement) -> bool {
-    let is_static = placement.is_divided()
-        && placement.replica_scheduling.as_ref().is_some_and(|rule| {
-            let by = rule.weight_preference.as_ref();
-            rule.replica_division_preference != Some(DivisionPreference::Aggregated)
-                && by.is_none_or(|by| by.dynamic_weight.is_none() && !by.static_weight_list.is_empty())
-        });
-    !is_static && !placement.spread_constraints.is_empty()
-}
 
 /// Sorts candidates, best first. They come in order of name, which settles ties.
 pub fn rank(candidates: &mut [Candidate]) {
@@ -33,7 +22,7 @@ pub fn pick<'a>(request: &Request, ranked: &[Candidate<'a>]) -> Vec<Candidate<'a
         request.placement.spread_constraints.iter().find(by_field).map(spread::bounds)
     };
     match (bounds(SpreadField::Region), bounds(SpreadField::Cluster)) {
-        _ if !applies(request.placement) => ranked.to_vec(),
+        _ if !request.is_shortlisted() => ranked.to_vec(),
         (Some(regions), clusters) => by_region(request, ranked, regions, clusters.unwrap_or((1, usize::MAX))),
         (None, Some((_, most))) => by_cluster(request, ranked, most),
         (None, None) => ranked.to_vec(),

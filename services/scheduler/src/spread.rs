@@ -7,7 +7,7 @@ use fleetwake_schemas::{
     placement::{SpreadConstraint, SpreadField},
 };
 
-use crate::{candidate::Candidate, division::Strategy, placing::Request};
+use crate::{candidate::Candidate, request::Request, strategy::Strategy};
 
 /// Bounds the search for each number of clusters. Several constraints at once make it exponential at worst.
 const MAX_STEPS: usize = 20_000;
@@ -33,14 +33,6 @@ pub fn is_by_cluster(rule: &SpreadConstraint) -> bool {
     rule.spread_by_label.is_empty() && rule.spread_by_field.unwrap_or_default() == SpreadField::Cluster
 }
 
-/// What the constraint's groups are called.
-pub fn unit(rule: &SpreadConstraint) -> String {
-    match rule.spread_by_field.unwrap_or_default() {
-        _ if !rule.spread_by_label.is_empty() => format!("{} label", rule.spread_by_label),
-        field => format!("{field:?}").to_lowercase(),
-    }
-}
-
 /// The fewest and the most groups.
 pub fn bounds(rule: &SpreadConstraint) -> (usize, usize) {
     let positive = |bound: i64| usize::try_from(bound).ok().filter(|bound| *bound > 0);
@@ -50,9 +42,9 @@ pub fn bounds(rule: &SpreadConstraint) -> (usize, usize) {
 /// The constraint in words.
 pub fn describe(rule: &SpreadConstraint) -> String {
     match bounds(rule) {
-        (fewest, usize::MAX) => format!("at least {fewest} by {}", unit(rule)),
-        (fewest, most) if fewest == most => format!("exactly {fewest} by {}", unit(rule)),
-        (fewest, most) => format!("{fewest} to {most} by {}", unit(rule)),
+        (fewest, usize::MAX) => format!("at least {fewest} by {}", rule.unit()),
+        (fewest, most) if fewest == most => format!("exactly {fewest} by {}", rule.unit()),
+        (fewest, most) => format!("{fewest} to {most} by {}", rule.unit()),
     }
 }
 

@@ -7,7 +7,7 @@ use fleetwake_schemas::{
     condition::{self, SCHEDULED},
 };
 
-use crate::{memory::Scheduling, placing::Request, spread};
+use crate::{memory::Scheduling, request::Request, spread};
 
 /// Present, and false, only while the placement is not spread as its constraints ask.
 const SPREAD: &str = "SpreadSatisfied";

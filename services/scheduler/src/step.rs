@@ -11,20 +11,21 @@ use fleetwake_schemas::{
 };
 
 use crate::{
-    candidate::{self, Candidate},
+    candidate::Candidate,
     capacity::Gauge,
     company::{Company, Holders},
-    division::Strategy,
     drain,
     eviction::{self, Outcome},
-    explanation, inputs,
+    explanation, filter, inputs,
     memory::{self, Scheduling},
     moves, outage,
     peers::Peer,
-    placing::{Attempt, Mode, Request},
-    reservation,
+    placing::Attempt,
+    request::{Mode, Request},
+    reservation, run_placement,
     runs::{self, Run},
     status::{self, Problem},
+    strategy::Strategy,
     trigger::{self, Trigger},
 };
 
@@ -83,7 +84,7 @@ pub fn decide_among(
     let failed_on = eviction::recent_failures(&mut decision, binding, ctx.now);
     let strategy = Strategy::of(&binding.spec, &placement);
     let (company, run) = (Company::new(binding, ctx.fleet, holders), Run::of(binding, strategy, &last, ctx.fleet));
-    let versions = candidate::versions(binding);
+    let versions = filter::versions(binding);
     let mut request = Request {
         ctx,
         binding,
@@ -142,7 +143,7 @@ struct Step<'a> {
 impl<'a> Step<'a> {
     fn take(mut self) -> Decision {
         let fails_over = self.request.fails_over;
-        let is_called_off = fails_over && runs::call_off(&mut self.decision, &self.request, &mut self.after);
+        let is_called_off = fails_over && run_placement::call_off(&mut self.decision, &self.request, &mut self.after);
         let outcome = if fails_over && !is_called_off && !self.request.run.is_new {
             let unhealthy = eviction::time_unhealthy_copies(&self.request, &mut self.after.metadata);
             eviction::attempt(&mut self.decision, &self.request, &unhealthy)
@@ -216,7 +217,7 @@ impl<'a> Step<'a> {
                 self.decision
                     .note(ReasonCode::RunFinished, "it has finished, so it stays where it ran and starts nowhere else");
             }
-            self.after.spec.clusters.retain(|target| !trigger::is_gone(fleet, &target.name));
+            self.after.spec.clusters.retain(|target| !fleet.is_gone(&target.name));
             self.mark_applied();
             return Ok(());
         }

@@ -10,12 +10,26 @@ use fleetwake_schemas::{
 };
 use jiff::Timestamp;
 
-use crate::{memory, outage, placing::Request};
+use crate::{memory, request::Request};
 
 /// On a Cluster that has a `NoExecute` taint while evictions are paused: since when they are.
 const PAUSED_SINCE: &str = "fleetwake.io/evictions-paused-since";
 /// On a Cluster: the keys of the `NoExecute` taints that it got for not being ready. Their policy may be edited or deleted.
 const OUTAGE_TAINTS: &str = "fleetwake.io/outage-taints";
+
+/// How far apart clusters that share one outage are seen to go, or to return.
+pub const SETTLE_SECONDS: i64 = 15;
+
+/// Whether most clusters are lost, so that the fault is probably the hub's.
+pub fn is_fleet_wide(fleet: &Fleet) -> bool {
+    let clusters = &fleet.clusters;
+    clusters.len() >= 2 && 2 * clusters.values().filter(|cluster| cluster.is_lost()).count() > clusters.len()
+}
+
+/// Whether the cluster is not ready, or still has a taint from when it was not.
+pub fn is_away(cluster: &Cluster, fleet: &Fleet) -> bool {
+    !cluster.is_ready() || cluster.spec.taints.iter().any(|taint| is_left_over(taint, cluster, fleet))
+}
 
 /// The taint that the cluster's `Ready` condition calls for.
 pub fn automatic(cluster: &Cluster) -> Option<Taint> {
@@ -35,7 +49,7 @@ pub fn tolerance(taint: &Taint, cluster: &Cluster, request: &Request) -> Option<
     let toleration = request.placement.cluster_tolerations.iter().find(|toleration| toleration.tolerates(taint));
     let seconds = toleration.map_or(Some(0), |toleration| toleration.toleration_seconds)?;
     // A cluster that is lost may be only the first to go, or the last to return.
-    Some(if cluster.is_lost() { seconds.max(outage::SETTLE_SECONDS) } else { seconds })
+    Some(if cluster.is_lost() { seconds.max(SETTLE_SECONDS) } else { seconds })
 }
 
 /// When the taint evicts the binding, if ever. Any tolerance waits for `timeAdded`.
@@ -141,7 +155,7 @@ pub fn is_paused(cluster: &Cluster) -> bool {
 
 /// Dates the `NoExecute` taints such that the time during which evictions were paused does not count.
 fn keep_time(taints: &mut [Taint], meta: &mut Meta, cluster: &Cluster, ctx: &Context) {
-    let (now, is_paused) = (Time::from(ctx.now), outage::is_fleet_wide(ctx.fleet));
+    let (now, is_paused) = (Time::from(ctx.now), is_fleet_wide(ctx.fleet));
     let (since, mut evicts): (Option<Time>, _) = (memory::recall(meta, PAUSED_SINCE), false);
     for taint in taints.iter_mut().filter(|taint| taint.effect == NO_EXECUTE) {
         let added = taint.time_added.unwrap_or(now);

@@ -2,18 +2,18 @@
 
 use fleetwake_events::Fleet;
 use fleetwake_schemas::{
-    Binding,
+    Binding, Cluster,
     keys::{annotation, label},
     placement::Placement,
     policy::claimant,
 };
 
 use crate::{
-    candidate::tier_in,
-    division::Strategy,
+    filter::{self, tier_in},
     memory::Scheduling,
-    outage,
-    placing::{Mode, Request},
+    request::{Mode, Request},
+    strategy::Strategy,
+    taints,
 };
 
 /// What calls for a new placement.
@@ -51,7 +51,7 @@ impl Trigger {
             Some(Self::Rebalance)
         } else if differs(applied, request.placement, &last.affinity) {
             Some(Self::PlacementEdited)
-        } else if spec.clusters.iter().any(|target| is_gone(request.ctx.fleet, &target.name)) {
+        } else if spec.clusters.iter().any(|target| request.ctx.fleet.is_gone(&target.name)) {
             Some(Self::ClusterGone)
         } else if spec.clusters.is_empty() && request.most_clusters() > 0 {
             Some(Self::New)
@@ -59,7 +59,7 @@ impl Trigger {
             && placed != request.run.parallelism(&spec.clusters, request.replicas())
         {
             Some(Self::Scaled)
-        } else if outage::has_return(last, request) && is_claimed(request.binding) {
+        } else if has_return(last, request) && is_claimed(request.binding) {
             Some(Self::Returned)
         } else {
             (request.run.vacancies(&spec.clusters) > 0).then_some(Self::Vacancy)
@@ -89,9 +89,12 @@ impl Trigger {
     }
 }
 
-/// Whether a cluster is deleted or being deleted.
-pub fn is_gone(fleet: &Fleet, cluster: &str) -> bool {
-    fleet.clusters.get(cluster).is_none_or(|cluster| cluster.metadata.is_terminating())
+/// Whether a placement that was made without some clusters should be made again, because one is back.
+fn has_return(last: &Scheduling, request: &Request) -> bool {
+    let fleet = request.ctx.fleet;
+    // A taint may outlive its policy, and keeps out only what does not tolerate it.
+    let is_open = |cluster: &Cluster| cluster.is_ready() && filter::closure(request, cluster).is_none();
+    last.awaited.iter().filter_map(|name| fleet.clusters.get(name)).any(|it| !taints::is_away(it, fleet) || is_open(it))
 }
 
 /// Whether a policy, or another controller, stands behind the binding.

@@ -9,7 +9,7 @@ use fleetwake_schemas::{
     taint::Taint,
 };
 
-use crate::{outage, taints};
+use crate::taints;
 
 pub fn concerned(change: &Change, fleet: &Fleet) -> Vec<Wake> {
     match change {
@@ -30,7 +30,7 @@ fn by_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Wake> {
         let is_news =
             |taint: &&Taint| automatic.as_ref().is_none_or(|it| it.key != taint.key || it.effect != taint.effect);
         let taints: Vec<_> = spec.taints.iter().filter(is_news).collect();
-        let taints = (taints::is_paused(cluster) && !outage::is_fleet_wide(fleet), taints);
+        let taints = (taints::is_paused(cluster) && !taints::is_fleet_wide(fleet), taints);
         (metadata.is_terminating(), &metadata.labels, ready, taints, &spec.provider, &spec.region, spec.all_zones())
     });
     if standing {

@@ -1,0 +1,97 @@
+//! Adjusts the placement of a Job or Pod, so that it repeats no work and loses no completions.
+
+use std::collections::BTreeSet;
+
+use fleetwake_events::Decision;
+use fleetwake_schemas::{
+    Binding, ReasonCode,
+    binding::TargetCluster,
+    webster::{Party, apportion},
+};
+
+use crate::{
+    candidate::{Candidate, Survey},
+    memory, reports,
+    request::Request,
+    strategy::Strategy,
+};
+
+/// Calls the move off if a copy has finished while it was being replaced. Says whether one has.
+pub fn call_off(decision: &mut Decision, request: &Request, after: &mut Binding) -> bool {
+    let (finished, fleet) = (&request.run.finished, request.ctx.fleet);
+    let mut left = request.binding.spec.graceful_eviction_tasks.iter().map(|task| &task.from_cluster);
+    let Some(done) = left.find(|cluster| finished.contains(*cluster) && !fleet.is_gone(cluster)) else {
+        return false;
+    };
+    decision.note_on(
+        done,
+        ReasonCode::RunFinished,
+        "the copy finished before it was replaced, so the move is called off",
+    );
+    // Nothing says which newcomer took whose completions, so all go back.
+    let replacements: BTreeSet<String> = memory::recall(&after.metadata, memory::REPLACEMENTS);
+    after.metadata.annotations.remove(memory::REPLACEMENTS);
+    let spec = &mut after.spec;
+    spec.clusters.retain(|target| finished.contains(&target.name) || !replacements.contains(&target.name));
+    for task in std::mem::take(&mut spec.graceful_eviction_tasks) {
+        if spec.clusters.iter().all(|target| target.name != task.from_cluster) {
+            let replicas = task.replicas.unwrap_or(0);
+            spec.clusters.push(TargetCluster { name: task.from_cluster, replicas, ..TargetCluster::default() });
+        }
+    }
+    true
+}
+
+/// The nearest placement to `wanted` that repeats and loses nothing: a new cluster only ever takes another's place.
+pub fn preserve(request: &Request, survey: &Survey, wanted: Vec<TargetCluster>) -> Vec<TargetCluster> {
+    let (run, before) = (request.run, &request.binding.spec.clusters);
+    if run.parts == 0 && run.finished.is_empty() {
+        return wanted;
+    }
+    let share = |name: &str| wanted.iter().find(|target| target.name == name).map(|target| target.replicas);
+    let qualifies = |candidate: &&Candidate| request.strategy != Strategy::Static || candidate.weight > 0;
+    let could_stand_in = |candidate: &&Candidate| run.parts > 0 && request.strategy.limit(candidate) > 0;
+    let others = survey.candidates.iter().filter(qualifies).filter(could_stand_in).map(Candidate::name);
+    let mut newcomers = (wanted.iter().map(|target| target.name.as_str()))
+        .chain(others.filter(|name| share(name).is_none()))
+        .filter(|name| !run.finished.contains(*name) && before.iter().all(|target| target.name != *name))
+        .map(|name| TargetCluster { name: name.to_owned(), ..TargetCluster::default() });
+
+    let mut targets: Vec<_> = newcomers.by_ref().take(run.vacancies(before)).collect();
+    for target in before {
+        let name = target.name.as_str();
+        let is_gone = request.ctx.fleet.is_gone(name);
+        let is_out = || survey.candidates.iter().filter(qualifies).all(|candidate| candidate.name() != name);
+        let is_evicted = request.barred.iter().any(|(barred, _)| *barred == name);
+        targets.extend(if run.finished.contains(name) {
+            (!is_gone).then(|| target.clone())
+        } else if is_gone || (run.parts == 0 && share(name).is_none()) {
+            newcomers.next()
+        } else if is_out() && (is_evicted || !has_progress(request.binding, name)) {
+            newcomers.next().or_else(|| Some(target.clone()))
+        } else {
+            Some(target.clone())
+        });
+    }
+
+    let names: Vec<_> = run.unfinished(&targets).map(|target| target.name.clone()).collect();
+    let total = run.parallelism(&targets, request.replicas()) - run.spent(&targets);
+    let is_weighed = names.iter().any(|name| share(name).is_some_and(|share| share > 0));
+    let party = |name| {
+        let weight = if is_weighed { share(name).unwrap_or(0).into() } else { 1 };
+        Party { name, weight, floor: total.min(1), cap: total, held: 0 }
+    };
+    let parties: Vec<_> = names.iter().map(String::as_str).map(party).collect();
+    let is_divided = request.strategy != Strategy::Copies && run.parts > 0;
+    let seats = is_divided.then(|| apportion(total, &parties, request.descending)).flatten();
+    for (at, target) in targets.iter_mut().filter(|target| !run.finished.contains(&target.name)).enumerate() {
+        target.replicas = seats.as_ref().map_or(request.replicas(), |seats| seats[at]) as i32;
+    }
+    targets
+}
+
+/// Whether some of the copy's completions are done, which a replacement would do again.
+fn has_progress(binding: &Binding, cluster: &str) -> bool {
+    let status = reports::report(binding, cluster).and_then(|report| report.status.as_ref());
+    status.is_some_and(|status| status["succeeded"].as_i64().is_some_and(|count| count > 0))
+}

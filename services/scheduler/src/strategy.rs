@@ -1,0 +1,47 @@
+//! The ways to share replicas among clusters.
+
+use fleetwake_schemas::{
+    binding::BindingSpec,
+    placement::{DivisionPreference, Placement},
+};
+
+use crate::{candidate::Candidate, capacity::UNLIMITED};
+
+/// How replicas are shared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    /// Each cluster gets the whole object: Duplicated, or nothing to divide.
+    Copies,
+    Static,
+    Dynamic,
+    Aggregated,
+}
+
+impl Strategy {
+    pub fn of(spec: &BindingSpec, placement: &Placement) -> Self {
+        let is_divisible = placement.is_divided() && spec.is_workload() && spec.components.len() <= 1;
+        match placement.replica_scheduling.as_ref().filter(|_| is_divisible) {
+            None => Self::Copies,
+            Some(rule) if rule.replica_division_preference == Some(DivisionPreference::Aggregated) => Self::Aggregated,
+            Some(rule) if rule.weight_preference.as_ref().is_some_and(|by| by.dynamic_weight.is_some()) => {
+                Self::Dynamic
+            }
+            Some(_) => Self::Static,
+        }
+    }
+
+    /// Whether no cluster gets more than it has room for.
+    pub fn minds_room(self) -> bool {
+        matches!(self, Self::Dynamic | Self::Aggregated)
+    }
+
+    /// The most that a cluster can get.
+    pub fn limit(self, candidate: &Candidate) -> i64 {
+        match self {
+            Self::Copies => UNLIMITED,
+            Self::Dynamic | Self::Aggregated => candidate.available(),
+            Self::Static if candidate.closed.is_some() => candidate.held,
+            Self::Static => UNLIMITED,
+        }
+    }
+}
