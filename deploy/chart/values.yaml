@@ -1,4 +1,4 @@
-# docs/deploy.md explains the choices behind these values.
+# docs/guides/install.md explains the choices behind these values.
 
 image:
   # Build it from the Dockerfile, push it, and name it here.

@@ -182,7 +182,7 @@ reasons! {
         WorkDeleted: Warning, false, "The Work was deleted. The message says why.", "";
         BindingDeleted: Warning, false, "The binding was deleted, because no policy places the object and no workload needs it.", "";
         DataKept: Info, false, "The copy stays for its data on a cluster that the binding has left.", "";
-        ClusterLeft: Info, false, "`DataKept=True` on the binding: copies stay for their data on the named clusters.", "To remove them, see [data.md](data.md).";
+        ClusterLeft: Info, false, "`DataKept=True` on the binding: copies stay for their data on the named clusters.", "To remove them, see [apps with data](guides/data.md).";
         HeldForDependent: Warning, false, "A workload that needs the object is suspended in this cluster.", "";
         BudgetRaised: Warning, false, "The copies together allow more disruption than the template's budget.", "Use fewer clusters, or accept one disruption in each.";
         MoreClustersThanBudget: Warning, false, "`BudgetRaised=True` on the binding: the budget is too small to give each cluster a share.", "Use fewer clusters, or accept one disruption in each.";
@@ -203,7 +203,7 @@ reasons! {
         AppliedFailed: Warning, false, "`Applied=False`: a manifest could not be applied.", "Look up the reason that `fleetwake explain` gives for the copy.";
         Contested: Warning, false, "`Applied=False`: someone on the member keeps undoing the repair.", "Stop the named field manager, or drop the field from the template.";
         Terminating: Warning, false, "`Applied=False`: the copy is being deleted, and is created again afterwards.", "Check its finalizers on the member.";
-        Kept: Warning, false, "`Applied=True`: the cluster was left, and the copy stays for its data.", "To remove it, delete the template, or see [data.md](data.md).";
+        Kept: Warning, false, "`Applied=True`: the cluster was left, and the copy stays for its data.", "To remove it, delete the template, or see [apps with data](guides/data.md).";
         Dispatching: Good, false, "`Dispatching=True`: changes go to the member.", "";
         SuspendDispatching: Warning, false, "`Dispatching=False`, and sometimes `Applied=False`: changes are held back from the member.", "Lift the policy's `suspension`.";
         InterpretFailed: Warning, false, "`Interpreted=False`: a status or health script failed.", "Fix the script that the message names.";

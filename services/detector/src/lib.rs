@@ -1,7 +1,7 @@
 //! Turns templates and policies into bindings.
 //!
 //! A key takes up to three steps: the claim is written on the template, the binding is created or refreshed, and what
-//! stands in the way is reported on it. `docs/policies.md` has the rules.
+//! stands in the way is reported on it. `docs/reference/policies.md` has the rules.
 
 mod absence;
 mod binding;

@@ -5,6 +5,7 @@ mod busy_hub;
 mod concurrency;
 mod copies;
 mod deploy;
+mod docs;
 mod environments;
 mod events;
 mod failover;

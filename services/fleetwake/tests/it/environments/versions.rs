@@ -134,9 +134,9 @@ async fn app_runs_from_each_hub_on_each_member_that_the_docs_list() {
         hubs.push(minor(fleet.hub()).await);
         members = futures::future::join_all(fleet.members().iter().map(minor)).await;
     }
-    let page = include_str!("../../../../../docs/configuration.md");
+    let page = include_str!("../../../../../docs/reference/installation.md");
     for (role, tested) in [("Hub", hubs), ("Member", members)] {
         let row = format!("| {role} | {} | {} |", tested[0], tested.join(", "));
-        assert!(page.contains(&row), "docs/configuration.md lacks the row {row}");
+        assert!(page.contains(&row), "docs/reference/installation.md lacks the row {row}");
     }
 }
