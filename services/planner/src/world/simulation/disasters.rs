@@ -85,6 +85,9 @@ impl Simulation {
         self.live(STEPS)?;
         self.set_reachable(false)?;
         self.drain()?;
+        // A taint that the hub has turned down comes only after the back-off.
+        self.pass_time(30);
+        self.drain()?;
         for name in CLUSTERS {
             let cluster = self.world.get(&Target::hub(kind::CLUSTER, "", name)).unwrap();
             if cluster["spec"]["taints"].items().iter().all(|taint| taint["key"] != LOST) {
