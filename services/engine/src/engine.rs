@@ -106,6 +106,12 @@ impl Engine {
         engine
     }
 
+    /// The same engine, with inputs that were folded elsewhere.
+    pub fn with_fleet(mut self, fleet: Fleet) -> Self {
+        self.cache.inputs.fleet = Arc::new(fleet);
+        self
+    }
+
     /// Gives a service a partition. Returns whether the caller must start that partition's [`Feed`].
     pub fn assign(&mut self, service: usize, number: u16, now: Now) -> bool {
         let is_new = !self.cache.partitions.contains_key(&number);

@@ -70,6 +70,8 @@ pub struct Reconcile {
     /// How many of this step's writes went through, and how many of their answers showed no change but their own.
     pub(crate) written: usize,
     pub(crate) as_intended: usize,
+    /// How many of them were for a status subresource that their kind lacks.
+    pub(crate) unsupported: usize,
 }
 
 impl Reconcile {
@@ -99,6 +101,7 @@ impl Reconcile {
             futile: Vec::new(),
             written: 0,
             as_intended: 0,
+            unsupported: 0,
         }
     }
 
@@ -135,10 +138,12 @@ impl Reconcile {
         self.interruption = Some(why);
     }
 
-    /// The Kubernetes Events to raise for the step that was just sent. There are none unless all its writes went through.
+    /// The Kubernetes Events to raise for the step that was just sent. There are none if one of its writes has failed.
     pub fn alerts(&self) -> &[Alert] {
         match &self.phase {
-            Phase::Sending(step) if self.written > 0 && self.written == step.writes.len() => &step.alerts,
+            Phase::Sending(step) if self.written > 0 && self.written + self.unsupported == step.writes.len() => {
+                &step.alerts
+            }
             _ => &[],
         }
     }
@@ -168,7 +173,10 @@ impl Reconcile {
                 self.futile.extend(futile);
                 self.view.refusals.insert(target.clone(), refusal);
             }
-            Answer::Unsupported => self.futile.extend(futile),
+            Answer::Unsupported => {
+                self.futile.extend(futile);
+                self.unsupported += 1;
+            }
             Answer::Interrupted(why) => self.interrupt(why),
         }
     }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use fleetwake_aggregator::SERVICE;
-use fleetwake_events::{Change, Context, Decision, Fleet, Pace, Settings, Target, View, listing::Listings};
+use fleetwake_events::{Change, Decision, Fleet, Pace, Settings, Target, Write};
+use fleetwake_fixture::{Fixture, Reply, Run, Server, Step};
 use fleetwake_schemas::{
     Reference,
     json::{self, Untyped},
@@ -12,6 +13,7 @@ use fleetwake_schemas::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+#[derive(Clone)]
 pub struct Scene {
     pub template: Value,
     pub binding: Value,
@@ -122,33 +124,41 @@ impl Scene {
         }))
     }
 
-    pub fn decide(&self, explain: bool, now: Timestamp) -> Decision {
-        let view = View {
-            key: Reference::of(&self.template),
-            template: Some(self.template.clone()),
-            bindings: serde_json::from_value(self.binding.clone()).into_iter().collect(),
-            works: self.works.values().map(|work| serde_json::from_value(work.clone()).unwrap()).collect(),
-            live: self.converted.iter().chain([&self.template]).map(|it| (Target::of(it), Some(it.clone()))).collect(),
-            ..View::default()
-        };
-        let (listings, settings) = (&Listings::default(), &self.settings);
-        (SERVICE.decide)(&view, &Context { fleet: &self.fleet, listings, settings, now, explain })
+    /// Ties the binding or a Work to the template, whose kind a test may have changed.
+    fn tied(&self, object: &Value) -> Value {
+        let mut object = object.clone();
+        let kind = json!({"apiVersion": self.template["apiVersion"], "kind": self.template["kind"]});
+        json::set(&mut object, &["metadata", "annotations", annotation::BINDING_NAME], "web-deployment");
+        let named = if object.kind() == "Work" { "/spec/workload/manifests/0" } else { "/spec/resource" };
+        json_patch::merge(object.pointer_mut(named).unwrap(), &kind);
+        object
     }
 
-    /// Decides and stores the writes. Explaining must want the same ones, and a later look none.
+    fn start(&self, now: Timestamp) -> Run {
+        let others = self.works.values().chain([&self.binding]).filter(|it| !it.is_null()).map(|it| self.tied(it));
+        let logged = others.chain([self.template.clone()]).map(|object| (Target::of(&object), object)).collect();
+        let (fleet, settings) = (self.fleet.clone(), self.settings.clone());
+        Fixture { now, logged, fleet, settings, ..Fixture::default() }.start(SERVICE, &Reference::of(&self.template))
+    }
+
+    /// The first step that lacks nothing which a read could find. Its writes are not stored.
+    fn look(&self, now: Timestamp) -> Step {
+        let (mut run, mut server) = (self.start(now), self.clone());
+        let is_whole = |step: &Step| step.decision.reads.iter().all(|target| self.read(target).is_none());
+        std::iter::from_fn(|| run.step(&mut server)).find(is_whole).unwrap()
+    }
+
+    pub fn decide(&self, explain: bool, now: Timestamp) -> Decision {
+        let Step { decision, explained, .. } = self.look(now);
+        if explain { explained } else { decision }
+    }
+
+    /// Reconciles, and gives the decision that leaves nothing to do. A later look must want no write.
     pub fn step(&mut self) -> Decision {
-        let now = Timestamp::constant(1_800_000_000, 5);
-        let decision = self.decide(false, now);
-        assert_eq!(self.decide(true, now).writes, decision.writes);
-        for write in &decision.writes {
-            let object = if write.target.name == "web" { &mut self.template } else { &mut self.binding };
-            json_patch::merge(object, write.action.body());
-        }
-        if !decision.is_last && !decision.writes.is_empty() {
-            return self.step();
-        }
+        let mut steps =
+            self.start(Timestamp::constant(1_800_000_000, 5)).finish(self).into_iter().map(|it| it.decision);
         assert_eq!(self.decide(false, Timestamp::constant(1_900_000_000, 0)).writes, []);
-        decision
+        steps.find(|step| step.reads.is_empty() && (step.is_last || step.writes.is_empty())).unwrap()
     }
 
     /// The pace of each write of one step.
@@ -166,5 +176,17 @@ impl Scene {
 
     pub fn codes(&self) -> Vec<String> {
         self.decide(true, Timestamp::UNIX_EPOCH).reasons.into_iter().map(|reason| reason.code.to_string()).collect()
+    }
+}
+
+impl Server for Scene {
+    fn read(&self, target: &Target) -> Option<Value> {
+        self.converted.iter().chain([&self.template]).find(|object| Target::of(object) == *target).cloned()
+    }
+
+    fn write(&mut self, write: &Write) -> Reply {
+        let is_template = write.target.name == "web";
+        json_patch::merge(if is_template { &mut self.template } else { &mut self.binding }, write.action.body());
+        Reply::Written(Some(if is_template { self.template.clone() } else { self.tied(&self.binding) }))
     }
 }

@@ -1,14 +1,14 @@
-//! Enough of an API server and of the runtime to take decisions to their end.
+//! Enough of an API server for the engine to take decisions to their end.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::{
-    Action, Address, Alert, Context, Decision, Fleet, MemberCopy, Role, Settings, Subject, Target, View, Write,
-    address::is_input,
+    Action, Address, Alert, MemberCopy, Target, Write,
     link::Link,
-    listing::{HUB, Listing, Listings, Progress},
+    listing::{HUB, Listings},
 };
-use fleetwake_schemas::{Binding, Kind, Reference, Work, json::Untyped};
+use fleetwake_fixture::{Fixture, Reply, Run, Server};
+use fleetwake_schemas::{Binding, Kind, Reference, json::Untyped, keys::label};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -26,6 +26,8 @@ pub struct Hub {
     pub copies: Vec<MemberCopy>,
     pub listings: Listings,
     pub alerts: Vec<Alert>,
+    /// The writes that have gone through since the last `settle` began.
+    sent: Vec<Write>,
     /// It advances with every write, and serves as resource version too.
     second: i64,
 }
@@ -41,17 +43,7 @@ impl Hub {
     }
 
     pub fn list(&mut self, source: &str, of: Kind) {
-        let subject = Subject::listing(source, &of);
-        self.listings.set(
-            subject,
-            Some(Listing {
-                source: source.into(),
-                of,
-                progress: Progress::Listed,
-                propagated: true,
-                served: Default::default(),
-            }),
-        );
+        fleetwake_fixture::list(&mut self.listings, source, of);
     }
 
     pub fn find(&self, object: &Value) -> Option<&Value> {
@@ -94,70 +86,43 @@ impl Hub {
 
     /// Decides every key until nothing is written. Returns the writes that went through.
     pub fn settle(&mut self) -> Vec<Write> {
-        let mut sent = Vec::new();
         for _ in 0..10 {
-            let before = sent.len();
+            let before = self.sent.len();
             let key = |object| Address::of(None, object).map_or_else(|| Reference::of(object), |address| address.key);
-            let keys: BTreeSet<_> = self.objects.values().map(key).collect();
-            keys.iter().for_each(|key| sent.extend(self.run(key)));
-            if sent.len() == before {
-                return sent;
+            for key in self.objects.values().map(key).collect::<BTreeSet<_>>() {
+                let steps = self.start(&key).finish(self).into_iter().map(|step| step.decision);
+                self.alerts.extend(steps.filter(|step| !step.writes.is_empty()).flat_map(|step| step.alerts));
+            }
+            if self.sent.len() == before {
+                return std::mem::take(&mut self.sent);
             }
         }
-        panic!("the writes do not end: {sent:#?}")
+        panic!("the writes do not end: {:#?}", self.sent)
     }
 
     /// What a person who asks is told, as `Code: message` lines.
     pub fn explain(&self, object: &Value) -> String {
-        let reasons = self.decide(&Reference::of(object), &BTreeMap::new(), true).reasons;
+        let reasons = self.start(&Reference::of(object)).decide().unwrap().explained.reasons;
         reasons.iter().map(|reason| format!("{}: {}\n", reason.code, reason.message)).collect()
     }
 
-    fn run(&mut self, key: &Reference) -> Vec<Write> {
-        let (mut live, mut sent) = (BTreeMap::new(), Vec::new());
-        for _ in 0..10 {
-            let decision = self.decide(key, &live, false);
-            assert_eq!(decision.writes, self.decide(key, &live, true).writes, "asking why changed the writes");
-            if decision.writes.is_empty() && decision.reads.is_empty() {
-                return sent;
-            }
-            live.extend(decision.reads.into_iter().map(|target| (target.clone(), self.read(&target))));
-            for write in decision.writes {
-                if let (Action::Create(_), Some(taken)) = (&write.action, self.objects.get(&write.target)) {
-                    live.insert(write.target, Some(taken.clone()));
-                } else {
-                    self.send(&write);
-                    live.remove(&write.target);
-                    sent.push(write);
-                }
-            }
-            self.alerts.extend(decision.alerts);
+    fn start(&self, key: &Reference) -> Run {
+        let mut log = Fixture {
+            now: self.now(),
+            logged: self.objects.clone(),
+            listings: self.listings.clone(),
+            ..Fixture::default()
+        };
+        log.logged.retain(|target, _| !self.unlogged.contains(target));
+        let bindings = log.logged.values().filter(|object| object.kind().ends_with("ResourceBinding"));
+        for binding in bindings.map(|binding| Binding::deserialize(binding).unwrap()) {
+            log.fleet.set_link(&binding.reference(), Link::of(&binding));
         }
-        panic!("{key} does not come to rest: {sent:#?}")
-    }
-
-    /// As in the runtime, a version that is not served gives the one that is.
-    fn read(&self, target: &Target) -> Option<Value> {
-        let (stored, object) = self.objects.iter().find(|(at, _)| at.identity() == target.identity())?;
-        let mut object = object.clone();
-        if let Some(spec) = self.conversions.get(&*target.kind.api_version).filter(|_| stored != target) {
-            (object["apiVersion"], object["spec"]) = (target.kind.api_version.to_string().into(), spec.clone());
+        for MemberCopy { cluster, object } in &self.copies {
+            let managed = with(object.clone(), json!({"metadata": {"labels": {label::MANAGED: "true"}}}));
+            log.logged.insert(Target::of(object).on(cluster), managed);
         }
-        Some(object)
-    }
-
-    fn send(&mut self, write: &Write) {
-        match &write.action {
-            Action::Create(object) => self.create(object.clone()),
-            Action::Patch(patch) | Action::PatchStatus(patch) => {
-                let stored = self.objects[&write.target].clone();
-                assert_eq!(patch.meta("uid"), stored.meta("uid"));
-                assert!(["", stored.meta("resourceVersion")].contains(&patch.meta("resourceVersion")));
-                self.edit(&stored, patch.clone());
-            }
-            Action::Delete(_) => drop(self.objects.remove(&write.target)),
-            Action::Apply(_) => panic!("the detector wrote to a member"),
-        }
+        log.start(SERVICE, key)
     }
 
     fn store(&mut self, object: Value) {
@@ -169,29 +134,33 @@ impl Hub {
     fn now(&self) -> Timestamp {
         Timestamp::from_second(1_800_000_000 + self.second).unwrap()
     }
+}
 
-    fn decide(&self, key: &Reference, live: &BTreeMap<Target, Option<Value>>, explain: bool) -> Decision {
-        let mut fleet = Fleet::default();
-        let mut view = View { key: key.clone(), live: live.clone(), ..View::default() };
-        view.copies = self.copies.iter().filter(|copy| Reference::of(&copy.object) == *key).cloned().collect();
-        for (_, object) in self.objects.iter().filter(|(target, _)| !self.unlogged.contains(target)) {
-            if is_input(object) {
-                fleet.set(&Reference::of(object), Some(object));
-            }
-            let Some(address) = Address::of(None, object) else { continue };
-            match address.role {
-                Role::Binding => {
-                    let binding = Binding::deserialize(object).unwrap();
-                    fleet.set_link(&address.key, Link::of(&binding));
-                    view.bindings.extend((address.key == *key).then_some(binding));
-                }
-                _ if address.key != *key => {}
-                Role::Work => view.works.push(Work::deserialize(object).unwrap()),
-                _ => view.template = Some(object.clone()),
-            }
+impl Server for Hub {
+    /// As in the runtime, a version that is not served gives the one that is.
+    fn read(&self, target: &Target) -> Option<Value> {
+        let (stored, object) = self.objects.iter().find(|(at, _)| at.identity() == target.identity())?;
+        let mut object = object.clone();
+        if let Some(spec) = self.conversions.get(&*target.kind.api_version).filter(|_| stored != target) {
+            (object["apiVersion"], object["spec"]) = (target.kind.api_version.to_string().into(), spec.clone());
         }
-        let settings = Settings::default();
-        let ctx = Context { fleet: &fleet, listings: &self.listings, settings: &settings, now: self.now(), explain };
-        SERVICE.tender(key).unwrap_or(SERVICE.decide)(&view, &ctx)
+        Some(object)
+    }
+
+    fn write(&mut self, write: &Write) -> Reply {
+        match &write.action {
+            Action::Create(_) if self.objects.contains_key(&write.target) => return Reply::Conflict,
+            Action::Create(object) => self.create(object.clone()),
+            Action::Patch(patch) | Action::PatchStatus(patch) => {
+                let stored = self.objects[&write.target].clone();
+                assert_eq!(patch.meta("uid"), stored.meta("uid"));
+                assert!(["", stored.meta("resourceVersion")].contains(&patch.meta("resourceVersion")));
+                self.edit(&stored, patch.clone());
+            }
+            Action::Delete(_) => drop(self.objects.remove(&write.target)),
+            Action::Apply(_) => panic!("the detector wrote to a member"),
+        }
+        self.sent.push(write.clone());
+        Reply::Written(self.read(&write.target))
     }
 }

@@ -124,28 +124,36 @@ impl Engine {
             return None;
         }
         if let Some(promise) = decision.promise.clone() {
+            self.continue_trace(reconcile, now);
             reconcile.phase = Phase::Reserving(decision);
             return Some(Effect::Reserve(Box::new(promise)));
         }
         (!decision.writes.is_empty() || !decision.reads.is_empty()).then(|| self.send(reconcile, *decision, now))
     }
 
-    fn send(&mut self, reconcile: &mut Reconcile, decision: Decision, now: Now) -> Effect {
-        let key = self.cache.partition_of(reconcile.task.key).and_then(|it| it.keys.get_mut(&reconcile.task.key));
-        if reconcile.trace.is_none() {
-            let (own, input) = (key.as_ref().and_then(|key| key.trace.as_ref()), reconcile.request.trace.as_ref());
-            let own = own.filter(|own| own.is_current(now.wall) && input.is_none_or(|input| own.is_newer_than(input)));
-            reconcile.trace = own.or(input).cloned();
-            // The answers to these writes enqueue other services of this process before the log brings the trace.
-            if let Some(key) = key.filter(|_| reconcile.trace.is_some()) {
-                key.trace.clone_from(&reconcile.trace);
-            }
+    /// Chooses the reconcile's trace at its first effect, which is when the caller opens its span.
+    fn continue_trace(&mut self, reconcile: &mut Reconcile, now: Now) {
+        if reconcile.trace.is_some() {
+            return;
         }
+        let key = self.cache.partition_of(reconcile.task.key).and_then(|it| it.keys.get_mut(&reconcile.task.key));
+        let (own, input) = (key.as_ref().and_then(|key| key.trace.as_ref()), reconcile.request.trace.as_ref());
+        let own = own.filter(|own| own.is_current(now.wall) && input.is_none_or(|input| own.is_newer_than(input)));
+        reconcile.trace = own.or(input).cloned();
+        // The answers to its writes enqueue other services of this process before the log brings the trace.
+        if let Some(key) = key.filter(|_| reconcile.trace.is_some()) {
+            key.trace.clone_from(&reconcile.trace);
+        }
+    }
+
+    fn send(&mut self, reconcile: &mut Reconcile, decision: Decision, now: Now) -> Effect {
+        self.continue_trace(reconcile, now);
         let step = Arc::new(decision);
         if !step.writes.is_empty() {
             reconcile.last_writes = Some(Arc::clone(&step));
         }
-        (reconcile.phase, reconcile.written, reconcile.as_intended) = (Phase::Sending(Arc::clone(&step)), 0, 0);
+        (reconcile.written, reconcile.unsupported, reconcile.as_intended) = (0, 0, 0);
+        reconcile.phase = Phase::Sending(Arc::clone(&step));
         Effect::Send(step)
     }
 

@@ -21,12 +21,12 @@ fn work_from_an_older_log_neither_rolls_back_nor_revives() {
     edited.edit_manifest(json!({"spec": {"replicas": 3}}));
     let mut replaced = World::rendered(web());
     replaced.stale_work = Some(replaced.raw_work());
-    replaced.edit_work(json!({"metadata": {"uid": "later"}}));
+    replaced.edit_manifest(json!({"spec": {"replicas": 3}}));
+    replaced.edit_work(json!({"metadata": {"uid": "later", "generation": 1}}));
     for mut world in [edited, replaced] {
         world.is_replayed = true;
-        assert_eq!(world.settle(), NOTHING);
-        world.stale_work = None;
         assert_eq!(world.settle()[0], "apply Deployment");
+        assert_eq!(world.last.writes[0].action.body()["spec"]["replicas"], 3, "only the hub's own Work is applied");
     }
 }
 

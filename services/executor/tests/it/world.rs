@@ -1,17 +1,16 @@
-//! A hub and one member in memory, and a loop that carries out decisions as the runtime does.
+//! A hub and one member in memory, for the engine to carry out decisions on.
 
 use std::collections::BTreeMap;
 
 use fleetwake_events::{
-    Action, Address, Cascade, Cause, Context, Decision, Fleet, MemberCopy, Pace, Query, Refusal, Settings, Target,
-    View, Write, listing::Listings,
+    Action, Address, Cascade, Cause, Decision, Pace, Query, Refusal, Target, Write, listing::Listings,
 };
 use fleetwake_executor::SERVICE;
+use fleetwake_fixture::{Fixture, Reply, Server, merged};
 use fleetwake_schemas::{
     Kind, Reference, Time, Work,
     json::{self, Untyped},
-    keys::{annotation, finalizer, label},
-    kind,
+    keys::{annotation, finalizer},
 };
 use serde_json::{Value, json};
 
@@ -204,60 +203,28 @@ impl World {
         &reason.unwrap_or_else(|| panic!("no {code} in {:?}", self.last.reasons)).message
     }
 
-    /// Decides until nothing is wanted. Gives each write as its verb and kind, and whether it may wait.
+    /// Reconciles the key. Gives each write as its verb and kind, and whether it may wait.
     pub fn settle(&mut self) -> Vec<String> {
-        let mut view = View { key: self.key.clone(), cluster: Some(MEMBER.into()), ..View::default() };
-        self.last = Decision::default();
-        for _ in 0..32 {
-            let decision = self.decide(&mut view, true);
-            assert_eq!(decision.writes, self.decide(&mut view, false).writes, "explaining changed the writes");
-            for target in &decision.reads {
-                view.live.insert(target.clone(), self.read(target));
-            }
-            for write in &decision.writes {
-                assert!(!self.last.writes.contains(write), "sent twice: {write:?}");
-                self.send(write, &mut view);
-            }
-            let is_done = decision.reads.is_empty() && decision.writes.is_empty();
-            self.last.reads.extend(decision.reads);
-            self.last.writes.extend(decision.writes);
-            self.last.reasons.extend(decision.reasons);
-            self.last.alerts.extend(decision.alerts);
-            (self.last.wake_at, self.last.waiting) = (decision.wake_at, decision.waiting);
-            if is_done {
-                let soon = |write: &Write| if write.pace == Pace::Soon { " soon" } else { "" };
-                let words =
-                    |write: &Write| format!("{} {}{}", write.action.verb(), write.target.kind.kind, soon(write));
-                return self.last.writes.iter().map(words).collect();
-            }
-        }
-        panic!("never settled: {:?}", self.last);
+        let mut log = Fixture {
+            now: self.now.0,
+            logged: self.objects.clone(),
+            removed: self.removed_copy.iter().map(|copy| (Target::of(copy).on(MEMBER), copy.clone())).collect(),
+            is_replayed: self.is_replayed,
+            listings: self.listings.clone(),
+            ..Fixture::default()
+        };
+        log.logged.extend(self.stale_work.clone().map(|work| (self.work.clone(), work)));
+        self.last = merged(log.start(SERVICE, &self.key).finish(self).into_iter().map(|step| step.explained));
+        let words = |(index, write): (usize, &Write)| {
+            assert!(!self.last.writes[..index].contains(write), "sent twice: {write:?}");
+            let soon = if write.pace == Pace::Soon { " soon" } else { "" };
+            format!("{} {}{soon}", write.action.verb(), write.target.kind.kind)
+        };
+        self.last.writes.iter().enumerate().map(words).collect()
     }
+}
 
-    fn decide(&self, view: &mut View, explain: bool) -> Decision {
-        let mut fleet = Fleet::default();
-        (view.works, view.copies) = (Vec::new(), Vec::new());
-        for (target, object) in &self.objects {
-            match Address::of(target.cluster.as_deref(), object) {
-                None => drop(fleet.set(&target.identity(), Some(object))),
-                Some(address) if address.key != self.key => {}
-                Some(_) if target.kind == kind::WORK => {
-                    view.works
-                        .push(serde_json::from_value(self.stale_work.as_ref().unwrap_or(object).clone()).unwrap());
-                }
-                Some(_) if target.cluster.is_some() && object.label(label::MANAGED) == Some("true") => {
-                    view.copies.push(MemberCopy { cluster: MEMBER.into(), object: object.clone() });
-                }
-                Some(_) => {}
-            }
-        }
-        view.is_replayed = self.is_replayed;
-        view.removed_copies =
-            Vec::from_iter(self.removed_copy.clone().map(|object| MemberCopy { cluster: MEMBER.into(), object }));
-        let settings = &Settings::default();
-        (SERVICE.decide)(view, &Context { fleet: &fleet, listings: &self.listings, settings, now: self.now.0, explain })
-    }
-
+impl Server for World {
     fn read(&self, target: &Target) -> Option<Value> {
         let Some(query) = &target.query else { return self.objects.get(target).cloned() };
         let there = self.objects.iter().filter(|(at, _)| {
@@ -283,41 +250,35 @@ impl World {
         }
     }
 
-    fn send(&mut self, write: &Write, view: &mut View) {
+    fn write(&mut self, write: &Write) -> Reply {
         let old = self.objects.get(&write.target).cloned();
         let refusal = self.refusal.filter(|(_, words)| old.is_some() || !words.contains("immutable"));
         let new = match (&write.action, refusal) {
-            (Action::Apply(_), Some((code, words))) => {
-                view.refusals.insert(write.target.clone(), refused(code, words));
-                return;
-            }
+            (Action::Apply(_), Some((code, words))) => return refused(code, words),
             (Action::Apply(body), None) => Some(apply(body, &old.unwrap_or_default())),
             (Action::Patch(patch) | Action::PatchStatus(patch), _) => Some(with(old.unwrap(), patch.clone())),
             (Action::Delete(guard), _) => {
                 assert_eq!(guard["uid"], old.as_ref().unwrap().meta("uid"));
                 old.filter(|_| write.cascade != Cascade::Background).map(|old| with(old, terminating()))
             }
-            (Action::Create(_), Some((code, words))) if write.target.cluster.is_none() => {
-                view.refusals.insert(write.target.clone(), refused(code, words));
-                return;
-            }
+            (Action::Create(_), Some((code, words))) if write.target.cluster.is_none() => return refused(code, words),
             (Action::Create(work), _) => Some(with(work.clone(), json!({"metadata": {"uid": "twin"}}))),
         };
-        view.live.entry(write.target.clone()).and_modify(|read| read.clone_from(&new));
-        match new {
+        match new.clone() {
             Some(new) => self.objects.insert(write.target.clone(), new),
             None => self.objects.remove(&write.target),
         };
+        Reply::Written(new)
     }
 }
 
-fn refused(code: u16, words: &str) -> Refusal {
+fn refused(code: u16, words: &str) -> Reply {
     let reasons = [("typed patch object", Cause::SCHEMA_MISMATCH), ("being terminated", Cause::NAMESPACE_TERMINATING)];
     let reasons = reasons.into_iter().filter(|(sign, _)| words.contains(sign));
     let causes = reasons.map(|(_, reason)| Cause { reason: reason.into(), ..Cause::default() });
     let field = words.starts_with("spec.").then(|| Cause { field: words.into(), ..Cause::default() });
     let causes = causes.chain(field).collect();
-    Refusal { causes, ..Refusal::new(code, words) }
+    Reply::Refused(Refusal { causes, ..Refusal::new(code, words) })
 }
 
 /// An apply by the only writer, with every list atomic.

@@ -24,7 +24,8 @@ fn work_leaves_with_its_cluster_but_only_if_the_hub_agrees() {
     hub.edit(&deployment(), json!({"spec": {"replicas": 2}}));
     hub.log = Some(hub.objects.clone());
     hub.place(&[("a", 1), ("b", 1)]);
-    assert_eq!(hub.settle(&deployment()).writes, []);
+    hub.settle(&deployment());
+    assert_eq!(hub.clusters(), ["a", "b"]);
     hub.objects = hub.log.take().unwrap();
     assert_eq!(settle_after(&mut hub, 0), ["a"]);
 }

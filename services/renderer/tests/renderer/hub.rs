@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use fleetwake_events::{
-    Action, Address, Context, Decision, Fleet, Refusal, Role, Settings, Target, View, Write, address, semantic,
-};
+use fleetwake_events::{Action, Decision, Fleet, Refusal, Target, Write, address, semantic};
+use fleetwake_fixture::{Fixture, Reply, Server, merged};
 use fleetwake_renderer::SERVICE;
 use fleetwake_schemas::{
     Reference,
@@ -13,13 +12,12 @@ use fleetwake_schemas::{
     names,
 };
 use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 #[derive(Default)]
 pub struct Hub {
     pub objects: BTreeMap<Target, Value>,
-    /// What views show in place of the objects, while the log lags.
+    /// What the log shows in place of the objects, while it lags.
     pub log: Option<BTreeMap<Target, Value>>,
     /// Namespaces in which every write is refused, with the status.
     pub closed: BTreeMap<String, u16>,
@@ -172,56 +170,31 @@ impl Hub {
         fleet
     }
 
-    /// Decides the object's key until nothing is left to do, and returns all steps as one.
+    /// Reconciles the object's key, and returns all steps as one.
     pub fn settle(&mut self, object: &Value) -> Decision {
-        let (mut view, mut all) = (View { key: Reference::of(object), ..View::default() }, Decision::default());
-        let decide = SERVICE.tender(&view.key).unwrap_or(SERVICE.decide);
-        for _ in 0..10 {
-            self.fill(&mut view);
-            let (fleet, settings, listings) = (&self.fleet(), &Settings::default(), &Default::default());
-            let ctx = Context { fleet, settings, listings, now: self.now, explain: false };
-            let step = decide(&view, &ctx);
-            assert_eq!(decide(&view, &Context { explain: true, ..ctx }).writes, step.writes);
-            let is_last = step.writes.is_empty() && step.reads.is_empty();
-            let answer = |read: Target| (read.clone(), self.objects.get(&read).or(self.converted.get(&read)).cloned());
-            view.live.extend(step.reads.into_iter().map(answer));
-            step.writes.iter().for_each(|write| self.send(write, &mut view));
-            all.writes.extend(step.writes);
-            all.alerts.extend(step.alerts);
-            all.reasons.extend(step.reasons);
-            (all.wake_at, all.waiting) = (step.wake_at, step.waiting);
-            if is_last {
-                return all;
-            }
-        }
-        panic!("the key never settles: {:#?}", all.writes.last());
+        let logged = self.log.as_ref().unwrap_or(&self.objects).clone();
+        let mut run = Fixture { now: self.now, logged, ..Fixture::default() }.start(SERVICE, &Reference::of(object));
+        merged(run.finish(self).into_iter().map(|step| step.decision))
+    }
+}
+
+impl Server for Hub {
+    fn read(&self, target: &Target) -> Option<Value> {
+        self.objects.get(target).or(self.converted.get(target)).cloned()
     }
 
-    fn fill(&self, view: &mut View) {
-        (view.template, view.bindings, view.works) = (None, Vec::new(), Vec::new());
-        for object in self.log.as_ref().unwrap_or(&self.objects).values() {
-            match Address::of(None, object).filter(|address| address.key == view.key).map(|address| address.role) {
-                Some(Role::Template) => view.template = Some(object.clone()),
-                Some(Role::Binding) => view.bindings.push(Deserialize::deserialize(object).unwrap()),
-                Some(Role::Work) => view.works.push(Deserialize::deserialize(object).unwrap()),
-                _ => {}
-            }
-        }
-    }
-
-    fn send(&mut self, write: &Write, view: &mut View) {
+    fn write(&mut self, write: &Write) -> Reply {
         if let Some(&code) = self.closed.get(&write.target.namespace) {
-            view.refusals.insert(write.target.clone(), Refusal::new(code, "closed"));
-            return;
+            return Reply::Refused(Refusal::new(code, "closed"));
         }
         match (&write.action, self.objects.get(&write.target).cloned()) {
             (Action::Create(object), None) => self.put(object.clone()),
-            (Action::Create(_), Some(_)) => {}
+            (Action::Create(_), Some(_)) => return Reply::Conflict,
             (Action::Patch(patch) | Action::PatchStatus(patch), Some(stored)) => self.edit(&stored, patch.clone()),
             (Action::Delete(_), Some(stored)) => self.delete(&stored),
             _ => panic!("no server would take {write:?}"),
         }
-        view.live.insert(write.target.clone(), self.objects.get(&write.target).cloned());
+        Reply::Written(self.read(&write.target))
     }
 }
 

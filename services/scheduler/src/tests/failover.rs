@@ -20,7 +20,7 @@ fn eviction_is_one_paced_write_and_ends_only_on_current_health() {
     let mut hub = running(even(), json!(null));
     hub.report_current(&[("a", "Healthy", 2), ("b", "Healthy", 2)]);
     hub.edit_cluster("a", tainted("NoExecute"));
-    assert_eq!(paces(&hub.step()), [("patch", Pace::Eviction)]);
+    assert_eq!(paces(&hub.reconcile()[0]), [("patch", Pace::Eviction)]);
     assert_eq!((hub.typed().spec.clusters[0].replicas, hub.alerts.len()), (4, 1));
     hub.wait(86_400);
     assert_eq!(hub.placed(), "b4 -a");

@@ -1,4 +1,4 @@
-//! The scheduler as the runtime drives it, against a hub of one binding.
+//! The scheduler as the engine drives it, against a hub of one binding.
 
 mod failover;
 mod moves;
@@ -9,9 +9,8 @@ mod records;
 mod runs;
 mod tending;
 
-use fleetwake_events::{
-    Action, Alert, Change, Context, Decision, Fleet, Pace, Settings, View, Write, listing::Listings, service::Decide,
-};
+use fleetwake_events::{Action, Alert, Change, Decision, Fleet, Pace, Refusal, Target, Write};
+use fleetwake_fixture::{Fixture, Reply, Run, Server};
 use fleetwake_schemas::{Binding, Reference, condition, json::to_json};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
@@ -142,46 +141,51 @@ impl Hub {
         Binding::deserialize(&self.binding).unwrap()
     }
 
-    fn view(&self) -> View {
-        View { key: self.typed().reference(), bindings: vec![self.typed()], ..View::default() }
+    fn start(&self, key: &Reference, object: &Value) -> Run {
+        let logged = [(Target::of(object), object.clone())].into();
+        Fixture { now: self.now, fleet: self.fleet.clone(), logged, ..Fixture::default() }.start(SERVICE, key)
     }
 
-    fn ask(&self, decide: Decide, view: &View, explain: bool) -> Decision {
-        let (listings, settings) = (&Listings::default(), &Settings::default());
-        decide(view, &Context { fleet: &self.fleet, listings, settings, now: self.now, explain })
+    fn run(&self) -> Run {
+        self.start(&self.typed().reference(), &self.binding)
     }
 
     fn decide(&self) -> Decision {
-        self.ask(SERVICE.decide, &self.view(), false)
+        self.run().decide().unwrap().decision
     }
 
-    /// Takes one step, and checks that explaining or replaying it gives the same writes.
-    fn step(&mut self) -> Vec<Write> {
-        let mut view = self.view();
-        view.live.extend(self.decide().reads.into_iter().map(|target| (target, None)));
-        let decision = self.ask(SERVICE.decide, &view, false);
-        assert_eq!(self.ask(SERVICE.decide, &view, true).writes, decision.writes);
-        if let Some(inputs) = &decision.inputs {
-            assert_eq!(replay(inputs).unwrap().writes, decision.writes);
+    fn explain(&self) -> Decision {
+        self.run().decide().unwrap().explained
+    }
+
+    /// The second decision, when the first one's requests get this answer.
+    fn decide_after(&self, mut answer: Canned) -> Decision {
+        let mut run = self.run();
+        run.step(&mut answer);
+        run.decide().unwrap().decision
+    }
+
+    /// Reconciles the binding once, and gives each step's writes. Replaying a step must give the same.
+    fn reconcile(&mut self) -> Vec<Vec<Write>> {
+        let (mut run, mut steps) = (self.run(), Vec::new());
+        while let (before, Some(step)) = (self.typed(), run.step(self)) {
+            let Decision { writes, inputs, promise, alerts, .. } = step.decision;
+            inputs.inspect(|inputs| assert_eq!(replay(inputs).unwrap().writes, writes));
+            if let Some((promise, again)) = promise.zip(step.once_reserved) {
+                // What was promised in a cluster that it leaves is forgotten, which may change a second answer.
+                let leaves = before.spec.clusters.iter().any(|target| !promise.taken.contains_key(&target.name));
+                assert!(leaves || (again.promise.is_none() && again.writes == writes), "{again:?}");
+            }
+            self.alerts.extend(alerts);
+            steps.push(writes);
         }
-        if let Some(promise) = decision.promise {
-            // What was promised in a cluster that it leaves is forgotten, which may change a second answer.
-            let leaves = self.typed().spec.clusters.iter().any(|target| !promise.taken.contains_key(&target.name));
-            assert!(self.fleet.promises.offer(promise));
-            let again = self.ask(SERVICE.decide, &view, false);
-            assert!(leaves || (again.promise.is_none() && again.writes == decision.writes), "{again:?}");
-        }
-        for write in &decision.writes {
-            let (Action::Patch(patch) | Action::PatchStatus(patch)) = &write.action else { panic!("{write:?}") };
-            self.edit(patch.clone());
-        }
-        self.alerts.extend(decision.alerts);
-        decision.writes
+        self.fleet.promises = run.engine.fleet().promises.clone();
+        steps
     }
 
     fn settle(&mut self) -> Vec<Write> {
-        let writes: Vec<_> = (0..5).map(|_| self.step()).take_while(|writes| !writes.is_empty()).flatten().collect();
-        assert!(writes.len() < 5, "it never settles: {writes:#?}");
+        let writes = self.reconcile().concat();
+        assert!(writes.len() < 5 && self.reconcile().concat().is_empty(), "it never settles: {writes:#?}");
         writes
     }
 
@@ -232,6 +236,34 @@ impl Hub {
 
     fn report_current(&mut self, copies: &[(&str, &str, i64)]) {
         self.report(copies, Some(self.typed().metadata.generation));
+    }
+}
+
+impl Server for Hub {
+    fn read(&self, target: &Target) -> Option<Value> {
+        (*target == Target::of(&self.binding)).then(|| self.binding.clone())
+    }
+
+    fn write(&mut self, write: &Write) -> Reply {
+        let (Action::Patch(patch) | Action::PatchStatus(patch)) = &write.action else { panic!("{write:?}") };
+        self.edit(patch.clone());
+        Reply::Written(Some(self.binding.clone()))
+    }
+}
+
+/// A hub that has one answer to everything.
+enum Canned {
+    Finds(Value),
+    Refuses(Refusal),
+}
+
+impl Server for Canned {
+    fn read(&self, _: &Target) -> Option<Value> {
+        if let Self::Finds(object) = self { Some(object.clone()) } else { None }
+    }
+
+    fn write(&mut self, write: &Write) -> Reply {
+        if let Self::Refuses(refusal) = self { Reply::Refused(refusal.clone()) } else { panic!("{write:?}") }
     }
 }
 

@@ -200,7 +200,6 @@ fn service_outlasts_the_work_of_a_workload_whose_binding_is_gone_for_a_moment() 
     service.fleet.set_link(&key, None);
     service.settle();
     service.report_current(&[("a", UP, 0), ("b", UP, 0)]);
-    let mut view = service.view();
     let target = service.decide().reads.remove(0);
     let work = json!({
         "apiVersion": "work.karmada.io/v1alpha1", "kind": "Work",
@@ -212,8 +211,7 @@ fn service_outlasts_the_work_of_a_workload_whose_binding_is_gone_for_a_moment() 
             {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "shop", "name": "web"}},
         ]}},
     });
-    view.live.insert(target, Some(work));
-    let decision = service.ask(SERVICE.decide, &view, false);
+    let decision = service.decide_after(Canned::Finds(work));
     assert!(decision.writes.is_empty() && decision.wake_at.is_some(), "{decision:?}");
     assert_eq!(service.placed(), "b0");
     assert_eq!(service.typed().metadata.annotation(crate::memory::OUTLASTS), None);

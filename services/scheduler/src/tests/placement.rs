@@ -1,4 +1,4 @@
-use fleetwake_events::{Refusal, link::Link};
+use fleetwake_events::link::Link;
 use fleetwake_schemas::keys::annotation::APPLIED_PLACEMENT;
 
 use super::*;
@@ -118,9 +118,7 @@ fn cluster_is_dropped_only_once_the_hub_says_that_it_is_gone() {
     let mut hub = Hub::new(&[9, 9], 4, dynamic());
     hub.settle();
     hub.fleet.clusters.remove("a");
-    let mut view = hub.view();
-    view.live.extend(hub.decide().reads.into_iter().map(|target| (target, Some(cluster("a", 9)))));
-    assert!(hub.decide().writes.is_empty() && hub.ask(SERVICE.decide, &view, false).writes.is_empty());
+    assert!(hub.decide().writes.is_empty() && hub.decide_after(Canned::Finds(cluster("a", 9))).writes.is_empty());
     assert_eq!(hub.placed(), "b4");
 }
 
@@ -184,9 +182,7 @@ fn bindings_that_are_not_ours_to_place_are_left_alone() {
 #[test]
 fn refused_placement_is_told_in_the_hubs_words() {
     let hub = Hub::new(&[9], 1, json!({}));
-    let (mut view, refusal) = (hub.view(), Refusal::new(403, "FederatedResourceQuota(shop/q) exceeded"));
-    view.refusals.insert(hub.decide().writes[0].target.clone(), refusal);
-    let decision = hub.ask(SERVICE.decide, &view, false);
+    let decision = hub.decide_after(Canned::Refuses(Refusal::new(403, "FederatedResourceQuota(shop/q) exceeded")));
     assert_eq!(decision.writes[0].action.body()["status"]["conditions"][0]["reason"], "QuotaExceeded");
 }
 
@@ -204,7 +200,7 @@ fn promised_room_is_not_given_twice_and_is_freed_soon_after_the_replicas_exist()
     assert_eq!(first.scale(19), "a7", "its own promise counts too");
     first.scale(7);
     first.report(&[("a", "Unhealthy", 7)], None);
-    assert!(first.step().is_empty() && first.decide().promise.is_none());
+    assert!(first.settle().is_empty() && first.decide().promise.is_none());
     first.wait(15);
     assert!(first.fleet.promises.expire(first.now));
 
@@ -271,7 +267,7 @@ fn explanation_has_every_clusters_verdict_also_when_nothing_changes() {
     let mut hub = Hub::new(&[9, 9, 9], 3, weighted(&[("a", 2), ("b", 1)]));
     hub.edit_cluster("c", ready("False"));
     let told = |hub: &Hub| -> Vec<_> {
-        let reasons = hub.ask(SERVICE.decide, &hub.view(), true).reasons.into_iter().skip(1);
+        let reasons = hub.explain().reasons.into_iter().skip(1);
         reasons
             .map(|reason| format!("{} {}: {}", reason.code, reason.cluster.unwrap_or_default(), reason.message))
             .collect()

@@ -20,7 +20,7 @@ fn record_gives_the_reasons_of_the_day_whether_or_not_room_was_weighed() {
         // Its first promise is still in force, and counts against the room.
         hub.edit(json!({"spec": {"replicas": 5}}));
         let replayed = replay(&hub.decide().inputs.unwrap()).unwrap();
-        assert_eq!(replayed.reasons, hub.ask(SERVICE.decide, &hub.view(), true).reasons);
+        assert_eq!(replayed.reasons, hub.explain().reasons);
     }
 }
 

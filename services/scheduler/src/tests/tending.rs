@@ -4,30 +4,32 @@ use fleetwake_schemas::Kind;
 use super::*;
 
 /// Looks after one input until nothing is left to do. Returns it, unless it was deleted.
-pub(super) fn tend(hub: &mut Hub, mut input: Value) -> Option<Value> {
-    let mut view = View { key: Reference::of(&input), ..View::default() };
-    for _ in 0..8 {
-        hub.put(&input);
-        let decision = hub.ask(SERVICE.tender(&view.key).unwrap(), &view, false);
-        if decision.reads.is_empty() && decision.writes.is_empty() {
-            return Some(input);
-        }
-        for write in decision.writes {
-            match write.action {
-                Action::Delete(_) => return None,
-                action if write.target.identity() == view.key => input = merged(input, action.body().clone()),
-                action => {
-                    hub.edit(action.body().clone());
-                    hub.settle();
-                }
-            }
-        }
-        view.live.extend(decision.reads.into_iter().map(|target| (target, None)));
-        for (target, found) in &mut view.live {
-            *found = (target.name == "web-deployment").then(|| hub.binding.clone());
-        }
+pub(super) fn tend(hub: &mut Hub, input: Value) -> Option<Value> {
+    hub.put(&input);
+    let mut run = hub.start(&Reference::of(&input), &input);
+    let mut server = WithInput(hub, Some(input));
+    run.finish(&mut server);
+    server.1
+}
+
+struct WithInput<'a>(&'a mut Hub, Option<Value>);
+
+impl Server for WithInput<'_> {
+    fn read(&self, target: &Target) -> Option<Value> {
+        self.0.read(target)
     }
-    panic!("it never settles");
+
+    fn write(&mut self, write: &Write) -> Reply {
+        let Self(hub, input) = self;
+        if write.target == Target::of(&hub.binding) {
+            let reply = hub.write(write);
+            hub.settle();
+            return reply;
+        }
+        let kept = input.take().filter(|_| !matches!(write.action, Action::Delete(_)));
+        *input = kept.map(|input| merged(input, write.action.body().clone())).inspect(|input| drop(hub.put(input)));
+        Reply::Written(input.clone())
+    }
 }
 
 #[test]
