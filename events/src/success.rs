@@ -8,6 +8,7 @@ use fleetwake_schemas::{
     keys::{annotation, finalizer},
     kind, names,
     policy::{Preemption, claimant},
+    protocol,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -140,8 +141,7 @@ impl News<'_> {
                 (annotation::APPLIED_OVERRIDES, format!("{}/", template.0.namespace)),
             ];
             for (key, scope) in records {
-                let record: Value = new.metadata.parsed(key).unwrap_or_default();
-                for name in record.items().iter().filter_map(|item| item["policyName"].as_str()) {
+                for name in protocol::override_policies(new.metadata.annotation(key)) {
                     let message = format!("The override policy({scope}{name}) applies to cluster({}).", new.cluster());
                     self.tell(&[&template], ReasonCode::ApplyOverridePolicySucceed, message);
                 }

@@ -15,9 +15,6 @@ use crate::{
     semantic::{digest, merge_patch},
 };
 
-/// On a Work: when the request that created it left, which shows whether a frozen replica delivered it late.
-pub const SENT_AT: &str = "fleetwake.io/sent-at";
-
 /// One object on the hub or on a member.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Target {

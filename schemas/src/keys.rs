@@ -1,4 +1,6 @@
 //! Label, annotation and finalizer keys. Karmada's are kept, so that a fleet can move either way.
+//!
+//! `docs/protocol.md` says who writes and who reads each.
 
 /// Labels.
 pub mod label {
@@ -84,6 +86,44 @@ pub mod annotation {
     pub const SHARED_VERSIONS: &str = "fleetwake.io/shared-versions";
     /// On a Work: its cluster's entry of [`CARRIED_REPLICAS`], to which the copy is raised once. On a copy: that it was.
     pub const INITIAL_REPLICAS: &str = "fleetwake.io/initial-replicas";
+    /// On a template that a lazy policy found waiting: its digest at that moment.
+    pub const HELD_AT: &str = "fleetwake.io/held-at";
+    /// On a binding: the last scheduling, as JSON.
+    pub const SCHEDULED: &str = "fleetwake.io/scheduled";
+    /// On a binding: since when each copy has been unhealthy, as JSON.
+    pub const UNHEALTHY_SINCE: &str = "fleetwake.io/unhealthy-since";
+    /// On a binding: when application failover left each cluster, as JSON.
+    pub const FAILED_ON: &str = "fleetwake.io/failed-on";
+    /// On a binding: the UIDs of the last WorkloadRebalancers that reached it, as JSON.
+    pub const REBALANCERS: &str = "fleetwake.io/rebalancers";
+    /// On a binding: the clusters that have taken on replicas, and that its eviction tasks wait for, as JSON.
+    pub const REPLACEMENTS: &str = "fleetwake.io/replacements";
+    /// On the binding of an object that is leaving a cluster: the workloads whose pods it waits for, as JSON.
+    pub const OUTLASTS: &str = "fleetwake.io/outlasts";
+    /// On a binding: a [`Finished`](crate::run::Finished). On a Work: how its copy ended. A restore may drop every status.
+    pub const FINISHED: &str = "fleetwake.io/finished";
+    /// On the Work of a StatefulSet that deletes claims when it is scaled: the replicas of all clusters together.
+    pub const TOTAL_REPLICAS: &str = "fleetwake.io/total-replicas";
+    /// On a frozen Work that a restored binding has adopted: the UID that its template has since the restore.
+    pub const RESTORED_AS: &str = "fleetwake.io/restored-as";
+    /// On a Work: when the request that created it left, which shows whether a frozen replica delivered it late.
+    pub const SENT_AT: &str = "fleetwake.io/sent-at";
+    /// On a Work: its recent repairs, as JSON. The copy could not hold them, since a fight may be over its existence.
+    pub const REPAIRS: &str = "fleetwake.io/repairs";
+    /// On a copy, as `true`: it was there before Fleetwake managed it.
+    pub const ADOPTED: &str = "fleetwake.io/adopted";
+    /// On a member's Namespace or CRD, as `true`: Fleetwake created it, and left it standing for the sake of what is in it.
+    pub const RELEASED: &str = "fleetwake.io/released";
+    /// On a copy whose Work went without a placeholder: the UID of its Cluster, which a hub from a backup tool does not have.
+    pub const AWAITS_WORK: &str = "fleetwake.io/awaits-work";
+    /// On a member's ServiceAccount: the pull secrets that the member added, so that the others can follow the template.
+    pub const MEMBER_PULL_SECRETS: &str = "fleetwake.io/member-pull-secrets";
+    /// On a Cluster that has a `NoExecute` taint while evictions are paused: since when they are.
+    pub const PAUSED_SINCE: &str = "fleetwake.io/evictions-paused-since";
+    /// On a Cluster: the keys of the `NoExecute` taints that it got for not being ready. Their policy may be edited or deleted.
+    pub const OUTAGE_TAINTS: &str = "fleetwake.io/outage-taints";
+    /// On the CRDs that Fleetwake installed: the digest of their spec. No other CRD is ever changed.
+    pub const INSTALLED: &str = "fleetwake.io/installed";
 }
 
 /// Finalizers.

@@ -21,6 +21,7 @@ pub mod names;
 pub mod overrides;
 pub mod placement;
 pub mod policy;
+pub mod protocol;
 pub mod quantity;
 pub mod reason;
 pub mod rebalancer;

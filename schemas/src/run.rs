@@ -4,10 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Binding;
-
-/// The annotation that holds a [`Finished`].
-pub const FINISHED: &str = "fleetwake.io/finished";
+use crate::{Binding, keys::annotation};
 
 /// Tells one run of a template from the next, by the UIDs that it and its binding had.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +47,10 @@ pub struct Ending {
 impl Finished {
     /// What is recorded of the binding's current run.
     pub fn of(binding: &Binding) -> Self {
-        binding.metadata.parsed::<Self>(FINISHED).filter(|known| !known.run.is_before(binding)).unwrap_or_default()
+        binding
+            .metadata
+            .parsed::<Self>(annotation::FINISHED)
+            .filter(|known| !known.run.is_before(binding))
+            .unwrap_or_default()
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Condition, Object, binding::Health, condition, keys::annotation, names};
+use crate::{Condition, Object, binding::Health, keys::annotation, names};
 
 /// A Work.
 pub type Work = Object<WorkSpec, WorkStatus>;
@@ -83,16 +83,5 @@ impl Work {
     /// What the member last said of the first manifest's copy.
     pub fn reported_status(&self) -> Option<&Value> {
         self.status.manifest_statuses.iter().find(|it| it.identifier.ordinal == 0)?.status.as_ref()
-    }
-
-    /// Whether the member holds the current spec.
-    pub fn is_applied(&self) -> bool {
-        self.is_reported() && condition::is_true(&self.status.conditions, condition::APPLIED)
-    }
-
-    /// Whether the status speaks of the current spec. Karmada records no generation, so its reports count as current.
-    pub fn is_reported(&self) -> bool {
-        condition::find(&self.status.conditions, condition::APPLIED)
-            .is_some_and(|applied| applied.observed_generation.is_none_or(|seen| seen >= self.metadata.generation))
     }
 }

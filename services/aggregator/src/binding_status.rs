@@ -5,7 +5,6 @@ use fleetwake_schemas::{
     Condition, ReasonCode,
     binding::ClusterReport,
     condition::{self, FULLY_APPLIED},
-    keys::annotation::CARRIED_REPLICAS,
 };
 use jiff::Timestamp;
 
@@ -34,9 +33,7 @@ pub(crate) fn update(picture: &Picture, failure: Option<&str>, now: Timestamp) -
     reports.extend(picture.leaving.iter().map(|cluster| unknown(cluster)));
     reports.sort_by(|a, b| a.cluster_name.cmp(&b.cluster_name));
     // The scheduler ends a move on this: it says that the health in the list is about the new shares.
-    let is_moving =
-        !before.spec.graceful_eviction_tasks.is_empty() || before.metadata.annotation(CARRIED_REPLICAS).is_some();
-    if is_moving && has_rendered_shares(picture) {
+    if before.is_moving() && has_rendered_shares(picture) {
         verdict = verdict.at_generation(before.metadata.generation);
     }
     condition::set(&mut after.status.conditions, verdict, now);

@@ -12,8 +12,8 @@ use fleetwake_schemas::{
     binding::{ClusterReport, Health},
     condition::{self, Truth},
     json::Untyped,
-    keys::annotation,
     placement::Placement,
+    protocol::Scheduled,
     run::{Ending, Finished},
 };
 use serde_json::Value;
@@ -139,11 +139,7 @@ impl<'a> Picture<'a> {
 
     /// Whether the scheduler has divided zero replicas, so that no member is ever going to answer.
     pub(crate) fn needs_no_copy(&self) -> bool {
-        let (status, generation) = (&self.binding.status, self.binding.metadata.generation);
-        self.copies.is_empty()
-            && self.unplaced.is_none()
-            && status.scheduler_observed_generation == generation
-            && condition::is_true(&status.conditions, condition::SCHEDULED)
+        self.copies.is_empty() && self.unplaced.is_none() && self.binding.scheduled() == Scheduled::Current
     }
 
     /// Whether every cluster of the placement runs the template as it is now, and is healthy.
@@ -196,7 +192,7 @@ impl<'a> Picture<'a> {
         if self.finished.is_none() {
             return part;
         }
-        if copy.work.is_some_and(|work| !run::is_of(work, template)) {
+        if copy.work.is_some_and(|work| !work.may_be_from(template)) {
             part.report.status = None;
         }
         if let Some(ending) = self.ending(copy) {
@@ -286,12 +282,10 @@ fn report(cluster: &str, work: Option<&Work>, is_trusted: bool) -> ClusterReport
 ///
 /// A Work from Karmada does not say. Its manifest is a guess, as overrides change it, and only an eviction needs one.
 fn rendered_share(work: &Work, interpreter: Interpreter, may_guess: bool) -> Option<i32> {
-    let recorded = work.metadata.annotation(annotation::SHARE).and_then(|share| share.parse().ok());
-    recorded.or_else(|| Some(interpreter.replicas(work.manifest().filter(|_| may_guess)?).ok()??.count))
+    work.share().or_else(|| Some(interpreter.replicas(work.manifest().filter(|_| may_guess)?).ok()??.count))
 }
 
 fn is_rendered_from(work: &Work, template: &Value) -> bool {
-    let source = |key| work.manifest().and_then(|manifest| manifest.annotation(key));
-    let generation = source(annotation::TEMPLATE_GENERATION).and_then(|it| it.parse::<i64>().ok());
-    run::is_of(work, template) && generation.is_none_or(|generation| generation >= template.generation())
+    work.may_be_from(template)
+        && work.template_generation().is_none_or(|generation| generation >= template.generation())
 }

@@ -7,14 +7,15 @@ use fleetwake_schemas::{
     condition::{self, APPLIED},
     json::{Untyped, to_json},
     keys::annotation,
-    run::{Ending, FINISHED, Finished, RunId},
+    run::{Ending, Finished, RunId},
 };
 use serde_json::{Value, json};
 
 /// What the binding remembers of this template's run, and what the Works add to it.
 pub(crate) fn finished(binding: &Binding, template: &Value, works: &[Work]) -> Finished {
     let mut clusters = if is_bound(binding, template) { Finished::of(binding).clusters } else { Default::default() };
-    let current = |work: &&Work| !work.metadata.is_terminating() && reports_its_own_copy(work) && is_of(work, template);
+    let current =
+        |work: &&Work| !work.metadata.is_terminating() && reports_its_own_copy(work) && work.may_be_from(template);
     for work in works.iter().filter(current) {
         if let Some(status) = work.reported_status().filter(|status| has_finished(status)) {
             let is_failure =
@@ -33,18 +34,19 @@ pub(crate) fn finished(binding: &Binding, template: &Value, works: &[Work]) -> F
 fn reports_its_own_copy(work: &Work) -> bool {
     let Some(applied) = condition::find(&work.status.conditions, APPLIED) else { return false };
     // A suspended Work also shows what an earlier run has left, but the executor notes only this run's end on it.
-    let is_certain = applied.reason != ReasonCode::SuspendDispatching || work.metadata.annotation(FINISHED).is_some();
+    let is_certain =
+        applied.reason != ReasonCode::SuspendDispatching || work.metadata.annotation(annotation::FINISHED).is_some();
     work.is_applied() || (is_certain && !work.is_kept())
 }
 
 /// Stores it on the binding, where the scheduler reads it.
 pub(crate) fn record(binding: &Binding, template: &Value, finished: &Finished) -> Option<Write> {
     let text = (!finished.clusters.is_empty()).then(|| to_json(finished).to_string());
-    if binding.metadata.annotation(FINISHED) == text.as_deref() || !is_bound(binding, template) {
+    if binding.metadata.annotation(annotation::FINISHED) == text.as_deref() || !is_bound(binding, template) {
         return None;
     }
     let mut after = binding.clone();
-    after.metadata.annotate(FINISHED, text);
+    after.metadata.annotate(annotation::FINISHED, text);
     Write::update(binding, &after, Guard::Uid, "remember where it has finished")
 }
 
@@ -62,12 +64,6 @@ pub(crate) fn status(ending: Ending, template: &Value) -> Value {
     }
     let outcome = if ending.failed { "Failed" } else { "Complete" };
     json!({"succeeded": ending.succeeded, "conditions": [{"type": outcome, "status": "True"}]})
-}
-
-/// Whether the Work was rendered from this template, rather than from an earlier one of its name.
-pub(crate) fn is_of(work: &Work, template: &Value) -> bool {
-    let source = work.manifest().and_then(|manifest| manifest.annotation(annotation::TEMPLATE_UID));
-    source.is_none_or(|uid| uid == template.meta("uid"))
 }
 
 /// The completions that a Work gives its cluster.

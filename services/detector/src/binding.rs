@@ -60,7 +60,7 @@ impl Draft {
             Claim::Frozen => {}
             Claim::Nobody => {
                 claim::record(&mut draft.binding.metadata, None);
-                let digest = draft.binding.metadata.annotation(annotation::TEMPLATE_DIGEST);
+                let digest = draft.binding.template_digest();
                 if draft.binding.spec.placement.is_some() && digest.is_some_and(|digest| digest != template.digest) {
                     draft.obstacle.get_or_insert(Obstacle::NoPolicy);
                 }
@@ -161,7 +161,7 @@ impl Draft {
 
 /// Whether Fleetwake has never refreshed this binding.
 pub fn is_inherited(binding: &Binding) -> bool {
-    binding.metadata.annotation(annotation::TEMPLATE_DIGEST).is_none()
+    binding.template_digest().is_none()
 }
 
 /// Brings the stored binding to the draft. Returns whether it is there already.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fleetwake_events::{Address, Context, Decision, Live, Target, View, Write};
 use fleetwake_interpreter::Interpreter;
 use fleetwake_schemas::{
-    Binding, Cluster, Kind, Meta, ReasonCode, Work,
+    Binding, Cluster, Kind, ReasonCode, Work,
     binding::{Dependent, Handover, TargetCluster},
     json::Untyped,
     keys::annotation,
@@ -25,7 +25,7 @@ pub fn take_handover(draft: &mut Draft, view: &View, decision: &mut Decision) ->
         let live = decision.read(view, Target::hub(kind::WORK, &work.metadata.namespace, &work.metadata.name));
         is_known &= live != Live::Unread;
         let Live::Present(live) = live else { continue };
-        let Some(handover) = Meta::of(live).parsed::<Handover>(annotation::HANDOVER) else { continue };
+        let Some(handover) = Handover::on(live) else { continue };
         let here = TargetCluster { name: work.cluster().to_owned(), ..TargetCluster::default() };
         handover.required_by.into_iter().for_each(|name| dependents.entry(name).or_default().push(here.clone()));
         if spec.placement.is_some() {
@@ -105,7 +105,7 @@ fn free_name(kind: &Kind, view: &View, ctx: &Context, decision: &mut Decision) -
 /// The rules that the running shares came from, if they are not the binding's. The scheduler then sees an edit.
 fn other_rules<'a>(view: &'a View, binding: &Binding) -> Option<&'a str> {
     let living = view.works.iter().filter(|work| is_in_use(work));
-    let recorded: Vec<_> = living.filter_map(|work| work.metadata.annotation(annotation::RULES)).collect();
+    let recorded: Vec<_> = living.filter_map(Work::rules).collect();
     let current = binding.spec.placement.as_ref().filter(|_| !recorded.is_empty())?.clone().with_defaults().digest();
     let other = recorded.iter().copied().find(|rules| *rules != current)?;
     // A Work that an edit did not change keeps the old rules, so a mix shows an unfinished edit only by its sum.
@@ -127,8 +127,7 @@ fn running(view: &View, ctx: &Context) -> Vec<TargetCluster> {
         }
     }
     for work in view.works.iter().filter(|work| is_in_use(work)) {
-        let recorded = work.metadata.annotation(annotation::SHARE).and_then(|share| share.parse().ok());
-        shares.insert(work.cluster(), recorded.or_else(|| count(work.manifest()?)));
+        shares.insert(work.cluster(), work.share().or_else(|| count(work.manifest()?)));
     }
     let target = |(name, share): (&str, Option<i32>)| TargetCluster {
         name: name.to_owned(),

@@ -159,7 +159,7 @@ impl Parents {
         let preserves = binding.spec.preserve_resources_on_deletion == Some(true);
         self.preservations.entry(preserves).or_insert_with(|| entry.name.clone());
         self.keeps_data |= !binding.metadata.is_set(annotation::DELETE_DATA);
-        let held = binding.metadata.parsed::<BTreeMap<String, Hold>>(annotation::HELD_ON).unwrap_or_default();
+        let held = binding.holds();
         self.suspended.extend(entry.clusters.iter().map(|it| it.name.clone()).filter(|name| held.contains_key(name)));
     }
 

@@ -4,15 +4,12 @@ use fleetwake_schemas::{Binding, Meta, PropagationPolicy, json::Untyped, keys::a
 
 use crate::{claim, template::Template};
 
-/// On a template that a lazy policy found waiting: its digest at that moment.
-pub const HELD_AT: &str = "fleetwake.io/held-at";
-
 /// Whether the policy's changes wait for a change of the template.
 pub fn is_lazy(policy: &PropagationPolicy) -> bool {
     policy.spec.activation_preference == Some(Activation::Lazy)
 }
 
-/// Sets or removes [`HELD_AT`] in the metadata that is written with a claim.
+/// Sets or removes [`annotation::HELD_AT`] in the metadata that is written with a claim.
 ///
 /// A Secret never gets it: its digest is its `resourceVersion`, which that very write would change.
 pub fn mark(meta: &mut Meta, template: &Template, policy: Option<&PropagationPolicy>, was_claimed: bool) {
@@ -23,9 +20,9 @@ pub fn mark(meta: &mut Meta, template: &Template, policy: Option<&PropagationPol
     let waits =
         policy.is_some_and(|policy| is_lazy(policy) && (is_marked(template) || !was_claimed && came_later(policy)));
     if waits && !template.object.is_secret() {
-        meta.annotations.insert(HELD_AT.to_owned(), template.digest.clone());
+        meta.annotations.insert(annotation::HELD_AT.to_owned(), template.digest.clone());
     } else {
-        meta.annotations.remove(HELD_AT);
+        meta.annotations.remove(annotation::HELD_AT);
     }
 }
 
@@ -43,7 +40,7 @@ pub fn holds(
     }
     let placed = binding.filter(|binding| binding.spec.placement.is_some());
     is_marked(template)
-        || placed.is_some_and(|binding| match binding.metadata.annotation(annotation::TEMPLATE_DIGEST) {
+        || placed.is_some_and(|binding| match binding.template_digest() {
             Some(digest) => digest == template.digest || (template.object.is_secret() && claim_moved(policy, binding)),
             // Karmada records no digest, but it would have carried a new replica count over.
             None => replicas.is_none_or(|replicas| replicas == binding.spec.replicas),
@@ -52,7 +49,7 @@ pub fn holds(
 
 /// Whether a lazy policy found the template waiting, and it has not changed since.
 pub fn is_marked(template: &Template) -> bool {
-    template.meta.annotation(HELD_AT) == Some(&template.digest)
+    template.meta.annotation(annotation::HELD_AT) == Some(&template.digest)
 }
 
 /// Whether the template has just been given a claim that its binding lacks.

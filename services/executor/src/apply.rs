@@ -9,10 +9,10 @@ use std::{
 use fleetwake_events::{Guard, Target, Write, redaction::script_words};
 use fleetwake_interpreter::{Interpreter, lifecycle::runs_to_completion, needs_bundled_script};
 use fleetwake_schemas::{
-    Kind, ReasonCode, Reference, Work,
-    condition::{self, Truth},
+    Kind, ReasonCode, Reference, Work, condition,
     json::{self, Untyped},
     keys::{annotation, finalizer},
+    protocol::Age,
 };
 use serde_json::Value;
 
@@ -96,7 +96,7 @@ fn obstacle(step: &Step, work: &Work) -> Option<(ReasonCode, String)> {
 
 /// Some controllers keep data in Works that are suspended from the start. Those need nothing from the member.
 fn is_dormant(work: &Work) -> bool {
-    work.spec.suspend_dispatching && condition::find(&work.status.conditions, condition::APPLIED).is_none()
+    work.spec.suspend_dispatching && work.report_age() == Age::Absent
 }
 
 /// One manifest on its way to the member.
@@ -149,7 +149,7 @@ impl<'a> Delivery<'a, '_> {
             return Poll::Pending;
         }
         // Retaining only brings a manifest closer to its copy, and may run a script.
-        if replicas::initial(self.work).is_none() && self.gap(&desired, copy).is_none() {
+        if self.work.initial_replicas().is_none() && self.gap(&desired, copy).is_none() {
             return Poll::Ready(Outcome::InSync(copy));
         }
         let desired = ready!(defaults::localize(step, self.work, desired, Some(copy)));
@@ -217,7 +217,7 @@ impl<'a> Delivery<'a, '_> {
         }
         if !manifest::is_managed(copy) {
             let may_adopt =
-                manifest::overwrites(self.work, self.manifest) || copy.annotation(manifest::RELEASED).is_some();
+                manifest::overwrites(self.work, self.manifest) || copy.annotation(annotation::RELEASED).is_some();
             return Poll::Ready((!may_adopt).then(|| {
                 let advice = "delete it there, or set conflictResolution: Overwrite in the policy to adopt it";
                 Failure::lasting(ReasonCode::Conflict, format!("{target} already exists and is not managed; {advice}"))
@@ -257,11 +257,10 @@ impl<'a> Delivery<'a, '_> {
         }
         if self.is_inherited(copy) {
             // An edit that only removes a field leaves the manifest contained in the copy. Our last report tells.
-            let is_edited = condition::find(&self.work.status.conditions, condition::APPLIED).is_some_and(|applied| {
-                applied
-                    .observed_generation
-                    .is_some_and(|seen| seen != self.work.metadata.generation || applied.status != Truth::True)
-            });
+            let is_edited = match self.work.report_age() {
+                Age::Absent | Age::Undated => false,
+                Age::Stale | Age::Current | Age::Ahead => !self.work.is_surely_applied(),
+            };
             return (is_edited || drift::missing_field(desired, copy).is_some()).then_some(Gap::Outdated);
         }
         let is_current = Stamp::on(copy).is_some_and(|stamp| stamp.digest == self.stamp().digest)

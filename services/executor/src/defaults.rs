@@ -8,7 +8,6 @@ use fleetwake_events::{Query, Refusal, address::is_foreign_work};
 use fleetwake_schemas::{
     Work,
     json::{self, Untyped},
-    keys::annotation,
 };
 use serde_json::Value;
 
@@ -124,7 +123,6 @@ impl Origin<'_> {
 
     /// An override may set the very value that the hub chose.
     fn is_overridden(&self, name: &str) -> bool {
-        let records = [annotation::APPLIED_OVERRIDES, annotation::APPLIED_CLUSTER_OVERRIDES];
-        records.iter().filter_map(|key| self.work.metadata.annotation(key)).any(|record| record.contains(name))
+        self.work.overrides_mention(name)
     }
 }

@@ -7,7 +7,6 @@ use fleetwake_interpreter::lifecycle::runs_to_completion;
 use fleetwake_schemas::{
     Binding, Kind, ReasonCode, Work,
     binding::Scope,
-    condition,
     json::Untyped,
     keys::{annotation, label},
     kind, names,
@@ -69,7 +68,7 @@ pub fn of(step: &mut Step, work: &Work) -> Poll<Demand> {
     let is_claimed = [label::POLICY_ID, label::CLUSTER_POLICY_ID].iter().any(|id| template.label(id).is_some());
     Poll::Ready(match ready!(binding(step, work)) {
         Some(binding) if binding.spec.wants(step.cluster) => Demand::Wanted("its binding still names this cluster"),
-        Some(binding) if is_scheduled(&binding) => Demand::Moved("its binding no longer names this cluster"),
+        Some(binding) if binding.has_scheduling_result() => Demand::Moved("its binding no longer names this cluster"),
         Some(_) => {
             let since = work.metadata.deletion_timestamp.unwrap_or_default();
             if step.ctx.now < since.plus_seconds(SCHEDULING_SECONDS) {
@@ -118,14 +117,4 @@ fn binding(step: &mut Step, work: &Work) -> Poll<Option<Binding>> {
         }
     }
     Poll::Ready(None)
-}
-
-/// Whether the binding's clusters are a result. A dependency's binding has no placement to schedule.
-fn is_scheduled(binding: &Binding) -> bool {
-    let spec = &binding.spec;
-    spec.placement.is_none()
-        || !spec.clusters.is_empty()
-        || !spec.graceful_eviction_tasks.is_empty()
-        || binding.metadata.annotation(annotation::APPLIED_PLACEMENT).is_some()
-        || condition::is_true(&binding.status.conditions, condition::SCHEDULED)
 }

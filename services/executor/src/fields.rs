@@ -9,7 +9,7 @@ use fleetwake_schemas::{
 };
 use serde_json::{Map, Value, json};
 
-use crate::{cascade::is_custom, manifest::ADOPTED};
+use crate::cascade::is_custom;
 
 /// What a person sets on a copy and no release takes back: its scale, a restart, and a member's own credentials.
 const LEFT_TO_PEOPLE: [&[&str]; 4] = [
@@ -92,7 +92,7 @@ pub fn is_adopted(copy: &Value) -> bool {
             || (entry["operation"] == "Apply" && entry["time"] == copy.meta("creationTimestamp"))
     };
     let mut others = entries(copy).iter().filter(|entry| manager(entry) != FIELD_MANAGER && !is_karmadas(entry));
-    copy.annotation(ADOPTED).is_some() || others.any(is_creator)
+    copy.annotation(annotation::ADOPTED).is_some() || others.any(is_creator)
 }
 
 /// Whether the copy holds fields from Karmada's full updates, which an apply would never remove.

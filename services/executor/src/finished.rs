@@ -12,8 +12,6 @@ use serde_json::{Value, json};
 
 use crate::{manifest, step::Step};
 
-/// On a Work: the [`Run`] of its copy, as JSON. A backup tool restores annotations, but no status.
-const FINISHED: &str = "fleetwake.io/finished";
 /// All annotations of a Work together may take 256 KiB, and a Pod's status holds its containers' last words.
 const MAX_STATUS_BYTES: usize = 32 * 1024;
 
@@ -31,7 +29,7 @@ pub fn departed(step: &mut Step, work: &Work, manifest: &Value, interpreter: &In
     }
     // Another controller's Work may hold several, of which only the status tells.
     let is_alone = work.spec.workload.manifests.len() == 1;
-    let recorded: Option<Run> = work.metadata.parsed(FINISHED).filter(|_| is_alone);
+    let recorded: Option<Run> = work.metadata.parsed(annotation::FINISHED).filter(|_| is_alone);
     let (copy, reported) = (step.watched_copy(manifest), reported(work, manifest));
     let is_there = copy.is_some_and(|copy| !copy.is_terminating());
     let copy = copy.or_else(|| last_state(step, work, manifest));
@@ -47,7 +45,7 @@ pub fn departed(step: &mut Step, work: &Work, manifest: &Value, interpreter: &In
     let Some(run) = seen.or(reported).or_else(|| recorded.clone()) else { return Poll::Ready(None) };
     let brief = run.clone().abridged();
     if is_alone && recorded.as_ref() != Some(&brief) && !step.is_refused(work) {
-        step.record(work, FINISHED, &brief, "the copy has finished, and must not run again");
+        step.record(work, annotation::FINISHED, &brief, "the copy has finished, and must not run again");
         return Poll::Pending;
     }
     Poll::Ready((!is_there).then_some(run))

@@ -28,11 +28,6 @@ const ASSIGNED: [&str; 8] = [
 /// An apply with a version conflicts with any object that has another, and still creates one that is missing.
 const UNUSED_VERSION: &str = "9223372036854775807";
 
-/// On a copy, as `true`: it was there before Fleetwake managed it.
-pub const ADOPTED: &str = "fleetwake.io/adopted";
-/// On a member's Namespace or CRD, as `true`: Fleetwake created it, and left it standing for the sake of what is in it.
-pub const RELEASED: &str = "fleetwake.io/released";
-
 /// Which manifest a copy was last given: the value of [`annotation::APPLIED`].
 #[derive(Clone, Copy)]
 pub struct Stamp {
@@ -126,10 +121,12 @@ pub fn request(mut desired: Value, stamp: Stamp, copy: Option<&Value>) -> Value 
         json::remove(&mut desired, &["metadata", field]);
     }
     annotate(&mut desired, annotation::APPLIED, &stamp.to_string());
-    let is_adopted =
-        |copy: &Value| copy.annotation(ADOPTED).is_some() || (!is_managed(copy) && copy.annotation(RELEASED).is_none());
+    let is_adopted = |copy: &Value| {
+        copy.annotation(annotation::ADOPTED).is_some()
+            || (!is_managed(copy) && copy.annotation(annotation::RELEASED).is_none())
+    };
     if copy.is_some_and(is_adopted) {
-        annotate(&mut desired, ADOPTED, "true");
+        annotate(&mut desired, annotation::ADOPTED, "true");
     }
     match copy.map(|copy| copy.meta("uid")) {
         None => json::set(&mut desired, &["metadata", "resourceVersion"], UNUSED_VERSION),

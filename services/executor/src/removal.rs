@@ -162,7 +162,7 @@ impl Removal<'_> {
             step.note(ReasonCode::Preserving, format!("{target} stays, no longer managed: {reason}"));
             let mut after = unmarked(copy);
             if contents::is_container(copy) && !fields::is_adopted(copy) {
-                json::set(&mut after, &["metadata", "annotations", manifest::RELEASED], "true");
+                json::set(&mut after, &["metadata", "annotations", annotation::RELEASED], "true");
             }
             let patch = Write::update(copy, &after, Guard::Uid, "leave the copy to the member");
             step.write(patch.map(|patch| Write { target, ..patch }));

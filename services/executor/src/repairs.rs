@@ -6,6 +6,8 @@ use fleetwake_events::Target;
 use fleetwake_schemas::{
     ReasonCode, Time, Work,
     condition::{self, Truth},
+    keys::annotation,
+    protocol::Age,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,8 +18,6 @@ use crate::{
     step::{Step, UNWATCHED_SECONDS},
 };
 
-/// On a Work: its [`Streak`], as JSON. The copy could not hold it, since a fight may be over the copy's existence.
-const REPAIRS: &str = "fleetwake.io/repairs";
 /// One repair undoes a slip, and a second one a person's retry. Only a controller insists beyond that.
 const CONTESTED_FROM: u32 = 3;
 /// A fight counts as over once a repair has stood for this long, so that its report does not flap.
@@ -34,7 +34,7 @@ pub struct Streak {
 impl Streak {
     /// The Work's streak, unless it has ended with a new manifest or a long peace.
     pub fn of(step: &Step, work: &Work) -> Option<Self> {
-        work.metadata.parsed(REPAIRS).filter(|streak: &Self| {
+        work.metadata.parsed(annotation::REPAIRS).filter(|streak: &Self| {
             streak.generation == work.metadata.generation
                 && step.ctx.now.duration_since(streak.last.0).as_secs().abs() < 4 * UNWATCHED_SECONDS
         })
@@ -72,7 +72,7 @@ pub fn admit(step: &mut Step, work: &Work, target: &Target, gap: &Gap, copy: Opt
     if !streak.is_some_and(|streak| streak.is_within(streak.pause(), step)) {
         let next =
             Streak { generation: work.metadata.generation, count: count.saturating_add(1), last: step.ctx.now.into() };
-        step.record(work, REPAIRS, &next, "count the repair, so that a fight slows down");
+        step.record(work, annotation::REPAIRS, &next, "count the repair, so that a fight slows down");
         return Poll::Ready(None);
     }
     if count < CONTESTED_FROM {
@@ -104,9 +104,7 @@ fn is_repair(step: &Step, work: &Work, gap: &Gap) -> bool {
             Gap::Drifted(_) => true,
             Gap::Missing => step.view.has_lost_copy || work.is_reported(),
             // This very manifest was delivered, so the copy has lost the marks that say so.
-            Gap::Outdated | Gap::Unmanaged => {
-                applied.is_some_and(|applied| applied.observed_generation == Some(work.metadata.generation))
-            }
+            Gap::Outdated | Gap::Unmanaged => work.report_age() == Age::Current,
         }
 }
 

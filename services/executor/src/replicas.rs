@@ -24,7 +24,7 @@ const KEDA: Kind = Kind::known("keda.sh/v1alpha1", "ScaledObject");
 
 /// A new copy's manifest, with the count that an autoscaler had reached on the cluster that it moves from.
 pub fn start(work: &Work, desired: Value, interpreter: &Interpreter) -> Value {
-    match initial(work) {
+    match work.initial_replicas() {
         Some(count) if desired["spec"]["replicas"] != 0 => {
             let receipt = receipt(count, &desired);
             with_receipt(with_count(desired, count, interpreter), &receipt)
@@ -54,7 +54,7 @@ pub fn share(
     }
     let running = || held.or_else(|| Some(interpreter.replicas(copy).ok()??.count)).filter(|count| *count > 0);
     let given = copy.annotation(annotation::INITIAL_REPLICAS);
-    if let Some(initial) = initial(work) {
+    if let Some(initial) = work.initial_replicas() {
         let receipt = receipt(initial, manifest);
         desired = with_receipt(desired, &receipt);
         // It is given once, so that an autoscaler that disagrees has the last word.
@@ -67,7 +67,7 @@ pub fn share(
         // Scaling to zero by hand switches an autoscaler off.
         Some(manager) if count(&desired, &path).is_some_and(|count| Some(count) != held) => {
             let by_hand = manager.starts_with("kubectl");
-            !(by_hand && held == Some(0)) && (initial(work).is_some() || ready!(is_autoscaled(step, copy)))
+            !(by_hand && held == Some(0)) && (work.initial_replicas().is_some() || ready!(is_autoscaled(step, copy)))
         }
         _ => false,
     };
@@ -75,7 +75,7 @@ pub fn share(
         // An apply without the field cannot undo a step that the autoscaler takes meanwhile.
         json::remove(&mut desired, &path);
         step.explain(ReasonCode::Autoscaled, || "an autoscaler on the member sets the copy's replicas".into());
-    } else if let Some(initial) = initial(work) {
+    } else if let Some(initial) = work.initial_replicas() {
         desired = with_count(desired, running().unwrap_or(initial), interpreter);
     } else if let Some(count) = given.and_then(|_| running())
         && let Some(given) = given.filter(|given| *given == receipt(count, manifest))
@@ -128,11 +128,6 @@ fn is_autoscaled(step: &mut Step, copy: &Value) -> Poll<bool> {
         }
     }
     Poll::Ready(false)
-}
-
-/// The count that a move carries to this Work's copy.
-pub fn initial(work: &Work) -> Option<i32> {
-    work.metadata.parsed(annotation::INITIAL_REPLICAS).filter(|count| *count > 0)
 }
 
 fn count(object: &Value, path: &[&str]) -> Option<i32> {

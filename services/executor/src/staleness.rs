@@ -2,7 +2,7 @@
 
 use std::task::{Poll, ready};
 
-use fleetwake_events::{Guard, Write, address::is_foreign_work, write::SENT_AT};
+use fleetwake_events::{Guard, Write, address::is_foreign_work};
 use fleetwake_interpreter::lifecycle::holds_data;
 use fleetwake_schemas::{
     ReasonCode, Time, Work,
@@ -79,7 +79,7 @@ pub fn is_newer(work: &Work, manifest: &Value, copy: &Value) -> bool {
 }
 
 fn arrived_late(work: &Work) -> bool {
-    let sent = work.metadata.annotation(SENT_AT).and_then(|time| time.parse().ok()).map(Time);
+    let sent = work.metadata.annotation(annotation::SENT_AT).and_then(|time| time.parse().ok()).map(Time);
     !work.is_reported()
         && sent
             .zip(work.metadata.creation_timestamp)

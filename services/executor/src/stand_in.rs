@@ -23,9 +23,6 @@ use crate::{
     step::{Step, work_target},
 };
 
-/// On a copy whose Work went without a stand-in: the UID of its Cluster, which a hub from a backup tool does not have.
-const AWAITS_WORK: &str = "fleetwake.io/awaits-work";
-
 /// The hub objects that can answer for a Work's copy: the Work itself, and its stand-in.
 pub fn with_work(work: &Work) -> Vec<Target> {
     vec![work_target(work), target(work)]
@@ -99,18 +96,18 @@ pub fn unmark(step: &mut Step, copy: &Value) -> Poll<()> {
 }
 
 fn set_mark(step: &mut Step, copy: &Value, mark: Option<&str>, why: &str) -> Poll<()> {
-    if copy.annotation(AWAITS_WORK) == mark || step.view.refusals.contains_key(&step.target_of(copy)) {
+    if copy.annotation(annotation::AWAITS_WORK) == mark || step.view.refusals.contains_key(&step.target_of(copy)) {
         return Poll::Ready(());
     }
     let mut after = copy.clone();
-    json::set(&mut after, &["metadata", "annotations", AWAITS_WORK], mark);
+    json::set(&mut after, &["metadata", "annotations", annotation::AWAITS_WORK], mark);
     step.write(Write::update(copy, &after, Guard::Uid, why).map(|patch| patch.on(step.cluster)));
     Poll::Pending
 }
 
 /// As much of its deleted Work as a marked copy tells.
 pub fn departed_work(step: &Step, copy: &Value) -> Option<Work> {
-    let is_marked = copy.annotation(AWAITS_WORK)? == step.known_cluster()?.metadata.uid;
+    let is_marked = copy.annotation(annotation::AWAITS_WORK)? == step.known_cluster()?.metadata.uid;
     let name = copy.annotation(annotation::WORK_NAME).filter(|name| is_marked && names::is_object_name(name))?;
     if is_foreign_work(&step.view.key) || copy.is_terminating() {
         return None;

@@ -1,12 +1,6 @@
 //! What is lost when an object is deleted, and what is repeated when it is created again.
 
-use fleetwake_schemas::{
-    Reference, Work,
-    binding::Health,
-    json::Untyped,
-    keys::{annotation, label},
-    kind::group_of,
-};
+use fleetwake_schemas::{Reference, Work, binding::Health, json::Untyped, keys::label, kind::group_of};
 use serde_json::Value;
 
 /// The kinds whose deletion destroys data or other objects, by group.
@@ -78,7 +72,7 @@ pub fn has_no_old_pods(work: &Work) -> bool {
     let status = work.reported_status().unwrap_or(&Value::Null);
     let count = |field: &str| status[field].as_i64().unwrap_or_default();
     // Karmada's agent does not say which generation of the Work it reports on.
-    let wanted = manifest.annotation(annotation::TEMPLATE_GENERATION).and_then(|it| it.parse::<i64>().ok());
+    let wanted = work.template_generation();
     // A kept copy is only stopped, so it never gets an edit that its Work was holding back.
     if !work.is_kept() && status["resourceTemplateGeneration"].as_i64().is_some_and(|reported| Some(reported) < wanted)
     {

@@ -1,7 +1,5 @@
 //! The Works of a binding.
 
-use std::collections::BTreeMap;
-
 use fleetwake_events::{Context, Decision, Guard, View, Write, redaction};
 use fleetwake_interpreter::{Interpreter, Operation, needs_bundled_script};
 use fleetwake_schemas::{
@@ -63,7 +61,7 @@ pub fn decide(decision: &mut Decision, view: &View, ctx: &Context) {
         // The policy may be what is late.
         decision.waiting = true;
         decision.note(ReasonCode::AwaitingDetector, "the binding has yet to catch up with the template");
-    } else if !readiness::is_scheduled(binding, ctx.settings) {
+    } else if !readiness::is_placement_final(binding, ctx.settings) {
         decision.waiting = true;
         decision.note(ReasonCode::AwaitingScheduler, "the scheduler has yet to place the binding's current spec");
     } else {
@@ -112,8 +110,7 @@ fn render(
     let raised = budgets.condition();
     raised.iter().filter(|_| ctx.explain).for_each(|raised| decision.note(ReasonCode::BudgetRaised, &raised.message));
     failures.mention(BUDGET_RAISED, raised);
-    let holds: BTreeMap<String, Hold> = binding.metadata.parsed(annotation::HELD_ON).unwrap_or_default();
-    let carried: BTreeMap<String, i32> = binding.metadata.parsed(annotation::CARRIED_REPLICAS).unwrap_or_default();
+    let (holds, carried) = (binding.holds(), binding.carried_replicas());
     let versions = Versions::new(view, ctx, binding, template);
     let rules = binding.applied_placement().map(|placement| placement.digest());
     let script_failed = |error| Failure::new(ReasonCode::InterpreterFailed, redaction::script_words(&error, template));
@@ -260,7 +257,7 @@ fn hold_back(
 fn adopt_the_rest(decision: &mut Decision, view: &View, binding: &Binding) {
     let preserves = binding.spec.preserve_resources_on_deletion == Some(true);
     let is_behind =
-        |old: &&Work| work::is_anothers(old, binding) || old.spec.preserve_resources_on_deletion != preserves;
+        |old: &&Work| old.is_from_other_binding(binding) || old.spec.preserve_resources_on_deletion != preserves;
     for old in work::bound(view).filter(is_behind).filter(|old| binding.spec.wants(old.cluster())) {
         if !decision.writes.iter().any(|write| write.target == work::target(old)) {
             let mut new = old.clone();
@@ -286,10 +283,8 @@ fn leave_alone(decision: &mut Decision, failures: &mut Failures, view: &View, bi
         template.kind()
     );
     decision.note(ReasonCode::NotInterpretable, &message);
-    let generation = template.generation().to_string();
     for target in binding.spec.targets() {
-        let manifest = view.work_in(&target.name).and_then(Work::manifest);
-        if manifest.and_then(|manifest| manifest.annotation(annotation::TEMPLATE_GENERATION)) != Some(&generation) {
+        if view.work_in(&target.name).and_then(Work::template_generation) != Some(template.generation()) {
             failures.add(decision, &target.name, Failure::new(ReasonCode::NotInterpretable, &message));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fleetwake_schemas::{Binding, Condition, ReasonCode, Reference, json, keys::annotation, placement::Placement};
+use fleetwake_schemas::{Binding, Condition, ReasonCode, Reference, json, placement::Placement};
 use serde_json::Value;
 
 use crate::shares::{self, Shares, count};
@@ -27,7 +27,7 @@ pub struct Budgets {
 impl Budgets {
     pub fn of(key: &Reference, binding: &Binding, template: &Value) -> Self {
         let (spec, mut budgets) = (&binding.spec, Self::default());
-        if let Some(guarded) = binding.metadata.parsed::<BTreeMap<String, i32>>(annotation::POD_SHARES) {
+        if let Some(guarded) = binding.pod_shares() {
             let mut pods: Shares = spec.targets().into_iter().map(|target| (target.name.as_str(), 0)).collect();
             pods.extend(guarded.iter().map(|(cluster, pods)| (cluster.as_str(), i64::from(*pods))));
             budgets.divide_disruptions(key, template, &pods);

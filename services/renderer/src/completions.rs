@@ -1,7 +1,7 @@
 //! Dividing a Job's completions. Those that a cluster has been given stay its own.
 
 use fleetwake_events::View;
-use fleetwake_schemas::{Work, binding::BindingSpec, json::Untyped, keys::annotation, placement::Placement};
+use fleetwake_schemas::{Work, binding::BindingSpec, json::Untyped, placement::Placement};
 use serde_json::Value;
 
 use crate::{
@@ -13,10 +13,8 @@ use crate::{
 pub fn divide<'a>(view: &'a View, spec: &'a BindingSpec, template: &Value) -> Shares<'a> {
     let Some(total) = of(template).filter(|_| view.key.kind == "Job") else { return Shares::new() };
     let targets: Shares = spec.targets().into_iter().map(|to| (to.name.as_str(), to.replicas.into())).collect();
-    let is_of_this_run = |work: &Work| {
-        let source = work.manifest().and_then(|manifest| manifest.annotation(annotation::TEMPLATE_UID));
-        !work.metadata.is_terminating() || source == Some(template.meta("uid"))
-    };
+    let is_of_this_run =
+        |work: &Work| !work.metadata.is_terminating() || work.template_uid() == Some(template.meta("uid"));
     let counts =
         |work: &&Work| is_of_this_run(work) && (targets.contains_key(work.cluster()) || runs::has_finished(work));
     let held = view.works.iter().filter(counts).filter_map(|work| Some((work.cluster(), of(work.manifest()?)?)));

@@ -13,8 +13,6 @@ use crate::{draft::Draft, runs, work};
 
 /// On a binding, present only while true: a cluster that it has left still holds its copy.
 pub const DATA_KEPT: &str = "DataKept";
-/// On the Work of a StatefulSet that deletes claims when it is scaled: the replicas of all clusters together.
-pub const TOTAL_REPLICAS: &str = "fleetwake.io/total-replicas";
 
 const WHEN_SCALED: [&str; 3] = ["spec", "persistentVolumeClaimRetentionPolicy", "whenScaled"];
 
@@ -74,12 +72,12 @@ pub fn spare_claims(draft: &mut Draft, binding: &Binding, old: Option<&Work>) {
         return;
     }
     let total = i64::from(binding.spec.replicas);
-    draft.annotate_work(TOTAL_REPLICAS, &total.to_string());
+    draft.annotate_work(annotation::TOTAL_REPLICAS, &total.to_string());
     let Some((old, running)) = old.filter(|old| !old.is_kept()).and_then(|old| Some((old, old.manifest()?))) else {
         return;
     };
     let replicas = |manifest: &Value| manifest["spec"]["replicas"].as_i64().unwrap_or(1);
-    let earlier_total = old.metadata.parsed::<i64>(TOTAL_REPLICAS);
+    let earlier_total = old.metadata.parsed::<i64>(annotation::TOTAL_REPLICAS);
     let (lost_here, lost_in_all) =
         (replicas(running) - replicas(&draft.manifest), earlier_total.unwrap_or(total) - total);
     let was_spared = earlier_total.is_some() && !deletes_claims(running, "whenScaled");

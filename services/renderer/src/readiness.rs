@@ -4,11 +4,11 @@ use fleetwake_events::{Context, Settings, semantic};
 use fleetwake_interpreter::Interpreter;
 use fleetwake_schemas::{
     Binding, PropagationPolicy,
-    condition::{self, SCHEDULED, Truth},
     json::Untyped,
-    keys::{annotation, label},
+    keys::label,
     placement::Placement,
     policy::{self, DEFAULT_SCHEDULER, Failover},
+    protocol::Scheduled,
 };
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ pub enum Edits {
 /// Whether the template may be rendered with this binding. `counted` is the version that its replicas are read from.
 pub fn edits(binding: &Binding, template: &Value, counted: &Value, ctx: &Context) -> Edits {
     let (meta, spec) = (&binding.metadata, &binding.spec);
-    let digest = meta.annotation(annotation::TEMPLATE_DIGEST);
+    let digest = binding.template_digest();
     let is_same_template = spec.resource.uid.is_empty() || spec.resource.uid == template.meta("uid");
     if is_same_template && digest.is_some_and(|seen| seen == semantic::template_digest(template).to_string()) {
         return Edits::Forward;
@@ -60,7 +60,7 @@ fn follows(binding: &Binding, policy: &PropagationPolicy, template: &Value) -> b
     now.scheduler_name = scheduler_of(binding).to_owned();
     let mut then = now.clone();
     then.follow(&policy.spec, template);
-    if binding.metadata.annotation(annotation::TEMPLATE_DIGEST).is_none() {
+    if binding.template_digest().is_none() {
         // Karmada's detector fills these in only behind a feature gate.
         then.workload_affinity_groups.clone_from(&now.workload_affinity_groups);
     }
@@ -68,30 +68,19 @@ fn follows(binding: &Binding, policy: &PropagationPolicy, template: &Value) -> b
 }
 
 /// Whether the binding's clusters are the last word on its current spec.
-pub fn is_scheduled(binding: &Binding, settings: &Settings) -> bool {
-    let (spec, generation) = (&binding.spec, binding.metadata.generation);
+pub fn is_placement_final(binding: &Binding, settings: &Settings) -> bool {
+    let spec = &binding.spec;
     let Some(placement) = &spec.placement else { return true };
     let is_someone_elses = scheduler_of(binding) != settings.scheduler_name && !spec.clusters.is_empty();
-    let has_failed = condition::find(&binding.status.conditions, SCHEDULED).is_some_and(|scheduled| {
-        scheduled.status == Truth::False && scheduled.observed_generation.is_none_or(|seen| seen == generation)
-    });
     let mut shares = spec.clusters.iter().map(|target| i64::from(target.replicas));
     let total = i64::from(spec.replicas);
     let shares_fit = if placement.is_divided() { shares.sum::<i64>() == total } else { shares.all(|n| n == total) };
     // The clusters of a run that has finished fit its successor too, but that is placed afresh.
-    let may_be_run_before =
-        ["Job", "Pod"].contains(&spec.resource.kind.as_str()) && binding.status.scheduler_observed_generation > 0;
+    let may_be_run_before = ["Job", "Pod"].contains(&spec.resource.kind.as_str()) && binding.was_ever_scheduled();
     spec.suspension.scheduling
         || is_someone_elses
-        || has_failed
-        || has_succeeded(binding)
+        || matches!(binding.scheduled(), Scheduled::Current | Scheduled::Failed)
         || (shares_fit && !may_be_run_before && binding.applied_placement() == Some(placement.clone().with_defaults()))
-}
-
-/// Whether the scheduler says that it has placed this generation.
-pub fn has_succeeded(binding: &Binding) -> bool {
-    binding.status.scheduler_observed_generation == binding.metadata.generation
-        && condition::is_true(&binding.status.conditions, SCHEDULED)
 }
 
 fn scheduler_of(binding: &Binding) -> &str {

@@ -10,15 +10,12 @@ use fleetwake_schemas::{
     kind, names,
     placement::Placement,
     policy::{self, PurgeMode},
+    protocol::Scheduled,
 };
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
-    binding::with_finalizer,
-    data, readiness, runs,
-    work::{self, is_anothers},
-};
+use crate::{binding::with_finalizer, data, readiness, runs, work};
 
 /// How long a restore may take to bring back the rest of a key's objects.
 const RESTORE_SECONDS: i64 = 600;
@@ -56,7 +53,7 @@ pub fn unwanted(decision: &mut Decision, view: &View, ctx: &Context, binding: &B
         let predates =
             work::is_untouched(work) && work.metadata.creation_timestamp < binding.metadata.creation_timestamp;
         let is_filling_up = binding.spec.placement.is_none()
-            && (predates || is_anothers(work, binding))
+            && (predates || work.is_from_other_binding(binding))
             && !has_waited(decision, binding.metadata.creation_timestamp, ctx);
         if has_left(binding, work.cluster(), ctx) && !is_filling_up {
             leave_if_unwanted(decision, view, ctx, binding, work);
@@ -106,8 +103,9 @@ pub fn with_binding(decision: &mut Decision, view: &View, ctx: &Context, binding
     match template.filter(|template| !template.is_terminating()) {
         Some(template) => outlive_or_follow(decision, view, ctx, binding, template),
         None => {
-            let is_ours =
-                |work: &&Work| is_witness(work) || view.bindings.iter().any(|binding| !is_anothers(work, binding));
+            let is_ours = |work: &&Work| {
+                is_witness(work) || view.bindings.iter().any(|binding| !work.is_from_other_binding(binding))
+            };
             // The detector goes on listing the clusters in which an older copy of a workload uses the object.
             let needed = || binding.spec.required_by.iter().flat_map(|dependent| &dependent.clusters);
             let is_undecided = binding.metadata.annotation(annotation::USED_BY).is_some();
@@ -256,7 +254,7 @@ fn handed_over(work: &Work, view: &View, binding: &Binding, template: &Value) ->
 
 /// Whether the Works have all the replicas, but not in the clusters to which the binding has last given them.
 fn has_unrendered_move(view: &View, binding: &Binding) -> bool {
-    let share = |work: &Work| work.metadata.parsed::<i64>(annotation::SHARE).filter(|_| !work.is_kept()).unwrap_or(0);
+    let share = |work: &Work| work.share().filter(|_| !work.is_kept()).map_or(0, i64::from);
     let is_short = |target: &TargetCluster| view.work_in(&target.name).map_or(0, share) < target.replicas.into();
     binding.spec.placement.as_ref().is_some_and(Placement::is_divided)
         && work::bound(view).map(share).sum::<i64>() == i64::from(binding.spec.replicas)
@@ -302,8 +300,9 @@ fn is_purged(binding: &Binding, cluster: &str) -> bool {
 /// Whether the binding leaves the cluster out on purpose. One that was never placed, or found no place, proves nothing.
 fn has_left(binding: &Binding, cluster: &str, ctx: &Context) -> bool {
     let spec = &binding.spec;
-    let is_placed = spec.placement.is_none() || !spec.clusters.is_empty() || readiness::has_succeeded(binding);
-    is_purged(binding, cluster) || (!spec.wants(cluster) && is_placed && readiness::is_scheduled(binding, ctx.settings))
+    let is_placed = spec.placement.is_none() || !spec.clusters.is_empty() || binding.scheduled() == Scheduled::Current;
+    is_purged(binding, cluster)
+        || (!spec.wants(cluster) && is_placed && readiness::is_placement_final(binding, ctx.settings))
 }
 
 fn is_owned_by(binding: &Binding, template: &Value) -> bool {

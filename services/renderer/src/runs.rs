@@ -9,9 +9,6 @@ use serde_json::Value;
 
 use crate::{removal, work};
 
-/// On a frozen Work that a restored binding has adopted: the UID that its template has since the restore.
-pub const RESTORED_AS: &str = "fleetwake.io/restored-as";
-
 /// Why the Work of an earlier run is deleted.
 pub const CREATED_AGAIN: &str = "the template was created again, so it runs again";
 
@@ -25,10 +22,10 @@ pub fn has_finished(work: &Work) -> bool {
 /// A restore changes the template's UID too. But it also replaces the binding and the Work, whereas after a deletion
 /// one of them has seen both templates.
 pub fn is_of_earlier_run(work: &Work, view: &View, template: &Value) -> bool {
-    let Some(manifest) = work.manifest().filter(|manifest| runs_to_completion(manifest)) else { return false };
-    let source = work.metadata.annotation(RESTORED_AS).or(manifest.annotation(annotation::TEMPLATE_UID));
-    let renderer = work.metadata.annotation(annotation::BINDING_UID);
-    source.is_some_and(|uid| uid != template.meta("uid"))
+    let source = work.metadata.annotation(annotation::RESTORED_AS).or(work.template_uid());
+    let renderer = work.binding_uid();
+    work.manifest().is_some_and(runs_to_completion)
+        && source.is_some_and(|uid| uid != template.meta("uid"))
         && (removal::is_witness(work) || view.bindings.iter().any(|binding| renderer == Some(&binding.metadata.uid)))
 }
 
@@ -44,7 +41,7 @@ pub fn end_earlier(decision: &mut Decision, view: &View, template: &Value) -> bo
 /// A view that shows one of them from before a restore and another from after it mistakes a restore for a new run, or
 /// a new run for a restore.
 pub fn is_in_doubt(decision: &mut Decision, view: &View, binding: &Binding, template: &Value) -> bool {
-    let changes_hands = |work: &&Work| is_of_earlier_run(work, view, template) || work::is_anothers(work, binding);
+    let changes_hands = |work: &&Work| is_of_earlier_run(work, view, template) || work.is_from_other_binding(binding);
     let works: Vec<_> = work::bound(view).filter(|work| runs_to_completion(template) && changes_hands(work)).collect();
     if works.is_empty() {
         return false;
@@ -92,8 +89,7 @@ pub fn would_repeat(view: &View, binding: &Binding, template: &Value, cluster: &
 
 /// Records that a Work which is not of an earlier run is this template's, whichever UID its manifest names.
 pub fn attribute(work: &mut Work, template: &Value) {
-    let source = work.manifest().and_then(|manifest| manifest.annotation(annotation::TEMPLATE_UID));
-    if runs_to_completion(template) && source != Some(template.meta("uid")) {
-        work.metadata.annotate(RESTORED_AS, Some(template.meta("uid")));
+    if runs_to_completion(template) && work.template_uid() != Some(template.meta("uid")) {
+        work.metadata.annotate(annotation::RESTORED_AS, Some(template.meta("uid")));
     }
 }

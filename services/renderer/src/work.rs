@@ -16,7 +16,6 @@ use serde_json::Value;
 
 use crate::{
     cluster::restore_namespace,
-    data,
     draft::{self, Draft, set_annotation},
     failure::Failure,
     runs,
@@ -40,8 +39,8 @@ const OWN_ANNOTATIONS: [&str; 12] = [
     annotation::INITIAL_REPLICAS,
     annotation::KEPT,
     annotation::ORPHANED,
-    data::TOTAL_REPLICAS,
-    runs::RESTORED_AS,
+    annotation::TOTAL_REPLICAS,
+    annotation::RESTORED_AS,
     annotation::APPLIED_OVERRIDES,
     annotation::APPLIED_CLUSTER_OVERRIDES,
     annotation::BINDING_UID,
@@ -112,16 +111,11 @@ pub fn is_bound(work: &Work) -> bool {
         .any(|key| work.metadata.annotation(key).is_some())
 }
 
-/// Whether another binding, such as the one that this was restored from, last rendered the Work.
-pub fn is_anothers(work: &Work, binding: &Binding) -> bool {
-    work.metadata.annotation(annotation::BINDING_UID).is_some_and(|uid| uid != binding.metadata.uid)
-}
-
 /// Gives a Work that is not rendered again what decides its end: the binding that it goes with, and whether its copy stays.
 pub fn follow_binding(work: &mut Work, view: &View, binding: &Binding) {
     work.spec.preserve_resources_on_deletion = binding.spec.preserve_resources_on_deletion == Some(true);
     work.metadata.annotations.remove(annotation::HANDOVER);
-    if is_anothers(work, binding) {
+    if work.is_from_other_binding(binding) {
         work.metadata.annotate(annotation::BINDING_UID, Some(&binding.metadata.uid));
         view.template.iter().for_each(|template| runs::attribute(work, template));
     }

@@ -60,17 +60,17 @@ impl<'a> Company<'a> {
     /// Notes the holders for as long as the object is on its way out. A workload's link goes with its binding, which
     /// can be deleted and made again while the pods run on.
     pub fn remember(&self, meta: &mut Meta, is_leaving: bool) {
-        let mut keys: BTreeSet<Reference> = memory::recall(meta, memory::OUTLASTS);
+        let mut keys: BTreeSet<Reference> = memory::recall(meta, annotation::OUTLASTS);
         for key in self.known().into_iter().flat_map(Holders::values).flat_map(|holder| &holder.keys) {
             keys.extend((keys.len() < MAX_REMEMBERED).then(|| key.clone()));
         }
         keys.retain(|_| is_leaving);
-        memory::store(meta, memory::OUTLASTS, &keys);
+        memory::store(meta, annotation::OUTLASTS, &keys);
     }
 
     /// A remembered or unbound workload that still has a Work on the cluster, or for which the hub has yet to be asked.
     pub fn lingering(&self, decision: &mut Decision, view: &View, cluster: &str) -> Option<String> {
-        let keys: BTreeSet<Reference> = memory::recall(&self.binding.metadata, memory::OUTLASTS);
+        let keys: BTreeSet<Reference> = memory::recall(&self.binding.metadata, annotation::OUTLASTS);
         let (namespace, mut found) = (names::execution_namespace(cluster), None);
         let runs = |work: Work| !work.is_kept() && !work.reported_status().is_some_and(has_finished);
         let (own, unbound) = (claimant(&self.binding.metadata), self.unbound());

@@ -6,9 +6,10 @@ use fleetwake_events::{Decision, View};
 use fleetwake_schemas::{
     Binding, ReasonCode, Time,
     binding::{ClusterReport, EvictionTask, Health, TargetCluster},
-    condition::{self, FULLY_APPLIED},
     json::Untyped,
+    keys::annotation,
     policy::PurgeMode,
+    protocol::Age,
 };
 use jiff::Timestamp;
 
@@ -79,7 +80,7 @@ pub fn end_tasks(
         !is_done
     });
     if after.spec.graceful_eviction_tasks.is_empty() {
-        after.metadata.annotations.remove(memory::REPLACEMENTS);
+        after.metadata.annotations.remove(annotation::REPLACEMENTS);
     }
     (!overdue.is_empty()).then(|| {
         let names = explanation::list(overdue.iter(), ", ");
@@ -89,7 +90,7 @@ pub fn end_tasks(
 }
 
 fn awaited(binding: &Binding) -> &'static str {
-    let replacements: BTreeSet<String> = memory::recall(&binding.metadata, memory::REPLACEMENTS);
+    let replacements: BTreeSet<String> = memory::recall(&binding.metadata, annotation::REPLACEMENTS);
     if replacements.iter().any(|cluster| binding.spec.suspends(cluster)) {
         "waiting for the replacement, to which dispatching is suspended"
     } else {
@@ -114,9 +115,10 @@ impl Reports {
     /// `None` while the reports are known to be old, or it is too early to tell.
     fn of(decision: &mut Decision, request: &Request) -> Option<Self> {
         let binding = request.binding;
-        let vouched = condition::find(&binding.status.conditions, FULLY_APPLIED).and_then(|c| c.observed_generation);
-        if let Some(generation) = vouched.filter(|generation| *generation > 0) {
-            return (generation == binding.metadata.generation).then_some(Self::Vouched);
+        match binding.health_age() {
+            Age::Current => return Some(Self::Vouched),
+            Age::Stale | Age::Ahead => return None,
+            Age::Absent | Age::Undated => {}
         }
         let started = binding.spec.graceful_eviction_tasks.iter().filter_map(|task| task.creation_timestamp).max();
         let due = started.map(|at| at.plus_seconds(VOUCH_SECONDS)).filter(|due| *due > request.ctx.now);
@@ -185,7 +187,7 @@ fn replacement(request: &Request, reports: Reports) -> Progress {
         let has_its_share = is_misjudged && target.replicas > 0 && covers == Some(true);
         if is_healthy || has_its_share { Progress::Healthy } else { Progress::Applied }
     };
-    let replacements: BTreeSet<String> = memory::recall(&binding.metadata, memory::REPLACEMENTS);
+    let replacements: BTreeSet<String> = memory::recall(&binding.metadata, annotation::REPLACEMENTS);
     // Where every cluster has a full copy, one that is down is not what the others wait for.
     let is_everywhere = request.strategy == Strategy::Copies && request.placement.spread_constraints.is_empty();
     let all = spec.clusters.iter();

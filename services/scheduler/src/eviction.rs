@@ -4,6 +4,7 @@ use fleetwake_events::Decision;
 use fleetwake_schemas::{
     Binding, Meta, ReasonCode,
     binding::{EvictionTask, Health, TargetCluster},
+    keys::annotation,
     meta::Strings,
     names,
     policy::{ApplicationFailover, PurgeMode, StatePreservation},
@@ -51,7 +52,7 @@ struct Departure<'a> {
 
 /// The clusters that application failover has left recently.
 pub fn recent_failures(decision: &mut Decision, binding: &Binding, now: Timestamp) -> Moments {
-    let mut failures: Moments = memory::recall(&binding.metadata, memory::FAILED_ON);
+    let mut failures: Moments = memory::recall(&binding.metadata, annotation::FAILED_ON);
     failures.retain(|_, at| at.plus_seconds(AVOID_SECONDS) > now);
     failures.values().for_each(|at| decision.wake_by(at.plus_seconds(AVOID_SECONDS)));
     failures
@@ -82,7 +83,7 @@ pub fn place_or_return<'a>(request: &Request<'a>, firm: usize) -> Vec<Attempt<'a
 /// Starts and stops the timers of application failover, and returns those that run.
 pub fn time_unhealthy_copies(request: &Request, meta: &mut Meta) -> Moments {
     let binding = request.binding;
-    let known: Moments = memory::recall(meta, memory::UNHEALTHY_SINCE);
+    let known: Moments = memory::recall(meta, annotation::UNHEALTHY_SINCE);
     let is_unhealthy =
         |name: &&String| reports::report(binding, name).is_some_and(|r| r.health == Some(Health::Unhealthy));
     // The timers begin again after a pause.
@@ -92,7 +93,7 @@ pub fn time_unhealthy_copies(request: &Request, meta: &mut Meta) -> Moments {
     let watched = watched.filter(|name| !request.run.finished.contains(*name));
     let running: Moments = watched.filter(is_unhealthy).map(since).collect();
     if running != known {
-        memory::store(meta, memory::UNHEALTHY_SINCE, &running);
+        memory::store(meta, annotation::UNHEALTHY_SINCE, &running);
     }
     running
 }
@@ -179,7 +180,7 @@ impl Eviction<'_> {
     pub fn record(self, decision: &mut Decision, request: &Request, after: &mut Binding) {
         let (binding, now) = (request.binding, request.ctx.now);
         let mut failures = recent_failures(decision, after, now);
-        let mut unhealthy: Moments = memory::recall(&after.metadata, memory::UNHEALTHY_SINCE);
+        let mut unhealthy: Moments = memory::recall(&after.metadata, annotation::UNHEALTHY_SINCE);
         for task in &self.tasks {
             decision.note_on(&task.from_cluster, ReasonCode::Evicted, &task.message);
             unhealthy.remove(&task.from_cluster);
@@ -187,8 +188,8 @@ impl Eviction<'_> {
                 failures.insert(task.from_cluster.clone(), now.into());
             }
         }
-        memory::store(&mut after.metadata, memory::FAILED_ON, &failures);
-        memory::store(&mut after.metadata, memory::UNHEALTHY_SINCE, &unhealthy);
+        memory::store(&mut after.metadata, annotation::FAILED_ON, &failures);
+        memory::store(&mut after.metadata, annotation::UNHEALTHY_SINCE, &unhealthy);
         let causes = self.tasks.iter().map(|task| format!("{} ({})", task.from_cluster, task.message));
         let (causes, shares) = (explanation::list(causes, ", "), explanation::shares(&after.spec.clusters));
         decision.alerts.push(status::alert(

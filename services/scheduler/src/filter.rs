@@ -1,8 +1,7 @@
 //! Which clusters may take a binding, and why the others may not.
 
 use fleetwake_schemas::{
-    Binding, Cluster,
-    keys::annotation::SHARED_VERSIONS,
+    Cluster,
     placement::AffinityTerm,
     taint::{NO_EXECUTE, NO_SCHEDULE, Taint},
 };
@@ -75,11 +74,6 @@ fn judge<'a>(
     }
     let (is_current, held) = (held.is_some(), held.unwrap_or(0).max(0).into());
     Ok(Candidate { cluster, is_current, held, free: 0, closed, tier, weight: 0, floor: 0, share: 0 })
-}
-
-/// The API versions in which the hub can hand the template out. The scheduler may not read templates, so the detector says.
-pub fn versions(binding: &Binding) -> Vec<String> {
-    binding.metadata.parsed(SHARED_VERSIONS).unwrap_or_else(|| vec![binding.spec.resource.api_version.clone()])
 }
 
 /// Whether the cluster shares a version of the kind with the hub.

@@ -224,7 +224,7 @@ impl<'a> Member<'a> {
             ..Condition::new(READY, true, ReasonCode::default(), "")
         }));
         status.api_enablements.extend(trouble.serves.then(|| ApiEnablement {
-            group_version: filter::versions(binding).pop().unwrap_or_default(),
+            group_version: binding.shared_versions().pop().unwrap_or_default(),
             resources: vec![ApiResource { kind: bound.kind.clone(), ..ApiResource::default() }],
             ..ApiEnablement::default()
         }));

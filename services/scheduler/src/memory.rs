@@ -2,23 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleetwake_schemas::{Binding, Meta, Time, run::RunId};
+use fleetwake_schemas::{Binding, Meta, Time, keys::annotation, run::RunId};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-
-/// A [`Scheduling`].
-pub const SCHEDULED: &str = "fleetwake.io/scheduled";
-/// [`Moments`]: since when each copy has been unhealthy.
-pub const UNHEALTHY_SINCE: &str = "fleetwake.io/unhealthy-since";
-/// [`Moments`]: when application failover left each cluster.
-pub const FAILED_ON: &str = "fleetwake.io/failed-on";
-/// The UIDs of the last WorkloadRebalancers that reached the binding.
-pub const REBALANCERS: &str = "fleetwake.io/rebalancers";
-
-/// The clusters that have taken on replicas, and that the binding's eviction tasks therefore wait for.
-pub const REPLACEMENTS: &str = "fleetwake.io/replacements";
-
-/// The workloads whose pods an object that is leaving a cluster waits for.
-pub const OUTLASTS: &str = "fleetwake.io/outlasts";
 
 /// A time for each of some clusters.
 pub type Moments = BTreeMap<String, Time>;
@@ -46,7 +31,7 @@ pub struct Scheduling {
 impl Scheduling {
     /// Ours, unless the status tells of a later one by Karmada.
     pub fn of(binding: &Binding) -> Self {
-        let (ours, status): (Self, _) = (recall(&binding.metadata, SCHEDULED), &binding.status);
+        let (ours, status): (Self, _) = (recall(&binding.metadata, annotation::SCHEDULED), &binding.status);
         if ours.at.is_some() && ours.at >= status.last_scheduled_time {
             return ours;
         }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use fleetwake_schemas::{
     Binding, ReasonCode, Time,
     binding::{BindingSpec, EvictionTask, Health, TargetCluster},
-    condition::{self, FULLY_APPLIED},
-    keys::{RETAINED_REPLICAS, annotation::CARRIED_REPLICAS},
+    keys::{RETAINED_REPLICAS, annotation},
     policy::PurgeMode,
+    protocol::Age,
 };
 
 use crate::{
@@ -75,12 +75,12 @@ pub fn hand_over(request: &Request, after: &mut Binding, reason: ReasonCode, why
     // The renderer takes preserved state from the last task, which must stay an eviction's.
     tasks.splice(..0, added);
 
-    let mut replacements: BTreeSet<String> = memory::recall(&after.metadata, memory::REPLACEMENTS);
+    let mut replacements: BTreeSet<String> = memory::recall(&after.metadata, annotation::REPLACEMENTS);
     replacements.extend(gainers);
     replacements.retain(|cluster| has.contains_key(cluster.as_str()) && !tasks.is_empty());
-    memory::store(&mut after.metadata, memory::REPLACEMENTS, &replacements);
+    memory::store(&mut after.metadata, annotation::REPLACEMENTS, &replacements);
     let carried = carried_replicas(request, &had, &has);
-    memory::store(&mut after.metadata, CARRIED_REPLICAS, &carried);
+    memory::store(&mut after.metadata, annotation::CARRIED_REPLICAS, &carried);
 }
 
 /// The replicas that a cluster runs, with those that a task keeps there.
@@ -106,7 +106,7 @@ fn shares(targets: &[TargetCluster]) -> BTreeMap<&str, i32> {
 /// The counts that clusters must reach, where they take over from copies that autoscalers had scaled.
 fn carried_replicas(request: &Request, had: &BTreeMap<&str, i32>, has: &BTreeMap<&str, i32>) -> BTreeMap<String, i32> {
     let (binding, is_divided) = (request.binding, request.strategy != Strategy::Copies);
-    let earlier: BTreeMap<String, i32> = memory::recall(&binding.metadata, CARRIED_REPLICAS);
+    let earlier = binding.carried_replicas();
     let reached = |cluster: &str| {
         let status = reports::report(binding, cluster).and_then(|report| report.status.as_ref());
         let reported = status.and_then(|status| status[RETAINED_REPLICAS].as_i64());
@@ -149,14 +149,13 @@ fn carried_replicas(request: &Request, had: &BTreeMap<&str, i32>, has: &BTreeMap
 
 /// Forgets the carried counts that have arrived. It waits for the end of the move, which also brings the autoscaler.
 pub fn end_carrying(binding: &Binding, after: &mut Binding) {
-    let mut carried: BTreeMap<String, i32> = memory::recall(&after.metadata, CARRIED_REPLICAS);
-    let vouched = condition::find(&binding.status.conditions, FULLY_APPLIED).and_then(|it| it.observed_generation);
+    let mut carried = after.carried_replicas();
     let is_moving = after.spec.graceful_eviction_tasks.iter().any(|task| task.suppress_deletion != Some(true));
-    if carried.is_empty() || is_moving || vouched != Some(binding.metadata.generation) {
+    if carried.is_empty() || is_moving || binding.health_age() != Age::Current {
         return;
     }
     let is_healthy =
         |cluster: &str| reports::report(binding, cluster).is_some_and(|it| it.health == Some(Health::Healthy));
     carried.retain(|cluster, _| !is_healthy(cluster));
-    memory::store(&mut after.metadata, CARRIED_REPLICAS, &carried);
+    memory::store(&mut after.metadata, annotation::CARRIED_REPLICAS, &carried);
 }

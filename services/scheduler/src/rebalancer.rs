@@ -4,6 +4,7 @@ use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write};
 use fleetwake_schemas::{
     Binding, ReasonCode, Time,
     binding::Scope,
+    keys::annotation,
     limits::MAX_ENTRIES,
     names,
     rebalancer::{NamedWorkload, ObservedWorkload, Rebalancer},
@@ -127,7 +128,7 @@ fn request(
 fn trigger(binding: &Binding, rebalancer: &Rebalancer, ctx: &Context) -> Option<Write> {
     let meta = &rebalancer.metadata;
     let id = if meta.uid.is_empty() { &meta.name } else { &meta.uid };
-    let mut served: Vec<String> = memory::recall(&binding.metadata, memory::REBALANCERS);
+    let mut served: Vec<String> = memory::recall(&binding.metadata, annotation::REBALANCERS);
     if served.contains(id) {
         return None;
     }
@@ -138,6 +139,6 @@ fn trigger(binding: &Binding, rebalancer: &Rebalancer, ctx: &Context) -> Option<
     let asked = meta.creation_timestamp.unwrap_or_else(|| ctx.now.into());
     let (before, mut after) = (status::outline(binding), status::outline(binding));
     after.spec.reschedule_triggered_at = Some(asked).max(after_last).max(binding.spec.reschedule_triggered_at);
-    memory::store(&mut after.metadata, memory::REBALANCERS, &served);
+    memory::store(&mut after.metadata, annotation::REBALANCERS, &served);
     Write::update(&before, &after, Guard::Version, format!("rebalance, as {} asks", meta.name))
 }

@@ -6,6 +6,7 @@ use fleetwake_events::Decision;
 use fleetwake_schemas::{
     Binding, ReasonCode,
     binding::TargetCluster,
+    keys::annotation,
     webster::{Party, apportion},
 };
 
@@ -29,8 +30,8 @@ pub fn call_off(decision: &mut Decision, request: &Request, after: &mut Binding)
         "the copy finished before it was replaced, so the move is called off",
     );
     // Nothing says which newcomer took whose completions, so all go back.
-    let replacements: BTreeSet<String> = memory::recall(&after.metadata, memory::REPLACEMENTS);
-    after.metadata.annotations.remove(memory::REPLACEMENTS);
+    let replacements: BTreeSet<String> = memory::recall(&after.metadata, annotation::REPLACEMENTS);
+    after.metadata.annotations.remove(annotation::REPLACEMENTS);
     let spec = &mut after.spec;
     spec.clusters.retain(|target| finished.contains(&target.name) || !replacements.contains(&target.name));
     for task in std::mem::take(&mut spec.graceful_eviction_tasks) {

@@ -2,11 +2,7 @@
 
 use fleetwake_events::{Context, Decision, Guard, Live, Pace, Target, View, Write};
 use fleetwake_schemas::{
-    Binding, ReasonCode, Time,
-    binding::TargetCluster,
-    keys::annotation::{APPLIED_PLACEMENT, RULES},
-    kind,
-    placement::Placement,
+    Binding, ReasonCode, Time, binding::TargetCluster, keys::annotation, kind, placement::Placement,
     policy::DEFAULT_SCHEDULER,
 };
 
@@ -84,7 +80,7 @@ pub fn decide_among(
     let failed_on = eviction::recent_failures(&mut decision, binding, ctx.now);
     let strategy = Strategy::of(&binding.spec, &placement);
     let (company, run) = (Company::new(binding, ctx.fleet, holders), Run::of(binding, strategy, &last, ctx.fleet));
-    let versions = filter::versions(binding);
+    let versions = binding.shared_versions();
     let mut request = Request {
         ctx,
         binding,
@@ -318,7 +314,7 @@ impl<'a> Step<'a> {
         if !self.request.fails_over || run.is_new {
             let is_left = |cluster: &String| !run.is_new && targets.iter().all(|target| target.name != *cluster);
             self.after.spec.graceful_eviction_tasks.retain(|task| is_left(&task.from_cluster));
-            self.after.metadata.annotations.remove(memory::REPLACEMENTS);
+            self.after.metadata.annotations.remove(annotation::REPLACEMENTS);
             self.after.spec.clusters = targets;
         } else {
             self.after.spec.clusters = targets;
@@ -330,9 +326,9 @@ impl<'a> Step<'a> {
         let at = Some(Time::from(self.request.ctx.now)).max(triggered).max(self.last.at);
         let (awaited, is_makeshift) = outage::awaited(&self.request, self.trigger, &self.last, attempts);
         let scheduling = Scheduling { at, affinity, run: runs::id(binding), parts, awaited, is_makeshift };
-        memory::store(&mut self.after.metadata, memory::SCHEDULED, &scheduling);
+        memory::store(&mut self.after.metadata, annotation::SCHEDULED, &scheduling);
         if self.request.mode == Mode::Fresh {
-            self.after.metadata.annotations.remove(memory::FAILED_ON);
+            self.after.metadata.annotations.remove(annotation::FAILED_ON);
         }
         self.mark_applied();
     }
@@ -341,8 +337,8 @@ impl<'a> Step<'a> {
     fn mark_applied(&mut self) {
         if self.applied.as_ref() != Some(self.request.placement) {
             let text = serde_json::to_string(self.request.placement).unwrap_or_default();
-            self.after.metadata.annotations.insert(APPLIED_PLACEMENT.to_owned(), text);
-            self.after.metadata.annotations.remove(RULES);
+            self.after.metadata.annotations.insert(annotation::APPLIED_PLACEMENT.to_owned(), text);
+            self.after.metadata.annotations.remove(annotation::RULES);
         }
     }
 

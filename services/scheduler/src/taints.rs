@@ -6,16 +6,12 @@ use fleetwake_events::{Context, Decision, Fleet, Guard, View, Write};
 use fleetwake_schemas::{
     Cluster, Meta, ReasonCode, Time,
     condition::{self, READY, Truth},
+    keys::annotation,
     taint::{ConditionTest, NO_EXECUTE, NO_SCHEDULE, NOT_READY, Taint, TaintPolicy, UNREACHABLE},
 };
 use jiff::Timestamp;
 
 use crate::{memory, request::Request};
-
-/// On a Cluster that has a `NoExecute` taint while evictions are paused: since when they are.
-const PAUSED_SINCE: &str = "fleetwake.io/evictions-paused-since";
-/// On a Cluster: the keys of the `NoExecute` taints that it got for not being ready. Their policy may be edited or deleted.
-const OUTAGE_TAINTS: &str = "fleetwake.io/outage-taints";
 
 /// How far apart clusters that share one outage are seen to go, or to return.
 pub const SETTLE_SECONDS: i64 = 15;
@@ -84,7 +80,7 @@ fn is_from_outage(taint: &Taint, cluster: &Cluster, fleet: &Fleet) -> bool {
 }
 
 fn outage_taints(cluster: &Cluster) -> BTreeSet<String> {
-    memory::recall(&cluster.metadata, OUTAGE_TAINTS)
+    memory::recall(&cluster.metadata, annotation::OUTAGE_TAINTS)
 }
 
 fn policies_for<'a>(cluster: &'a Cluster, fleet: &'a Fleet) -> impl Iterator<Item = &'a TaintPolicy> {
@@ -130,7 +126,7 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
     let evicting =
         taints.iter().filter(|it| it.effect == NO_EXECUTE && (!cluster.is_ready() || known.contains(&it.key)));
     let caused = evicting.filter(|taint| is_from_outage(taint, cluster, ctx.fleet)).map(|taint| taint.key.clone());
-    memory::store(&mut after.metadata, OUTAGE_TAINTS, &caused.collect::<BTreeSet<_>>());
+    memory::store(&mut after.metadata, annotation::OUTAGE_TAINTS, &caused.collect::<BTreeSet<_>>());
 
     let before = &cluster.spec.taints;
     let within = |some: &[Taint], all: &[Taint]| some.iter().all(|taint| all.contains(taint));
@@ -150,13 +146,13 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
 
 /// Whether the times of the cluster's taints have yet to make up for a pause.
 pub fn is_paused(cluster: &Cluster) -> bool {
-    cluster.metadata.annotation(PAUSED_SINCE).is_some()
+    cluster.metadata.annotation(annotation::PAUSED_SINCE).is_some()
 }
 
 /// Dates the `NoExecute` taints such that the time during which evictions were paused does not count.
 fn keep_time(taints: &mut [Taint], meta: &mut Meta, cluster: &Cluster, ctx: &Context) {
     let (now, is_paused) = (Time::from(ctx.now), is_fleet_wide(ctx.fleet));
-    let (since, mut evicts): (Option<Time>, _) = (memory::recall(meta, PAUSED_SINCE), false);
+    let (since, mut evicts): (Option<Time>, _) = (memory::recall(meta, annotation::PAUSED_SINCE), false);
     for taint in taints.iter_mut().filter(|taint| taint.effect == NO_EXECUTE) {
         let added = taint.time_added.unwrap_or(now);
         let mut named = policies_for(cluster, ctx.fleet).flat_map(|policy| &policy.spec.taints);
@@ -170,7 +166,7 @@ fn keep_time(taints: &mut [Taint], meta: &mut Meta, cluster: &Cluster, ctx: &Con
         });
         evicts = true;
     }
-    memory::store(meta, PAUSED_SINCE, &(is_paused && evicts).then(|| since.unwrap_or(now)));
+    memory::store(meta, annotation::PAUSED_SINCE, &(is_paused && evicts).then(|| since.unwrap_or(now)));
 }
 
 /// An empty list never holds, and neither does a test of a condition that is absent.

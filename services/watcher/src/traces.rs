@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use fleetwake_events::envelope::Header;
 use fleetwake_runtime::telemetry::{Trace, TraceExt};
-use fleetwake_schemas::{Kind, Meta, RefHash, Reference, json::Untyped, keys::annotation, kind, policy::claimant};
+use fleetwake_schemas::{
+    Kind, Meta, RefHash, Reference, json::Untyped, keys::annotation, kind, policy::claimant, protocol,
+};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -60,9 +62,8 @@ pub(crate) fn inputs_of(object: &Value) -> Vec<RefHash> {
             (annotation::APPLIED_OVERRIDES, kind::OVERRIDE_POLICY, namespace),
             (annotation::APPLIED_CLUSTER_OVERRIDES, kind::CLUSTER_OVERRIDE_POLICY, ""),
         ] {
-            let record: Value = object.annotation(key).and_then(|text| text.parse().ok()).unwrap_or_default();
-            let applied = record.items().iter();
-            inputs.extend(applied.filter_map(|item| input(&kind, namespace, item["policyName"].as_str())));
+            let names = protocol::override_policies(object.annotation(key));
+            inputs.extend(names.iter().filter_map(|name| input(&kind, namespace, Some(name))));
         }
     } else if kind::RESOURCE_BINDING.describes(object) || kind::CLUSTER_RESOURCE_BINDING.describes(object) {
         if let Some((namespace, name)) = claimant(&Meta::of(object)) {

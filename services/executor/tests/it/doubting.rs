@@ -1,6 +1,6 @@
 //! Old news is never acted on.
 
-use fleetwake_events::{Target, write::SENT_AT};
+use fleetwake_events::Target;
 use fleetwake_schemas::keys::{annotation, label};
 use serde_json::{Value, json};
 
@@ -39,7 +39,7 @@ fn work_that_arrived_late_is_applied_only_if_it_is_still_wanted() {
     ] {
         let mut world = World::rendered(web());
         let created = json!({"metadata": {"creationTimestamp": format!("2026-01-01T00:00:{created}Z")}});
-        world.edit_work(with(created, annotated(SENT_AT, "2026-01-01T00:00:00Z")));
+        world.edit_work(with(created, annotated(annotation::SENT_AT, "2026-01-01T00:00:00Z")));
         if has_template {
             world.put(with(web(), json!({"metadata": {"labels": {label::POLICY_ID: "p"}}})));
         }

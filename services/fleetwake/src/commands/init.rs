@@ -11,15 +11,12 @@ use fleetwake_runtime::{
     log::{self, Layout, Log},
     retry::Backoff,
 };
-use fleetwake_schemas::{Kind, crd, json::Untyped};
+use fleetwake_schemas::{Kind, crd, json::Untyped, keys::annotation};
 use jiff::SignedDuration;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::connection::{HubArgs, NatsArgs};
-
-/// Marks the CRDs that Fleetwake installed, with the digest of their spec. No other CRD is ever changed.
-pub const INSTALLED: &str = "fleetwake.io/installed";
 
 /// The minor version of the oldest Kubernetes that can be a hub.
 const OLDEST_HUB: u32 = 31;
@@ -194,12 +191,12 @@ async fn install_crd(hub: &Api, mut definition: Value) -> Result<Option<Kind>> {
     let digest = semantic::digest(spec).to_string();
     let target = Target::of(&definition);
     let is_wanted = match hub.get(&target).await? {
-        Some(stored) => stored.annotation(INSTALLED).is_some_and(|installed| installed != digest),
+        Some(stored) => stored.annotation(annotation::INSTALLED).is_some_and(|installed| installed != digest),
         // Karmada serves Cluster from an aggregated API server.
         None => hub.rediscover(&kind).await?.is_none(),
     };
     if is_wanted {
-        fleetwake_schemas::json::set(&mut definition, &["metadata", "annotations", INSTALLED], digest);
+        fleetwake_schemas::json::set(&mut definition, &["metadata", "annotations", annotation::INSTALLED], digest);
         hub.send(&Write { action: Action::Apply(definition.clone()), ..Write::create(&definition, "") }).await?;
         tracing::info!("installed the CRD {}", target.name);
     }

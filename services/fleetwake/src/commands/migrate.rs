@@ -10,13 +10,18 @@ use fleetwake_runtime::{
     api::{self, Api},
     members::Members,
 };
-use fleetwake_schemas::{Cluster, Kind, crd, json::Untyped, keys::label, kind, names};
+use fleetwake_schemas::{
+    Cluster, Kind, crd,
+    json::Untyped,
+    keys::{annotation, label},
+    kind, names,
+};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{init::INSTALLED, run::CONSUMERS};
+use super::run::CONSUMERS;
 use crate::{
     connection::HubArgs, karmada::controllers::Controllers, settings::SettingsArgs, snapshot, terminal::FormatArgs,
 };
@@ -81,7 +86,8 @@ async fn survey(hub: &Api) -> Result<Survey> {
     for definition in crd::installed() {
         let target = Target::of(&definition);
         let stored = hub.get(&target).await.with_context(|| format!("cannot read {target}"))?;
-        own_crds.extend(stored.filter(|stored| stored.annotation(INSTALLED).is_some()).map(|_| target.name));
+        own_crds
+            .extend(stored.filter(|stored| stored.annotation(annotation::INSTALLED).is_some()).map(|_| target.name));
     }
     let members = Members::new(hub.clone());
     let clusters = objects.iter().filter(|object| kind::CLUSTER.describes(object));

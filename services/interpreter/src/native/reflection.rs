@@ -1,6 +1,6 @@
 //! The part of a copy's status that goes to the hub. The shapes are Karmada's, so either engine can read them.
 
-use fleetwake_schemas::{ReasonCode, json::Untyped, keys::annotation};
+use fleetwake_schemas::{ReasonCode, json::Untyped, protocol};
 use serde_json::{Value, json};
 
 use super::{
@@ -19,8 +19,7 @@ pub(crate) fn reflect(observed: &Value) -> Option<Value> {
     Counts::of(kind).fill(&mut reflected, |field| number(&status[field]));
     let copied: &[&str] = match kind {
         Native::Deployment | Native::StatefulSet | Native::ReplicaSet | Native::DaemonSet => {
-            let source = observed.annotation(annotation::TEMPLATE_GENERATION).and_then(|it| it.parse::<i64>().ok());
-            set_optional(&mut reflected, TEMPLATE_GENERATION, source);
+            set_optional(&mut reflected, TEMPLATE_GENERATION, protocol::template_generation(observed));
             set_optional(&mut reflected, "generation", observed.generation());
             set_optional(&mut reflected, "conditions", Vec::from_iter(stall(status).cloned()));
             &["observedGeneration"]

@@ -6,14 +6,12 @@
 use fleetwake_schemas::{
     Quantity,
     json::{self, Untyped},
-    keys::{FIELD_MANAGER, label},
+    keys::{FIELD_MANAGER, annotation, label},
 };
 use serde_json::Value;
 
 use super::{GENERATED_JOB_LABELS, Native, TOKEN_SECRET, text};
 
-/// On a member's ServiceAccount: the pull secrets that the member added, so that the others can follow the template.
-const MEMBER_PULL_SECRETS: &str = "fleetwake.io/member-pull-secrets";
 /// How the API server names the token volume that it adds to a Pod.
 const TOKEN_VOLUME: &str = "kube-api-access-";
 
@@ -80,12 +78,13 @@ fn pull_secrets(manifest: &mut Value, observed: &Value) {
         return;
     }
     // Whoever changes the list takes it over. While it is still ours, the record says which entries are the member's.
-    let recorded: Vec<_> = observed.annotation(MEMBER_PULL_SECRETS).unwrap_or_default().split(',').collect();
+    let recorded: Vec<_> =
+        observed.annotation(annotation::MEMBER_PULL_SECRETS).unwrap_or_default().split(',').collect();
     let extras = observed[FIELD].items().iter().filter(|entry| !wanted.contains(entry));
     let theirs: Vec<_> = extras.filter(|entry| !is_ours || recorded.contains(&text(&entry["name"]))).collect();
     if !theirs.is_empty() {
         let names: Vec<_> = theirs.iter().map(|entry| text(&entry["name"])).collect();
-        json::set(manifest, &["metadata", "annotations", MEMBER_PULL_SECRETS], names.join(","));
+        json::set(manifest, &["metadata", "annotations", annotation::MEMBER_PULL_SECRETS], names.join(","));
         json::set(manifest, &[FIELD], wanted.iter().chain(theirs).cloned().collect::<Value>());
     }
 }

@@ -2,12 +2,8 @@
 
 use fleetwake_interpreter::{Interpreter, needs_bundled_script};
 use fleetwake_schemas::{
-    Binding, Cluster, Kind, PropagationPolicy, ReasonCode, Reference, Work,
-    condition::RENDERED,
-    keys::{annotation, label},
-    kind, names,
-    placement::SpreadField,
-    policy::Preemption,
+    Binding, Cluster, Kind, PropagationPolicy, ReasonCode, Reference, Work, condition::RENDERED, keys::label, kind,
+    names, placement::SpreadField, policy::Preemption,
 };
 use serde_json::Value;
 
@@ -105,15 +101,11 @@ fn of_work(work: &Work, interpreter: Option<&Interpreter>) -> Vec<Finding> {
         let message = "Karmada would read and divide this kind with its bundled script";
         found.push(Finding::blocker(ReasonCode::BundledScript, key_title(&key), message));
     }
-    let records = [annotation::APPLIED_OVERRIDES, annotation::APPLIED_CLUSTER_OVERRIDES];
-    let uses = |overrider: &str| {
-        records.iter().filter_map(|key| work.metadata.annotation(key)).any(|record| record.contains(overrider))
-    };
-    if uses("\"imageOverrider\"") && has_tag_and_digest(manifest) {
+    if work.overrides_mention("\"imageOverrider\"") && has_tag_and_digest(manifest) {
         let message = "Karmada's image override drops the digest of tag@digest, which restarts the pods";
         found.push(Finding::blocker(ReasonCode::DigestDropped, key_title(&key), message));
     }
-    if uses("\"fieldOverrider\"") {
+    if work.overrides_mention("\"fieldOverrider\"") {
         let message = "Karmada may lay out the overridden JSON or YAML document differently";
         found.push(Finding::note(ReasonCode::DocumentRewritten, key_title(&key), message));
     }

@@ -5,12 +5,11 @@ use std::{collections::BTreeSet, io};
 use comfy_table::{Table, presets};
 use fleetwake_schemas::{
     Binding, Reference,
-    json::Untyped,
     keys::annotation,
     placement::{DivisionPreference, Placement},
+    protocol,
 };
 use rayon::prelude::*;
-use serde_json::Value;
 
 use crate::{
     Plan,
@@ -118,11 +117,9 @@ fn overrides(outcome: &Outcome) -> Vec<String> {
     let mut names = Vec::new();
     for work in outcome.works.values().map(|work| metadata(work)) {
         let records = [annotation::APPLIED_CLUSTER_OVERRIDES, annotation::APPLIED_OVERRIDES];
-        for record in records.iter().filter_map(|key| serde_json::from_str::<Value>(work.annotation(key)?).ok()) {
-            for name in record.items().iter().filter_map(|item| item["policyName"].as_str()) {
-                if !names.iter().any(|known| known == name) {
-                    names.push(name.to_owned());
-                }
+        for name in records.iter().flat_map(|key| protocol::override_policies(work.annotation(key))) {
+            if !names.contains(&name) {
+                names.push(name);
             }
         }
     }

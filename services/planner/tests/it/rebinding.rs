@@ -9,7 +9,6 @@ use fleetwake_schemas::{
     Reference,
     json::{Untyped, remove, set},
     keys::annotation,
-    run::FINISHED,
     work::ManifestStatus,
 };
 use jiff::Timestamp;
@@ -181,7 +180,7 @@ fn view_that_shows_half_a_restore_does_not_make_a_job_look_created_again() {
     before.iter_mut().filter(|it| it.kind() == "Work").for_each(complete);
     let world = running(&SERVICES[4..], &before);
     let before: Vec<_> = before.iter().filter_map(|it| world.get(&Target::of(it))).collect();
-    assert!(find(&before, "ResourceBinding").annotation(FINISHED).is_some());
+    assert!(find(&before, "ResourceBinding").annotation(annotation::FINISHED).is_some());
     let mut after = before.clone();
     for object in &mut after {
         object["metadata"]["uid"] = format!("{}-restored", object.meta("uid")).into();

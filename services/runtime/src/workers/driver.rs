@@ -147,7 +147,7 @@ impl Driver {
     async fn report(&self, written: &[&Write]) {
         let (context, view, service) = (&self.gate.context, self.reconcile.view(), self.reconcile.service.name);
         // A repair of drift is no answer to an edit.
-        for trace in self.reconcile.trace().iter().filter(|_| view.works.iter().any(super::gate::is_unapplied)) {
+        for trace in self.reconcile.trace().iter().filter(|_| view.works.iter().any(|work| !work.is_surely_applied())) {
             let applies = written.iter().filter(|write| matches!(write.action, Action::Apply(_)));
             applies.for_each(|_| context.metrics.applied(trace, Timestamp::now()));
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fleetwake_engine::{Answer, Found, Interruption};
 use fleetwake_events::{Action, Refusal, Target, Write, envelope};
-use fleetwake_schemas::{Work, condition, json::Untyped, kind};
+use fleetwake_schemas::{json::Untyped, kind};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -93,13 +93,6 @@ impl Gate {
 
 async fn read(api: &Api, target: &Target) -> Result<Found, Error> {
     Ok(Found::new(target, api.get(target).await?.map(|object| trimmed(target, object)), Timestamp::now()))
-}
-
-pub(super) fn is_unapplied(work: &Work) -> bool {
-    let applied = condition::find(&work.status.conditions, condition::APPLIED);
-    !applied.is_some_and(|it| {
-        it.status == condition::Truth::True && it.observed_generation == Some(work.metadata.generation)
-    })
 }
 
 fn trimmed(target: &Target, mut object: Value) -> Value {

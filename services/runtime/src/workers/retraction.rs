@@ -7,7 +7,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwake_events::{Action, Guard, Write, write::SENT_AT};
+use fleetwake_events::{Action, Guard, Write};
 use fleetwake_schemas::{
     Time,
     json::{self, Untyped},
@@ -34,7 +34,7 @@ pub(super) fn dated(write: &Write) -> Option<Write> {
     let mut dated =
         (write.target.kind == kind::WORK && matches!(write.action, Action::Create(_))).then(|| write.clone())?;
     if let Action::Create(work) = &mut dated.action {
-        json::set(work, &["metadata", "annotations", SENT_AT], Time::from(Timestamp::now()).0.to_string());
+        json::set(work, &["metadata", "annotations", annotation::SENT_AT], Time::from(Timestamp::now()).0.to_string());
     }
     Some(dated)
 }

@@ -1,5 +1,5 @@
 use fleetwake_events::{Wake, link::Link};
-use fleetwake_schemas::keys::annotation::{CARRIED_REPLICAS, POD_LABELS};
+use fleetwake_schemas::keys::annotation::{self, CARRIED_REPLICAS, POD_LABELS};
 
 use super::*;
 
@@ -46,7 +46,7 @@ fn edit_relabelling_and_rebalance_all_wait_for_the_replacement() {
         assert_eq!(hub.placed(), "b4 -a", "case {case}");
         assert_eq!(hub.after_report(&[("a", UP, 4), ("b", DOWN, 3)]), "b4 -a", "case {case}");
         assert_eq!(hub.after_report(&[("a", UP, 4), ("b", UP, 4)]), "b4", "case {case}");
-        assert!(hub.alerts.is_empty() && hub.typed().metadata.annotation(crate::memory::REPLACEMENTS).is_none());
+        assert!(hub.alerts.is_empty() && hub.typed().metadata.annotation(annotation::REPLACEMENTS).is_none());
     }
 }
 
@@ -214,7 +214,7 @@ fn service_outlasts_the_work_of_a_workload_whose_binding_is_gone_for_a_moment() 
     let decision = service.decide_after(Canned::Finds(work));
     assert!(decision.writes.is_empty() && decision.wake_at.is_some(), "{decision:?}");
     assert_eq!(service.placed(), "b0");
-    assert_eq!(service.typed().metadata.annotation(crate::memory::OUTLASTS), None);
+    assert_eq!(service.typed().metadata.annotation(annotation::OUTLASTS), None);
 }
 
 #[test]

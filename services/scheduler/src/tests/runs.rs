@@ -1,4 +1,7 @@
-use fleetwake_schemas::run::{Ending, FINISHED, Finished, RunId};
+use fleetwake_schemas::{
+    keys::annotation,
+    run::{Ending, Finished, RunId},
+};
 
 use super::*;
 
@@ -17,7 +20,7 @@ fn halves() -> Hub {
 fn finish(hub: &mut Hub, clusters: &[&str]) -> String {
     let clusters = clusters.iter().map(|name| ((*name).to_owned(), Ending::default())).collect();
     let finished = Finished { run: RunId::of(&hub.typed()), clusters };
-    hub.edit(json!({"metadata": {"annotations": {FINISHED: to_json(&finished).to_string()}}}));
+    hub.edit(json!({"metadata": {"annotations": {annotation::FINISHED: to_json(&finished).to_string()}}}));
     hub.placed()
 }
 

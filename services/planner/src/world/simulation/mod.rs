@@ -8,6 +8,7 @@ mod faults;
 mod files;
 mod pods;
 mod promises;
+mod protocol;
 mod user;
 
 use std::collections::BTreeSet;
@@ -187,6 +188,7 @@ impl Simulation {
         for written in self.world.journal.replace(Vec::new()).unwrap_or_default() {
             let (service, write) = (written.service, &written.write);
             self.story.push(format!("  {service}: {} {}: {}", write.action.verb(), write.target, write.why));
+            protocol::check(&written)?;
             self.promises.check(&written, &self.user, &self.pods)?;
         }
         if self.pods.observe(&self.world) {
