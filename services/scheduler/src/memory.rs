@@ -20,6 +20,9 @@ pub struct Scheduling {
     /// Among how many clusters that Job is divided.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub parts: usize,
+    /// The clusters that were to take a part of that Job in a move that was called off.
+    #[serde(default, rename = "calledOff", skip_serializing_if = "BTreeSet::is_empty")]
+    pub called_off: BTreeSet<String>,
     /// The clusters that it had to do without because of an outage, and for which it is made again.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub awaited: BTreeSet<String>,

@@ -12,13 +12,14 @@ use fleetwake_schemas::{
 
 use crate::{
     candidate::{Candidate, Survey},
-    memory, reports,
+    memory::{self, Scheduling},
+    reports,
     request::Request,
     strategy::Strategy,
 };
 
 /// Calls the move off if a copy has finished while it was being replaced. Says whether one has.
-pub fn call_off(decision: &mut Decision, request: &Request, after: &mut Binding) -> bool {
+pub fn call_off(decision: &mut Decision, request: &Request, last: &Scheduling, after: &mut Binding) -> bool {
     let (finished, fleet) = (&request.run.finished, request.ctx.fleet);
     let mut left = request.binding.spec.graceful_eviction_tasks.iter().map(|task| &task.from_cluster);
     let Some(done) = left.find(|cluster| finished.contains(*cluster) && !fleet.is_gone(cluster)) else {
@@ -32,6 +33,10 @@ pub fn call_off(decision: &mut Decision, request: &Request, after: &mut Binding)
     // Nothing says which newcomer took whose completions, so all go back.
     let replacements: BTreeSet<String> = memory::recall(&after.metadata, annotation::REPLACEMENTS);
     after.metadata.annotations.remove(annotation::REPLACEMENTS);
+    if request.run.parts > 0 {
+        let called_off = &request.run.called_off | &replacements;
+        memory::store(&mut after.metadata, annotation::SCHEDULED, &Scheduling { called_off, ..last.clone() });
+    }
     let spec = &mut after.spec;
     spec.clusters.retain(|target| finished.contains(&target.name) || !replacements.contains(&target.name));
     for task in std::mem::take(&mut spec.graceful_eviction_tasks) {
@@ -53,10 +58,17 @@ pub fn preserve(request: &Request, survey: &Survey, wanted: Vec<TargetCluster>) 
     let qualifies = |candidate: &&Candidate| request.strategy != Strategy::Static || candidate.weight > 0;
     let could_stand_in = |candidate: &&Candidate| run.parts > 0 && request.strategy.limit(candidate) > 0;
     let others = survey.candidates.iter().filter(qualifies).filter(could_stand_in).map(Candidate::name);
-    let mut newcomers = (wanted.iter().map(|target| target.name.as_str()))
+    let mut newcomers: Vec<_> = (wanted.iter().map(|target| target.name.as_str()))
         .chain(others.filter(|name| share(name).is_none()))
         .filter(|name| !run.finished.contains(*name) && before.iter().all(|target| target.name != *name))
-        .map(|name| TargetCluster { name: name.to_owned(), ..TargetCluster::default() });
+        .map(|name| TargetCluster { name: name.to_owned(), ..TargetCluster::default() })
+        .collect();
+    // A Work keeps the completions that it was given, so a cluster that may still have one for another part would lose
+    // this one. The reports can lag, so only a part that cannot stay where it is relies on them.
+    let is_fresh = |target: &TargetCluster| !run.called_off.contains(&target.name);
+    newcomers.retain(|target| is_fresh(target) || reports::report(request.binding, &target.name).is_none());
+    newcomers.sort_by_key(|target| !is_fresh(target));
+    let mut newcomers = newcomers.into_iter().peekable();
 
     let mut targets: Vec<_> = newcomers.by_ref().take(run.vacancies(before)).collect();
     for target in before {
@@ -69,7 +81,7 @@ pub fn preserve(request: &Request, survey: &Survey, wanted: Vec<TargetCluster>) 
         } else if is_gone || (run.parts == 0 && share(name).is_none()) {
             newcomers.next()
         } else if is_out() && (is_evicted || !has_progress(request.binding, name)) {
-            newcomers.next().or_else(|| Some(target.clone()))
+            newcomers.next_if(|it| is_evicted || is_fresh(it)).or_else(|| Some(target.clone()))
         } else {
             Some(target.clone())
         });

@@ -18,6 +18,8 @@ pub struct Run {
     pub finished: BTreeSet<String>,
     /// Among how many clusters a Job's completions have been divided, or 0. A Job's completions cannot be edited.
     pub parts: usize,
+    /// The clusters that were to take a part in a move that was called off. Their Works may still hold that part.
+    pub called_off: BTreeSet<String>,
     /// Whether the template has been created again since it was placed.
     pub is_new: bool,
 }
@@ -49,7 +51,8 @@ impl Run {
                 || fleet.is_gone(cluster)
         });
         let parts = if is_new { 0 } else { last.parts.max(parts(binding, strategy, &spec.clusters)) };
-        Self { finished, parts, is_new }
+        let called_off = if is_new { BTreeSet::new() } else { last.called_off.clone() };
+        Self { finished, parts, called_off, is_new }
     }
 
     /// Whether nothing is left to run.

@@ -12,7 +12,7 @@ use crate::{
     company::{Company, Holders},
     drain,
     eviction::{self, Outcome},
-    explanation, filter, inputs,
+    explanation, inputs,
     memory::{self, Scheduling},
     moves, outage,
     peers::Peer,
@@ -139,7 +139,8 @@ struct Step<'a> {
 impl<'a> Step<'a> {
     fn take(mut self) -> Decision {
         let fails_over = self.request.fails_over;
-        let is_called_off = fails_over && run_placement::call_off(&mut self.decision, &self.request, &mut self.after);
+        let is_called_off =
+            fails_over && run_placement::call_off(&mut self.decision, &self.request, &self.last, &mut self.after);
         let outcome = if fails_over && !is_called_off && !self.request.run.is_new {
             let unhealthy = eviction::time_unhealthy_copies(&self.request, &mut self.after.metadata);
             eviction::attempt(&mut self.decision, &self.request, &unhealthy)
@@ -325,7 +326,8 @@ impl<'a> Step<'a> {
         let triggered = self.request.binding.spec.reschedule_triggered_at;
         let at = Some(Time::from(self.request.ctx.now)).max(triggered).max(self.last.at);
         let (awaited, is_makeshift) = outage::awaited(&self.request, self.trigger, &self.last, attempts);
-        let scheduling = Scheduling { at, affinity, run: runs::id(binding), parts, awaited, is_makeshift };
+        let called_off = run.called_off.clone();
+        let scheduling = Scheduling { at, affinity, run: runs::id(binding), parts, called_off, awaited, is_makeshift };
         memory::store(&mut self.after.metadata, annotation::SCHEDULED, &scheduling);
         if self.request.mode == Mode::Fresh {
             self.after.metadata.annotations.remove(annotation::FAILED_ON);

@@ -65,6 +65,18 @@ fn copy_that_finishes_while_it_drains_calls_its_replacement_off() {
 }
 
 #[test]
+fn cluster_whose_part_was_called_off_takes_another_only_in_need_and_once_its_work_is_gone() {
+    let mut hub = job(4, weighted(&[("a", 1), ("b", 3)]));
+    assert_eq!(hub.move_to(weighted(&[("c", 1)])), "b1 c3 -a");
+    assert_eq!(finish(&mut hub, &["a"]), "a1 b3");
+    hub.report_statuses(&[("b", "Healthy", json!({})), ("c", "Unknown", json!({}))]);
+    hub.edit_cluster("b", tainted("NoExecute"));
+    assert_eq!(hub.placed(), "a1 b3");
+    hub.report_statuses(&[("b", "Healthy", json!({}))]);
+    assert_eq!(hub.placed(), "a1 c3 -b");
+}
+
+#[test]
 fn once_a_duplicated_copy_has_finished_a_cluster_joins_only_in_place_of_a_running_one() {
     let mut hub = job(1, on(&["a", "b"]));
     finish(&mut hub, &["a"]);
