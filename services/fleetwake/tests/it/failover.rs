@@ -131,12 +131,17 @@ async fn lost_cluster_is_tainted_and_left_unless_most_are_lost() {
 
     // Nearly all of the hour passes while nothing runs. A timer that began again would outlast the test.
     engine.stop().await;
-    let mut taints = rig.hub().get(&cluster("member1")).await.unwrap().unwrap()["spec"]["taints"].take();
+    let mut lost = rig.hub().get(&cluster("member1")).await.unwrap().unwrap();
+    let (mut taints, mut conditions) = (lost["spec"]["taints"].take(), lost["status"]["conditions"].take());
     let due = Timestamp::from_second(Timestamp::now().as_second() + 4).unwrap();
     for taint in taints.as_array_mut().unwrap() {
         taint["timeAdded"] = json!(due - SignedDuration::from_hours(1));
     }
-    rig.hub().patch(&cluster("member1"), &json!({"spec": {"taints": taints}})).await.unwrap();
+    for condition in conditions.as_array_mut().unwrap() {
+        condition["lastTransitionTime"] = json!(due - SignedDuration::from_hours(1));
+    }
+    rig.hub().patch(&lost, &json!({"spec": {"taints": taints}})).await.unwrap();
+    rig.hub().patch_subresource(&lost, "status", &json!({"status": {"conditions": conditions}})).await.unwrap();
     let _engine = run();
     rig.reaches(&patient, REPLICAS, json!({"member1": 2, "member3": 4})).await;
     assert!(Timestamp::now() >= due, "it left before its toleration ran out");
