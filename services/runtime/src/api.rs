@@ -2,13 +2,14 @@
 
 mod client;
 mod discovery;
-mod dry_run;
 mod error;
 mod follow;
 mod lean;
 mod nesting;
 mod pinned;
 mod query;
+#[cfg(test)]
+mod tests;
 mod token_file;
 
 use std::{sync::Arc, time::Duration};
@@ -16,6 +17,7 @@ use std::{sync::Arc, time::Duration};
 use fleetwake_events::{Action, Target, Write};
 use fleetwake_schemas::{Kind, keys::FIELD_MANAGER};
 use http::{Method, Request, header};
+pub use kube::api::ListParams;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -25,7 +27,7 @@ pub(crate) use self::pinned::Pin;
 pub use self::{
     discovery::Resource,
     error::{Error, with_causes},
-    follow::{Batch, Lister, Observed, Selector},
+    follow::{Batch, Lister, Observed},
 };
 
 /// Longer than an admission webhook's default of 10 s, so that the server's own message arrives.
@@ -48,6 +50,12 @@ impl Api {
     /// A client that connects on first use.
     pub fn new(config: kube::Config) -> Result<Self, Error> {
         client::connect(config)
+    }
+
+    /// Speaks through `client`, which may be any tower service. `address` names the server in errors.
+    pub fn with_client(client: kube::Client, address: &str) -> Self {
+        let (address, route, catalog) = (address.into(), "".into(), Arc::default());
+        Self { unpinned: client.clone(), client, address, route, catalog, is_lean: false }
     }
 
     /// The same client, but the objects that it lists, watches or has written come without `managedFields`.
@@ -109,7 +117,7 @@ impl Api {
     /// Reads all objects of a kind; none if it is not served. An empty selector chooses all.
     pub async fn list(&self, kind: &Kind, label_selector: &str) -> Result<Vec<Value>, Error> {
         let Some(resource) = self.resource(kind).await? else { return Ok(Vec::new()) };
-        let (selector, mut objects) = (Selector::labels(label_selector), Vec::new());
+        let (selector, mut objects) = (ListParams::default().labels(label_selector), Vec::new());
         let mut lister = self.lister(&resource, &selector);
         while let Some(batch) = lister.next().await? {
             objects.extend(batch.objects);
@@ -121,16 +129,7 @@ impl Api {
     pub async fn send(&self, write: &Write) -> Result<Value, Error> {
         let Write { target, action, .. } = write;
         nesting::check(action.body())?;
-        let resource = self.resource(&target.kind).await?.ok_or_else(|| Error::not_served(&target.kind))?;
-        let object = resource.object_path(&target.namespace, &target.name)?;
-        let merge = "application/merge-patch+json";
-        let (method, path, media) = match action {
-            Action::Create(_) => (Method::POST, format!("{}?", resource.collection_path(&target.namespace)), JSON),
-            Action::Patch(_) => (Method::PATCH, format!("{object}?"), merge),
-            Action::PatchStatus(_) => (Method::PATCH, format!("{object}/status?"), merge),
-            Action::Apply(_) => (Method::PATCH, format!("{object}?force=true&"), "application/apply-patch+yaml"),
-            Action::Delete(_) => (Method::DELETE, format!("{object}?"), JSON),
-        };
+        let (method, path, media) = self.served(&target.kind).await?.request_for(target, action)?;
         let body = match action {
             Action::Delete(preconditions) => {
                 json!({"propagationPolicy": write.cascade, "preconditions": preconditions}).to_string().into_bytes()
@@ -155,6 +154,16 @@ impl Api {
         }
     }
 
+    /// The object as it would be after a create, a merge patch or a forced apply by `manager`. Nothing is stored.
+    ///
+    /// An error holds the server's own words, which may quote the object.
+    pub async fn rehearse(&self, target: &Target, action: &Action, manager: &str) -> Result<Value, Error> {
+        let (method, path, media) = self.served(&target.kind).await?.request_for(target, action)?;
+        let path = format!("{path}dryRun=All&fieldManager={}", discovery::escape(manager));
+        let body = yaml_safe_json(action.body()).into_bytes();
+        self.parse(&self.exchange(method, &path, (header::CONTENT_TYPE, media), body, DEADLINE).await?)
+    }
+
     async fn first_that_applies(&self, path: &str, patches: &[Value]) -> Result<bytes::Bytes, Error> {
         for patch in patches {
             let media = (header::CONTENT_TYPE, "application/json-patch+json");
@@ -175,17 +184,29 @@ impl Api {
         body: Vec<u8>,
         deadline: Duration,
     ) -> Result<bytes::Bytes, Error> {
-        let request = Request::builder().method(method).uri(path).header(name, value).body(Body::from(body));
+        let request = Request::builder().method(method).uri(path).header(name, value).body(body);
         let request = request.map_err(|error| Error::refused(400, error.to_string()))?;
-        let answer = tokio::time::timeout(deadline, async {
-            let (head, body) = self.client.send(request).await?.into_parts();
-            Ok::<_, kube::Error>((head, body.collect_bytes().await?))
-        });
-        let (head, body) = match answer.await {
-            Ok(answer) => answer.map_err(|error| Error::unreachable(&self.address, &error))?,
-            Err(_) => return Err(Error::Unreachable(format!("{} gave no answer within {deadline:?}", self.address))),
-        };
-        if head.status.is_success() { Ok(body) } else { Err(Error::of_response(&self.address, &head, &body)) }
+        self.within(deadline, async { self.collect(self.open(request).await?).await }).await?
+    }
+
+    /// Sends a request, and returns the body of a success unread. kube's `Client::request` would log a body that it
+    /// cannot parse, and that may be a Secret.
+    async fn open(&self, request: Request<Vec<u8>>) -> Result<Body, Error> {
+        let response = self.client.send(request.map(Body::from)).await;
+        let (head, body) = response.map_err(|error| Error::unreachable(&self.address, &error))?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        Err(Error::of_response(&self.address, &head, &self.collect(body).await?))
+    }
+
+    async fn collect(&self, body: Body) -> Result<bytes::Bytes, Error> {
+        body.collect_bytes().await.map_err(|error| Error::unreachable(&self.address, &error))
+    }
+
+    async fn within<T>(&self, deadline: Duration, answer: impl Future<Output = T>) -> Result<T, Error> {
+        let silence = |_| Error::Unreachable(format!("{} gave no answer within {deadline:?}", self.address));
+        tokio::time::timeout(deadline, answer).await.map_err(silence)
     }
 
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, Error> {

@@ -10,12 +10,12 @@ mod table;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
-use tokio::{sync::Notify, task::JoinHandle};
+use tokio::{sync::Notify, task::JoinHandle, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 pub use self::table::Table;
@@ -82,9 +82,34 @@ impl Drop for Serving {
     }
 }
 
+/// Renews a replica's heartbeat with the groups that it has joined. With none, it has left.
+fn heartbeat(id: &str, groups: &[&str], after: Option<u64>) -> Publication {
+    Publication { after, ttl: Some(HEARTBEAT_TTL), ..Publication::new(replica_subject(id), groups.join(",")) }
+}
+
 /// Empties a replica's heartbeat unless it has been renewed since `sequence`. Its next renewal then fails.
 fn fence(id: &str, sequence: u64) -> Publication {
-    Publication { after: Some(sequence), ttl: Some(HEARTBEAT_TTL), ..Publication::new(replica_subject(id), "") }
+    heartbeat(id, &[], Some(sequence))
+}
+
+/// Keeps a replica's leases valid until they are lost. `publish` stores a heartbeat on top of the given sequence.
+async fn renew<F>(good_until: &Mutex<Instant>, mut publish: impl FnMut(Option<u64>) -> F) -> Error
+where
+    F: Future<Output = Result<u64, Error>>,
+{
+    let (mut after, mut last_success) = (None, Instant::now());
+    loop {
+        let sent_at = Instant::now();
+        match publish(after).await {
+            Ok(sequence) => (after, last_success, *good_until.lock()) = (Some(sequence), sent_at, sent_at + LIFE),
+            Err(Error::Raced) => {
+                return Error::Unreachable("this replica was silent for too long and lost its leases".into());
+            }
+            Err(error) if last_success.elapsed() > LIFE => return error,
+            Err(error) => tracing::debug!("a heartbeat failed: {error}"),
+        }
+        tokio::time::sleep_until(sent_at + RENEW_EVERY).await;
+    }
 }
 
 /// One replica's part in every group that it has joined.
@@ -102,6 +127,7 @@ impl Replica<'_> {
         let good_until = Arc::new(Mutex::new(Instant::now()));
         let (table, table_changed) = (Mutex::new(Table::default()), Notify::new());
         let (mut serving, mut presence) = (BTreeMap::new(), lookout::appear(self.log, self.id).await?);
+        let groups: Vec<_> = self.groups.iter().map(|group| group.name).collect();
         let share = async {
             loop {
                 tokio::select! {
@@ -115,7 +141,7 @@ impl Replica<'_> {
             }
         };
         tokio::select! {
-            ended = self.beat(&good_until) => return ended,
+            lost = renew(&good_until, |after| self.log.publish(heartbeat(self.id, &groups, after))) => return Err(lost),
             ended = self.follow(&table, &table_changed) => return ended,
             () = share => {}
             () = lookout::answer(self.log, &mut presence) => {}
@@ -123,28 +149,7 @@ impl Replica<'_> {
             () = stop.cancelled() => {}
         }
         join_all(serving.into_values().map(Serving::drain)).await;
-        self.log
-            .publish(Publication { ttl: Some(HEARTBEAT_TTL), ..Publication::new(replica_subject(self.id), "") })
-            .await
-            .map(drop)
-    }
-
-    async fn beat(&self, good_until: &Mutex<Instant>) -> Result<(), Error> {
-        let groups: Vec<_> = self.groups.iter().map(|group| group.name).collect();
-        let (mut after, mut last_success) = (None, Instant::now());
-        loop {
-            let sent_at = Instant::now();
-            let heartbeat = Publication::new(replica_subject(self.id), groups.join(","));
-            match self.log.publish(Publication { after, ttl: Some(HEARTBEAT_TTL), ..heartbeat }).await {
-                Ok(sequence) => (after, last_success, *good_until.lock()) = (Some(sequence), sent_at, sent_at + LIFE),
-                Err(Error::Raced) => {
-                    return Err(Error::Unreachable("this replica was silent for too long and lost its leases".into()));
-                }
-                Err(error) if last_success.elapsed() > LIFE => return Err(error),
-                Err(error) => tracing::debug!("a heartbeat failed: {error}"),
-            }
-            tokio::time::sleep_until((sent_at + RENEW_EVERY).into()).await;
-        }
+        self.log.publish(heartbeat(self.id, &[], None)).await.map(drop)
     }
 
     async fn follow(&self, table: &Mutex<Table>, changed: &Notify) -> Result<(), Error> {
@@ -209,5 +214,85 @@ impl Replica<'_> {
         join_all(leaving.into_iter().map(Serving::drain)).await;
         // A write that loses its race has been overtaken by one that the table is about to show.
         join_all(writes.into_iter().map(|write| self.log.publish(write))).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use jiff::Timestamp;
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::log::Delivery;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    /// Renews a lease for 20 s against a log that answers the nth heartbeat after some milliseconds, and stores it or
+    /// fails. Returns the milliseconds at which the lease became valid or invalid, and at which the replica gave up.
+    async fn lease_under(log: fn(u64) -> (u32, Option<Error>)) -> (Vec<u128>, Option<u128>) {
+        let start = Instant::now();
+        let lease = Lease { ended: CancellationToken::new(), good_until: Arc::new(Mutex::new(start)) };
+        let (mut sent, mut stored, mut gave_up) = (0, None, None);
+        let renewing = async {
+            let publish = |after| {
+                assert_eq!(after, stored, "a heartbeat must fail if the replica has been fenced");
+                sent += 1;
+                let (sequence, (millis, error)) = (sent, log(sent));
+                stored = error.is_none().then_some(sequence).or(stored);
+                sleep(MS * millis).map(move |()| error.map_or(Ok(sequence), Err))
+            };
+            renew(&lease.good_until, publish).await;
+            gave_up = Some(start.elapsed().as_millis());
+            std::future::pending().await
+        };
+        let mut changes = Vec::new();
+        let watching = async {
+            for millis in (0..20_000).step_by(100) {
+                if lease.is_valid() == (changes.len() % 2 == 0) {
+                    changes.push(millis);
+                }
+                sleep(MS * 100).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = renewing => {}
+            () = watching => {}
+        }
+        (changes, gave_up)
+    }
+
+    fn down() -> Option<Error> {
+        Some(Error::Unreachable("down".into()))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn lease_outlasts_a_short_outage_and_expires_in_a_long_one() {
+        assert_eq!(lease_under(|n| (100, down().filter(|_| (3..10).contains(&n)))).await, (vec![100], None));
+        // The last heartbeat that is stored was sent at 500 ms.
+        assert_eq!(lease_under(|n| (100, down().filter(|_| n > 2))).await, (vec![100, 5500], Some(5600)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn late_answer_extends_the_lease_only_from_when_the_heartbeat_was_sent() {
+        assert_eq!(lease_under(|n| (if n == 1 { 4000 } else { 60_000 }, None)).await, (vec![4000, 5000], None));
+        assert_eq!(lease_under(|_| (6000, None)).await, (vec![], None));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn replica_that_has_been_fenced_gives_up_at_once() {
+        assert_eq!(lease_under(|n| (100, (n == 2).then_some(Error::Raced))).await.1, Some(600));
+    }
+
+    #[test]
+    fn replica_is_fenced_only_when_its_lease_has_expired_by_the_servers_clock() {
+        let mut table = Table::default();
+        for (sequence, (id, millis)) in (1..).zip([("expired", 999), ("valid", 1000), ("own", 6000)]) {
+            let (subject, stored_at) = (replica_subject(id).into(), Timestamp::from_millisecond(millis).unwrap());
+            table.fold(&Delivery { subject, payload: "a".into(), headers: None, sequence, stored_at, pending: 0 });
+        }
+        assert_eq!(table.silent("own", LIFE).collect::<Vec<_>>(), [("expired", 1)]);
+        assert_eq!(table.silent("unheard", LIFE).count(), 0);
     }
 }

@@ -14,6 +14,7 @@ use async_nats::{
     jetstream::{
         self, ErrorCode,
         context::{RequestError, RequestErrorKind},
+        publish::PublishAck,
         response::Response,
     },
 };
@@ -21,7 +22,6 @@ use bytes::Bytes;
 use fleetwake_events::subject;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
@@ -38,6 +38,8 @@ const LOCAL_API: &str = "$JS.API";
 const REQUEST_DEADLINE: Duration = Duration::from_secs(5);
 /// Room for headers under the payload limit.
 const HEADER_ALLOWANCE: usize = 1024;
+/// A replicated stream has the second code for a race with a message that is still in flight.
+const RACED: [ErrorCode; 2] = [ErrorCode::STREAM_WRONG_LAST_SEQUENCE, ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT];
 
 /// How to reach NATS.
 #[derive(Clone, Default)]
@@ -205,9 +207,7 @@ impl Log {
 
     fn check_version(&self) -> Result<(), Error> {
         let ((major, minor, patch), version) = (OLDEST_SERVER, self.client.server_info().version);
-        let mut numbers = version.split(['.', '-', '+']).map(|part| part.parse::<i64>().unwrap_or_default());
-        let mut next = || numbers.next().unwrap_or_default();
-        if (next(), next(), next()) >= OLDEST_SERVER {
+        if self.client.is_server_compatible(major, minor, patch) {
             return Ok(());
         }
         Err(Error::Unusable(format!(
@@ -235,10 +235,6 @@ impl Log {
 
     /// Stores a message and returns its sequence.
     pub async fn publish(&self, publication: Publication) -> Result<u64, Error> {
-        #[derive(Deserialize)]
-        struct Stored {
-            seq: u64,
-        }
         let Publication { subject, payload, mut headers, after, ttl, may_vacate } = publication;
         if let Some(ttl) = ttl {
             headers.insert(async_nats::header::NATS_MESSAGE_TTL, ttl.as_secs().max(1).to_string());
@@ -256,11 +252,11 @@ impl Log {
             let reply = self.client.request_with_headers(subject.clone(), headers, payload.clone());
             async move {
                 let reply = reply.await.map_err(|error| self.unreachable(&error))?;
-                serde_json::from_slice::<Response<Stored>>(&reply.payload).map_err(|error| self.unreachable(&error))
+                serde_json::from_slice::<Response<PublishAck>>(&reply.payload).map_err(|error| self.unreachable(&error))
             }
         };
         let is_state = subject.starts_with(subject::EVERYTHING.trim_end_matches('>'));
-        let is_full = |answer: &Response<Stored>| {
+        let is_full = |answer: &Response<PublishAck>| {
             is_state
                 && matches!(answer, Response::Err { error } if error.error_code() == ErrorCode::STREAM_STORE_FAILED)
         };
@@ -274,9 +270,8 @@ impl Log {
             answer = send(Some(0)).await?;
         }
         match answer {
-            Response::Ok(Stored { seq }) => Ok(seq),
-            // A replicated stream has a second code for a race with a message that is still in flight.
-            Response::Err { error } if [10071, 10164].contains(&error.error_code().0) => Err(Error::Raced),
+            Response::Ok(stored) => Ok(stored.sequence),
+            Response::Err { error } if RACED.contains(&error.error_code()) => Err(Error::Raced),
             Response::Err { error } => Err(Error::Refused(error.to_string())),
         }
     }

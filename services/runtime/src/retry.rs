@@ -34,3 +34,25 @@ impl Backoff {
         self.0.reset();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn waits_double_until_they_level_off_and_are_short_again_after_a_reset() {
+        let mut backoff = Backoff::up_to(Duration::from_secs(1));
+        for _ in 0..2 {
+            for millis in [100, 200, 400, 800, 1000, 1000, 1000] {
+                let start = Instant::now();
+                backoff.wait().await;
+                // The timer rounds up to a whole millisecond.
+                let (waited, jittered) = (start.elapsed().as_millis(), millis * 3 / 4..=millis * 5 / 4 + 1);
+                assert!(jittered.contains(&waited), "{waited} ms instead of about {millis}");
+            }
+            backoff.reset();
+        }
+    }
+}

@@ -71,7 +71,7 @@ impl Keeper<'_> {
             Ok(()) => {}
         }
         let current = condition::find(&status.conditions, condition::READY);
-        if let Some(ready) = self.health.judge(probed, current, Instant::now().into_std()) {
+        if let Some(ready) = self.health.judge(probed, current, Instant::now()) {
             tracing::info!(
                 cluster = cluster.metadata.name,
                 reason = ready.reason.as_str(),

@@ -19,6 +19,7 @@ mod member;
 mod mirror;
 mod source;
 mod traces;
+mod watch;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    pin::{Pin, pin},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -14,32 +14,29 @@ use fleetwake_events::{
     subject,
 };
 use fleetwake_runtime::{
-    api::{self, Api, Observed, Resource, Selector},
+    api::{self, Api, ListParams, Observed, Resource},
     log::{self, Stream},
     retry::Backoff,
 };
 use fleetwake_schemas::{Kind, RefHash, Reference, keys::label, kind, matchability::Served};
-use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{
     sync::futures::Notified,
-    time::{Instant, interval_at, sleep},
+    time::{Instant, sleep},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    continuity::{AUDIT_EVERY, Continuity},
     demand::group_kind,
     discovery::DISCOVER_EVERY,
     ledger::{self, Ledger},
     source::Source,
+    watch::{CHUNK, Failure, Listed, Sink},
 };
 
 /// How long a first list may take before the hub's is reported, and a member must have shown that it is alive.
 const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(3);
-/// Publishes in flight at once.
-const CHUNK: usize = 128;
 /// Keeps a marker small, whatever a conversion webhook has to say.
 const LONGEST_PROBLEM: usize = 1024;
 
@@ -55,31 +52,6 @@ impl Handle {
         self.retire.cancel();
         let _ = self.task.await;
     }
-}
-
-enum Failure {
-    Api(api::Error),
-    Log(log::Error),
-}
-
-impl From<api::Error> for Failure {
-    fn from(error: api::Error) -> Self {
-        Self::Api(error)
-    }
-}
-
-impl From<log::Error> for Failure {
-    fn from(error: log::Error) -> Self {
-        Self::Log(error)
-    }
-}
-
-/// Where a watch takes up after a list.
-struct Listed {
-    api: Api,
-    resource: Resource,
-    selector: Selector,
-    version: String,
 }
 
 pub(crate) struct Mirror {
@@ -149,26 +121,18 @@ impl Mirror {
                 Ok(None) => (true, self.await_installation().await),
                 Err(failure) => (false, Err(failure)),
             };
-            // A hub that cannot be listed may come back restored. Its kinds are then listed at different moments, and a
-            // template from before must not be acted on beside Works from after. Anywhere else the log is merely stale.
-            let is_outage = matches!(&ended, Err(Failure::Api(error)) if !matches!(error, api::Error::Busy { .. }));
-            let voids_marker = is_outage && !is_listed && source.member.is_none();
-            let pause = match &ended {
-                Err(Failure::Api(api::Error::Busy { retry_after, .. })) => *retry_after,
-                _ => Duration::ZERO,
-            };
-            let mut problem = match ended {
+            let failure = match ended {
                 Ok(()) => continue,
-                Err(Failure::Api(api::Error::Refused { code: 410, .. }))
-                    if started.elapsed() > Duration::from_secs(1) =>
-                {
-                    continue;
-                }
-                Err(Failure::Api(error)) => error.to_string(),
                 // A full stream still takes tombstones, and those are what can make room.
-                Err(Failure::Log(error @ log::Error::Refused(_))) => error.to_string(),
+                Err(failure @ (Failure::Api(_) | Failure::Log(log::Error::Refused(_)))) => failure,
                 Err(Failure::Log(error)) => return error,
             };
+            let Some(pause) = failure.pause(started.elapsed(), &mut backoff) else { continue };
+            // A hub that cannot be listed may come back restored. Its kinds are then listed at different moments, and a
+            // template from before must not be acted on beside Works from after. Anywhere else the log is merely stale.
+            let is_outage = matches!(&failure, Failure::Api(error) if !matches!(error, api::Error::Busy { .. }));
+            let voids_marker = is_outage && !is_listed && source.member.is_none();
+            let mut problem = failure.to_string();
             problem.truncate(problem.floor_char_boundary(LONGEST_PROBLEM));
             self.report(&problem);
             if voids_marker || self.progress() != &Progress::Listed {
@@ -177,11 +141,8 @@ impl Mirror {
                     Err(error) => return error,
                 }
             }
-            if started.elapsed() > Duration::from_secs(30) {
-                backoff.reset();
-            }
             tokio::select! {
-                () = sleep(backoff.delay().max(pause)) => {}
+                () = sleep(pause) => {}
                 () = source.recovered.notified() => {}
             }
         }
@@ -271,8 +232,8 @@ impl Mirror {
 
     async fn list_in(&mut self, api: Api, resource: Resource) -> Result<Listed, Failure> {
         let source = Arc::clone(&self.source);
-        let selector =
-            Selector::labels(&source.member.as_ref().map(|_| format!("{}=true", label::MANAGED)).unwrap_or_default());
+        let label_selector = source.member.as_ref().map(|_| format!("{}=true", label::MANAGED));
+        let selector = ListParams { label_selector, ..ListParams::default() };
 
         let (mut unseen, mut refusal) = (self.ledger.identities().collect::<BTreeSet<_>>(), Ok(()));
         let mut lister = api.lister(&resource, &selector);
@@ -362,54 +323,10 @@ impl Mirror {
     }
 
     /// Follows the changes after a list, until the next list is due.
-    async fn watch(&mut self, mut listed: Listed, recovered: Notified<'_>) -> Result<(), Failure> {
-        let (mut continuity, mut recovered) = (Continuity::new(Instant::now()), pin!(recovered));
-        while self.watch_once(&mut listed, &mut continuity, recovered.as_mut()).await? {
-            tracing::debug!("resuming the watch of {}", self.kind);
-        }
+    async fn watch(&mut self, listed: Listed, recovered: Notified<'_>) -> Result<(), Failure> {
+        listed.watch(self, recovered).await?;
         sleep(Duration::from_millis(200)).await;
         Ok(self.adopt_strays().await?)
-    }
-
-    /// Returns whether the watch was only cut off, and can go on from where it was.
-    async fn watch_once(
-        &mut self,
-        listed: &mut Listed,
-        continuity: &mut Continuity,
-        mut recovered: Pin<&mut Notified<'_>>,
-    ) -> Result<bool, Failure> {
-        let Listed { api, resource, selector, version } = listed;
-        let mut chunks = pin!(api.watch(resource, selector, version).await?.ready_chunks(CHUNK));
-        if !continuity.connected(Instant::now()) {
-            return Ok(false);
-        }
-        let mut audits = interval_at(Instant::now() + AUDIT_EVERY, AUDIT_EVERY);
-        loop {
-            let chunk = tokio::select! {
-                chunk = chunks.next() => match chunk {
-                    Some(chunk) => chunk,
-                    // A stray input would stay in force until the next list, so theirs is never put off.
-                    None if self.is_of_inputs() => return Ok(continuity.may_resume(Instant::now(), 0)),
-                    None => return Ok(continuity.may_resume(Instant::now(), self.ledger.len())),
-                },
-                _ = audits.tick() => {
-                    continuity.woke(Instant::now());
-                    self.audit().await?;
-                    // A list puts the bodies back once there is room.
-                    if self.report_shortage() {
-                        return Ok(false);
-                    }
-                    continue;
-                }
-                () = &mut recovered => return Ok(false),
-            };
-            // It may be the bookmark that a server sends just before a watch's time is up.
-            if let Some(last) = chunk.iter().flatten().next_back() {
-                last.version().clone_into(version);
-                continuity.heard(Instant::now());
-            }
-            self.publish(chunk).await?;
-        }
     }
 
     /// A frozen predecessor's last publish can bring back an object that this mirror never saw. Live reads make that
@@ -422,27 +339,8 @@ impl Mirror {
         Ok(())
     }
 
-    /// Publishes the last state of each object in a burst.
-    async fn publish(&mut self, chunk: Vec<Result<Observed, api::Error>>) -> Result<(), Failure> {
-        let (mut objects, mut ended) = (BTreeMap::<RefHash, Option<Value>>::new(), Ok(()));
-        for observed in chunk {
-            let Ok(observed) = observed.map_err(|error| ended = Err(error)) else { break };
-            match observed {
-                Observed::Changed(object) => objects.insert(Reference::of(&object).hash(), Some(object)),
-                Observed::Deleted(object) => {
-                    let hash = Reference::of(&object).hash();
-                    self.ledger.note_last_state(&self.source, hash, object);
-                    objects.insert(hash, None)
-                }
-                Observed::Bookmark(_) => None,
-            };
-        }
-        self.ledger.reconcile(&self.source, objects).await?;
-        Ok(ended?)
-    }
-
     /// Checks that the log still has the marker. A purge tells nobody.
-    async fn audit(&self) -> Result<(), log::Error> {
+    async fn check_marker(&self) -> Result<(), log::Error> {
         if self.kind != kind::NAMESPACE {
             return Ok(());
         }
@@ -477,5 +375,37 @@ impl Mirror {
             self.marker = Some(listing);
         }
         Ok(())
+    }
+}
+
+impl Sink for Mirror {
+    /// Publishes the last state of each object in a burst.
+    async fn publish(&mut self, chunk: Vec<Result<Observed, api::Error>>) -> Result<(), Failure> {
+        let (mut objects, mut ended) = (BTreeMap::<RefHash, Option<Value>>::new(), Ok(()));
+        for observed in chunk {
+            let Ok(observed) = observed.map_err(|error| ended = Err(error)) else { break };
+            match observed {
+                Observed::Changed(object) => objects.insert(Reference::of(&object).hash(), Some(object)),
+                Observed::Deleted(object) => {
+                    let hash = Reference::of(&object).hash();
+                    self.ledger.note_last_state(&self.source, hash, object);
+                    objects.insert(hash, None)
+                }
+                Observed::Bookmark(_) => None,
+            };
+        }
+        self.ledger.reconcile(&self.source, objects).await?;
+        Ok(ended?)
+    }
+
+    async fn audit(&mut self) -> Result<bool, Failure> {
+        self.check_marker().await?;
+        // A list puts the bodies back once there is room.
+        Ok(self.report_shortage())
+    }
+
+    fn list_cost(&self) -> usize {
+        // A stray input would stay in force until the next list, so theirs is never put off.
+        if self.is_of_inputs() { 0 } else { self.ledger.len() }
     }
 }

@@ -1,15 +1,13 @@
 //! From a client's settings to the client.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use fleetwake_events::semantic;
 use fleetwake_schemas::keys::FIELD_MANAGER;
 use http::header;
 use kube::client::{Body, ClientBuilder};
 use serde_json::json;
+use tokio::time::Instant;
 use tower::{BoxError, util::MapRequestLayer};
 
 use super::{Api, Error, token_file::TokenFile};
@@ -24,14 +22,7 @@ pub(super) fn connect(mut config: kube::Config) -> Result<Api, Error> {
     let address = format!("{}://{}", url.scheme_str().unwrap_or("https"), host(url));
     let route = route(&config).into();
     let client = client(config).map_err(|error| Error::unreachable(&address, &*error))?;
-    Ok(Api {
-        unpinned: client.clone(),
-        client,
-        address: address.into(),
-        route,
-        catalog: Default::default(),
-        is_lean: false,
-    })
+    Ok(Api { route, ..Api::with_client(client, &address) })
 }
 
 fn client(mut config: kube::Config) -> Result<kube::Client, BoxError> {

@@ -1,13 +1,16 @@
 //! From a kind to its URL.
 
-use std::{collections::HashMap, fmt::Write as _};
+use std::collections::HashMap;
 
+use fleetwake_events::{Action, Target};
 use fleetwake_schemas::{Kind, json::Untyped};
+use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResourceList};
 use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::{Api, DEADLINE, Error};
+use super::{Api, DEADLINE, Error, JSON};
 
 /// How a server serves one kind.
 #[derive(Clone, Debug, PartialEq)]
@@ -73,6 +76,11 @@ impl Api {
     pub async fn rediscover(&self, kind: &Kind) -> Result<Option<Resource>, Error> {
         self.catalog.forget(kind);
         self.resource(kind).await
+    }
+
+    /// Like [`resource`](Self::resource), where a kind that is not served is a refusal.
+    pub(super) async fn served(&self, kind: &Kind) -> Result<Resource, Error> {
+        self.resource(kind).await?.ok_or_else(|| Error::refused(404, format!("the cluster does not serve {kind}")))
     }
 
     /// How the server serves this kind in the version that it prefers. `None` only when it is sure to serve none.
@@ -157,6 +165,23 @@ impl Resource {
         };
         Err(Error::refused(400, format!("a {} {problem}", self.kind.kind)))
     }
+
+    /// The method, the URL up to its next parameter, and the media type of a write. `kube::core::Request` cannot ask
+    /// for `fieldValidation` in a create, and serializes an apply as JSON that the server may misread as YAML.
+    pub(super) fn request_for(
+        &self,
+        target: &Target,
+        action: &Action,
+    ) -> Result<(Method, String, &'static str), Error> {
+        let (object, merge) = (self.object_path(&target.namespace, &target.name)?, "application/merge-patch+json");
+        Ok(match action {
+            Action::Create(_) => (Method::POST, format!("{}?", self.collection_path(&target.namespace)), JSON),
+            Action::Patch(_) => (Method::PATCH, format!("{object}?"), merge),
+            Action::PatchStatus(_) => (Method::PATCH, format!("{object}/status?"), merge),
+            Action::Apply(_) => (Method::PATCH, format!("{object}?force=true&"), "application/apply-patch+yaml"),
+            Action::Delete(_) => (Method::DELETE, format!("{object}?"), JSON),
+        })
+    }
 }
 
 /// Whether a CRD has the kind served in some version.
@@ -176,13 +201,7 @@ fn root(kind: &Kind) -> String {
 
 /// Keeps users' text one segment of a path, or one value of a query.
 pub(super) fn escape(text: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
     let only_dots = text.bytes().all(|byte| byte == b'.');
-    text.bytes().fold(String::with_capacity(text.len()), |mut escaped, byte| {
-        if byte.is_ascii_alphanumeric() || (b"-_.~".contains(&byte) && !only_dots) {
-            escaped.push(byte.into());
-        } else {
-            let _ = write!(escaped, "%{byte:02X}");
-        }
-        escaped
-    })
+    utf8_percent_encode(text, if only_dots { NON_ALPHANUMERIC } else { RESERVED }).to_string()
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use fleetwake_events::Cause;
-use fleetwake_schemas::Kind;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -67,10 +66,6 @@ impl Error {
         Self::Unreachable(format!("cannot reach {address}: {}", root_cause(cause)))
     }
 
-    pub(super) fn not_served(kind: &Kind) -> Self {
-        Self::refused(404, format!("the cluster does not serve {kind}"))
-    }
-
     pub(super) fn of_response(address: &str, head: &http::response::Parts, body: &[u8]) -> Self {
         let code = head.status.as_u16();
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
@@ -120,6 +115,12 @@ impl Error {
             Self::Missing(_) => Self::Missing("it or its namespace was not found".into()),
             other => other,
         }
+    }
+}
+
+impl From<kube::core::request::Error> for Error {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::refused(400, error.to_string())
     }
 }
 

@@ -8,42 +8,25 @@ use fleetwake_schemas::{
 };
 use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt, stream};
 use http_body_util::BodyExt;
-use kube::client::Body;
+use kube::{api::WatchParams, client::Body, core::Request};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use tokio::time::timeout;
 
 use super::{
-    Api, DEADLINE, Error, Resource,
-    discovery::escape,
+    Api, DEADLINE, Error, JSON, ListParams, Resource,
     lean::Lean,
     nesting::{self, Splitter},
 };
 
 /// Objects in one request. Each may be over a megabyte, so a page is read as it arrives.
-const PAGE_SIZE: usize = 200;
+pub(super) const PAGE_SIZE: u32 = 200;
 /// A batch ends with the object that takes its text past this.
 const BATCH_BYTES: usize = 1 << 20;
 /// A server sends a bookmark each minute. A watch that is silent for longer has lost its connection.
 const SILENCE: Duration = Duration::from_secs(150);
 /// A range, so that the lists which follow the watches do not all come at once.
-const WATCH_SECONDS: std::ops::Range<u64> = 600..900;
-
-/// Narrows a list or watch.
-#[derive(Clone, Debug, Default)]
-pub struct Selector(String);
-
-impl Selector {
-    /// Chooses by labels. An empty selector chooses all.
-    pub fn labels(selector: &str) -> Self {
-        Self(if selector.is_empty() { String::new() } else { format!("&labelSelector={}", escape(selector)) })
-    }
-
-    /// Chooses by fields.
-    pub fn fields(selector: &str) -> Self {
-        Self(format!("&fieldSelector={}", escape(selector)))
-    }
-}
+const WATCH_SECONDS: std::ops::Range<u32> = 600..900;
 
 /// A part of a list.
 #[derive(Default)]
@@ -57,7 +40,7 @@ pub struct Batch {
 pub struct Lister<'a> {
     api: &'a Api,
     resource: &'a Resource,
-    selector: &'a Selector,
+    selector: &'a ListParams,
     page: Option<(Body, Splitter)>,
     /// Asks for the next page; `None` after the last.
     next: Option<String>,
@@ -72,14 +55,14 @@ impl Lister<'_> {
         let (mut body, mut splitter) = match (self.page.take(), &self.next) {
             (Some(page), _) => page,
             (None, Some(next)) => {
-                let query = format!("limit={PAGE_SIZE}&continue={}{}", escape(next), selector.0);
-                (api.open(resource, &query).await?, Splitter::default())
+                let params = selector.clone().limit(PAGE_SIZE).continue_token(next);
+                (api.start(Request::new(resource.collection_path("")).list(&params)?).await?, Splitter::default())
             }
             (None, None) => return Ok(None),
         };
         let (mut batch, mut bytes) = (Batch::default(), 0);
         while bytes < BATCH_BYTES {
-            let Some(frame) = timeout(DEADLINE, body.frame()).await.map_err(|_| api.silence())? else {
+            let Some(frame) = api.within(DEADLINE, body.frame()).await? else {
                 #[derive(Deserialize)]
                 struct List {
                     metadata: Value,
@@ -124,7 +107,7 @@ impl Observed {
 
 impl Api {
     /// Lists a kind in all namespaces, holding only a batch of it at a time.
-    pub fn lister<'a>(&'a self, resource: &'a Resource, selector: &'a Selector) -> Lister<'a> {
+    pub fn lister<'a>(&'a self, resource: &'a Resource, selector: &'a ListParams) -> Lister<'a> {
         Lister { api: self, resource, selector, page: None, next: Some(String::new()), resource_version: String::new() }
     }
 
@@ -132,22 +115,18 @@ impl Api {
     pub async fn watch(
         &self,
         resource: &Resource,
-        selector: &Selector,
+        selector: &ListParams,
         from: &str,
     ) -> Result<impl Stream<Item = Result<Observed, Error>> + Send + use<>, Error> {
-        let seconds = fastrand::u64(WATCH_SECONDS);
-        let query = format!(
-            "watch=1&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}{}",
-            escape(from),
-            selector.0
-        );
-        let body = self.open(resource, &query).await?;
+        let ListParams { label_selector, field_selector, .. } = selector.clone();
+        let params = WatchParams { label_selector, field_selector, ..Default::default() };
+        let params = params.timeout(fastrand::u32(WATCH_SECONDS));
+        let body = self.start(Request::new(resource.collection_path("")).watch(&params, from)?).await?;
         let lines = Box::pin(body.into_data_stream().map_err(std::io::Error::other).into_async_read().lines());
-        let lines =
-            stream::unfold(
-                lines,
-                |mut lines| async move { Some((timeout(SILENCE, lines.next()).await.ok()??, lines)) },
-            );
+        let lines = stream::unfold(lines, |mut lines| async move {
+            let line = timeout(SILENCE, lines.next()).await.ok()??;
+            Some((line, lines))
+        });
         let (address, resource, is_lean) = (self.address.clone(), resource.clone(), self.is_lean);
         Ok(lines.map(move |line| {
             parse_line(&line.map_err(|error| Error::unreachable(&address, &error))?, &resource, is_lean)
@@ -155,23 +134,9 @@ impl Api {
     }
 
     /// Starts a request for a collection, and returns its body unread.
-    async fn open(&self, resource: &Resource, query: &str) -> Result<Body, Error> {
-        let request = http::Request::get(format!("{}?{query}", resource.collection_path("")));
-        let request = request.header(http::header::ACCEPT, super::JSON).body(Body::empty());
-        let request = request.map_err(|error| Error::unreachable(&self.address, &error))?;
-        let unreachable = |error: kube::Error| Error::unreachable(&self.address, &error);
-        let answer = async {
-            let (head, body) = self.client.send(request).await.map_err(unreachable)?.into_parts();
-            if head.status.is_success() {
-                return Ok(body);
-            }
-            Err(Error::of_response(&self.address, &head, &body.collect_bytes().await.map_err(unreachable)?))
-        };
-        timeout(DEADLINE, answer).await.map_err(|_| self.silence())?
-    }
-
-    fn silence(&self) -> Error {
-        Error::Unreachable(format!("{} gave no answer within {DEADLINE:?}", self.address))
+    async fn start(&self, mut request: http::Request<Vec<u8>>) -> Result<Body, Error> {
+        request.headers_mut().insert(http::header::ACCEPT, http::HeaderValue::from_static(JSON));
+        self.within(DEADLINE, self.open(request)).await?
     }
 }
 
@@ -237,12 +202,12 @@ fn parse_object(text: &[u8], resource: &Resource, is_lean: bool) -> Result<Value
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use fleetwake_schemas::kind;
 
     use super::*;
 
-    fn works() -> Resource {
+    pub(in crate::api) fn works() -> Resource {
         Resource { kind: kind::WORK, plural: "works".into(), namespaced: true, has_status: true, can_watch: true }
     }
 

@@ -226,9 +226,7 @@ mod tests {
                 sleep(Duration::from_secs(if request.uri() == "/readyz" { readyz_takes } else { 15 })).await;
                 Ok::<_, Infallible>(Response::new(Body::from(br#"{"metadata": {"uid": "x"}}"#.to_vec())))
             });
-            let client = kube::Client::new(server, "default");
-            let (address, route, catalog) = ("member".into(), "".into(), Default::default());
-            let api = Api { unpinned: client.clone(), client, address, route, catalog, is_lean: false };
+            let api = Api::with_client(kube::Client::new(server, "default"), "member");
             assert_eq!(api.cluster_id_unless_silent(Duration::from_secs(5)).await.is_ok(), is_identified);
         }
     }

@@ -13,7 +13,7 @@ use http::{Method, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use serde_json::Value;
 
-use super::{Api, DEADLINE, Error, JSON, Resource, discovery::escape};
+use super::{Api, DEADLINE, Error, JSON, ListParams, Resource, follow::PAGE_SIZE};
 
 /// An aggregated API may know only plain JSON.
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -25,7 +25,7 @@ impl Api {
     /// `None` if the server refuses the question, or a part of it.
     pub(super) async fn answer(&self, target: &Target, query: &Query) -> Result<Option<Value>, Error> {
         let answer = async {
-            let served = async || self.resource(&target.kind).await?.ok_or_else(|| Error::not_served(&target.kind));
+            let served = || self.served(&target.kind);
             match query {
                 Query::List => self.items(&served().await?, &target.namespace, None).await.map(Value::from),
                 Query::Matching(labels) => {
@@ -80,19 +80,19 @@ impl Api {
 
     /// The objects in a namespace. With a label selector, only the outlines of those that match it.
     async fn items(&self, resource: &Resource, namespace: &str, labels: Option<&str>) -> Result<Vec<Value>, Error> {
-        let (path, selector) = (resource.collection_path(namespace), escape(labels.unwrap_or_default()));
-        let (mut all, mut next) = (Vec::new(), String::new());
+        let (mut all, collection) = (Vec::new(), kube::core::Request::new(resource.collection_path(namespace)));
+        let mut params = ListParams::default().labels(labels.unwrap_or_default()).limit(PAGE_SIZE);
         loop {
-            let path = format!("{path}?limit=200&labelSelector={selector}&continue={}", escape(&next));
+            let path = collection.list(&params)?.uri().to_string();
             let mut page: Value = self.read_as(&path, if labels.is_some() { METADATA_LIST } else { JSON }).await?;
             for item in page.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten() {
                 json::set(item, &["apiVersion"], &*resource.kind.api_version);
                 json::set(item, &["kind"], &*resource.kind.kind);
                 all.push(if labels.is_some() { redaction::outline(item) } else { item.take() });
             }
-            next = page.meta("continue").to_owned();
-            if next.is_empty() {
-                return Ok(all);
+            match page.meta("continue") {
+                "" => return Ok(all),
+                next => params = params.continue_token(next),
             }
         }
     }

@@ -1,12 +1,10 @@
 //! A bearer token in a file. The client library sends the file as it is, with the line break that most end in.
 
-use std::{
-    io,
-    time::{Duration, Instant},
-};
+use std::{io, time::Duration};
 
 use http::HeaderValue;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 /// How soon a rotated token is used, as in client-go.
 const LIFE: Duration = Duration::from_secs(60);

@@ -1,12 +1,18 @@
 //! One ephemeral pull consumer without acks, which knows when it may have missed something.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
-use async_nats::{Message, StatusCode, Subscriber, header};
+use async_nats::{
+    Message, StatusCode, Subscriber, header,
+    jetstream::{
+        self,
+        consumer::{AckPolicy, Config, DeliverPolicy, pull::BatchConfig},
+    },
+};
 use bytes::Bytes;
 use futures::StreamExt;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Delivery, Error, Item, Log, Stream};
@@ -23,6 +29,7 @@ const CONSUMER_LIFE: Duration = Duration::from_secs(20);
 
 pub(super) struct Reader {
     client: async_nats::Client,
+    jetstream: jetstream::Context,
     /// `STREAM.CONSUMER`, as the API's subjects end.
     path: String,
     api_prefix: Arc<str>,
@@ -33,6 +40,11 @@ pub(super) struct Reader {
     pulls: u64,
     left_in_pull: u64,
     heartbeat: Duration,
+    pub cursor: Cursor,
+}
+
+/// How far a consumer has come, and whether it can still be trusted.
+pub(super) struct Cursor {
     received: u64,
     pub backlog_at_start: u64,
     /// It has caught up only when it has come this far. Its server may be behind the stream's leader.
@@ -55,26 +67,29 @@ enum Replay {
 }
 
 impl Reader {
-    /// `config` says where to begin.
     pub(super) async fn create(
         log: &Log,
         stream: Stream,
         filters: &[String],
-        mut config: Value,
+        from: DeliverPolicy,
     ) -> Result<Self, Error> {
         // Subscribing first gives the other servers of a cluster time to learn of the inbox.
         let inbox = log.client.new_inbox();
         let messages = log.client.subscribe(format!("{inbox}.*")).await.map_err(|error| log.unreachable(&error))?;
-        config["filter_subjects"] = json!(filters);
-        config["ack_policy"] = json!("none");
-        config["num_replicas"] = json!(1);
-        config["mem_storage"] = json!(true);
-        config["inactive_threshold"] = json!(CONSUMER_LIFE.as_nanos() as u64);
+        let config = Config {
+            deliver_policy: from,
+            filter_subjects: filters.to_vec(),
+            ack_policy: AckPolicy::None,
+            num_replicas: 1,
+            memory_storage: true,
+            inactive_threshold: CONSUMER_LIFE,
+            ..Config::default()
+        };
         let request = json!({"stream_name": stream.name(), "config": config});
         let info = log.call(stream, "CONSUMER.CREATE", &request).await?.map_err(|error| log.unreachable(&error))?;
-        let backlog_at_start = info["num_pending"].as_u64().unwrap_or_default();
         Ok(Self {
             client: log.client.clone(),
+            jetstream: log.jetstream.clone(),
             path: format!("{}.{}", stream.name(), info["name"].as_str().unwrap_or_default()),
             api_prefix: Arc::clone(&log.api_prefix),
             batch: info["config"]["max_batch"].as_u64().filter(|most| *most > 0).unwrap_or(BATCH).min(BATCH),
@@ -83,35 +98,21 @@ impl Reader {
             pulls: 0,
             left_in_pull: 0,
             heartbeat: HEARTBEAT,
-            received: 0,
-            backlog_at_start,
-            horizon: 0,
-            position: 0,
-            replay: if backlog_at_start == 0 { Replay::Drained } else { Replay::Running },
-            heard_at: Instant::now(),
+            cursor: Cursor::new(info["num_pending"].as_u64().unwrap_or_default()),
         })
     }
 
     /// The next item, or `None` from the moment that something may have been missed.
     pub(super) async fn next(&mut self) -> Option<Item> {
         loop {
-            let heartbeat = match self.replay {
-                Replay::Drained | Replay::Behind(_) if self.position >= self.horizon => {
-                    self.replay = Replay::Ended;
-                    return Some(Item::CaughtUp);
-                }
-                Replay::Drained => {
-                    self.replay = Replay::Behind(Instant::now());
-                    QUICK_HEARTBEAT
-                }
-                Replay::Behind(since) if since.elapsed() < SILENCE => QUICK_HEARTBEAT,
-                Replay::Behind(_) | Replay::Broken => return None,
-                Replay::Running | Replay::Ended => HEARTBEAT,
+            let heartbeat = match self.cursor.step() {
+                ControlFlow::Continue(heartbeat) => heartbeat,
+                ControlFlow::Break(item) => return item,
             };
             match self.receive(heartbeat).await {
                 Some(Some(delivery)) => return Some(Item::Message(delivery)),
                 Some(None) => {}
-                None => self.replay = Replay::Broken,
+                None => self.cursor.replay = Replay::Broken,
             }
         }
     }
@@ -120,8 +121,7 @@ impl Reader {
         if self.left_in_pull == 0 || heartbeat < self.heartbeat {
             self.pull(heartbeat).await?;
         }
-        let message = tokio::time::timeout_at(self.heard_at + SILENCE, self.messages.next()).await.ok()??;
-        self.heard_at = Instant::now();
+        let message = self.cursor.listen(self.messages.next()).await??;
         match message.status {
             None => self.accept(message).map(Some),
             Some(status) => self.heed(status, &message).then_some(None),
@@ -129,56 +129,37 @@ impl Reader {
     }
 
     async fn pull(&mut self, heartbeat: Duration) -> Option<()> {
-        let request = json!({
-            "batch": self.batch, "max_bytes": 2 * self.client.max_payload(),
-            "expires": (heartbeat * HEARTBEATS_IN_A_PULL).as_nanos() as u64, "idle_heartbeat": heartbeat.as_nanos() as u64,
+        let request = json!(BatchConfig {
+            batch: self.batch as usize,
+            max_bytes: 2 * self.client.max_payload(),
+            expires: Some(heartbeat * HEARTBEATS_IN_A_PULL),
+            idle_heartbeat: heartbeat,
+            ..BatchConfig::default()
         });
-        let (subject, reply) = (
-            format!("{}.CONSUMER.MSG.NEXT.{}", self.api_prefix, self.path),
-            format!("{}.{}", self.inbox, self.pulls + 1),
-        );
+        let subject = format!("{}.CONSUMER.MSG.NEXT.{}", self.api_prefix, self.path);
+        let reply = format!("{}.{}", self.inbox, self.pulls + 1);
         self.client.publish_with_reply(subject, reply, request.to_string().into()).await.ok()?;
         (self.pulls, self.left_in_pull, self.heartbeat) = (self.pulls + 1, self.batch, heartbeat);
-        self.heard_at = Instant::now();
+        self.cursor.heard_at = Instant::now();
         Some(())
     }
 
     fn accept(&mut self, message: Message) -> Option<Delivery> {
-        // $JS.ACK.[<domain>.<account>.]<stream>.<consumer>.<deliveries>.<sequence>.<consumer sequence>.<time>.<pending>
-        let tokens: Vec<_> = message.reply.as_ref()?.split('.').collect();
-        let number = |index: usize| tokens.get(index + if tokens.len() == 9 { 5 } else { 7 })?.parse::<u64>().ok();
-        let (sequence, count, nanos, pending) = (number(0)?, number(1)?, number(2)?, number(3)?);
-        if count != self.received + 1 {
-            return None;
-        }
-        (self.received, self.position, self.left_in_pull) = (count, sequence, self.left_in_pull.saturating_sub(1));
-        // An overwrite moves an unread object to the end, so neither test is enough alone.
-        let is_last = pending == 0 && count >= self.backlog_at_start;
-        match self.replay {
-            Replay::Running if is_last => self.replay = Replay::Drained,
-            Replay::Behind(_) if pending > 0 => self.replay = Replay::Running,
-            _ => {}
-        }
-        let stored_at = Timestamp::from_nanosecond(nanos.into()).ok()?;
-        Some(Delivery {
-            subject: message.subject,
-            payload: message.payload,
-            headers: message.headers,
-            sequence,
-            stored_at,
-            pending,
-        })
+        let message = jetstream::Message { message, context: self.jetstream.clone() };
+        let jetstream::message::Info { consumer_sequence, stream_sequence: sequence, pending, published, .. } =
+            message.info().ok()?;
+        let stored_at = Timestamp::from_nanosecond(published.unix_timestamp_nanos()).ok()?;
+        self.left_in_pull = self.left_in_pull.saturating_sub(1);
+        let Message { subject, payload, headers, .. } = message.message;
+        let delivery = Delivery { subject, payload, headers, sequence, stored_at, pending };
+        self.cursor.delivered(consumer_sequence, sequence, pending).then_some(delivery)
     }
 
     /// Whether the consumer is still sound after this word from the server.
     fn heed(&mut self, status: StatusCode, message: &Message) -> bool {
         if status == StatusCode::IDLE_HEARTBEAT {
-            if self.replay == Replay::Running {
-                self.replay = Replay::Drained;
-            }
-            // Only a heartbeat tells how far the server has searched past the last match.
-            self.position = number_in(message, header::NATS_LAST_STREAM).unwrap_or(self.position);
-            return number_in(message, header::NATS_LAST_CONSUMER).is_none_or(|sent| sent == self.received);
+            let number = |name| message.headers.as_ref()?.get(name)?.as_str().parse().ok();
+            return self.cursor.idle(number(header::NATS_LAST_CONSUMER), number(header::NATS_LAST_STREAM));
         }
         let description = message.description.as_deref().unwrap_or_default();
         let pull_ended = status == StatusCode::TIMEOUT
@@ -191,8 +172,59 @@ impl Reader {
     }
 }
 
-fn number_in(message: &Message, name: header::HeaderName) -> Option<u64> {
-    message.headers.as_ref()?.get(name)?.as_str().parse().ok()
+impl Cursor {
+    fn new(backlog_at_start: u64) -> Self {
+        let replay = if backlog_at_start == 0 { Replay::Drained } else { Replay::Running };
+        Self { received: 0, backlog_at_start, horizon: 0, position: 0, replay, heard_at: Instant::now() }
+    }
+
+    /// Either what the reader yields now, or the heartbeat with which it goes on listening.
+    fn step(&mut self) -> ControlFlow<Option<Item>, Duration> {
+        match self.replay {
+            Replay::Drained | Replay::Behind(_) if self.position >= self.horizon => {
+                self.replay = Replay::Ended;
+                ControlFlow::Break(Some(Item::CaughtUp))
+            }
+            Replay::Drained => {
+                self.replay = Replay::Behind(Instant::now());
+                ControlFlow::Continue(QUICK_HEARTBEAT)
+            }
+            Replay::Behind(since) if since.elapsed() < SILENCE => ControlFlow::Continue(QUICK_HEARTBEAT),
+            Replay::Behind(_) | Replay::Broken => ControlFlow::Break(None),
+            Replay::Running | Replay::Ended => ControlFlow::Continue(HEARTBEAT),
+        }
+    }
+
+    /// Waits for the server's next message, unless it has been silent for too long.
+    async fn listen<T>(&mut self, message: impl Future<Output = T>) -> Option<T> {
+        tokio::time::timeout_at(self.heard_at + SILENCE, message).await.ok().inspect(|_| self.heard_at = Instant::now())
+    }
+
+    /// Takes in the consumer's `count`th message. Returns whether none is missing before it.
+    fn delivered(&mut self, count: u64, sequence: u64, pending: u64) -> bool {
+        if count != self.received + 1 {
+            return false;
+        }
+        (self.received, self.position) = (count, sequence);
+        // An overwrite moves an unread object to the end, so neither test is enough alone.
+        let is_last = pending == 0 && count >= self.backlog_at_start;
+        match self.replay {
+            Replay::Running if is_last => self.replay = Replay::Drained,
+            Replay::Behind(_) if pending > 0 => self.replay = Replay::Running,
+            _ => {}
+        }
+        true
+    }
+
+    /// Takes in a heartbeat. Returns whether all that the server has `sent` has arrived.
+    fn idle(&mut self, sent: Option<u64>, searched_to: Option<u64>) -> bool {
+        if self.replay == Replay::Running {
+            self.replay = Replay::Drained;
+        }
+        // Only a heartbeat tells how far the server has searched past the last match.
+        self.position = searched_to.unwrap_or(self.position);
+        sent.is_none_or(|sent| sent == self.received)
+    }
 }
 
 impl Drop for Reader {
@@ -201,5 +233,70 @@ impl Drop for Reader {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move { client.request(subject, Bytes::new()).await });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+
+    fn state(cursor: &mut Cursor) -> &'static str {
+        match cursor.step() {
+            ControlFlow::Continue(HEARTBEAT) => "reading",
+            ControlFlow::Continue(_) => "behind",
+            ControlFlow::Break(Some(_)) => "caught up",
+            ControlFlow::Break(None) => "broken",
+        }
+    }
+
+    #[test]
+    fn gap_in_the_consumers_sequence_is_a_loss_and_one_in_the_streams_is_not() {
+        for (count, is_sound) in [(2, true), (3, false), (1, false)] {
+            let mut cursor = Cursor::new(0);
+            assert!(cursor.delivered(1, 10, 0));
+            assert_eq!(cursor.delivered(count, 50, 0), is_sound, "message {count}");
+        }
+    }
+
+    #[test]
+    fn heartbeat_shows_that_the_last_message_was_lost_or_that_the_consumer_started_again() {
+        for (sent, is_sound) in [(Some(1), true), (None, true), (Some(2), false), (Some(0), false)] {
+            let mut cursor = Cursor::new(0);
+            assert!(cursor.delivered(1, 10, 0));
+            assert_eq!(cursor.idle(sent, Some(20)), is_sound, "{sent:?}");
+        }
+    }
+
+    #[test]
+    fn replay_ends_once_when_the_whole_backlog_has_come_and_nothing_is_pending() {
+        let mut cursor = Cursor::new(2);
+        for (count, pending, wanted) in [(1, 0, "reading"), (2, 1, "reading"), (3, 0, "caught up"), (4, 0, "reading")] {
+            assert!(cursor.delivered(count, count, pending));
+            assert_eq!(state(&mut cursor), wanted, "message {count}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn server_that_is_behind_the_leader_is_waited_for_but_not_for_ever() {
+        for (seconds, searched_to, wanted) in [(7, 8, "behind"), (7, 9, "caught up"), (8, 8, "broken")] {
+            let mut cursor = Cursor { horizon: 9, ..Cursor::new(0) };
+            assert_eq!(state(&mut cursor), "behind");
+            sleep(Duration::from_secs(seconds)).await;
+            assert!(cursor.idle(Some(0), Some(searched_to)));
+            assert_eq!(state(&mut cursor), wanted);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn late_heartbeats_are_borne_and_silence_counts_from_the_last_even_if_the_wait_is_interrupted() {
+        let mut cursor = Cursor::new(0);
+        for _ in 0..5 {
+            assert!(cursor.listen(sleep(HEARTBEAT * 3)).await.is_some());
+        }
+        let last = Instant::now();
+        assert!(timeout(HEARTBEAT, cursor.listen(sleep(SILENCE * 9))).await.is_err());
+        assert_eq!((cursor.listen(sleep(SILENCE * 9)).await, last.elapsed()), (None, SILENCE));
     }
 }

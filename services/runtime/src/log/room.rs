@@ -3,11 +3,12 @@
 //! At its own limit a stream still takes tombstones, and so can empty again. At the server's limit it takes nothing.
 //! NATS does not say how much it has left, so a size is found by asking for half as much after each refusal.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_nats::jetstream::{self, ErrorCode};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Error, Log, Stream};
 
@@ -63,6 +64,9 @@ impl Log {
     }
 
     /// Creates or updates a stream with the first of these limits that NATS has room for.
+    ///
+    /// An update replaces all settings, so `config` is the server's own JSON. The library's `stream::Config` would drop
+    /// those that it does not know, such as a newer server's.
     async fn fit(
         &self,
         stream: Stream,

@@ -2,11 +2,17 @@
 
 use std::time::Duration;
 
-use async_nats::jetstream::{self, ErrorCode};
+use async_nats::jetstream::{
+    self, ErrorCode,
+    stream::{Config, DiscardPolicy},
+};
 use fleetwake_events::{envelope, history, subject};
 use serde_json::{Value, json};
 
 use super::{Error, Log, owner::Identity, room};
+
+const FORMAT: &str = "fleetwake.format";
+const PARTITIONS: &str = "fleetwake.partitions";
 
 /// One of Fleetwake's streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,7 +128,7 @@ impl Log {
         hub: Option<&Identity>,
     ) -> Result<Result<Value, jetstream::Error>, Error> {
         let create = |replicas| {
-            let mut config = config(stream, layout, replicas);
+            let mut config = json!(config(stream, layout, replicas));
             hub.inspect(|hub| hub.record_in(&mut config));
             self.create_within(stream, config, wanted_bytes(stream, layout))
         };
@@ -146,7 +152,7 @@ fn wanted_bytes(stream: Stream, layout: Layout) -> i64 {
 
 pub(super) fn layout_of(state: &Value, wanted: Layout) -> Result<Layout, Error> {
     let recorded = |key: &str| state["config"]["metadata"][key].as_str().and_then(|text| text.parse::<u16>().ok());
-    match (recorded("fleetwake.format"), recorded("fleetwake.partitions")) {
+    match (recorded(FORMAT), recorded(PARTITIONS)) {
         (Some(format), Some(partitions @ 1..)) if u32::from(format) <= envelope::VERSION => {
             let replicas = state["config"]["num_replicas"].as_u64().and_then(|count| count.try_into().ok());
             Ok(Layout { partitions, replicas, ..wanted })
@@ -158,24 +164,48 @@ pub(super) fn layout_of(state: &Value, wanted: Layout) -> Result<Layout, Error> 
     }
 }
 
-fn config(stream: Stream, layout: Layout, replicas: u8) -> Value {
-    let mut config = match stream {
-        // When full it refuses new subjects. Discarding old ones would drop the only event of a quiet object.
-        Stream::State => json!({
-            "subjects": [subject::EVERYTHING], "storage": "file", "max_msgs_per_subject": 1, "discard": "new", "allow_msg_ttl": true,
-            "metadata": {"fleetwake.format": envelope::VERSION.to_string(), "fleetwake.partitions": layout.partitions.to_string()},
-        }),
-        Stream::History => json!({
-            "subjects": [history::EVERYTHING], "storage": "file", "discard": "old",
-            "max_age": layout.history_age.as_nanos() as u64,
-        }),
-        // Memory would do, but many servers and accounts have no memory store.
-        Stream::Leases => json!({
-            "subjects": [crate::lease::EVERYTHING], "storage": "file", "max_msgs_per_subject": 1, "discard": "new",
+/// All three are stored in files, the default. Memory would do for the leases, but many servers have no memory store.
+fn config(stream: Stream, layout: Layout, replicas: u8) -> Config {
+    let named = Config { name: stream.name().into(), num_replicas: replicas.into(), ..Config::default() };
+    // When full it refuses new subjects. Discarding old ones would drop the only event of a quiet object.
+    let latest =
+        Config { max_messages_per_subject: 1, discard: DiscardPolicy::New, allow_message_ttl: true, ..named.clone() };
+    match stream {
+        Stream::State => {
+            let metadata = [(FORMAT, envelope::VERSION), (PARTITIONS, layout.partitions.into())];
+            let metadata = metadata.map(|(key, number)| (key.to_owned(), number.to_string())).into();
+            Config { subjects: vec![subject::EVERYTHING.into()], metadata, ..latest }
+        }
+        Stream::History => Config { subjects: vec![history::EVERYTHING.into()], max_age: layout.history_age, ..named },
+        Stream::Leases => {
+            let subjects = vec![crate::lease::EVERYTHING.into()];
+            Config { subjects, allow_direct: true, allow_rollup: true, deny_delete: true, ..latest }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn streams_are_created_with_the_settings_of_the_log_format_and_no_others() {
+        let state = json!({
+            "subjects": ["fw.>"], "max_msgs_per_subject": 1, "discard": "new", "allow_msg_ttl": true,
+            "metadata": {"fleetwake.format": envelope::VERSION.to_string(), "fleetwake.partitions": "16"},
+        });
+        let history = json!({"subjects": ["fwh.>"], "discard": "old", "max_age": 604_800_000_000_000_u64});
+        let leases = json!({
+            "subjects": ["$KV.fleetwake-leases.>"], "max_msgs_per_subject": 1, "discard": "new",
             "allow_msg_ttl": true, "allow_direct": true, "allow_rollup_hdrs": true, "deny_delete": true,
-        }),
-    };
-    config["name"] = json!(stream.name());
-    config["num_replicas"] = json!(replicas);
-    config
+        });
+        for (stream, mut wanted) in [(Stream::State, state), (Stream::History, history), (Stream::Leases, leases)] {
+            (wanted["name"], wanted["num_replicas"]) = (json!(stream.name()), json!(3));
+            (wanted["storage"], wanted["retention"]) = (json!("file"), json!("limits"));
+            let mut sent = json!(config(stream, Layout::default(), 3));
+            // NATS takes a zero or a null for a setting that was left out.
+            sent.as_object_mut().unwrap().retain(|_, value| !value.is_null() && *value != 0);
+            assert_eq!(sent, wanted);
+        }
+    }
 }

@@ -3,10 +3,10 @@
 //! The client library's ordered consumer resumes after its last sequence, so after data loss it looks healthy and
 //! hears nothing. A tail starts again from the beginning whenever it may have missed something.
 
-use async_nats::HeaderMap;
+use async_nats::{HeaderMap, jetstream::consumer::DeliverPolicy};
 use bytes::Bytes;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     Error, Log, Stream,
@@ -22,8 +22,8 @@ pub enum Start {
 }
 
 impl Start {
-    fn config(self) -> Value {
-        json!({"deliver_policy": if matches!(self, Self::Latest) { "last_per_subject" } else { "all" }})
+    fn policy(self) -> DeliverPolicy {
+        if matches!(self, Self::Latest) { DeliverPolicy::LastPerSubject } else { DeliverPolicy::All }
     }
 }
 
@@ -83,7 +83,7 @@ impl Log {
     /// Of the messages that are stored already, a filter's may come ahead of older ones of the filters that follow it.
     pub async fn tail(&self, stream: Stream, filters: Vec<String>, start: Start) -> Result<Tail, Error> {
         let mut info = self.info(stream).await?;
-        let reader = Reader::create(self, stream, &filters, start.config()).await?;
+        let reader = Reader::create(self, stream, &filters, start.policy()).await?;
         let created = info["created"].take();
         let mut tail = Tail { log: self.clone(), stream, filters, start, created, reader, backlog: None };
         tail.split_if_long(last_sequence(&info)).await?;
@@ -123,13 +123,13 @@ impl Tail {
         }
         let end = self.end_of_same_stream().await?;
         tracing::info!(filters = ?self.filters, "a consumer of {} may have missed events; replaying", self.stream.name());
-        (self.reader, self.backlog) = (self.reader_of(&self.filters, self.start.config()).await?, None);
+        (self.reader, self.backlog) = (self.reader_of(&self.filters, self.start.policy()).await?, None);
         self.split_if_long(end).await?;
         Ok(Item::Restart)
     }
 
     async fn split_if_long(&mut self, end: u64) -> Result<(), Error> {
-        let left = self.reader.backlog_at_start;
+        let left = self.reader.cursor.backlog_at_start;
         if self.filters.len() > 1 && left > BATCH {
             self.turn_to(Backlog { filter: 0, end, left }).await?;
         }
@@ -140,20 +140,20 @@ impl Tail {
     async fn turn_to(&mut self, backlog: Backlog) -> Result<(), Error> {
         let filter = self.filters.get(backlog.filter..=backlog.filter);
         let (mut reader, horizon) = match filter {
-            Some(filter) => (self.reader_of(filter, self.start.config()).await?, backlog.end),
+            Some(filter) => (self.reader_of(filter, self.start.policy()).await?, backlog.end),
             None => {
-                let from = json!({"deliver_policy": "by_start_sequence", "opt_start_seq": backlog.end + 1});
+                let from = DeliverPolicy::ByStartSequence { start_sequence: backlog.end + 1 };
                 // An object that was overwritten before its filter's turn is missing until this reader has come so far.
                 (self.reader_of(&self.filters, from).await?, self.end_of_same_stream().await?)
             }
         };
-        reader.horizon = horizon;
+        reader.cursor.horizon = horizon;
         (self.reader, self.backlog) = (reader, filter.map(|_| backlog));
         Ok(())
     }
 
-    async fn reader_of(&self, filters: &[String], config: Value) -> Result<Reader, Error> {
-        Reader::create(&self.log, self.stream, filters, config).await
+    async fn reader_of(&self, filters: &[String], from: DeliverPolicy) -> Result<Reader, Error> {
+        Reader::create(&self.log, self.stream, filters, from).await
     }
 
     async fn end_of_same_stream(&self) -> Result<u64, Error> {

@@ -1,14 +1,12 @@
 //! From a Cluster and its Secret to whichever API server is there.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fleetwake_events::Target;
 use fleetwake_schemas::{Cluster, ReasonCode, cluster::ClusterSpec, kind};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Fault, Unusable, identity};
 use crate::api::{Api, Error, Pin};

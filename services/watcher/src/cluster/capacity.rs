@@ -10,7 +10,7 @@ use std::{
 use fleetwake_events::Fleet;
 use fleetwake_interpreter::Interpreter;
 use fleetwake_runtime::{
-    api::{Error, Observed, Selector},
+    api::{Error, ListParams, Observed},
     retry::Backoff,
 };
 use fleetwake_schemas::{
@@ -54,8 +54,9 @@ impl Capacity {
             let tally = Tally { source: Arc::clone(source), kind: Kind::known("v1", kind), selector, share, shares };
             (receiver, AbortOnDropHandle::new(tokio::spawn(source.context.tasks.supervise(tally.follow()))))
         };
-        let nodes = follow("Node", Selector::default(), node_share as fn(&Value) -> Share);
-        let pods = follow("Pod", Selector::fields("status.phase!=Succeeded,status.phase!=Failed"), pod_share);
+        let nodes = follow("Node", ListParams::default(), node_share as fn(&Value) -> Share);
+        let pods =
+            follow("Pod", ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed"), pod_share);
         Self { nodes: nodes.0, pods: pods.0, _following: [nodes.1, pods.1] }
     }
 
@@ -112,7 +113,7 @@ fn pod_share(pod: &Value) -> Share {
 struct Tally {
     source: Arc<Source>,
     kind: Kind,
-    selector: Selector,
+    selector: ListParams,
     share: fn(&Value) -> Share,
     shares: watch::Sender<Shares>,
 }

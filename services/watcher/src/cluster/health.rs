@@ -1,6 +1,6 @@
 //! From probes to the Ready condition, which flips only when the probes keep disagreeing with it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fleetwake_runtime::{
     api::Error,
@@ -10,6 +10,7 @@ use fleetwake_schemas::{
     Condition, ReasonCode,
     condition::{READY, Truth},
 };
+use tokio::time::Instant;
 
 /// The longest that a member which is back has to prove itself, and that a Secret may take to be replaced.
 const SHORT_THRESHOLD: Duration = Duration::from_secs(4);
