@@ -95,7 +95,7 @@ pub fn is_foreign_work(key: &Reference) -> bool {
 
 /// A Work rendered from a template shares that template's key. Any other Work is its own key.
 fn key_of_work(work: &Value) -> Reference {
-    let name = work.annotation(annotation::STAND_IN).unwrap_or(work.meta("name"));
+    let name = work.annotation(annotation::PLACEHOLDER).unwrap_or(work.meta("name"));
     match work["spec"]["workload"]["manifests"].items() {
         [manifest] if is_rendered(work, manifest, name) => Reference::of(manifest),
         _ => Reference::of(work),

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Live, Target, View, Write, promise::Promise};
+use crate::{Live, Target, View, Write, reservation::Reservation};
 
 /// The next step for one key.
 ///
@@ -23,13 +23,13 @@ pub struct Decision {
     pub is_last: bool,
     pub reasons: Vec<Reason>,
     /// Kubernetes Events, raised once the writes have gone through. Only failures and evictions get one.
-    pub alerts: Vec<Alert>,
+    pub kube_events: Vec<KubeEvent>,
     /// When to decide again even if nothing changes.
-    pub wake_at: Option<Timestamp>,
-    /// Whether to decide again on [`Wake::Waiting`](crate::Wake::Waiting), and when a watcher's marker changes.
+    pub requeue_at: Option<Timestamp>,
+    /// Whether to decide again on [`Affected::Waiting`](crate::Affected::Waiting), and when a watcher's marker changes.
     pub waiting: bool,
     /// Room to reserve before the writes are sent. If another key got it first, the service decides again instead.
-    pub promise: Option<Promise>,
+    pub reservation: Option<Reservation>,
     /// What history keeps so that the decision can be made again later.
     pub inputs: Option<Value>,
 }
@@ -46,7 +46,7 @@ pub struct Reason {
 
 /// A warning for `kubectl describe`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Alert {
+pub struct KubeEvent {
     /// An object on the hub.
     pub about: Target,
     pub uid: String,
@@ -109,7 +109,7 @@ impl Decision {
             Live::Present(live) if is_as_logged(live) => Some(Some(live)),
             // The rest of the view has been checked only against the template that the log has.
             Live::Present(_) | Live::Absent => {
-                self.wake_by(Time(now).plus_seconds(1));
+                self.requeue_by(Time(now).plus_seconds(1));
                 self.waiting = true;
                 None
             }
@@ -117,7 +117,7 @@ impl Decision {
     }
 
     /// Asks to decide again no later than this.
-    pub fn wake_by(&mut self, moment: Timestamp) {
-        self.wake_at = Some(self.wake_at.map_or(moment, |earlier| earlier.min(moment)));
+    pub fn requeue_by(&mut self, moment: Timestamp) {
+        self.requeue_at = Some(self.requeue_at.map_or(moment, |earlier| earlier.min(moment)));
     }
 }

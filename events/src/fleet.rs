@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use crate::{
     Selecting,
-    link::{Link, Links},
-    promise::Promises,
+    binding_summary::{BindingSummaries, BindingSummary},
+    reservation::Reservations,
 };
 
 /// Policies, Clusters and the other fleet-wide inputs.
@@ -32,8 +32,8 @@ pub struct Fleet {
     pub priority_classes: OrdMap<String, i32>,
     /// Inputs whose newest version does not fit its type, and why. Their last readable version stays in force.
     pub unreadable: OrdMap<Reference, String>,
-    pub links: Links,
-    pub promises: Promises,
+    pub summaries: BindingSummaries,
+    pub reservations: Reservations,
 }
 
 /// An input before and after a change. `None` means absent.
@@ -65,9 +65,9 @@ pub enum Change {
     TaintPolicy(Edit<TaintPolicy>),
     Rebalancer(Edit<Rebalancer>),
     PriorityClass,
-    Link(Edit<Link>),
+    BindingSummary(Edit<BindingSummary>),
     /// Promised room has become free.
-    PromiseExpired,
+    ReservationExpired,
 }
 
 impl Fleet {
@@ -86,10 +86,10 @@ impl Fleet {
     }
 
     /// Records the link of a key, or with `None` that it has none.
-    pub fn set_link(&mut self, key: &Reference, link: Option<Link>) -> Option<Change> {
-        let new = link.map(Arc::new);
-        let old = self.links.set(key, new.clone());
-        (old != new).then_some(Change::Link(Edit { old, new }))
+    pub fn set_summary(&mut self, key: &Reference, summary: Option<BindingSummary>) -> Option<Change> {
+        let new = summary.map(Arc::new);
+        let old = self.summaries.set(key, new.clone());
+        (old != new).then_some(Change::BindingSummary(Edit { old, new }))
     }
 
     fn store(&mut self, input: &Reference, object: Option<&Value>) -> Result<Option<Change>, serde_json::Error> {

@@ -3,13 +3,13 @@
 use fleetwake_schemas::{Kind, Reference, selector::ResourceSelector};
 use jiff::Timestamp;
 
-use crate::{Change, Decision, Fleet, Role, Settings, View, listing::Listings};
+use crate::{Change, Decision, Fleet, Role, Settings, View, sync_status::SyncStatuses};
 
 /// Everything that a decision may read besides its view.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub fleet: &'a Fleet,
-    pub listings: &'a Listings,
+    pub sync_statuses: &'a SyncStatuses,
     pub settings: &'a Settings,
     pub now: Timestamp,
     /// Whether a person is asking. The reasons then tell the whole story, also when there is nothing to do.
@@ -23,7 +23,7 @@ pub enum Interest {
     /// Every change.
     Everything,
     /// The same, for a service that only writes statuses. It yields to the others while the hub is at its limit.
-    Unhurried,
+    LowPriority,
     /// Every change outside the status.
     Content,
     /// The same, and changes of the status while the key is [`waiting`](Decision::waiting) or its binding has a false
@@ -35,7 +35,7 @@ pub enum Interest {
 
 /// The keys that a change of the fleet concerns.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Wake {
+pub enum Affected {
     Key(Reference),
     /// The keys of one kind in one namespace, or with an empty namespace in all.
     Kind {
@@ -49,10 +49,10 @@ pub enum Wake {
     /// The keys whose last decision was [`waiting`](Decision::waiting).
     Waiting,
     /// Every input that the service tends.
-    Tended,
+    Inputs,
 }
 
-impl Wake {
+impl Affected {
     /// Every key.
     pub const ALL: Self = Self::Namespace(String::new());
 
@@ -61,7 +61,7 @@ impl Wake {
         if selectors.is_empty() {
             return vec![Self::Namespace(namespace.to_owned())];
         }
-        let wake = |selector: &ResourceSelector| {
+        let affected = |selector: &ResourceSelector| {
             let namespace = if namespace.is_empty() { &selector.namespace } else { namespace };
             // A name without a namespace can be that of an object in any namespace.
             if selector.name.is_empty() || namespace.is_empty() {
@@ -70,7 +70,7 @@ impl Wake {
                 Self::Key(Reference::new(&selector.api_version, &selector.kind, namespace, &selector.name))
             }
         };
-        selectors.iter().map(wake).collect()
+        selectors.iter().map(affected).collect()
     }
 
     /// Whether this names the key by its identity.
@@ -80,7 +80,7 @@ impl Wake {
             Self::Key(named) => named == key,
             Self::Kind { kind, namespace } => kind.kind == key.kind && kind.group() == key.group && within(namespace),
             Self::Namespace(namespace) => within(namespace),
-            Self::Cluster(_) | Self::Waiting | Self::Tended => false,
+            Self::Cluster(_) | Self::Waiting | Self::Inputs => false,
         }
     }
 }
@@ -102,9 +102,9 @@ pub struct Service {
     pub per_cluster: bool,
     pub decide: Decide,
     /// Fleet-wide inputs that it looks after. Each is decided on its own changes, with an empty view of its identity.
-    pub tends: &'static [(Kind, Decide)],
+    pub input_reconcilers: &'static [(Kind, Decide)],
     /// The keys to decide again after a change of the fleet.
-    pub wake: fn(&Change, &Fleet) -> Vec<Wake>,
+    pub affected: fn(&Change, &Fleet) -> Vec<Affected>,
 }
 
 impl Service {
@@ -114,10 +114,10 @@ impl Service {
     }
 
     /// The function that looks after this input, if the service has one.
-    pub fn tender(&self, input: &Reference) -> Option<Decide> {
-        self.tends
+    pub fn input_reconciler(&self, input: &Reference) -> Option<Decide> {
+        self.input_reconcilers
             .iter()
             .find(|(kind, _)| kind.kind == input.kind && kind.group() == input.group)
-            .map(|(_, tend)| *tend)
+            .map(|(_, reconcile)| *reconcile)
     }
 }

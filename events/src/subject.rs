@@ -15,10 +15,10 @@ pub const EVERYTHING: &str = "fw.>";
 pub const FLEET_WIDE: &str = "fw.g.>";
 /// Matches every [`Subject::Input`].
 pub const INPUTS: &str = "fw.g.input.>";
-/// Matches every [`Subject::Link`].
-pub const LINKS: &str = "fw.g.link.>";
-/// Matches every [`Subject::Listing`].
-pub const LISTINGS: &str = "fw.g.listed.>";
+/// Matches every [`Subject::BindingSummary`].
+pub const BINDING_SUMMARIES: &str = "fw.g.link.>";
+/// Matches every [`Subject::SyncStatus`].
+pub const SYNC_STATUSES: &str = "fw.g.listed.>";
 
 /// Where the latest event of one thing is kept. An empty cluster or source stands for the hub.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,11 +28,11 @@ pub enum Subject {
     /// A policy, Cluster or other fleet-wide input.
     Input(RefHash),
     /// What other keys need to know of a binding.
-    Link(RefHash),
+    BindingSummary(RefHash),
     /// How far a watcher has come with one kind.
-    Listing { source: String, kind: RefHash },
+    SyncStatus { source: String, kind: RefHash },
     /// Capacity promised to a key.
-    Promise(RefHash),
+    Reservation(RefHash),
 }
 
 impl Subject {
@@ -43,8 +43,8 @@ impl Subject {
     }
 
     /// The subject of a source's marker for a kind, in any version.
-    pub fn listing(source: &str, kind: &Kind) -> Self {
-        Self::Listing { source: source.to_owned(), kind: RefHash::of_parts(&[kind.group(), &kind.kind]) }
+    pub fn sync_status(source: &str, kind: &Kind) -> Self {
+        Self::SyncStatus { source: source.to_owned(), kind: RefHash::of_parts(&[kind.group(), &kind.kind]) }
     }
 }
 
@@ -56,7 +56,7 @@ pub fn filter(partition: Option<u16>, role: Option<Role>, cluster: Option<&str>,
 }
 
 /// Matches one source's markers.
-pub fn listings_of(source: &str) -> String {
+pub fn sync_statuses_of(source: &str) -> String {
     format!("fw.g.listed.{}.*", token(source))
 }
 
@@ -71,9 +71,9 @@ impl fmt::Display for Subject {
                 write!(f, "fw.{partition}.{}.{}.{key}.{object}", role.as_str(), token(cluster))
             }
             Self::Input(object) => write!(f, "fw.g.input.{object}"),
-            Self::Link(object) => write!(f, "fw.g.link.{object}"),
-            Self::Listing { source, kind } => write!(f, "fw.g.listed.{}.{kind}", token(source)),
-            Self::Promise(key) => write!(f, "fw.g.promise.{key}"),
+            Self::BindingSummary(object) => write!(f, "fw.g.link.{object}"),
+            Self::SyncStatus { source, kind } => write!(f, "fw.g.listed.{}.{kind}", token(source)),
+            Self::Reservation(key) => write!(f, "fw.g.promise.{key}"),
         }
     }
 }
@@ -91,9 +91,9 @@ impl FromStr for Subject {
         let name = |token: &str| if token == NO_CLUSTER { String::new() } else { token.to_owned() };
         Ok(match text.split('.').collect::<Vec<_>>()[..] {
             ["fw", "g", "input", object] => Self::Input(hash(object)?),
-            ["fw", "g", "link", object] => Self::Link(hash(object)?),
-            ["fw", "g", "promise", key] => Self::Promise(hash(key)?),
-            ["fw", "g", "listed", source, kind] => Self::Listing { source: name(source), kind: hash(kind)? },
+            ["fw", "g", "link", object] => Self::BindingSummary(hash(object)?),
+            ["fw", "g", "promise", key] => Self::Reservation(hash(key)?),
+            ["fw", "g", "listed", source, kind] => Self::SyncStatus { source: name(source), kind: hash(kind)? },
             ["fw", partition, role, cluster, key, object] => Self::Keyed {
                 partition: partition.parse().map_err(|_| UnknownSubject)?,
                 role: Role::ALL.into_iter().find(|known| known.as_str() == role).ok_or(UnknownSubject)?,

@@ -13,13 +13,13 @@ use fleetwake_schemas::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{Action, Alert, Fleet, Pace, Target, View, Write};
+use crate::{Action, Fleet, KubeEvent, Pace, Target, View, Write};
 
 /// An object on the hub, and its UID. That is empty where only the hub knows it.
 type Subject = (Target, String);
 
 /// The Events for the `accepted` writes of one step, which was decided from `view`.
-pub fn events<'a>(accepted: impl IntoIterator<Item = &'a Write>, view: &View, fleet: &Fleet) -> Vec<Alert> {
+pub fn events<'a>(accepted: impl IntoIterator<Item = &'a Write>, view: &View, fleet: &Fleet) -> Vec<KubeEvent> {
     let mut news = News { view, fleet, events: Vec::new() };
     for write in accepted.into_iter().filter(|write| write.target.cluster.is_none()) {
         let target = &write.target;
@@ -39,7 +39,7 @@ pub fn events<'a>(accepted: impl IntoIterator<Item = &'a Write>, view: &View, fl
 struct News<'a> {
     view: &'a View,
     fleet: &'a Fleet,
-    events: Vec<Alert>,
+    events: Vec<KubeEvent>,
 }
 
 impl News<'_> {
@@ -47,7 +47,7 @@ impl News<'_> {
         let message = message.into();
         for (about, uid) in subjects {
             let event =
-                Alert { about: about.clone(), uid: uid.clone(), reason: reason.clone(), message: message.clone() };
+                KubeEvent { about: about.clone(), uid: uid.clone(), reason: reason.clone(), message: message.clone() };
             if !self.events.contains(&event) {
                 self.events.push(event);
             }
@@ -129,7 +129,7 @@ impl News<'_> {
         let (old, new) = (stored.cloned().unwrap_or_default(), after(stored, write)?);
         if matches!(write.action, Action::PatchStatus(_)) {
             self.of_report(&(write.target.clone(), new.metadata.uid.clone()), &old, &new);
-        } else if old.spec.workload != new.spec.workload && !new.is_stand_in() {
+        } else if old.spec.workload != new.spec.workload && !new.is_placeholder() {
             let (binding, template) = subjects(self.view.binding()?);
             self.tell(
                 &[&binding, &template],
@@ -243,7 +243,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::Guard;
+    use crate::Precondition;
 
     fn told(write: Option<Write>, view: &View) -> Vec<String> {
         let events = events(&write, view, &Fleet::default());
@@ -259,13 +259,13 @@ mod tests {
         let (free, held) = (cluster(Value::Null), cluster(json!([finalizer::CLUSTER])));
         let view = View { key: Reference::of(&free), ..View::default() };
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "karmada-es-one"}});
-        assert_eq!(told(Write::update(&free, &held, Guard::Uid, ""), &view), [""; 0]);
+        assert_eq!(told(Write::update(&free, &held, Precondition::Uid, ""), &view), [""; 0]);
         assert_eq!(
             told(Some(Write::create(&namespace, "")), &view),
             ["CreateExecutionSpaceSucceed on Cluster one: The namespace karmada-es-one was created."]
         );
         assert_eq!(
-            told(Write::update(&held, &free, Guard::Uid, ""), &view),
+            told(Write::update(&held, &free, Precondition::Uid, ""), &view),
             ["RemoveExecutionSpaceSucceed on Cluster one: The namespace karmada-es-one is gone."]
         );
     }
@@ -284,7 +284,10 @@ mod tests {
         let mut reworded = held.clone();
         reworded.status.conditions[0].message = "other words".into();
         let change = |old: &Work, new: &Work| {
-            told(Write::update_status(old, new, Guard::Uid, ""), &View { works: vec![old.clone()], ..View::default() })
+            told(
+                Write::update_status(old, new, Precondition::Uid, ""),
+                &View { works: vec![old.clone()], ..View::default() },
+            )
         };
         let suspended = "WorkDispatching on Work karmada-es-one/w: Work dispatching is in a suspended state.";
         assert_eq!(change(&fresh, &held), [suspended]);

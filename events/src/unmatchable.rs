@@ -7,7 +7,7 @@ use fleetwake_schemas::{
     selector::ResourceSelector,
 };
 
-use crate::{Context, Decision, listing::HUB};
+use crate::{Context, Decision, sync_status::HUB};
 
 /// How often a selector that cannot match is checked again. A member's new kind brings no marker.
 const RECHECK_SECONDS: i64 = 30;
@@ -21,10 +21,10 @@ pub fn selectors(
 ) -> Unmatchable {
     let apis = || ctx.fleet.clusters.values().flat_map(|cluster| &cluster.status.api_enablements);
     let on_members = || apis().flat_map(|api| api.resources.iter().map(|it| (&api.group_version, &it.kind)));
-    let served = |kind: &Kind| match ctx.listings.served(HUB, kind) {
+    let served = |kind: &Kind| match ctx.sync_statuses.served(HUB, kind) {
         _ if ctx.settings.skips_kind(kind) || ctx.settings.skips_namespace(namespace) => Served::Skipped,
         // The hub is asked only about kinds that a propagation policy names. One that no member has is never copied.
-        Served::Unknown if !ctx.listings.is_settled(HUB, kind) && apis().next().is_some() => {
+        Served::Unknown if !ctx.sync_statuses.is_settled(HUB, kind) && apis().next().is_some() => {
             let is_it = |(version, name): (&String, &String)| *name == kind.kind && group_of(version) == kind.group();
             // A member that has the group but not the kind is not just waiting for a CRD.
             let has_group = apis().any(|api| group_of(&api.group_version) == kind.group());
@@ -34,15 +34,15 @@ pub fn selectors(
     };
     decision.waiting |= selectors.iter().any(|it| matches!(served(&it.target_kind()), Served::Unknown | Served::No));
     let on_hub = ctx
-        .listings
+        .sync_statuses
         .iter()
         .filter(|it| it.source == HUB && matches!(it.served, Served::Namespaced | Served::ClusterScoped));
-    let mut known: Vec<_> = on_hub.map(|listing| listing.of.clone()).collect();
+    let mut known: Vec<_> = on_hub.map(|sync_status| sync_status.of.clone()).collect();
     let found = matchability::check(selectors, namespace, served, &known);
     if found.problems.is_empty() {
         return found;
     }
-    decision.wake_by(Time(ctx.now).plus_seconds(RECHECK_SECONDS));
+    decision.requeue_by(Time(ctx.now).plus_seconds(RECHECK_SECONDS));
     // The members' kinds are many, so they are gathered only to suggest one.
     known.extend(
         on_members()

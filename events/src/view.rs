@@ -95,7 +95,7 @@ impl View {
 
     /// The key's Work in a cluster: the first that is not being deleted, or else the first. A stand-in is none.
     pub fn work_in(&self, cluster: &str) -> Option<&Work> {
-        let there = self.works.iter().filter(|work| work.cluster() == cluster && !work.is_stand_in());
+        let there = self.works.iter().filter(|work| work.cluster() == cluster && !work.is_placeholder());
         there.min_by_key(|work| work.metadata.is_terminating())
     }
 

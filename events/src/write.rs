@@ -84,7 +84,7 @@ impl fmt::Display for Target {
 
 /// What must still be true of the object for an update or a delete to go through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Guard {
+pub enum Precondition {
     /// It is the same object. For fields that have one writer, so that services do not conflict with each other.
     Uid,
     /// Nobody has changed it. For shared lists, and for choices that a later decision would not undo.
@@ -174,29 +174,40 @@ impl Write {
     }
 
     /// Changes whatever differs outside the status, if anything does. Fields that are equal in both are not sent.
-    pub fn update<T: Serialize>(before: &T, after: &T, guard: Guard, why: impl Into<String>) -> Option<Self> {
+    pub fn update<T: Serialize>(
+        before: &T,
+        after: &T,
+        precondition: Precondition,
+        why: impl Into<String>,
+    ) -> Option<Self> {
         let (mut before, mut after) = (to_json(before), to_json(after));
         json::remove(&mut before, &["status"]);
         json::remove(&mut after, &["status"]);
         let mut patch = merge_patch(&before, &after)?;
         // A merge patch replaces a list whole, and anyone may add a finalizer.
-        let guard = if patch["metadata"].get("finalizers").is_some() { Guard::Version } else { guard };
+        let precondition =
+            if patch["metadata"].get("finalizers").is_some() { Precondition::Version } else { precondition };
         keep_unseen_keys(&mut patch, &before);
-        guard.add_to(&mut patch, &["metadata"], &before);
+        precondition.add_to(&mut patch, &["metadata"], &before);
         let is_secret = holds_secrets(&before) || holds_secrets(&after);
         Some(Self { is_secret, ..Self::new(Target::of(&before), Action::Patch(patch), why) })
     }
 
     /// Changes whatever differs in the status, if anything does.
-    pub fn update_status<T: Serialize>(before: &T, after: &T, guard: Guard, why: impl Into<String>) -> Option<Self> {
+    pub fn update_status<T: Serialize>(
+        before: &T,
+        after: &T,
+        precondition: Precondition,
+        why: impl Into<String>,
+    ) -> Option<Self> {
         let (before, after, empty) = (to_json(before), to_json(after), json!({}));
         let [old, new] =
             [&before, &after].map(|object| object.get("status").filter(|status| !status.is_null()).unwrap_or(&empty));
         let mut patch = json!({"status": merge_patch(old, new)?});
-        guard.add_to(&mut patch, &["metadata"], &before);
+        precondition.add_to(&mut patch, &["metadata"], &before);
         // Kubernetes' own groups have no dot, or else cannot be told from those of a CRD.
         let may_be_custom = group_of(before.api_version()).contains('.');
-        let needs_test = guard == Guard::Uid && may_be_custom && !before.meta("uid").is_empty();
+        let needs_test = precondition == Precondition::Uid && may_be_custom && !before.meta("uid").is_empty();
         Some(Self {
             status_patches: if needs_test { status_patches(&patch, old, new) } else { Vec::new() },
             intended_status: Some(digest(new)),
@@ -214,9 +225,9 @@ impl Write {
     }
 
     /// Deletes an object. A live read must have confirmed the reason: see [`Decision::read`](crate::Decision::read).
-    pub fn delete(object: &impl Serialize, guard: Guard, why: impl Into<String>) -> Self {
+    pub fn delete(object: &impl Serialize, precondition: Precondition, why: impl Into<String>) -> Self {
         let (object, mut preconditions) = (to_json(object), json!({}));
-        guard.add_to(&mut preconditions, &[], &object);
+        precondition.add_to(&mut preconditions, &[], &object);
         Self { is_secret: holds_secrets(&object), ..Self::new(Target::of(&object), Action::Delete(preconditions), why) }
     }
 
@@ -277,7 +288,7 @@ fn keep_unseen_keys(patch: &mut Value, before: &Value) {
     }
 }
 
-impl Guard {
+impl Precondition {
     fn add_to(self, body: &mut Value, path: &[&str], object: &Value) {
         let fields: &[&str] = if self == Self::Uid { &["uid"] } else { &["uid", "resourceVersion"] };
         for field in fields.iter().filter(|field| !object.meta(field).is_empty()) {
@@ -301,18 +312,19 @@ mod tests {
     fn update_sends_only_the_difference_with_a_precondition() {
         let before = object(json!({"annotations": {"a": "1"}}), json!({"n": 1}));
         assert_eq!(
-            Write::update(&before, &object(json!({"annotations": {"a": "1"}}), json!({"n": 2})), Guard::Uid, ""),
+            Write::update(&before, &object(json!({"annotations": {"a": "1"}}), json!({"n": 2})), Precondition::Uid, ""),
             None
         );
-        assert_eq!(Write::update_status(&before, &object(json!({}), json!({"n": 1.0})), Guard::Uid, ""), None);
-        let write = Write::update(&before, &object(json!({}), json!(null)), Guard::Uid, "").unwrap();
+        assert_eq!(Write::update_status(&before, &object(json!({}), json!({"n": 1.0})), Precondition::Uid, ""), None);
+        let write = Write::update(&before, &object(json!({}), json!(null)), Precondition::Uid, "").unwrap();
         assert_eq!(write.action, Action::Patch(json!({"metadata": {"uid": "u", "annotations": {"a": null}}})));
     }
 
     #[test]
     fn answer_that_holds_someone_elses_change_is_not_as_intended() {
         let with = |status| object(json!({}), status);
-        let write = Write::update_status(&with(json!({"n": 1})), &with(json!({"n": 2})), Guard::Uid, "").unwrap();
+        let write =
+            Write::update_status(&with(json!({"n": 1})), &with(json!({"n": 2})), Precondition::Uid, "").unwrap();
         assert!(write.has_left_its_status(&with(json!({"n": 2}))));
         assert!(!write.has_left_its_status(&with(json!({"n": 2, "stale": 1}))));
     }
@@ -322,7 +334,7 @@ mod tests {
         let write = Write::update(
             &object(json!({"finalizers": ["f"]}), json!({})),
             &object(json!({}), json!({})),
-            Guard::Uid,
+            Precondition::Uid,
             "",
         );
         assert_eq!(write.unwrap().action.body()["metadata"]["resourceVersion"], "7");

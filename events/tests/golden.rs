@@ -2,12 +2,12 @@
 
 use fleetwake_events::{
     Address, Event, Reason, Subject, Target,
+    binding_summary::BindingSummary,
     envelope::{Body, Undecodable},
     history::{Record, Sent},
-    link::Link,
-    listing::{Listing, Progress},
-    promise::Promise,
+    reservation::Reservation,
     semantic,
+    sync_status::{Progress, SyncStatus},
 };
 use fleetwake_schemas::{Kind, Reference};
 use jiff::Timestamp;
@@ -42,16 +42,16 @@ fn events_keep_their_bytes_and_read_back_whole() {
     assert_golden("v1-tombstone", tombstone.payload());
     assert!(Event::decode(tombstone.payload()).unwrap().is_tombstone());
 
-    let listing = Listing {
+    let sync_status = SyncStatus {
         source: "one".into(),
         of: Kind::of(&object()),
         progress: Progress::Failed("down".into()),
         propagated: true,
         served: Default::default(),
     };
-    let marker = Event::record(&listing, moment());
-    assert_golden("v1-marker", marker.payload());
-    assert_eq!(Event::decode(marker.payload()).unwrap().object::<Listing>().unwrap(), listing);
+    let status = Event::record(&sync_status, moment());
+    assert_golden("v1-marker", status.payload());
+    assert_eq!(Event::decode(status.payload()).unwrap().object::<SyncStatus>().unwrap(), sync_status);
 }
 
 /// The compressor may improve, so only reading is pinned.
@@ -79,21 +79,24 @@ fn packed_event_reads_back_whole() {
 #[test]
 fn links_and_promises_keep_their_bytes_and_read_back_whole() {
     let key = json!({"group": "apps", "kind": "Deployment", "namespace": "shop", "name": "web"});
-    let link: Link = serde_json::from_value(json!({
+    let summary: BindingSummary = serde_json::from_value(json!({
         "key": key, "bindingName": "web-deployment", "bindingId": "id", "clusters": [{"name": "one", "replicas": 2}],
         "draining": ["two"], "dependencies": [{"apiVersion": "v1", "kind": "Secret", "name": "s"}],
         "conflictResolution": "Abort", "preserveResourcesOnDeletion": false, "groups": {"affinityGroup": "g"},
     }))
     .unwrap();
-    let promise: Promise = serde_json::from_value(json!({
+    let reservation: Reservation = serde_json::from_value(json!({
         "key": key, "taken": {"one": {"cpu": "500m"}}, "shares": {"one": 2}, "room": {"one": {"cpu": "4"}},
         "groups": {}, "expires": "2023-11-14T22:18:20Z",
     }))
     .unwrap();
-    let events = [Event::record(&link, moment()), Event::record(&promise, moment())];
+    let events = [Event::record(&summary, moment()), Event::record(&reservation, moment())];
     assert_golden("v1-link", events[0].payload());
     assert_golden("v1-promise", events[1].payload());
-    assert_eq!((events[0].object::<Link>().unwrap(), events[1].object::<Promise>().unwrap()), (link, promise));
+    assert_eq!(
+        (events[0].object::<BindingSummary>().unwrap(), events[1].object::<Reservation>().unwrap()),
+        (summary, reservation)
+    );
 }
 
 #[test]

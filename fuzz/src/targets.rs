@@ -2,7 +2,7 @@
 //!
 //! Each function says whether its case got as far as a result. The planner's tests run them on `cases/`.
 
-use fleetwake_events::{Action, Context, Decision, Event, Fleet, Service, Settings, View, listing::Listings};
+use fleetwake_events::{Action, Context, Decision, Event, Fleet, Service, Settings, View, sync_status::SyncStatuses};
 use fleetwake_interpreter::{Interpreter, check_scripts};
 use fleetwake_scheduler::JsonPath;
 use fleetwake_schemas::{Reference, json, json::Untyped, kind};
@@ -34,9 +34,9 @@ pub fn selectors(case: &Value) -> bool {
     json::set(&mut policy, &["metadata", "labels", "propagationpolicy.karmada.io/permanent-id"], "id");
     let (fleet, mut view) = (fleet(&[cluster(&case["cluster"]), policy.clone()]), view(&template(case)));
     let detector = fleetwake_detector::SERVICE;
-    if let Some(tend) = detector.tender(&Reference::of(&policy)) {
+    if let Some(reconcile) = detector.input_reconciler(&Reference::of(&policy)) {
         let mut own = View { key: Reference::of(&policy), ..View::default() };
-        decide(&Service { decide: tend, ..detector }, &mut own, &fleet);
+        decide(&Service { decide: reconcile, ..detector }, &mut own, &fleet);
     }
     let claim = decide(&detector, &mut view, &fleet);
     for (template, write) in view.template.iter_mut().zip(&claim.writes) {
@@ -133,8 +133,8 @@ fn view(template: &Value) -> View {
 
 /// The service's next writes. Its reads find the template, and nothing else.
 fn decide(service: &Service, view: &mut View, fleet: &Fleet) -> Decision {
-    let (listings, settings) = (&Listings::complete(), &Settings::default());
-    let context = Context { fleet, listings, settings, now: Timestamp::UNIX_EPOCH, explain: true };
+    let (sync_statuses, settings) = (&SyncStatuses::complete(), &Settings::default());
+    let context = Context { fleet, sync_statuses, settings, now: Timestamp::UNIX_EPOCH, explain: true };
     loop {
         let decision = (service.decide)(view, &context);
         if decision.reads.iter().all(|target| view.live.contains_key(target)) {

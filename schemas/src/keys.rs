@@ -53,7 +53,7 @@ pub mod annotation {
     /// On a workload's Work: a digest of the placement rules behind its share. A new binding takes it on if they differ.
     pub const RULES: &str = "fleetwake.io/rules";
     /// On a Work that only keeps a copy accounted for: the name of the deleted Work whose place it holds.
-    pub const STAND_IN: &str = "fleetwake.io/stand-in-for";
+    pub const PLACEHOLDER: &str = "fleetwake.io/stand-in-for";
     /// On a Namespace's Work: its own UID, which tells the original from a restored one.
     pub const WORK_UID: &str = "fleetwake.io/work-uid";
     /// On a Work that has outlived its binding: a [`Handover`](crate::binding::Handover), as JSON.

@@ -29,7 +29,7 @@ pub fn work_names(reference: &Reference) -> Vec<String> {
 }
 
 /// The name of the Work that stands in for the deleted Work with this UID.
-pub fn stand_in_name(uid: &str) -> String {
+pub fn placeholder_name(uid: &str) -> String {
     format!("stand-in-{}", RefHash::of_parts(&[uid]))
 }
 

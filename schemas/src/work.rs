@@ -71,8 +71,8 @@ impl Work {
     }
 
     /// Whether it only holds the place of a deleted Work, and so is neither rendered, applied nor reported on.
-    pub fn is_stand_in(&self) -> bool {
-        self.metadata.annotation(annotation::STAND_IN).is_some()
+    pub fn is_placeholder(&self) -> bool {
+        self.metadata.annotation(annotation::PLACEHOLDER).is_some()
     }
 
     /// Whether its binding has left the cluster, and the copy stays only for the data that it holds.

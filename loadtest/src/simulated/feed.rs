@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use fleetwake_events::{
     Address, Event, Subject,
-    listing::{HUB, Listing, Progress, core_kinds},
+    sync_status::{HUB, Progress, SyncStatus, core_kinds},
 };
 use fleetwake_runtime::{
     log::{Log, Publication},
@@ -44,14 +44,15 @@ impl Feed {
         let deployment = Kind::new("apps/v1", "Deployment");
         for of in core_kinds().chain([deployment.clone()]) {
             let propagated = [&deployment, &kind::NAMESPACE, &kind::PRIORITY_CLASS].contains(&&of);
-            let listing = Listing {
+            let sync_status = SyncStatus {
                 source: HUB.to_owned(),
                 of,
                 progress: Progress::Listed,
                 propagated,
                 served: Default::default(),
             };
-            self.store(Subject::listing(HUB, &listing.of), Event::record(&listing, Timestamp::now())).await?;
+            self.store(Subject::sync_status(HUB, &sync_status.of), Event::record(&sync_status, Timestamp::now()))
+                .await?;
         }
         Ok(())
     }

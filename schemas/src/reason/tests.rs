@@ -8,8 +8,8 @@ fn troubleshooting_page_lists_every_reason() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/troubleshooting.md");
     let mut page = std::fs::read_to_string(path).unwrap();
     for rows in ReasonCode::ALL.chunk_by(|a, b| a.0 == b.0) {
-        let marker = format!("<!-- generated reasons: {} -->\n", rows[0].0);
-        let start = page.find(&marker).unwrap_or_else(|| panic!("{path} needs the line {marker}")) + marker.len();
+        let status = format!("<!-- generated reasons: {} -->\n", rows[0].0);
+        let start = page.find(&status).unwrap_or_else(|| panic!("{path} needs the line {status}")) + status.len();
         let end = start + page[start..].find("<!-- end of generated reasons -->").unwrap();
         let mut table = "\n| Reason | Severity | Meaning | Remedy |\n|---|---|---|---|\n".to_owned();
         for (_, code, meaning) in rows {

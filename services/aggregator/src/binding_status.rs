@@ -1,6 +1,6 @@
 //! The aggregator's part of a binding's status: `aggregatedStatus`, `FullyApplied` and `Aggregated`.
 
-use fleetwake_events::{Guard, Write};
+use fleetwake_events::{Precondition, Write};
 use fleetwake_schemas::{
     Condition, ReasonCode,
     binding::ClusterReport,
@@ -52,8 +52,9 @@ pub(crate) fn update(picture: &Picture, failure: Option<&str>, now: Timestamp) -
         condition::clear(&mut after.status.conditions, ABRIDGED);
     }
     // A patch replaces the list whole, and other services own entries of it.
-    let guard = if after.status.conditions == before.status.conditions { Guard::Uid } else { Guard::Version };
-    Write::update_status(before, &after, guard, "report the state of its copies")
+    let precondition =
+        if after.status.conditions == before.status.conditions { Precondition::Uid } else { Precondition::Version };
+    Write::update_status(before, &after, precondition, "report the state of its copies")
 }
 
 fn fully_applied(picture: &Picture, reports: &[ClusterReport]) -> Condition {

@@ -7,8 +7,8 @@ mod picture;
 mod run;
 
 use fleetwake_events::{
-    Alert, Change, Context, Decision, Fleet, Guard, Interest, Pace, Role, Service, Target, View, Wake, Write,
-    redaction::outline,
+    Affected, Change, Context, Decision, Fleet, Interest, KubeEvent, Pace, Precondition, Role, Service, Target, View,
+    Write, redaction::outline,
 };
 use fleetwake_interpreter::{Error, Interpreter, Operation};
 use fleetwake_schemas::{
@@ -23,16 +23,16 @@ use picture::Picture;
 pub const SERVICE: Service = Service {
     name: "aggregator",
     reads: &[
-        (Role::Template, Interest::Unhurried),
-        (Role::Binding, Interest::Unhurried),
-        (Role::Work, Interest::Unhurried),
+        (Role::Template, Interest::LowPriority),
+        (Role::Binding, Interest::LowPriority),
+        (Role::Work, Interest::LowPriority),
     ],
     reads_secrets: false,
     reads_across_keys: false,
     per_cluster: false,
     decide,
-    tends: &[],
-    wake,
+    input_reconcilers: &[],
+    affected,
 };
 
 fn decide(view: &View, ctx: &Context) -> Decision {
@@ -74,7 +74,7 @@ fn decide(view: &View, ctx: &Context) -> Decision {
             // Once for each change of the copies, rather than at every look or restart.
             if !decision.writes.is_empty() {
                 let (about, uid) = (Target::of(template), template.meta("uid").to_owned());
-                decision.alerts.push(Alert { about, uid, reason: ReasonCode::AggregationFailed, message });
+                decision.kube_events.push(KubeEvent { about, uid, reason: ReasonCode::AggregationFailed, message });
             }
         }
     }
@@ -91,15 +91,15 @@ fn update_template(template: &Value, picture: &Picture, ctx: &Context) -> Result
         json::set(&mut object, &["status"], status);
         object
     });
-    Ok(Write::update_status(&before, &after, Guard::Uid, "add up the status of its copies"))
+    Ok(Write::update_status(&before, &after, Precondition::Uid, "add up the status of its copies"))
 }
 
-fn wake(change: &Change, _: &Fleet) -> Vec<Wake> {
+fn affected(change: &Change, _: &Fleet) -> Vec<Affected> {
     match change {
         Change::Cluster(edit) => match [&edit.old, &edit.new].map(|side| side.as_deref().is_some_and(Cluster::is_lost))
         {
-            [false, true] => vec![Wake::ALL],
-            [true, false] => vec![Wake::Waiting],
+            [false, true] => vec![Affected::ALL],
+            [true, false] => vec![Affected::Waiting],
             _ => Vec::new(),
         },
         Change::Customization(edit) => {
@@ -109,7 +109,7 @@ fn wake(change: &Change, _: &Fleet) -> Vec<Wake> {
             });
             let kinds = edit.sides().map(|it| Kind::new(&it.spec.target.api_version, &it.spec.target.kind));
             let mut keys: Vec<_> =
-                kinds.filter(|_| matters).map(|kind| Wake::Kind { kind, namespace: String::new() }).collect();
+                kinds.filter(|_| matters).map(|kind| Affected::Kind { kind, namespace: String::new() }).collect();
             keys.dedup();
             keys
         }

@@ -63,7 +63,7 @@ impl<'a> Picture<'a> {
         let scheduled =
             spec.clusters.iter().map(|it| (it.name.as_str(), (false, has_replicas.then(|| spec.running_share(it)))));
         let wanted: BTreeMap<_, _> = draining.chain(needed).chain(scheduled).collect();
-        let is_living = |work: &&Work| !work.metadata.is_terminating() && !work.is_stand_in() && !work.is_kept();
+        let is_living = |work: &&Work| !work.metadata.is_terminating() && !work.is_placeholder() && !work.is_kept();
         let living = view.works.iter().rev().filter(is_living);
         let works: BTreeMap<_, _> = living.map(|work| (work.cluster(), work)).collect();
 

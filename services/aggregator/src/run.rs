@@ -1,6 +1,6 @@
 //! A Job, or a Pod that ends: which copies have finished, remembered for when their Works no longer say so.
 
-use fleetwake_events::{Decision, Guard, Live, Target, View, Write};
+use fleetwake_events::{Decision, Live, Precondition, Target, View, Write};
 use fleetwake_interpreter::lifecycle::has_finished;
 use fleetwake_schemas::{
     Binding, ReasonCode, Work,
@@ -47,7 +47,7 @@ pub(crate) fn record(binding: &Binding, template: &Value, finished: &Finished) -
     }
     let mut after = binding.clone();
     after.metadata.annotate(annotation::FINISHED, text);
-    Write::update(binding, &after, Guard::Uid, "remember where it has finished")
+    Write::update(binding, &after, Precondition::Uid, "remember where it has finished")
 }
 
 /// Whether a record may name the binding's run. One that pairs a restored binding with the template from before the

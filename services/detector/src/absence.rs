@@ -1,6 +1,6 @@
 //! Whether a workload that has lost its binding is about to get another, as in a restore or a `kubectl replace --force`.
 
-use fleetwake_events::{Context, Decision, Live, Target, View, listing::HUB};
+use fleetwake_events::{Context, Decision, Live, Target, View, sync_status::HUB};
 use fleetwake_schemas::{Meta, Reference, json::Untyped, names};
 use serde_json::Value;
 
@@ -9,7 +9,8 @@ use crate::{choice, claim::PolicyName};
 /// Whether the template of this binding lives under a policy. `None` until that is read.
 pub fn is_passing(namespace: &str, binding: &str, view: &View, ctx: &Context, decision: &mut Decision) -> Option<bool> {
     let name = binding.rsplit_once('-').map_or(binding, |(name, _)| name);
-    let kinds = ctx.listings.iter().filter(|listing| listing.source == HUB).map(|listing| &listing.of);
+    let kinds =
+        ctx.sync_statuses.iter().filter(|sync_status| sync_status.source == HUB).map(|sync_status| &sync_status.of);
     let is_named_so = |key: Reference| names::binding_names(&key).iter().any(|candidate| candidate == binding);
     let templates =
         kinds.filter(|kind| !ctx.settings.skips_kind(kind)).map(|kind| Target::hub(kind.clone(), namespace, name));

@@ -1,6 +1,6 @@
 //! The binding that a template should have, and the write that gets there.
 
-use fleetwake_events::{Context, Decision, Guard, Pace, View, Write};
+use fleetwake_events::{Context, Decision, Pace, Precondition, View, Write};
 use fleetwake_schemas::{
     Binding, Meta, ReasonCode, Reference,
     binding::{BindingSpec, Scope},
@@ -183,14 +183,14 @@ pub fn update(stored: &Binding, mut draft: Draft, template: &Template, view: &Vi
     if draft.standing == Standing::Current {
         draft.binding.spec.resource.resource_version.clone_from(&template.meta.resource_version);
     }
-    let (guard, why) = match (changes_owner, changes_meaning) {
-        (true, _) => (Guard::Version, "adopt the binding for the template as it is now"),
-        (false, true) => (Guard::Uid, "refresh the binding from its template, policy and dependents"),
-        (false, false) => (Guard::Uid, "record the template's version"),
+    let (precondition, why) = match (changes_owner, changes_meaning) {
+        (true, _) => (Precondition::Version, "adopt the binding for the template as it is now"),
+        (false, true) => (Precondition::Uid, "refresh the binding from its template, policy and dependents"),
+        (false, false) => (Precondition::Uid, "record the template's version"),
     };
     // Until the digest is stored, an edit of a lazy policy would pass for part of the template's change.
     let pace = if changes_meaning || draft.is_lazy { Pace::Now } else { Pace::Soon };
-    let write = Write::update(stored, &draft.binding, guard, why);
+    let write = Write::update(stored, &draft.binding, precondition, why);
     let is_there = write.is_none();
     decision.write(write.map(|write| write.paced(pace)));
     is_there

@@ -45,7 +45,7 @@ pub fn create(mut draft: Draft, template: &Template, view: &View, ctx: &Context,
     let is_placed = draft.binding.spec.placement.is_some();
     let kind = Kind::of(template.object);
     let mut followed = ctx.fleet.clusters.iter().filter(|(_, cluster)| is_placed && is_followed(cluster));
-    if let Some((name, _)) = followed.find(|(name, _)| !ctx.listings.is_settled(name, &kind)) {
+    if let Some((name, _)) = followed.find(|(name, _)| !ctx.sync_statuses.is_settled(name, &kind)) {
         decision.waiting = true;
         return decision.note_on(
             name,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleetwake_events::{Context, Decision, Live, Target, View, link::Link};
+use fleetwake_events::{Context, Decision, Live, Target, View, binding_summary::BindingSummary};
 use fleetwake_schemas::{
     Binding, Meta, ReasonCode,
     binding::{Dependent, Hold, TargetCluster},
@@ -23,7 +23,7 @@ use crate::{
 /// What has become of a parent that the log does not show as needing the object.
 enum Parent {
     /// It has a binding, whose copies may need the object even if its template does not.
-    Bound(Box<Link>),
+    Bound(Box<BindingSummary>),
     /// It keeps its entry as it is.
     Expected,
     Gone,
@@ -33,24 +33,25 @@ enum Parent {
 /// Brings the draft's `requiredBy`, and what goes with it, up to date. Returns false while a live read is outstanding.
 pub fn attach(draft: &mut Draft, object: &Value, view: &View, ctx: &Context, decision: &mut Decision) -> bool {
     let binding = &mut draft.binding;
-    let links = ctx.fleet.links.needing(object);
-    if links.is_empty() && binding.spec.required_by.is_empty() {
+    let summaries = ctx.fleet.summaries.needing(object);
+    if summaries.is_empty() && binding.spec.required_by.is_empty() {
         return true;
     }
-    let mut unlisted: BTreeMap<_, _> = links.into_iter().map(|link| (link.binding_name.as_str(), link)).collect();
+    let mut unlisted: BTreeMap<_, _> =
+        summaries.into_iter().map(|summary| (summary.binding_name.as_str(), summary)).collect();
     let mut parents = Parents::default();
     let mut is_known = true;
     for entry in &binding.spec.required_by {
         let parent = match unlisted.remove(entry.name.as_str()) {
-            Some(link) => Parent::Bound(Box::new(link.clone())),
+            Some(summary) => Parent::Bound(Box::new(summary.clone())),
             None => inquire(entry, &binding.metadata, object, view, ctx, decision),
         };
         let is_needed = match parent {
-            Parent::Bound(link) => {
-                let clusters = clusters_in_use(&link, entry, object, view, ctx, decision);
+            Parent::Bound(summary) => {
+                let clusters = clusters_in_use(&summary, entry, object, view, ctx, decision);
                 is_known &= clusters.is_some();
-                let clusters = clusters.filter(|clusters| !clusters.is_empty() || link.needs(object));
-                clusters.map(|clusters| parents.add(&link, clusters)).is_some()
+                let clusters = clusters.filter(|clusters| !clusters.is_empty() || summary.needs(object));
+                clusters.map(|clusters| parents.add(&summary, clusters)).is_some()
             }
             Parent::Expected => {
                 parents.keep(entry, binding);
@@ -67,8 +68,8 @@ pub fn attach(draft: &mut Draft, object: &Value, view: &View, ctx: &Context, dec
         }
     }
     // A parent that is placed nowhere needs nothing yet.
-    let is_placed = |link: &&Link| !link.clusters.is_empty() || !link.draining.is_empty();
-    unlisted.into_values().filter(is_placed).for_each(|link| parents.add(link, wanted_clusters(link)));
+    let is_placed = |summary: &&BindingSummary| !summary.clusters.is_empty() || !summary.draining.is_empty();
+    unlisted.into_values().filter(is_placed).for_each(|summary| parents.add(summary, wanted_clusters(summary)));
 
     if ctx.explain {
         for entry in &parents.entries {
@@ -102,23 +103,23 @@ pub fn attach(draft: &mut Draft, object: &Value, view: &View, ctx: &Context, dec
 }
 
 /// Where a parent's binding asks for its dependencies.
-fn wanted_clusters(link: &Link) -> Vec<TargetCluster> {
-    let draining = link.draining.iter().filter(|name| link.clusters.iter().all(|target| target.name != **name));
-    link.clusters.iter().cloned().chain(draining.map(|name| without_share(name))).collect()
+fn wanted_clusters(summary: &BindingSummary) -> Vec<TargetCluster> {
+    let draining = summary.draining.iter().filter(|name| summary.clusters.iter().all(|target| target.name != **name));
+    summary.clusters.iter().cloned().chain(draining.map(|name| without_share(name))).collect()
 }
 
 /// Where the parent asks for the object, and where it had it and its copy still uses it. `None` until that is read.
 fn clusters_in_use(
-    link: &Link,
+    summary: &BindingSummary,
     entry: &Dependent,
     object: &Value,
     view: &View,
     ctx: &Context,
     decision: &mut Decision,
 ) -> Option<Vec<TargetCluster>> {
-    let mut clusters = if link.needs(object) { wanted_clusters(link) } else { Vec::new() };
+    let mut clusters = if summary.needs(object) { wanted_clusters(summary) } else { Vec::new() };
     let dropped: Vec<_> = entry.clusters.iter().filter(|had| clusters.iter().all(|it| it.name != had.name)).collect();
-    clusters.extend(usage::still_used(link, &dropped, object, view, ctx, decision)?);
+    clusters.extend(usage::still_used(summary, &dropped, object, view, ctx, decision)?);
     Some(clusters)
 }
 
@@ -137,16 +138,17 @@ struct Parents {
 }
 
 impl Parents {
-    fn add(&mut self, link: &Link, clusters: Vec<TargetCluster>) {
-        let (namespace, name) = (link.key.namespace.clone(), link.binding_name.clone());
+    fn add(&mut self, summary: &BindingSummary, clusters: Vec<TargetCluster>) {
+        let (namespace, name) = (summary.key.namespace.clone(), summary.binding_name.clone());
         for target in &clusters {
-            let side = if link.suspended.contains(&target.name) { &mut self.suspended } else { &mut self.dispatched };
+            let side =
+                if summary.suspended.contains(&target.name) { &mut self.suspended } else { &mut self.dispatched };
             side.insert(target.name.clone());
         }
-        self.labels.push((names::depended_by_label(&namespace, &name), link.binding_id.clone()));
-        self.resolutions.entry(link.conflict_resolution).or_insert_with(|| name.clone());
-        self.preservations.entry(link.preserve_resources_on_deletion).or_insert_with(|| name.clone());
-        self.keeps_data |= !link.deletes_data;
+        self.labels.push((names::depended_by_label(&namespace, &name), summary.binding_id.clone()));
+        self.resolutions.entry(summary.conflict_resolution).or_insert_with(|| name.clone());
+        self.preservations.entry(summary.preserve_resources_on_deletion).or_insert_with(|| name.clone());
+        self.keeps_data |= !summary.deletes_data;
         self.entries.push(Dependent { namespace, name, clusters, ..Dependent::default() });
     }
 
@@ -218,7 +220,7 @@ fn inquire(
             Some(false) => Parent::Gone,
         },
         Live::Present(live) => match Binding::deserialize(live) {
-            Ok(parent) if parent.spec.propagate_deps => Parent::Bound(Link::of_any(&parent).into()),
+            Ok(parent) if parent.spec.propagate_deps => Parent::Bound(BindingSummary::of_any(&parent).into()),
             Ok(_) => Parent::Gone,
             Err(_) => Parent::Expected,
         },
@@ -227,7 +229,7 @@ fn inquire(
         decision
             .note(ReasonCode::AwaitingParent, format!("it stays where it is until the binding {} is back", entry.name));
     }
-    if matches!(&parent, Parent::Expected) || matches!(&parent, Parent::Bound(link) if link.needs(object)) {
+    if matches!(&parent, Parent::Expected) || matches!(&parent, Parent::Bound(summary) if summary.needs(object)) {
         look_again(decision, ctx);
     }
     parent

@@ -1,6 +1,6 @@
 //! The next step for one key.
 
-use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write, listing::HUB};
+use fleetwake_events::{Context, Decision, Live, Precondition, Target, View, Write, sync_status::HUB};
 use fleetwake_interpreter::{Interpreter, needs_bundled_script};
 use fleetwake_schemas::{
     Binding, Kind, Meta, ReasonCode,
@@ -69,7 +69,7 @@ fn propagate(template: &Template, view: &View, ctx: &Context, decision: &mut Dec
         decision.write(write);
         // With no binding to carry a condition, this is the one write that can carry an Event.
         if let (Some(obstacle), None) = (&draft.obstacle, stored) {
-            obstacle.alert(template.object, decision);
+            obstacle.kube_event(template.object, decision);
         }
         return;
     }
@@ -113,7 +113,7 @@ fn write_claim(template: &Template, choice: &Choice, was_claimed: bool) -> Optio
     let why = policy.map_or("end the claim".to_owned(), |policy| format!("claim for {}", PolicyName::of(policy)));
     let (api_version, kind) = (template.object.api_version(), template.object.kind());
     let object = |meta: &Meta| json!({"apiVersion": api_version, "kind": kind, "metadata": meta});
-    Write::update(&object(&template.meta), &object(&meta), Guard::Version, why)
+    Write::update(&object(&template.meta), &object(&meta), Precondition::Version, why)
 }
 
 /// Lets go of Karmada's finalizer on a parent. Each dependency notices by itself that the parent has gone.
@@ -121,7 +121,7 @@ fn release(binding: &Binding, decision: &mut Decision) {
     if binding.metadata.is_terminating() {
         let mut next = binding.clone();
         next.metadata.set_finalizer(finalizer::DEPENDENCIES, false);
-        decision.write(Write::update(binding, &next, Guard::Version, "release the deleted binding"));
+        decision.write(Write::update(binding, &next, Precondition::Version, "release the deleted binding"));
     }
 }
 
@@ -140,7 +140,7 @@ fn collect(binding: &Binding, view: &View, ctx: &Context, decision: &mut Decisio
             .note(ReasonCode::NoTemplate, "the binding has no template and no owner, so it is left as it is");
     }
     let target = view.template_target(&binding.spec.resource.api_version);
-    if !ctx.listings.is_listed(HUB, &target.kind) {
+    if !ctx.sync_statuses.is_listed(HUB, &target.kind) {
         decision.waiting = true;
         return decision.note(ReasonCode::AwaitingListing, format!("{} is not yet listed on the hub", target.kind));
     }
@@ -149,7 +149,7 @@ fn collect(binding: &Binding, view: &View, ctx: &Context, decision: &mut Decisio
         Live::Present(_) => look_again(decision, ctx),
         Live::Absent => {
             decision.note(ReasonCode::NoTemplate, "the template was deleted");
-            decision.write(Write::delete(binding, Guard::Version, "its template was deleted"));
+            decision.write(Write::delete(binding, Precondition::Version, "its template was deleted"));
         }
     }
 }
@@ -163,7 +163,7 @@ fn remove_duplicates(view: &View, decision: &mut Decision) {
         if matches!(decision.read(view, target), Live::Present(live) if !live.is_terminating()) {
             decision.write(Write::delete(
                 duplicate,
-                Guard::Version,
+                Precondition::Version,
                 format!("{} binds the template", kept.metadata.name),
             ));
         }

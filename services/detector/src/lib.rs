@@ -12,12 +12,12 @@ mod dependents;
 mod detection;
 mod explanation;
 mod following;
+mod input_reconcilers;
 mod lazy;
 mod obstacle;
 mod pods;
 mod pruned;
 mod template;
-mod tending;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -42,15 +42,15 @@ pub const SERVICE: Service = Service {
     reads_across_keys: true,
     per_cluster: false,
     decide: |view, ctx| unless_refused(view, detection::decide(view, ctx)),
-    tends: &[
-        (kind::PROPAGATION_POLICY, TEND_POLICY),
-        (kind::CLUSTER_PROPAGATION_POLICY, TEND_POLICY),
-        (kind::CUSTOMIZATION, |view, ctx| unless_refused(view, tending::customization(view, ctx))),
+    input_reconcilers: &[
+        (kind::PROPAGATION_POLICY, RECONCILE_POLICY),
+        (kind::CLUSTER_PROPAGATION_POLICY, RECONCILE_POLICY),
+        (kind::CUSTOMIZATION, |view, ctx| unless_refused(view, input_reconcilers::customization(view, ctx))),
     ],
-    wake: waking::wake,
+    affected: waking::affected,
 };
 
-const TEND_POLICY: Decide = |view, ctx| unless_refused(view, tending::policy(view, ctx));
+const RECONCILE_POLICY: Decide = |view, ctx| unless_refused(view, input_reconcilers::policy(view, ctx));
 
 /// Holds back the writes that a server has just refused. The runtime retries the key later.
 fn unless_refused(view: &View, mut decision: Decision) -> Decision {
@@ -59,12 +59,12 @@ fn unless_refused(view: &View, mut decision: Decision) -> Decision {
         decision.note(ReasonCode::WriteRefused, format!("the hub refused a write to {target}: {}", refusal.message));
     }
     if decision.writes.is_empty() {
-        decision.alerts.clear();
+        decision.kube_events.clear();
     }
     decision
 }
 
 /// Asks to decide again soon, for news that arrives under another key or not at all.
 fn look_again(decision: &mut Decision, ctx: &Context) {
-    decision.wake_by(fleetwake_schemas::Time(ctx.now).plus_seconds(3));
+    decision.requeue_by(fleetwake_schemas::Time(ctx.now).plus_seconds(3));
 }

@@ -1,6 +1,6 @@
 //! What keeps a binding from following its template and policy, and how the user learns of it.
 
-use fleetwake_events::{Alert, Decision, Guard, Target, Write};
+use fleetwake_events::{Decision, KubeEvent, Precondition, Target, Write};
 use fleetwake_schemas::{Binding, Condition, ReasonCode, condition, json::Untyped};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -46,9 +46,9 @@ impl Obstacle {
     }
 
     /// Raises an Event about the object, along with the decision's writes.
-    pub fn alert(&self, about: &Value, decision: &mut Decision) {
+    pub fn kube_event(&self, about: &Value, decision: &mut Decision) {
         let (uid, reason) = (about.meta("uid").to_owned(), self.code());
-        decision.alerts.push(Alert { about: Target::of(about), uid, reason, message: self.to_string() });
+        decision.kube_events.push(KubeEvent { about: Target::of(about), uid, reason, message: self.to_string() });
     }
 }
 
@@ -81,9 +81,14 @@ pub fn report(
         if stored(kind).is_none_or(|old| (&old.reason, &old.message) != (&wanted.reason, &wanted.message)) {
             let meta = &binding.metadata;
             let (about, uid) = (Target::hub(binding.scope().kind, &meta.namespace, &meta.name), meta.uid.clone());
-            decision.alerts.push(Alert { about, uid, reason: wanted.reason.clone(), message: wanted.message.clone() });
+            decision.kube_events.push(KubeEvent {
+                about,
+                uid,
+                reason: wanted.reason.clone(),
+                message: wanted.message.clone(),
+            });
         }
         condition::set(&mut next.status.conditions, wanted, now);
     }
-    decision.write(Write::update_status(binding, &next, Guard::Version, "say what stands in the binding's way"));
+    decision.write(Write::update_status(binding, &next, Precondition::Version, "say what stands in the binding's way"));
 }

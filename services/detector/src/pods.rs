@@ -47,8 +47,8 @@ pub fn record_uses(binding: &mut Binding, policy: &PropagationPolicy, template: 
 /// Records the workloads that use an object. One stays on record after it has stopped, since its old pods may not have.
 pub fn record_users(binding: &mut Binding, template: &Value, fleet: &Fleet) {
     let mut users: BTreeSet<Reference> = binding.metadata.parsed(annotation::USED_BY).unwrap_or_default();
-    users.retain(|user| fleet.links.get(user).is_some());
-    users.extend(fleet.links.using(template).into_iter().map(|link| link.key.clone()));
+    users.retain(|user| fleet.summaries.get(user).is_some());
+    users.extend(fleet.summaries.using(template).into_iter().map(|summary| summary.key.clone()));
     let users: Vec<_> = users.into_iter().take(MAX_USERS).collect();
     binding.metadata.annotate(annotation::USED_BY, (!users.is_empty()).then(|| to_json(&users).to_string()));
 }
@@ -59,12 +59,12 @@ pub fn record_shares(binding: &mut Binding, template: &Value, fleet: &Fleet) {
         return;
     }
     let selector = LabelSelector::deserialize(&template["spec"]["selector"]).ok();
-    let guarded = fleet.links.divided_in(&binding.metadata.namespace).filter(|link| {
-        let both = selector.as_ref().zip(link.pods.as_ref());
+    let guarded = fleet.summaries.divided_in(&binding.metadata.namespace).filter(|summary| {
+        let both = selector.as_ref().zip(summary.pods.as_ref());
         both.is_some_and(|(selector, pods)| selector.matches(|key| pods.labels.get(key).map(String::as_str)))
     });
     let mut shares = BTreeMap::<&str, i32>::new();
-    for target in guarded.flat_map(|link| &link.clusters).filter(|target| target.replicas > 0) {
+    for target in guarded.flat_map(|summary| &summary.clusters).filter(|target| target.replicas > 0) {
         let pods = shares.entry(&target.name).or_default();
         *pods = pods.saturating_add(target.replicas);
     }

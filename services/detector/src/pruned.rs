@@ -4,8 +4,8 @@
 //! on listing the clusters in which a copy is held back, draining or still rolling, and the renderer spares those.
 
 use fleetwake_events::{
-    Context, Decision, Guard, Live, Target, View, Write,
-    link::{self, Link},
+    Context, Decision, Live, Precondition, Target, View, Write,
+    binding_summary::{self, BindingSummary},
 };
 use fleetwake_interpreter::Interpreter;
 use fleetwake_schemas::{
@@ -41,7 +41,12 @@ pub fn let_go(binding: &Binding, view: &View, ctx: &Context, decision: &mut Deci
     let mut next = binding.clone();
     next.spec.required_by = entries;
     next.metadata.annotations.remove(annotation::USED_BY);
-    decision.write(Write::update(binding, &next, Guard::Version, "say which copies still use the deleted object"));
+    decision.write(Write::update(
+        binding,
+        &next,
+        Precondition::Version,
+        "say which copies still use the deleted object",
+    ));
 }
 
 /// Entries for the workloads that use the object where its own policy has placed it.
@@ -50,16 +55,17 @@ fn users(binding: &Binding, ctx: &Context) -> Vec<Dependent> {
         binding.spec.draining().map(|task| TargetCluster { name: task.from_cluster.clone(), ..Default::default() });
     let clusters: Vec<_> = binding.spec.clusters.iter().cloned().chain(draining).collect();
     let keys: Vec<Reference> = binding.metadata.parsed(annotation::USED_BY).unwrap_or_default();
-    let entry = |link: &Link| {
-        let clusters = clusters.iter().filter(|target| link.holders().any(|it| it == target.name)).cloned().collect();
+    let entry = |summary: &BindingSummary| {
+        let clusters =
+            clusters.iter().filter(|target| summary.holders().any(|it| it == target.name)).cloned().collect();
         Dependent {
-            namespace: link.key.namespace.clone(),
-            name: link.binding_name.clone(),
+            namespace: summary.key.namespace.clone(),
+            name: summary.binding_name.clone(),
             clusters,
             ..Default::default()
         }
     };
-    keys.iter().filter_map(|key| ctx.fleet.links.get(key)).map(|link| entry(link)).collect()
+    keys.iter().filter_map(|key| ctx.fleet.summaries.get(key)).map(|summary| entry(summary)).collect()
 }
 
 /// The entry with only the clusters that keep the object. `None` until that is read.
@@ -90,14 +96,15 @@ fn remaining(
         Live::Unread => return None,
         Live::Present(workload) if !workload.is_terminating() => Interpreter::new(ctx.fleet)
             .dependencies(workload)
-            .is_ok_and(|needs| link::is_among(&needs, namespace, object)),
+            .is_ok_and(|needs| binding_summary::is_among(&needs, namespace, object)),
         Live::Present(_) | Live::Absent => false,
     };
-    let link = Link::of_any(&parent);
-    let is_current =
-        |cluster: &String| link.clusters.iter().any(|it| it.name == *cluster) && !link.suspended.contains(cluster);
+    let summary = BindingSummary::of_any(&parent);
+    let is_current = |cluster: &String| {
+        summary.clusters.iter().any(|it| it.name == *cluster) && !summary.suspended.contains(cluster)
+    };
     // Deleting what the newest template still names means on a member what it means on one cluster.
     let behind: Vec<_> = entry.clusters.iter().filter(|had| !(is_still_named && is_current(&had.name))).collect();
-    remaining.clusters = usage::still_used(&link, &behind, object, view, ctx, decision)?;
+    remaining.clusters = usage::still_used(&summary, &behind, object, view, ctx, decision)?;
     Some(remaining)
 }

@@ -3,7 +3,7 @@
 //! A binding speaks of the newest template and placement. What runs can be older: a copy that is held back or on its way
 //! out, and the old pods of a rollout. Only the Work tells, so it is read from the hub until the copy has let go.
 
-use fleetwake_events::{Address, Context, Decision, Live, Target, View, link};
+use fleetwake_events::{Address, Context, Decision, Live, Target, View, binding_summary};
 use fleetwake_interpreter::{Interpreter, lifecycle};
 use fleetwake_schemas::{
     Binding, ReasonCode, Time, Work,
@@ -21,7 +21,7 @@ const STANDSTILL_SECONDS: i64 = 30;
 
 /// Those of these clusters in which the parent's copy may still use the object. `None` until that is read.
 pub fn still_used(
-    parent: &link::Link,
+    parent: &binding_summary::BindingSummary,
     clusters: &[&TargetCluster],
     object: &Value,
     view: &View,
@@ -43,7 +43,7 @@ pub fn still_used(
 
 /// Why the parent's copy in this cluster may still use the object; `Some(None)` if it does not, `None` until that is read.
 fn by_copy(
-    parent: &link::Link,
+    parent: &binding_summary::BindingSummary,
     cluster: &str,
     object: &Value,
     view: &View,
@@ -58,7 +58,7 @@ fn by_copy(
     };
     if why.is_some() && (known.is_lost() || work.as_ref().is_some_and(stands_still)) {
         decision.waiting = true;
-        decision.wake_by(Time(ctx.now).plus_seconds(STANDSTILL_SECONDS));
+        decision.requeue_by(Time(ctx.now).plus_seconds(STANDSTILL_SECONDS));
     } else if why.is_some() {
         look_again(decision, ctx);
     }
@@ -67,7 +67,7 @@ fn by_copy(
 
 /// Whether the copy may run on without a Work, as it does for as long as its binding wants it or is being replaced.
 fn awaits_work(
-    parent: &link::Link,
+    parent: &binding_summary::BindingSummary,
     cluster: &str,
     view: &View,
     ctx: &Context,
@@ -92,7 +92,12 @@ fn stands_still(work: &Work) -> bool {
     !work.metadata.is_terminating() && (work.spec.suspend_dispatching || keeps_old_pods)
 }
 
-fn use_by(work: &Work, parent: &link::Link, object: &Value, ctx: &Context) -> Option<&'static str> {
+fn use_by(
+    work: &Work,
+    parent: &binding_summary::BindingSummary,
+    object: &Value,
+    ctx: &Context,
+) -> Option<&'static str> {
     if work.metadata.is_terminating() {
         return Some("its copy is still being removed");
     }
@@ -103,7 +108,7 @@ fn use_by(work: &Work, parent: &link::Link, object: &Value, ctx: &Context) -> Op
         return (!has_ended).then_some("its copy still has pods");
     }
     match Interpreter::new(ctx.fleet).dependencies(manifest) {
-        Ok(needs) if !link::is_among(&needs, &parent.key.namespace, object) => {
+        Ok(needs) if !binding_summary::is_among(&needs, &parent.key.namespace, object) => {
             (!lifecycle::has_no_old_pods(work)).then_some("pods from before its last change may still run")
         }
         _ => Some("its copy refers to it"),
@@ -111,7 +116,12 @@ fn use_by(work: &Work, parent: &link::Link, object: &Value, ctx: &Context) -> Op
 }
 
 /// The parent's Work in a cluster, if it has one; `None` until that is read.
-fn read_work(parent: &link::Link, cluster: &str, view: &View, decision: &mut Decision) -> Option<Option<Work>> {
+fn read_work(
+    parent: &binding_summary::BindingSummary,
+    cluster: &str,
+    view: &View,
+    decision: &mut Decision,
+) -> Option<Option<Work>> {
     let namespace = names::execution_namespace(cluster);
     for name in names::work_names(&parent.key) {
         match decision.read(view, Target::hub(kind::WORK, &namespace, &name)) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleetwake_events::{Decision, Fleet, Live, View, Wake, fleet::Edit};
+use fleetwake_events::{Affected, Decision, Fleet, Live, View, fleet::Edit};
 use fleetwake_schemas::{
     Binding, Cluster, Kind,
     json::{Untyped, to_json},
@@ -37,21 +37,21 @@ pub fn record(binding: &mut Binding, template: &Value, view: &View, fleet: &Flee
 }
 
 /// The kinds of which a cluster has gained or lost a version.
-pub fn concerned(edit: &Edit<Cluster>) -> Vec<Wake> {
+pub fn concerned(edit: &Edit<Cluster>) -> Vec<Affected> {
     if !edit.changes(|cluster| &cluster.status.api_enablements) {
         return Vec::new();
     }
-    let mut wakes = Vec::new();
+    let mut affected_keys = Vec::new();
     for (one, other) in [(&edit.old, &edit.new), (&edit.new, &edit.old)] {
         let apis = one.iter().flat_map(|cluster| &cluster.status.api_enablements);
         for api in apis.filter(|api| has_several(group_of(&api.group_version))) {
             let kinds = api.resources.iter().map(|resource| Kind::new(&api.group_version, &resource.kind));
             let differing =
                 kinds.filter(|kind| other.as_ref().is_none_or(|it| !it.serves(&kind.api_version, &kind.kind)));
-            wakes.extend(differing.map(|kind| Wake::Kind { kind, namespace: String::new() }));
+            affected_keys.extend(differing.map(|kind| Affected::Kind { kind, namespace: String::new() }));
         }
     }
-    wakes
+    affected_keys
 }
 
 /// Whether a group can have several versions. Of Kubernetes' groups without a dot, only one does.

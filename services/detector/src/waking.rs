@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fleetwake_events::{Change, Fleet, Wake, fleet::Edit, link::Link};
+use fleetwake_events::{Affected, Change, Fleet, binding_summary::BindingSummary, fleet::Edit};
 use fleetwake_schemas::{
     Kind, PropagationPolicy, Reference, binding::Dependency, keys::annotation, kind::DISRUPTION_BUDGET,
 };
@@ -10,33 +10,33 @@ use fleetwake_schemas::{
 use crate::{claim::PolicyName, creation::is_followed, pods::may_have_budgets, versions};
 
 /// The keys to decide again.
-pub fn wake(change: &Change, fleet: &Fleet) -> Vec<Wake> {
+pub fn affected(change: &Change, fleet: &Fleet) -> Vec<Affected> {
     let mut keys = match change {
         Change::Policy(edit) if changes_effect(edit) => edit.sides().flat_map(selected).chain(guarded(edit)).collect(),
-        Change::Override(edit) if edit.old.is_none() => vec![Wake::Waiting],
+        Change::Override(edit) if edit.old.is_none() => vec![Affected::Waiting],
         Change::Override(Edit { old: Some(gone), new: None }) => {
             let nearby = fleet.policies.within(&gone.metadata.namespace);
             let users = nearby.filter(|policy| policy.spec.dependent_overrides.contains(&gone.metadata.name));
             users.flat_map(|policy| selected(policy)).collect()
         }
         Change::Cluster(edit) => {
-            let waiting = (edit.old.is_some() && edit.changes(is_followed)).then_some(Wake::Waiting);
+            let waiting = (edit.old.is_some() && edit.changes(is_followed)).then_some(Affected::Waiting);
             waiting.into_iter().chain(versions::concerned(edit)).collect()
         }
         Change::Customization(edit) if edit.changes(|customization| &customization.spec) => {
             let kinds = edit.sides().map(|side| Kind::new(&side.spec.target.api_version, &side.spec.target.kind));
-            kinds.map(|kind| Wake::Kind { kind, namespace: String::new() }).collect()
+            kinds.map(|kind| Affected::Kind { kind, namespace: String::new() }).collect()
         }
         Change::PriorityClass => {
             let users = fleet.policies.iter().filter(|policy| policy.spec.schedule_priority.is_some());
             users.flat_map(|policy| selected(policy)).collect()
         }
-        Change::Link(edit) => {
-            let needed = edit
-                .sides()
-                .flat_map(|link| link.dependencies.iter().chain(link.uses()).map(move |one| needed(link, one)));
+        Change::BindingSummary(edit) => {
+            let needed = edit.sides().flat_map(|summary| {
+                summary.dependencies.iter().chain(summary.uses()).map(move |one| needed(summary, one))
+            });
             // What only an earlier version of a held copy needs is not among the link's dependencies.
-            let released = edit.old.as_ref().filter(|old| !old.suspended.is_empty()).map(|_| Wake::Waiting);
+            let released = edit.old.as_ref().filter(|old| !old.suspended.is_empty()).map(|_| Affected::Waiting);
             needed.chain(released).chain(budgets(edit, fleet)).collect()
         }
         _ => Vec::new(),
@@ -60,30 +60,31 @@ fn changes_effect(edit: &Edit<PropagationPolicy>) -> bool {
 }
 
 /// The workloads that a policy's disruption budgets may guard, when it starts or stops selecting any.
-fn guarded(edit: &Edit<PropagationPolicy>) -> Option<Wake> {
+fn guarded(edit: &Edit<PropagationPolicy>) -> Option<Affected> {
     let selects_budgets = |side: &Option<Arc<PropagationPolicy>>| {
         side.iter().flat_map(|policy| &policy.spec.resource_selectors).any(|it| it.kind == DISRUPTION_BUDGET.kind)
     };
     let policy = edit.sides().next().filter(|_| selects_budgets(&edit.old) != selects_budgets(&edit.new))?;
-    Some(Wake::Namespace(policy.metadata.namespace.clone()))
+    Some(Affected::Namespace(policy.metadata.namespace.clone()))
 }
 
 /// The disruption budgets that may guard a divided workload whose pods have changed.
-fn budgets(edit: &Edit<Link>, fleet: &Fleet) -> Option<Wake> {
-    let link = edit.sides().find(|link| link.pods.as_ref().is_some_and(|pods| pods.is_divided))?;
-    let matters = edit.changes(|link| (&link.pods, &link.clusters)) && may_have_budgets(fleet, &link.key.namespace);
-    matters.then(|| Wake::Kind { kind: DISRUPTION_BUDGET, namespace: link.key.namespace.clone() })
+fn budgets(edit: &Edit<BindingSummary>, fleet: &Fleet) -> Option<Affected> {
+    let summary = edit.sides().find(|summary| summary.pods.as_ref().is_some_and(|pods| pods.is_divided))?;
+    let matters =
+        edit.changes(|summary| (&summary.pods, &summary.clusters)) && may_have_budgets(fleet, &summary.key.namespace);
+    matters.then(|| Affected::Kind { kind: DISRUPTION_BUDGET, namespace: summary.key.namespace.clone() })
 }
 
-fn selected(policy: &PropagationPolicy) -> Vec<Wake> {
-    Wake::selected_by(&policy.spec.resource_selectors, &policy.metadata.namespace)
+fn selected(policy: &PropagationPolicy) -> Vec<Affected> {
+    Affected::selected_by(&policy.spec.resource_selectors, &policy.metadata.namespace)
 }
 
-fn needed(link: &Link, dependency: &Dependency) -> Wake {
+fn needed(summary: &BindingSummary, dependency: &Dependency) -> Affected {
     let Dependency { api_version, kind, name, .. } = dependency;
     if name.is_empty() {
-        Wake::Kind { kind: Kind::new(api_version, kind), namespace: link.key.namespace.clone() }
+        Affected::Kind { kind: Kind::new(api_version, kind), namespace: summary.key.namespace.clone() }
     } else {
-        Wake::Key(Reference::new(api_version, kind, &link.key.namespace, name))
+        Affected::Key(Reference::new(api_version, kind, &summary.key.namespace, name))
     }
 }

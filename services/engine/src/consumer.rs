@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use fleetwake_events::{Change, Interest, Role, Service, Wake};
+use fleetwake_events::{Affected, Change, Interest, Role, Service};
 use fleetwake_schemas::{RefHash, Reference};
 
 use crate::{
@@ -45,7 +45,7 @@ pub(crate) struct Consumer {
     pub owned: BTreeSet<u16>,
     pub queue: Queue,
     /// The selections that need a scan of all keys, by namespace. One scan serves all that have come since the last.
-    scans: BTreeMap<String, Vec<(Wake, Request)>>,
+    scans: BTreeMap<String, Vec<(Affected, Request)>>,
 }
 
 impl Consumer {
@@ -65,7 +65,7 @@ impl Consumer {
             (Some(Interest::WhileUnbound) | None, _) | (Some(Interest::Content), ChangeType::Status) => return,
             _ if !self.owned.contains(&number) => return,
             (Some(Interest::ContentOrTrouble), ChangeType::Status) => (Class::Spec, !key.urgency.is_troubled),
-            (Some(Interest::Unhurried), _) | (_, ChangeType::Status) => (Class::Status, false),
+            (Some(Interest::LowPriority), _) | (_, ChangeType::Status) => (Class::Status, false),
             (_, ChangeType::Content) => (Class::Spec, false),
         };
         let cluster = self.service.per_cluster.then(|| place.cluster.as_str().into());
@@ -77,7 +77,7 @@ impl Consumer {
     }
 
     pub fn input_changed(&mut self, cache: &Cache, input: &Reference, trace: Option<&Trace>, now: Now) {
-        if self.service.tender(input).is_some() {
+        if self.service.input_reconciler(input).is_some() {
             let request = Request::new(Class::Spec, input.to_string(), now.monotonic);
             self.push_input(cache, input.hash(), Request { trace: trace.cloned(), ..request });
         }
@@ -85,25 +85,25 @@ impl Consumer {
 
     pub fn fleet_changed(&mut self, cache: &Cache, change: &Change, request: &Request) {
         // If working out whom it concerns panics, all keys are reconciled, and each fails alone.
-        let concerned = catch_unwind(AssertUnwindSafe(|| (self.service.wake)(change, &cache.inputs.fleet)));
-        for selection in concerned.unwrap_or_else(|_| vec![Wake::ALL, Wake::Tended]) {
+        let concerned = catch_unwind(AssertUnwindSafe(|| (self.service.affected)(change, &cache.inputs.fleet)));
+        for selection in concerned.unwrap_or_else(|_| vec![Affected::ALL, Affected::Inputs]) {
             self.enqueue(cache, selection, request);
         }
     }
 
-    pub fn enqueue(&mut self, cache: &Cache, selection: Wake, request: &Request) {
+    pub fn enqueue(&mut self, cache: &Cache, selection: Affected, request: &Request) {
         let namespace = match &selection {
-            Wake::Waiting => return self.queue.push_waiting(request),
-            Wake::Tended => return self.resync_inputs(cache, None, request),
-            Wake::Key(key) => {
+            Affected::Waiting => return self.queue.push_waiting(request),
+            Affected::Inputs => return self.resync_inputs(cache, None, request),
+            Affected::Key(key) => {
                 let hash = key.hash();
                 if let Some(key) = cache.key(hash).filter(|_| self.owned.contains(&cache.number_of(hash))) {
                     self.push_key(hash, key, &Request { class: Class::Spec, ..request.clone() });
                 }
                 return;
             }
-            Wake::Kind { namespace, .. } | Wake::Namespace(namespace) => namespace.clone(),
-            Wake::Cluster(_) => String::new(),
+            Affected::Kind { namespace, .. } | Affected::Namespace(namespace) => namespace.clone(),
+            Affected::Cluster(_) => String::new(),
         };
         let scans = self.scans.entry(namespace).or_default();
         if scans.iter().all(|(earlier, _)| *earlier != selection) {
@@ -118,7 +118,7 @@ impl Consumer {
         for (hash, key) in owned.flat_map(|(_, partition)| &partition.keys) {
             let candidates = [key.reference.namespace.as_str(), ""].into_iter().filter_map(|it| scans.get(it));
             for (selection, request) in candidates.flatten() {
-                let cluster = if let Wake::Cluster(name) = selection { Some(name.as_str()) } else { None };
+                let cluster = if let Affected::Cluster(name) = selection { Some(name.as_str()) } else { None };
                 if cluster.is_some() || selection.covers(&key.reference) {
                     let tasks = tasks(&self.service, *hash, key);
                     for task in tasks.filter(|task| cluster.is_none() || task.cluster.as_deref() == cluster) {
@@ -163,7 +163,9 @@ impl Consumer {
 
     fn resync_inputs(&mut self, cache: &Cache, only: Option<u16>, request: &Request) {
         for (hash, input) in cache.inputs.iter() {
-            if only.is_none_or(|number| cache.number_of(hash) == number) && self.service.tender(input).is_some() {
+            if only.is_none_or(|number| cache.number_of(hash) == number)
+                && self.service.input_reconciler(input).is_some()
+            {
                 self.push_input(cache, hash, Request { class: Class::Spec, ..request.clone() });
             }
         }

@@ -7,8 +7,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 use fleetwake_events::{
-    Event, Fleet, Role, Service, Settings, View, Wake,
-    listing::{HUB, Listings},
+    Affected, Event, Fleet, Role, Service, Settings, View,
+    sync_status::{HUB, SyncStatuses},
 };
 use fleetwake_schemas::Reference;
 use jiff::Timestamp;
@@ -98,8 +98,8 @@ impl Engine {
     }
 
     /// An engine that writes to no real server. It owns every key, and believes the log without a watcher's word.
-    pub fn offline(config: Config, listings: Listings) -> Self {
-        let (mut engine, sync) = (Self::new(config, 1), SyncState::trusting(listings));
+    pub fn offline(config: Config, sync_statuses: SyncStatuses) -> Self {
+        let (mut engine, sync) = (Self::new(config, 1), SyncState::trusting(sync_statuses));
         engine.cache.inputs = Inputs::new(sync.clone());
         engine.cache.partitions.insert(0, Partition::new(sync));
         engine.consumers.iter_mut().for_each(|consumer| consumer.owned = [0].into());
@@ -165,7 +165,7 @@ impl Engine {
     }
 
     /// Enqueues these keys in every service, for a cause that the log does not show.
-    pub fn enqueue(&mut self, keys: &Wake, cause: &str, now: Now) {
+    pub fn enqueue(&mut self, keys: &Affected, cause: &str, now: Now) {
         let request = Request::new(Class::Resync, cause, now.monotonic);
         self.consumers.iter_mut().for_each(|consumer| consumer.enqueue(&self.cache, keys.clone(), &request));
     }
@@ -173,7 +173,7 @@ impl Engine {
     /// A service's dry runs for a key: one, or one for each cluster.
     pub fn dry_runs(&self, service: usize, key: &Reference) -> Vec<DryRun> {
         let (service, hash) = (self.consumers[service].service, key.hash());
-        let tasks = match service.tender(key) {
+        let tasks = match service.input_reconciler(key) {
             Some(_) => vec![Task { key: hash, cluster: None, is_input: true }],
             None => self.cache.key(hash).into_iter().flat_map(|key| consumer::tasks(&service, hash, key)).collect(),
         };
@@ -196,8 +196,8 @@ impl Engine {
     }
 
     /// The watchers' sync statuses.
-    pub fn listings(&self) -> &Arc<Listings> {
-        &self.cache.inputs.sync.listings
+    pub fn sync_statuses(&self) -> &Arc<SyncStatuses> {
+        &self.cache.inputs.sync.sync_statuses
     }
 
     /// Whether the fleet-wide inputs have been replayed.
@@ -208,7 +208,7 @@ impl Engine {
     /// Why nothing may be written yet, if so.
     pub fn missing(&self) -> Option<String> {
         let unvouched = self.cache.inputs.sync.awaits(HUB).then_some("no running watcher has vouched for the log yet");
-        unvouched.map(str::to_owned).or_else(|| self.listings().missing_core())
+        unvouched.map(str::to_owned).or_else(|| self.sync_statuses().missing_core())
     }
 
     /// Whether watchers answer, but none of them for the hub.

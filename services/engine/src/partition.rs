@@ -36,7 +36,8 @@ impl Partition {
         if place.role != Role::Member || (self.sync.is_replayed && self.unconfirmed.is_empty()) {
             return false;
         }
-        let (status, copy) = (Subject::listing(&place.cluster, &event.header.object_kind()), (*hash, place.clone()));
+        let (status, copy) =
+            (Subject::sync_status(&place.cluster, &event.header.object_kind()), (*hash, place.clone()));
         let is_held = !self.sync.is_replayed && !event.is_tombstone();
         if is_held {
             self.unconfirmed.entry(status).or_default().insert(copy, (location.clone(), Arc::clone(event)));
@@ -48,7 +49,7 @@ impl Partition {
 
     /// Shows the held copies whose kind is now listed. Their keys are waiting, and are enqueued with the sync status.
     pub fn confirm(&mut self) {
-        let listed = self.unconfirmed.extract_if(.., |status, _| self.sync.listings.says_listed(status));
+        let listed = self.unconfirmed.extract_if(.., |status, _| self.sync.sync_statuses.says_listed(status));
         for (location, event) in listed.flat_map(|(_, copies)| copies.into_values()).collect::<Vec<_>>() {
             self.key(&location).change(&location.place, |entry| entry.log(event));
         }

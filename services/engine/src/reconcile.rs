@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwake_events::{Action, Alert, Decision, Fleet, Service, Settings, Target, View, Write, promise::Promise};
+use fleetwake_events::{
+    Action, Decision, Fleet, KubeEvent, Service, Settings, Target, View, Write, reservation::Reservation,
+};
 use jiff::Timestamp;
 
 use crate::{
@@ -18,7 +20,7 @@ pub enum Effect {
     /// Call [`Reconcile::decide`]. That needs no access to the engine, so many can decide in parallel.
     Decide(Arc<Fleet>),
     /// Publish this, and wait until the engine has observed it.
-    Reserve(Box<Promise>),
+    Reserve(Box<Reservation>),
     /// Send these reads and writes together, and [`complete`](crate::Engine::complete) each.
     Send(Arc<Decision>),
     /// Nothing: the reconcile is over.
@@ -139,10 +141,10 @@ impl Reconcile {
     }
 
     /// The Kubernetes Events to raise for the step that was just sent. There are none if one of its writes has failed.
-    pub fn alerts(&self) -> &[Alert] {
+    pub fn kube_events(&self) -> &[KubeEvent] {
         match &self.phase {
             Phase::Sending(step) if self.written > 0 && self.written + self.unsupported == step.writes.len() => {
-                &step.alerts
+                &step.kube_events
             }
             _ => &[],
         }

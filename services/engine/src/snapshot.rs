@@ -5,8 +5,8 @@ use std::sync::Arc;
 use fleetwake_events::{
     Context, Decision, Event, Fleet, Interest, MemberCopy, Role, Service, Settings, Target, View,
     envelope::{Body, Undecodable},
-    listing::{HUB, Listings},
     service::Decide,
+    sync_status::{HUB, SyncStatuses},
 };
 use fleetwake_schemas::{Kind, Reference};
 use jiff::Timestamp;
@@ -26,7 +26,7 @@ pub(crate) struct Snapshot {
     /// The input itself, if the key is that of one.
     pub input: Option<Arc<Event>>,
     decide: Decide,
-    listings: Arc<Listings>,
+    sync_statuses: Arc<SyncStatuses>,
     /// The tombstones of the copies that have just gone.
     lost_copies: Objects,
     is_replayed: bool,
@@ -50,13 +50,13 @@ impl Snapshot {
             others: Vec::new(),
             input: None,
             decide,
-            listings: Arc::clone(&partition.sync.listings),
+            sync_statuses: Arc::clone(&partition.sync.sync_statuses),
             lost_copies: Vec::new(),
             is_replayed: false,
         };
         if task.is_input {
             let (input, event) = cache.inputs.get(task.key).ok_or(Absent::ForNow)?;
-            let decide = service.tender(input).ok_or(Absent::ForNow)?;
+            let decide = service.input_reconciler(input).ok_or(Absent::ForNow)?;
             return Ok(Self { input: Some(Arc::clone(event)), ..empty(input, decide) });
         }
         let key = partition.keys.get(&task.key).filter(|_| partition.sync.is_ready).ok_or(Absent::ForNow)?;
@@ -88,7 +88,7 @@ impl Snapshot {
     pub fn if_listed(self) -> Result<Self, Absent> {
         let Reference { group, kind, .. } = &self.key;
         let kind = Kind::new(&if group.is_empty() { String::new() } else { format!("{group}/") }, kind);
-        if self.input.is_some() || self.listings.is_listed(HUB, &kind) { Ok(self) } else { Err(Absent::Unlisted) }
+        if self.input.is_some() || self.sync_statuses.is_listed(HUB, &kind) { Ok(self) } else { Err(Absent::Unlisted) }
     }
 
     /// The objects whose bodies the service needs and the log left out.
@@ -138,7 +138,7 @@ impl Snapshot {
     }
 
     pub fn decide(&self, view: &View, fleet: &Fleet, settings: &Settings, now: Timestamp, explain: bool) -> Decision {
-        (self.decide)(view, &Context { fleet, listings: &self.listings, settings, now, explain })
+        (self.decide)(view, &Context { fleet, sync_statuses: &self.sync_statuses, settings, now, explain })
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use fleetwake_events::{
     Subject,
-    listing::{Listing, Listings, Progress},
+    sync_status::{Progress, SyncStatus, SyncStatuses},
 };
 
 /// For each source, the first sequence of the log from which its sync statuses count.
@@ -14,7 +14,7 @@ pub type Vouchers = BTreeMap<String, u64>;
 /// What one unbroken reading of the log knows of the watchers' progress.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SyncState {
-    pub listings: Arc<Listings>,
+    pub sync_statuses: Arc<SyncStatuses>,
     /// Whether the reading has reached the end of the log once.
     pub is_replayed: bool,
     /// Whether it is replayed and the core kinds are listed.
@@ -25,7 +25,7 @@ pub(crate) struct SyncState {
     /// Whether any watcher has answered, which shows that NATS lets the question through.
     pub is_answered: bool,
     /// The statuses of sources that nobody has vouched for, with their sequences.
-    held: BTreeMap<Subject, (u64, Listing)>,
+    held: BTreeMap<Subject, (u64, SyncStatus)>,
 }
 
 impl SyncState {
@@ -34,21 +34,21 @@ impl SyncState {
     }
 
     /// For a caller that sends no writes to a real server, and so may believe the log.
-    pub fn trusting(listings: Listings) -> Self {
-        Self { listings: Arc::new(listings), is_replayed: true, is_ready: true, ..Self::default() }
+    pub fn trusting(sync_statuses: SyncStatuses) -> Self {
+        Self { sync_statuses: Arc::new(sync_statuses), is_replayed: true, is_ready: true, ..Self::default() }
     }
 
     /// Takes in a sync status, or with `None` its removal.
-    pub fn fold(&mut self, subject: Subject, sequence: u64, listing: Option<Listing>) {
+    pub fn fold(&mut self, subject: Subject, sequence: u64, sync_status: Option<SyncStatus>) {
         self.held.remove(&subject);
-        let listing = listing.map(|listing| match self.vouchers.get(&listing.source) {
-            since if self.reading.is_none() || since.is_some_and(|since| sequence >= *since) => listing,
+        let sync_status = sync_status.map(|sync_status| match self.vouchers.get(&sync_status.source) {
+            since if self.reading.is_none() || since.is_some_and(|since| sequence >= *since) => sync_status,
             since => {
-                self.held.extend(since.is_none().then(|| (subject.clone(), (sequence, listing.clone()))));
-                Listing { progress: Progress::Pending, ..listing }
+                self.held.extend(since.is_none().then(|| (subject.clone(), (sequence, sync_status.clone()))));
+                SyncStatus { progress: Progress::Pending, ..sync_status }
             }
         });
-        Arc::make_mut(&mut self.listings).set(subject, listing);
+        Arc::make_mut(&mut self.sync_statuses).set(subject, sync_status);
     }
 
     /// Takes in a watcher's answer to a question that was asked during `reading`.
@@ -60,14 +60,14 @@ impl SyncState {
         for (source, since) in vouchers {
             self.vouchers.entry(source).or_insert(since);
         }
-        for (subject, (sequence, listing)) in std::mem::take(&mut self.held) {
-            self.fold(subject, sequence, Some(listing));
+        for (subject, (sequence, sync_status)) in std::mem::take(&mut self.held) {
+            self.fold(subject, sequence, Some(sync_status));
         }
     }
 
     /// Works out whether it is ready, and returns whether it was before.
     pub fn refresh(&mut self) -> bool {
-        std::mem::replace(&mut self.is_ready, self.is_replayed && self.listings.missing_core().is_none())
+        std::mem::replace(&mut self.is_ready, self.is_replayed && self.sync_statuses.missing_core().is_none())
     }
 
     /// This reading, if it has statuses to ask the watchers about.
@@ -77,7 +77,7 @@ impl SyncState {
 
     /// Whether a source has statuses that nobody has vouched for.
     pub fn awaits(&self, source: &str) -> bool {
-        self.is_replayed && self.held.values().any(|(_, listing)| listing.source == source)
+        self.is_replayed && self.held.values().any(|(_, sync_status)| sync_status.source == source)
     }
 }
 
@@ -91,16 +91,17 @@ mod tests {
     fn status_counts_only_from_where_a_watcher_vouches_for_this_reading() {
         let sync = &mut SyncState { is_replayed: true, ..SyncState::reading(2) };
         let store = |sync: &mut SyncState, source: &str, of, sequence| {
-            let subject = Subject::listing(source, &of);
+            let subject = Subject::sync_status(source, &of);
             let (progress, served) = (Progress::Listed, Default::default());
             sync.fold(
                 subject,
                 sequence,
-                Some(Listing { source: source.into(), of, progress, propagated: true, served }),
+                Some(SyncStatus { source: source.into(), of, progress, propagated: true, served }),
             );
         };
         let listed = |sync: &SyncState| {
-            [("a", kind::SECRET), ("a", kind::WORK), ("b", kind::WORK)].map(|(it, of)| sync.listings.is_listed(it, &of))
+            [("a", kind::SECRET), ("a", kind::WORK), ("b", kind::WORK)]
+                .map(|(it, of)| sync.sync_statuses.is_listed(it, &of))
         };
         store(sync, "a", kind::SECRET, 4);
         store(sync, "a", kind::WORK, 5);

@@ -6,7 +6,7 @@ use std::{
     task::{Poll, ready},
 };
 
-use fleetwake_events::{Guard, Target, Write, redaction::script_words};
+use fleetwake_events::{Precondition, Target, Write, redaction::script_words};
 use fleetwake_interpreter::{Interpreter, lifecycle::runs_to_completion, needs_bundled_script};
 use fleetwake_schemas::{
     Kind, ReasonCode, Reference, Work, condition,
@@ -22,9 +22,10 @@ use crate::{
     finished,
     manifest::{self, Stamp},
     outcome::{Failure, Gap, Outcome},
+    placeholder,
     recreation::{self, Recreation},
     refused::Refused,
-    release, repairs, replicas, report, staleness, stand_in,
+    release, repairs, replicas, report, staleness,
     step::{Step, UNWATCHED_SECONDS},
 };
 
@@ -79,7 +80,7 @@ fn obstacle(step: &Step, work: &Work) -> Option<(ReasonCode, String)> {
     }
     let is_earlier_run = |other: &Work| {
         let is_going = other.metadata.is_terminating() && other.metadata.has_finalizer(finalizer::WORK);
-        let manifests = other.manifest().zip(work.manifest()).filter(|_| is_going && !other.is_stand_in());
+        let manifests = other.manifest().zip(work.manifest()).filter(|_| is_going && !other.is_placeholder());
         manifests.is_some_and(|(old, new)| runs_to_completion(old) && manifest::is_of_another_template(new, old))
     };
     if step.view.works.iter().any(is_earlier_run) {
@@ -90,7 +91,7 @@ fn obstacle(step: &Step, work: &Work) -> Option<(ReasonCode, String)> {
     }
     // Until the listing is in the log, every copy would look absent and cost a read.
     let mut kinds = work.spec.workload.manifests.iter().filter(|m| manifest::has_identity(m)).map(Kind::of);
-    let unlisted = kinds.find(|kind| !step.ctx.listings.is_settled(step.cluster, kind))?;
+    let unlisted = kinds.find(|kind| !step.ctx.sync_statuses.is_settled(step.cluster, kind))?;
     Some((ReasonCode::Listing, format!("waiting for the watcher to list {unlisted} on the member")))
 }
 
@@ -135,7 +136,7 @@ impl<'a> Delivery<'a, '_> {
             );
             return self.close(step, Gap::Missing, desired, None);
         };
-        ready!(stand_in::unmark(step, copy));
+        ready!(placeholder::unmark(step, copy));
         if !is_watched {
             step.look_again_in(if copy.is_terminating() { TERMINATING_SECONDS } else { UNWATCHED_SECONDS });
         }
@@ -191,7 +192,7 @@ impl<'a> Delivery<'a, '_> {
         json::remove(&mut after, &["metadata", "annotations", annotation::APPLIED]);
         let why = "its cluster was left, so its pods stop and its claims stay";
         step.note(ReasonCode::Kept, format!("{}: {why}", self.target));
-        step.write(Write::update(copy, &after, Guard::Uid, why).map(|patch| patch.on(step.cluster)));
+        step.write(Write::update(copy, &after, Precondition::Uid, why).map(|patch| patch.on(step.cluster)));
         Poll::Pending
     }
 
@@ -290,7 +291,7 @@ impl<'a> Delivery<'a, '_> {
         };
         if let Some((copy, after)) = copy.and_then(|copy| Some((copy, fields::hand_over(copy, occasion)?))) {
             let why = "take over the fields of earlier writers, so that those the manifest lacks are removed";
-            let patch = Write::update(copy, &after, Guard::Version, why);
+            let patch = Write::update(copy, &after, Precondition::Version, why);
             step.note(ReasonCode::TakingOver, format!("{}: {why}", self.target));
             step.write(patch.map(|patch| Write { target: self.target.clone(), ..patch }));
             return Poll::Pending;
@@ -308,7 +309,7 @@ impl<'a> Delivery<'a, '_> {
         }
         let (code, why) = gap.describe(&self.target);
         let write = Write::apply(step.cluster, self.request(desired, copy), &why);
-        let made_for = if copy.is_none() { stand_in::with_work(self.work) } else { Vec::new() };
+        let made_for = if copy.is_none() { placeholder::with_work(self.work) } else { Vec::new() };
         step.write(Write { made_for, ..write });
         step.note(code, why);
         Poll::Pending

@@ -24,6 +24,7 @@ mod fields;
 mod finished;
 mod manifest;
 mod outcome;
+mod placeholder;
 mod recreation;
 mod refused;
 mod release;
@@ -33,10 +34,9 @@ mod replacement;
 mod replicas;
 mod report;
 mod staleness;
-mod stand_in;
 mod step;
 
-use fleetwake_events::{Change, Context, Decision, Fleet, Interest, Role, Service, View, Wake};
+use fleetwake_events::{Affected, Change, Context, Decision, Fleet, Interest, Role, Service, View};
 use fleetwake_schemas::{Kind, ReasonCode, Reference, kind};
 
 use crate::step::Step;
@@ -49,8 +49,8 @@ pub const SERVICE: Service = Service {
     reads_across_keys: false,
     per_cluster: true,
     decide,
-    tends: &[],
-    wake,
+    input_reconcilers: &[],
+    affected,
 };
 
 fn decide(view: &View, ctx: &Context) -> Decision {
@@ -63,14 +63,14 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     for work in &view.works {
         if work.metadata.is_terminating() {
             removal::decide(&mut step, work);
-        } else if work.is_stand_in() {
-            stand_in::decide(&mut step, work);
+        } else if work.is_placeholder() {
+            placeholder::decide(&mut step, work);
         } else {
             apply::decide(&mut step, work);
         }
     }
     let marked = view.copies.first().filter(|_| view.works.is_empty());
-    if let Some(departed) = marked.and_then(|copy| stand_in::departed_work(&step, &copy.object)) {
+    if let Some(departed) = marked.and_then(|copy| placeholder::departed_work(&step, &copy.object)) {
         removal::decide_without_work(&mut step, &departed);
     } else if ctx.explain {
         for identity in view.copies.iter().map(|copy| Reference::of(&copy.object)) {
@@ -85,7 +85,7 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     step.decision
 }
 
-fn wake(change: &Change, _: &Fleet) -> Vec<Wake> {
+fn affected(change: &Change, _: &Fleet) -> Vec<Affected> {
     match change {
         Change::Cluster(edit)
             if edit.changes(|cluster| {
@@ -93,12 +93,12 @@ fn wake(change: &Change, _: &Fleet) -> Vec<Wake> {
                 (life, &cluster.spec, cluster.is_ready(), cluster.is_lost(), &cluster.status.api_enablements)
             }) =>
         {
-            edit.sides().take(1).map(|cluster| Wake::Cluster(cluster.metadata.name.clone())).collect()
+            edit.sides().take(1).map(|cluster| Affected::Cluster(cluster.metadata.name.clone())).collect()
         }
         Change::Customization(edit) if edit.changes(|customization| &customization.spec) => {
             let targets = edit.sides().map(|side| Kind::new(&side.spec.target.api_version, &side.spec.target.kind));
             // The key of another controller's Work does not tell which kinds it holds.
-            targets.chain([kind::WORK]).map(|kind| Wake::Kind { kind, namespace: String::new() }).collect()
+            targets.chain([kind::WORK]).map(|kind| Affected::Kind { kind, namespace: String::new() }).collect()
         }
         _ => Vec::new(),
     }

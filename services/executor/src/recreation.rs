@@ -2,7 +2,7 @@
 
 use std::task::{Poll, ready};
 
-use fleetwake_events::{Cascade, Guard, Query, Write};
+use fleetwake_events::{Cascade, Precondition, Query, Write};
 use fleetwake_interpreter::{
     Interpreter,
     lifecycle::{holds_data, runs_to_completion},
@@ -57,7 +57,7 @@ impl<'r> Recreation<'r> {
         let cascade = ready!(cascade::choose(step, self.copy, cascade));
         let why = "its template was re-created, and the member cannot make the change in place";
         step.note(ReasonCode::Recreating, format!("{}: {why}", step.target_of(self.manifest)));
-        step.write(Write { cascade, ..Write::delete(self.copy, Guard::Uid, why).on(step.cluster) });
+        step.write(Write { cascade, ..Write::delete(self.copy, Precondition::Uid, why).on(step.cluster) });
         Poll::Pending
     }
 

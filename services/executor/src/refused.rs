@@ -2,15 +2,16 @@
 
 use std::task::{Poll, ready};
 
-use fleetwake_events::{Cause, Guard, Query, Refusal, Target, Write};
+use fleetwake_events::{Cause, Precondition, Query, Refusal, Target, Write};
 use fleetwake_schemas::{ReasonCode, Work, json};
 use serde_json::Value;
 
 use crate::{
     defaults,
     outcome::{self, Failure},
+    placeholder,
     recreation::Recreation,
-    replacement, stand_in,
+    replacement,
     step::Step,
 };
 
@@ -62,7 +63,7 @@ impl Refused<'_> {
     /// A patch that replaces the copy's content in place, if a dry run finds one that the member would take.
     fn update(&self, step: &mut Step, copy: &Value) -> Poll<Option<Write>> {
         for after in replacement::candidates(&self.request, copy, self.refusal, self.recreation.is_some()) {
-            let Some(write) = Write::update(copy, &after, Guard::Version, UNLIKE_AN_APPLY) else { continue };
+            let Some(write) = Write::update(copy, &after, Precondition::Version, UNLIKE_AN_APPLY) else { continue };
             // The answer holds for a copy whose status has moved on meanwhile.
             let mut trial = write.action.body().clone();
             json::remove(&mut trial, &["metadata", "resourceVersion"]);
@@ -82,7 +83,7 @@ impl Refused<'_> {
         json::remove(&mut new, &["metadata", "resourceVersion"]);
         let answer = ready!(step.read(self.target.clone().asking(Query::WouldCreate(new.to_string()))));
         let write =
-            || Write { made_for: stand_in::with_work(self.work), ..Write::create_untyped(new, UNLIKE_AN_APPLY) };
+            || Write { made_for: placeholder::with_work(self.work), ..Write::create_untyped(new, UNLIKE_AN_APPLY) };
         Poll::Ready(answer.is_some().then(write))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::task::{Poll, ready};
 
-use fleetwake_events::{Cascade, Guard, Target, Write, address::is_foreign_work};
+use fleetwake_events::{Cascade, Precondition, Target, Write, address::is_foreign_work};
 use fleetwake_interpreter::lifecycle::holds_data;
 use fleetwake_schemas::{
     Cluster, ReasonCode, Reference, Work,
@@ -18,7 +18,7 @@ use crate::{
     demand::{self, Demand},
     fields, manifest,
     outcome::Failure,
-    staleness, stand_in,
+    placeholder, staleness,
     step::Step,
 };
 
@@ -74,7 +74,7 @@ fn settle(step: &mut Step, work: &Work) -> Poll<(ReasonCode, String)> {
         _ if is_leaving => "its cluster is leaving the fleet",
         Demand::Wanted(why) => {
             let stays = (ReasonCode::StillWanted, format!("the copy stays, because {why}"));
-            return stand_in::ensure(step, work, false).map(|()| stays);
+            return placeholder::ensure(step, work, false).map(|()| stays);
         }
         Demand::Moved(why) | Demand::Deleted(why, _) => why,
         Demand::Rerun => "its template was created again, to run again",
@@ -83,8 +83,8 @@ fn settle(step: &mut Step, work: &Work) -> Poll<(ReasonCode, String)> {
     let guards_data = !matches!(demand, Demand::Deleted(..)) && !work.metadata.is_set(annotation::DELETE_DATA);
     if guards_data && !preserves && !is_leaving && work.manifest().is_some_and(holds_data) {
         // A kept stand-in that is deleted in its turn gets no successor, or that would go on for ever.
-        if !(work.is_stand_in() && work.is_kept()) {
-            ready!(stand_in::ensure(step, work, true));
+        if !(work.is_placeholder() && work.is_kept()) {
+            ready!(placeholder::ensure(step, work, true));
         }
         return Poll::Ready((ReasonCode::Kept, format!("the copy stays for the data that it holds, although {why}")));
     }
@@ -116,8 +116,8 @@ impl Removal<'_> {
     fn advance(&self, step: &mut Step, manifest: &Value) -> Poll<()> {
         let (work, why) = (self.work, self.why);
         // The Work of a new run must not inherit the old run's copy. One that follows a stand-in may be a restored one.
-        let is_rerun = matches!(self.demand, Demand::Rerun) && !work.is_stand_in();
-        if !is_rerun && ready!(step.is_held(&Reference::of(manifest), |other| !other.is_stand_in())) {
+        let is_rerun = matches!(self.demand, Demand::Rerun) && !work.is_placeholder();
+        if !is_rerun && ready!(step.is_held(&Reference::of(manifest), |other| !other.is_placeholder())) {
             return Poll::Ready(());
         }
         let Some(copy) = ready!(step.copy(manifest)).filter(|copy| manifest::is_managed(copy)) else {
@@ -164,12 +164,12 @@ impl Removal<'_> {
             if contents::is_container(copy) && !fields::is_adopted(copy) {
                 json::set(&mut after, &["metadata", "annotations", annotation::RELEASED], "true");
             }
-            let patch = Write::update(copy, &after, Guard::Uid, "leave the copy to the member");
+            let patch = Write::update(copy, &after, Precondition::Uid, "leave the copy to the member");
             step.write(patch.map(|patch| Write { target, ..patch }));
         } else {
             let cascade = ready!(self.cascade(step, copy));
             step.note(ReasonCode::Deleting, format!("{target} is deleted, because {why}"));
-            step.write(Write { target, cascade, ..Write::delete(copy, Guard::Uid, why) });
+            step.write(Write { target, cascade, ..Write::delete(copy, Precondition::Uid, why) });
         }
         Poll::Pending
     }

@@ -54,7 +54,7 @@ impl Streak {
     fn is_within(&self, seconds: i64, step: &mut Step) -> bool {
         let end = self.last.plus_seconds(seconds);
         if step.ctx.now < end {
-            step.decision.wake_by(end);
+            step.decision.requeue_by(end);
         }
         step.ctx.now < end
     }

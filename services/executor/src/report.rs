@@ -1,6 +1,8 @@
 //! A Work's status, in one write.
 
-use fleetwake_events::{Alert, Guard, Pace, Write, address::is_foreign_work, redaction::script_words, semantic::same};
+use fleetwake_events::{
+    KubeEvent, Pace, Precondition, Write, address::is_foreign_work, redaction::script_words, semantic::same,
+};
 use fleetwake_interpreter::{Interpreter, lifecycle::runs_to_completion};
 use fleetwake_schemas::{
     Condition, Kind, ReasonCode, Work,
@@ -81,13 +83,17 @@ pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &
     };
     if let Some(applied) = applied.filter(|new| is_lasting && is_news(new)) {
         let (about, uid) = (work_target(work), work.metadata.uid.clone());
-        step.decision.alerts.push(Alert { about, uid, reason: applied.reason, message: applied.message });
+        step.decision.kube_events.push(KubeEvent { about, uid, reason: applied.reason, message: applied.message });
     }
     // Only identity and status go into the patch, so the manifests need not be copied.
     let outline =
         |status: WorkStatus| Work { status, ..Work::new(&kind::WORK, work.metadata.clone(), Default::default()) };
-    let write =
-        Write::update_status(&outline(work.status.clone()), &outline(status), Guard::Uid, "report on the copies");
+    let write = Write::update_status(
+        &outline(work.status.clone()),
+        &outline(status),
+        Precondition::Uid,
+        "report on the copies",
+    );
     let is_secret = work.spec.workload.manifests.iter().any(Untyped::is_secret);
     step.write(write.map(|write| Write { is_secret, ..write.paced(if is_final { Pace::Now } else { Pace::Soon }) }));
 }

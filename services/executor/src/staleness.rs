@@ -2,7 +2,7 @@
 
 use std::task::{Poll, ready};
 
-use fleetwake_events::{Guard, Write, address::is_foreign_work};
+use fleetwake_events::{Precondition, Write, address::is_foreign_work};
 use fleetwake_interpreter::lifecycle::holds_data;
 use fleetwake_schemas::{
     ReasonCode, Time, Work,
@@ -46,7 +46,7 @@ pub fn rule_out(step: &mut Step, work: &Work, manifest: &Value, stamp: Stamp, co
         None if arrived_late(work) => match ready!(demand::of(step, work)) {
             Demand::Wanted(_) => true,
             Demand::Deleted(..) => {
-                step.write(Write::delete(work, Guard::Uid, "it was created after its template had gone"));
+                step.write(Write::delete(work, Precondition::Uid, "it was created after its template had gone"));
                 false
             }
             Demand::Moved(_) | Demand::Rerun => false,

@@ -2,7 +2,7 @@
 
 use std::task::{Poll, ready};
 
-use fleetwake_events::{Context, Decision, Guard, Live, Query, Target, View, Write};
+use fleetwake_events::{Context, Decision, Live, Precondition, Query, Target, View, Write};
 use fleetwake_schemas::{
     Cluster, Kind, ReasonCode, Reference, Time, Work,
     json::Untyped,
@@ -47,7 +47,7 @@ impl<'a> Step<'a> {
 
     /// Decides again after some seconds, for a change that no event would bring.
     pub fn look_again_in(&mut self, seconds: i64) {
-        self.decision.wake_by(Time(self.ctx.now).plus_seconds(seconds));
+        self.decision.requeue_by(Time(self.ctx.now).plus_seconds(seconds));
     }
 
     /// Decides again for what a deleted Work waits for: soon at first, and less often as the wait drags on.
@@ -70,14 +70,14 @@ impl<'a> Step<'a> {
     pub fn set_finalizer(&mut self, work: &Work, wanted: bool, why: &str) {
         let mut after = work.clone();
         after.metadata.set_finalizer(finalizer::WORK, wanted);
-        self.write(Write::update(work, &after, Guard::Version, why));
+        self.write(Write::update(work, &after, Precondition::Version, why));
     }
 
     /// Notes something on a Work, where it outlives the copy, this process and a restore that drops status.
     pub fn record(&mut self, work: &Work, key: &str, value: &impl Serialize, why: &str) {
         let mut after = work.clone();
         after.metadata.annotate(key, serde_json::to_string(value).ok());
-        self.write(Write::update(work, &after, Guard::Uid, why));
+        self.write(Write::update(work, &after, Precondition::Uid, why));
     }
 
     /// Whether the hub has refused a write to this Work.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use fleetwake_events::{Action, Guard, Target, Write};
+use fleetwake_events::{Action, Precondition, Target, Write};
 use fleetwake_runtime::{
     api::{self, Api},
     members::identity,
@@ -161,7 +161,7 @@ pub async fn apply(api: &Api, object: &Value) -> Result<()> {
 
 /// Deletes an object, if it is still there.
 pub async fn delete(api: &Api, object: &Value) -> Result<()> {
-    send_unless_gone(api, &Write::delete(object, Guard::Uid, "")).await
+    send_unless_gone(api, &Write::delete(object, Precondition::Uid, "")).await
 }
 
 /// Sends a write for which a missing object is as good as success.

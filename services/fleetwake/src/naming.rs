@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result, bail};
-use fleetwake_events::{Address, Target, address::INPUT_KINDS, envelope::Header};
+use fleetwake_events::{Address, Target, envelope::Header};
 use fleetwake_planner::{closest, printable, title};
 use fleetwake_runtime::api::Api;
 use fleetwake_schemas::{Kind, Reference, json::Untyped, kind, names};

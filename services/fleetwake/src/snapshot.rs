@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use fleetwake_events::{Settings, envelope, listing::core_kinds};
+use fleetwake_events::{Settings, envelope, sync_status::core_kinds};
 use fleetwake_runtime::api::Api;
 use fleetwake_schemas::{Kind, json::Untyped, kind};
 use serde_json::Value;

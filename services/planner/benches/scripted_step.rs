@@ -5,7 +5,9 @@
 use std::{error::Error, time::Instant};
 
 use fleetwake_engine::{Config, Effect, Engine, Load, Now, Observed};
-use fleetwake_events::{Settings, link::Link, listing::Listings, promise::Promise};
+use fleetwake_events::{
+    Settings, binding_summary::BindingSummary, reservation::Reservation, sync_status::SyncStatuses,
+};
 use fleetwake_schemas::{Binding, keys::annotation::DEPENDENCIES};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -21,7 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let now = Now::from(Timestamp::now());
     for bindings in if sizes.is_empty() { vec![1_000, 100_000] } else { sizes } {
         let config = Config::unpaced(&[fleetwake_detector::SERVICE], Settings::default());
-        let mut engine = Engine::offline(config, Listings::complete());
+        let mut engine = Engine::offline(config, SyncStatuses::complete());
         inputs().iter().for_each(|input| engine.load(Observed::of(None, input, now.wall), now));
         (0..bindings).try_for_each(|index| bind(&mut engine, index, "first", now))?;
         engine.poll(Load::default(), now);
@@ -52,8 +54,17 @@ fn bind(engine: &mut Engine, index: usize, settings: &str, now: Now) -> Result<(
         "metadata": {"namespace": "other", "name": format!("web-{index}"), "annotations": {DEPENDENCIES: needs.to_string()}},
         "spec": {"resource": {"apiVersion": "apps/v1", "kind": "Deployment", "name": format!("web-{index}")}, "propagateDeps": true},
     }))?;
-    engine.observe_link(&binding.reference(), Some(Link::of(&binding).ok_or("the binding has no link")?), None, now);
-    engine.observe_promise(Promise { key: binding.reference(), expires: Timestamp::MAX, ..Promise::default() });
+    engine.observe_summary(
+        &binding.reference(),
+        Some(BindingSummary::of(&binding).ok_or("the binding has no link")?),
+        None,
+        now,
+    );
+    engine.observe_reservation(Reservation {
+        key: binding.reference(),
+        expires: Timestamp::MAX,
+        ..Reservation::default()
+    });
     Ok(())
 }
 

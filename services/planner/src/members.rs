@@ -3,7 +3,7 @@
 //! Old copies, and the dependencies of old pods, go only once the new copies have reported. A plan has no members, so
 //! a stand-in for the executor reports that all went well, and the real aggregator passes that on.
 
-use fleetwake_events::{Context, Decision, Guard, Interest, Role, Service, View, Write};
+use fleetwake_events::{Context, Decision, Interest, Precondition, Role, Service, View, Write};
 use fleetwake_interpreter::{Interpreter, lifecycle};
 use fleetwake_schemas::{
     Condition, ReasonCode, Work,
@@ -25,8 +25,8 @@ pub const SERVICES: [Service; 2] = [
         reads_across_keys: false,
         per_cluster: false,
         decide: execute,
-        tends: &[],
-        wake: |_, _| Vec::new(),
+        input_reconcilers: &[],
+        affected: |_, _| Vec::new(),
     },
     Service { decide: aggregate, ..fleetwake_aggregator::SERVICE },
 ];
@@ -37,12 +37,12 @@ fn execute(view: &View, ctx: &Context) -> Decision {
         let mut new = old.clone();
         if old.metadata.is_terminating() {
             new.metadata.set_finalizer(finalizer::WORK, false);
-            decision.write(Write::update(old, &new, Guard::Uid, "the copy is taken to be gone"));
+            decision.write(Write::update(old, &new, Precondition::Uid, "the copy is taken to be gone"));
         } else if let Some(manifest) = old.manifest().filter(|_| is_under_way(old)) {
             let applied = Condition::new(APPLIED, true, ReasonCode::Assumed, "").at_generation(old.metadata.generation);
             condition::set(&mut new.status.conditions, applied, ctx.now);
             new.status.manifest_statuses = vec![report(old, manifest, &Interpreter::new(ctx.fleet))];
-            decision.write(Write::update_status(old, &new, Guard::Uid, "the copy is taken to be ready"));
+            decision.write(Write::update_status(old, &new, Precondition::Uid, "the copy is taken to be ready"));
         }
     }
     decision
@@ -51,7 +51,7 @@ fn execute(view: &View, ctx: &Context) -> Decision {
 fn is_under_way(work: &Work) -> bool {
     let is_healthy = work.status.manifest_statuses.first().is_some_and(|it| it.health == Some(Health::Healthy));
     let is_done = is_healthy && lifecycle::has_no_old_pods(work);
-    !is_done && !work.spec.suspend_dispatching && !work.is_stand_in()
+    !is_done && !work.spec.suspend_dispatching && !work.is_placeholder()
 }
 
 fn report(work: &Work, manifest: &Value, interpreter: &Interpreter) -> ManifestStatus {

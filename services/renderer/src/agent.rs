@@ -2,7 +2,7 @@
 //!
 //! Karmada's agent deletes the copy of every Work that goes, unless the Work has `preserveResourcesOnDeletion`.
 
-use fleetwake_events::{Action, Context, Decision, Guard, Live, Query, Target, View, Write};
+use fleetwake_events::{Action, Context, Decision, Live, Precondition, Query, Target, View, Write};
 use fleetwake_interpreter::lifecycle::holds_data;
 use fleetwake_schemas::{Meta, ReasonCode, Work, json::Untyped, keys::annotation, kind, names};
 use serde::Deserialize;
@@ -16,7 +16,7 @@ use crate::work;
 pub fn preserve_from_agent(work: &Work, deletes: bool) -> Option<Write> {
     let mut preserved = work.clone();
     preserved.spec.preserve_resources_on_deletion |= must_stay(work, deletes);
-    Write::update(work, &preserved, Guard::Uid, "the cluster is leaving, and its agent must keep the copy")
+    Write::update(work, &preserved, Precondition::Uid, "the cluster is leaving, and its agent must keep the copy")
 }
 
 /// Marks all Works of a leaving cluster, whoever wrote them. Says whether its execution namespace may now be deleted.
@@ -47,7 +47,7 @@ pub fn preserve_all(decision: &mut Decision, view: &View, cluster: &Value) -> bo
 
 /// Holds back a key's writes that would cost a leaving cluster its copy. The scheduler moves workloads off such a
 /// cluster at once, perhaps before this view shows it leaving, so the hub is asked.
-pub fn guard(decision: &mut Decision, view: &View, ctx: &Context) {
+pub fn precondition(decision: &mut Decision, view: &View, ctx: &Context) {
     let is_pull = |work: &&Work| ctx.fleet.clusters.get(work.cluster()).is_some_and(|cluster| !cluster.is_push());
     for work in view.works.iter().filter(is_pull) {
         let (target, is_preserved) = (work::target(work), work.spec.preserve_resources_on_deletion);

@@ -1,6 +1,6 @@
 //! The Works of a binding.
 
-use fleetwake_events::{Context, Decision, Guard, View, Write, redaction};
+use fleetwake_events::{Context, Decision, Precondition, View, Write, redaction};
 use fleetwake_interpreter::{Interpreter, Operation, needs_bundled_script};
 use fleetwake_schemas::{
     Binding, Cluster, Kind, ReasonCode, Reference, Work,
@@ -92,7 +92,12 @@ pub fn with_finalizer(binding: &Binding, wanted: bool) -> Option<Write> {
     }
     let mut changed = binding.clone();
     changed.metadata.set_finalizer(finalizer, wanted);
-    Write::update(binding, &changed, Guard::Version, if wanted { "it has Works" } else { "its Works are dealt with" })
+    Write::update(
+        binding,
+        &changed,
+        Precondition::Version,
+        if wanted { "it has Works" } else { "its Works are dealt with" },
+    )
 }
 
 fn render(
@@ -262,7 +267,7 @@ fn adopt_the_rest(decision: &mut Decision, view: &View, binding: &Binding) {
         if !decision.writes.iter().any(|write| write.target == work::target(old)) {
             let mut new = old.clone();
             work::follow_binding(&mut new, view, binding);
-            decision.write(Write::update(old, &new, Guard::Uid, "the Work follows its binding"));
+            decision.write(Write::update(old, &new, Precondition::Uid, "the Work follows its binding"));
         }
     }
 }

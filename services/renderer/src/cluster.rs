@@ -1,6 +1,6 @@
 //! A Cluster's execution namespace, from join to unjoin.
 
-use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write};
+use fleetwake_events::{Context, Decision, Live, Precondition, Target, View, Write};
 use fleetwake_schemas::{
     Cluster, ReasonCode,
     json::Untyped,
@@ -16,7 +16,7 @@ use crate::agent;
 const POLL: SignedDuration = SignedDuration::from_secs(1);
 
 /// The next step for a Cluster.
-pub fn tend(view: &View, ctx: &Context) -> Decision {
+pub fn reconcile(view: &View, ctx: &Context) -> Decision {
     let mut decision = Decision::default();
     let Some(cluster) = ctx.fleet.clusters.get(&view.key.name) else { return decision };
     let (name, is_leaving) = (names::execution_namespace(&view.key.name), cluster.metadata.is_terminating());
@@ -31,16 +31,16 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
                 ReasonCode::NamespaceTerminating,
                 format!("waiting until namespace {name} and its Works are gone"),
             );
-            decision.wake_by(ctx.now.checked_add(POLL).unwrap_or(ctx.now));
+            decision.requeue_by(ctx.now.checked_add(POLL).unwrap_or(ctx.now));
         }
         Live::Present(namespace) if is_leaving => {
-            decision.wake_by(ctx.now.checked_add(POLL).unwrap_or(ctx.now));
+            decision.requeue_by(ctx.now.checked_add(POLL).unwrap_or(ctx.now));
             let stored = decision.read(view, Target::hub(kind::CLUSTER, "", &view.key.name));
             if let Live::Present(stored) = stored
                 && stored.is_terminating()
                 && (cluster.is_push() || agent::preserve_all(&mut decision, view, stored))
             {
-                decision.write(Write::delete(namespace, Guard::Uid, "the Cluster is being deleted"));
+                decision.write(Write::delete(namespace, Precondition::Uid, "the Cluster is being deleted"));
             }
         }
         Live::Present(_) | Live::Unread => {}
@@ -79,7 +79,7 @@ pub fn release_stuck_works(decision: &mut Decision, view: &View, ctx: &Context) 
             decision.write(Write::update(
                 old,
                 &new,
-                Guard::Version,
+                Precondition::Version,
                 "the Cluster is being deleted and its agent is away",
             ));
         }
@@ -93,5 +93,5 @@ fn with_finalizer(cluster: &Cluster, wanted: bool) -> Option<Write> {
     let mut changed = cluster.clone();
     changed.metadata.set_finalizer(finalizer::CLUSTER, wanted);
     let why = if wanted { "its Works must go before it does" } else { "its Works are gone" };
-    Write::update(cluster, &changed, Guard::Version, why)
+    Write::update(cluster, &changed, Precondition::Version, why)
 }

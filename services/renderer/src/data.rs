@@ -1,6 +1,6 @@
 //! What stays on a cluster that a binding leaves, because deleting it would lose data or repeat finished work.
 
-use fleetwake_events::{Decision, Guard, View, Write};
+use fleetwake_events::{Decision, Precondition, View, Write};
 use fleetwake_interpreter::lifecycle::{self, deletes_claims, holds_data};
 use fleetwake_schemas::{
     Binding, Condition, ReasonCode, Work,
@@ -29,7 +29,7 @@ pub fn kept(old: &Work) -> Work {
     new.metadata.annotate(annotation::KEPT, Some("true"));
     new.metadata.annotations.remove(annotation::DELETE_DATA);
     let is_stopping = old.is_kept() && !old.spec.suspend_dispatching;
-    let may_stop = is_stopping || !(old.spec.preserve_resources_on_deletion || old.is_stand_in());
+    let may_stop = is_stopping || !(old.spec.preserve_resources_on_deletion || old.is_placeholder());
     let running = new.spec.workload.manifests.first_mut().filter(|it| may_stop && deletes_claims(it, "whenDeleted"));
     new.spec.suspend_dispatching = running.is_none();
     if let Some(stateful_set) = running {
@@ -44,7 +44,12 @@ pub fn keep(decision: &mut Decision, view: &View, binding: &Binding, old: &Work)
     let mut new = kept(old);
     work::follow_binding(&mut new, view, binding);
     decision.note_on(old.cluster(), ReasonCode::DataKept, why(old));
-    decision.write(Write::update(old, &new, Guard::Uid, "the copy stays on the cluster that its binding has left"));
+    decision.write(Write::update(
+        old,
+        &new,
+        Precondition::Uid,
+        "the copy stays on the cluster that its binding has left",
+    ));
 }
 
 /// Whether a kept Work has no pods left to wait for.
@@ -59,7 +64,7 @@ pub fn permit_removal(decision: &mut Decision, old: &Work) -> bool {
     }
     let mut new = old.clone();
     new.metadata.annotate(annotation::DELETE_DATA, Some("true"));
-    decision.write(Write::update(old, &new, Guard::Uid, "the policy asks for the data to be deleted"));
+    decision.write(Write::update(old, &new, Precondition::Uid, "the policy asks for the data to be deleted"));
     false
 }
 

@@ -1,6 +1,6 @@
 //! Why a cluster's Work does not follow the template, and the condition that says so.
 
-use fleetwake_events::{Alert, Context, Decision, Guard, Pace, Refusal, Target, View, Write};
+use fleetwake_events::{Context, Decision, KubeEvent, Pace, Precondition, Refusal, Target, View, Write};
 use fleetwake_schemas::{
     Binding, Condition, ReasonCode,
     condition::{self, RENDERED},
@@ -73,7 +73,7 @@ impl Failures {
             let about = Target::hub(binding.scope().kind, &meta.namespace, &meta.name);
             if !view.refusals.contains_key(&about) {
                 let (reason, message) = (new.reason.clone(), new.message.clone());
-                decision.alerts.push(Alert { about, uid: meta.uid.clone(), reason, message });
+                decision.kube_events.push(KubeEvent { about, uid: meta.uid.clone(), reason, message });
             }
         }
         let is_passing = failed.is_some() && self.failures.iter().all(|(_, failure)| failure.is_transient);
@@ -85,7 +85,7 @@ impl Failures {
                 None => condition::clear(&mut reported.status.conditions, kind),
             }
         }
-        let write = Write::update_status(binding, &reported, Guard::Version, "say how rendering went");
+        let write = Write::update_status(binding, &reported, Precondition::Version, "say how rendering went");
         decision.write(write.map(|write| write.paced(if is_passing { Pace::Soon } else { Pace::Now })));
     }
 

@@ -6,6 +6,7 @@
 //!
 //! It also sends Namespaces to every cluster, and looks after each Cluster's execution namespace.
 
+mod affected;
 mod agent;
 mod binding;
 mod budgets;
@@ -22,7 +23,6 @@ mod removal;
 mod runs;
 mod shares;
 mod versions;
-mod wake;
 mod work;
 
 use std::collections::BTreeSet;
@@ -44,14 +44,14 @@ pub const SERVICE: Service = Service {
     reads_across_keys: false,
     per_cluster: false,
     decide,
-    tends: TENDS,
-    wake: wake::concerned,
+    input_reconcilers: INPUT_RECONCILERS,
+    affected: affected::concerned,
 };
 
-const TENDS: &[(kind::Kind, fleetwake_events::service::Decide)] = &[
-    (kind::CLUSTER, |view, ctx| sendable(cluster::tend(view, ctx), view)),
-    (kind::OVERRIDE_POLICY, |view, ctx| sendable(overrides::tend(view, ctx), view)),
-    (kind::CLUSTER_OVERRIDE_POLICY, |view, ctx| sendable(overrides::tend(view, ctx), view)),
+const INPUT_RECONCILERS: &[(kind::Kind, fleetwake_events::service::Decide)] = &[
+    (kind::CLUSTER, |view, ctx| sendable(cluster::reconcile(view, ctx), view)),
+    (kind::OVERRIDE_POLICY, |view, ctx| sendable(overrides::reconcile(view, ctx), view)),
+    (kind::CLUSTER_OVERRIDE_POLICY, |view, ctx| sendable(overrides::reconcile(view, ctx), view)),
 ];
 
 fn decide(view: &View, ctx: &Context) -> Decision {
@@ -62,7 +62,7 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     } else if !address::is_foreign_work(&view.key) {
         binding::decide(&mut decision, view, ctx);
     }
-    agent::guard(&mut decision, view, ctx);
+    agent::precondition(&mut decision, view, ctx);
     sendable(decision, view)
 }
 

@@ -1,6 +1,6 @@
 //! Namespaces, which go to every cluster without a policy.
 
-use fleetwake_events::{Context, Decision, Guard, Live, View, Write};
+use fleetwake_events::{Context, Decision, Live, Precondition, View, Write};
 use fleetwake_schemas::{ReasonCode, Work, json::Untyped, keys::annotation, kind};
 use serde_json::Value;
 
@@ -51,7 +51,7 @@ fn disown_predecessor(decision: &mut Decision, view: &View, namespace: &Value) {
     for old in view.works.iter().filter(|old| !old.metadata.owner_references.is_empty()) {
         let mut new = old.clone();
         new.metadata.owner_references.retain(|owner| owner.kind != "Namespace" || owner.uid == namespace.meta("uid"));
-        decision.write(Write::update(old, &new, Guard::Version, "its owner is an earlier Namespace"));
+        decision.write(Write::update(old, &new, Precondition::Version, "its owner is an earlier Namespace"));
     }
 }
 

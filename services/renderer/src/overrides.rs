@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleetwake_events::{Context, Decision, Fleet, Guard, Live, View, Write, unmatchable};
+use fleetwake_events::{Context, Decision, Fleet, Live, Precondition, View, Write, unmatchable};
 use fleetwake_schemas::{
     Cluster, Object, OverridePolicy, ReasonCode, Reference,
     condition::Verdict,
@@ -172,7 +172,7 @@ fn specificity(policy: &OverridePolicy, object: &Value) -> Option<Specificity> {
 }
 
 /// Keeps an override policy's `Accepted` condition true to its spec.
-pub fn tend(view: &View, ctx: &Context) -> Decision {
+pub fn reconcile(view: &View, ctx: &Context) -> Decision {
     let (key, mut decision) = (&view.key, Decision::default());
     if let Some(error) = ctx.fleet.unreadable.get(key) {
         let target = view.template_target(&kind::OVERRIDE_POLICY.api_version);
@@ -201,5 +201,5 @@ where
 {
     let mut judged = policy.clone();
     validation::report(&mut judged.status, problems, remarks, policy.metadata.generation, ctx.now);
-    Write::update_status(policy, &judged, Guard::Version, "say whether the policy is valid")
+    Write::update_status(policy, &judged, Precondition::Version, "say whether the policy is valid")
 }

@@ -1,6 +1,6 @@
 //! When Works are deleted. A view can lag, so a live read confirms every reason.
 
-use fleetwake_events::{Address, Context, Decision, Guard, Live, Target, View, Write};
+use fleetwake_events::{Address, Context, Decision, Live, Precondition, Target, View, Write};
 use fleetwake_interpreter::lifecycle::{holds_data, runs_to_completion};
 use fleetwake_schemas::{
     Binding, Meta, ReasonCode, Time, Work,
@@ -34,7 +34,7 @@ pub fn purge_first(decision: &mut Decision, view: &View, ctx: &Context, binding:
         );
         if work.is_kept() {
             // A Work's status wakes no renderer.
-            decision.wake_by(Time(ctx.now).plus_seconds(1));
+            decision.requeue_by(Time(ctx.now).plus_seconds(1));
         } else if !work.metadata.is_terminating() {
             leave_if_unwanted(decision, view, ctx, binding, work);
         }
@@ -84,7 +84,7 @@ pub fn of_idle_binding(decision: &mut Decision, view: &View, ctx: &Context, bind
     }
     if !may_have_work {
         decision.note(ReasonCode::BindingDeleted, "no policy places it, and no workload needs it");
-        decision.write(Write::delete(binding, Guard::Version, "nothing needs the object any more"));
+        decision.write(Write::delete(binding, Precondition::Version, "nothing needs the object any more"));
     }
     true
 }
@@ -199,12 +199,12 @@ pub fn without_binding(decision: &mut Decision, view: &View, ctx: &Context) {
         Live::Unread => {}
         Live::Present(template) if !template.is_terminating() => {
             // Nothing may be watching a kind that has neither policy nor binding.
-            decision.wake_by(Time(ctx.now).plus_seconds(RESTORE_SECONDS));
+            decision.requeue_by(Time(ctx.now).plus_seconds(RESTORE_SECONDS));
             let born = Meta::of(template).creation_timestamp;
             // A Work that is younger than the template is its own, or came from a backup. The UID in the manifest does
             // not tell: the old binding may have rendered the new template before it went.
             let is_left_over = |work: &&Work| {
-                work.is_stand_in() || work.metadata.creation_timestamp.is_some_and(|made| Some(made) < born)
+                work.is_placeholder() || work.metadata.creation_timestamp.is_some_and(|made| Some(made) < born)
             };
             if !is_selected(template, ctx) && has_waited(decision, born, ctx) {
                 for work in due.into_iter().filter(is_left_over) {
@@ -224,7 +224,7 @@ pub fn without_binding(decision: &mut Decision, view: &View, ctx: &Context) {
 pub fn has_waited(decision: &mut Decision, since: Option<Time>, ctx: &Context) -> bool {
     let Some(end) = since.map(|since| since.plus_seconds(RESTORE_SECONDS)) else { return false };
     if ctx.now < end {
-        decision.wake_by(end);
+        decision.requeue_by(end);
     }
     ctx.now >= end
 }
@@ -266,14 +266,14 @@ fn make_witness(old: &Work, mut new: Work, template: &Value) -> Option<Write> {
     runs::attribute(&mut new, template);
     new.metadata.annotations.insert(annotation::WORK_UID.to_owned(), old.metadata.uid.clone());
     // An older version of the Work may not show that it is of an earlier run.
-    let guard = if runs_to_completion(template) { Guard::Version } else { Guard::Uid };
-    Write::update(old, &new, guard, "the Work outlives its binding")
+    let precondition = if runs_to_completion(template) { Precondition::Version } else { Precondition::Uid };
+    Write::update(old, &new, precondition, "the Work outlives its binding")
 }
 
 /// Deletes a Work, and says why.
 pub fn delete(decision: &mut Decision, work: &Work, why: &str) {
     decision.note_on(work.cluster(), ReasonCode::WorkDeleted, why);
-    decision.write(Write::delete(work, Guard::Uid, why));
+    decision.write(Write::delete(work, Precondition::Uid, why));
 }
 
 fn leave_if_unwanted(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding, work: &Work) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleetwake_events::{Address, Context, Decision, Guard, Live, Target, View, Write};
+use fleetwake_events::{Address, Context, Decision, Live, Precondition, Target, View, Write};
 use fleetwake_interpreter::lifecycle::runs_to_completion;
 use fleetwake_schemas::{
     Binding, Cluster, Meta, ReasonCode, RefHash, Work,
@@ -158,7 +158,7 @@ fn write_for(view: &View, old: &Work, mut draft: Draft) -> Option<Write> {
     let mut new = Work { metadata, ..old.clone() };
     (new.spec.suspend_dispatching, new.spec.preserve_resources_on_deletion) = (suspends, preserves);
     if keeps_manifest {
-        return Write::update(old, &new, Guard::Uid, "the Work's flags or bookkeeping changed");
+        return Write::update(old, &new, Precondition::Uid, "the Work's flags or bookkeeping changed");
     }
     list_managed_keys(&mut draft.manifest);
     if old.manifest().is_none() {
@@ -170,7 +170,7 @@ fn write_for(view: &View, old: &Work, mut draft: Draft) -> Option<Write> {
         });
     }
     new.spec.workload.manifests = vec![draft.manifest];
-    Write::update(old, &new, Guard::Uid, "the rendered manifest changed")
+    Write::update(old, &new, Precondition::Uid, "the rendered manifest changed")
 }
 
 /// The object without which the key would have no Works: its binding, or a Namespace itself.

@@ -81,11 +81,11 @@ impl Follower {
     async fn read_fleet(&self, context: &Context, services: &[Service], has_source: bool) -> Result<(), Error> {
         let is_wide = services.iter().any(|service| service.reads_across_keys);
         let needs_secrets = services.iter().any(|service| service.reads_secrets && !service.per_cluster);
-        let filters = if is_wide { &[subject::FLEET_WIDE][..] } else { &[subject::INPUTS, subject::LISTINGS] };
+        let filters = if is_wide { &[subject::FLEET_WIDE][..] } else { &[subject::INPUTS, subject::SYNC_STATUSES] };
         let filters = filters.iter().map(ToString::to_string).collect();
-        let mut tail = context.log.tail(Stream::State, filters, Start::Beginning).await?;
+        let mut consumer = context.log.consume(Stream::State, filters, Start::Beginning).await?;
         loop {
-            match tail.next().await? {
+            match consumer.next().await? {
                 // The stream may have been restored, and what a watcher knows of it is then wrong.
                 Item::Restart if has_source => {
                     return Err(Error::Unreachable("the watcher lost track of the log".into()));
@@ -113,12 +113,12 @@ impl Follower {
             context.views.read(|it| Role::ALL.into_iter().filter(|role| it.reads(*role)).map(Some).collect());
         let roles = if roles.len() == Role::ALL.len() { vec![None] } else { roles };
         let filters = roles.into_iter().map(|role| subject::filter(Some(number), role, None, None));
-        let filters = filters.chain([subject::LISTINGS.to_owned()]).collect();
-        let mut tail = context.log.tail(Stream::State, filters, Start::Beginning).await?;
+        let filters = filters.chain([subject::SYNC_STATUSES.to_owned()]).collect();
+        let mut consumer = context.log.consume(Stream::State, filters, Start::Beginning).await?;
         // Replays take turns, so that the first partitions are served long before the last.
         let mut turn = timeout(LONGEST_WAIT_TO_REPLAY, context.views.replays.acquire()).await.ok();
         loop {
-            let mut next = pin!(tail.next());
+            let mut next = pin!(consumer.next());
             let item = match turn {
                 None => next.await?,
                 Some(_) => match timeout(STALLED_REPLAY, &mut next).await {

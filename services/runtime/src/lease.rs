@@ -4,7 +4,7 @@
 //! lasts as long as that owner's heartbeat. Every change is a compare-and-set, and only the server's clock is compared.
 
 mod balance;
-mod lookout;
+mod liveness;
 mod table;
 
 use std::{
@@ -126,7 +126,7 @@ impl Replica<'_> {
     pub(crate) async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
         let good_until = Arc::new(Mutex::new(Instant::now()));
         let (table, table_changed) = (Mutex::new(Table::default()), Notify::new());
-        let (mut serving, mut presence) = (BTreeMap::new(), lookout::appear(self.log, self.id).await?);
+        let (mut serving, mut presence) = (BTreeMap::new(), liveness::appear(self.log, self.id).await?);
         let groups: Vec<_> = self.groups.iter().map(|group| group.name).collect();
         let share = async {
             loop {
@@ -144,8 +144,8 @@ impl Replica<'_> {
             lost = renew(&good_until, |after| self.log.publish(heartbeat(self.id, &groups, after))) => return Err(lost),
             ended = self.follow(&table, &table_changed) => return ended,
             () = share => {}
-            () = lookout::answer(self.log, &mut presence) => {}
-            () = lookout::watch(self.log, self.id, &table) => {}
+            () = liveness::answer(self.log, &mut presence) => {}
+            () = liveness::watch(self.log, self.id, &table) => {}
             () = stop.cancelled() => {}
         }
         join_all(serving.into_values().map(Serving::drain)).await;
@@ -153,10 +153,10 @@ impl Replica<'_> {
     }
 
     async fn follow(&self, table: &Mutex<Table>, changed: &Notify) -> Result<(), Error> {
-        let mut tail = self.log.tail(Stream::Leases, vec![EVERYTHING.to_owned()], Start::Beginning).await?;
+        let mut consumer = self.log.consume(Stream::Leases, vec![EVERYTHING.to_owned()], Start::Beginning).await?;
         let own = replica_subject(self.id);
         loop {
-            match tail.next().await? {
+            match consumer.next().await? {
                 Item::Message(delivery) => {
                     // Its own heartbeat is this replica's clock. The others' change nothing.
                     if !table.lock().fold(&delivery) && delivery.subject.as_str() != own {

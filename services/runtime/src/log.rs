@@ -1,11 +1,11 @@
 //! The connection to NATS, and publishing to its streams.
 
+mod consumer;
 mod outbox;
 mod owner;
 mod reader;
 mod room;
 mod streams;
-mod tail;
 
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
@@ -27,8 +27,8 @@ use tokio::sync::watch;
 
 pub(crate) use self::outbox::Outbox;
 pub use self::{
+    consumer::{Delivery, Item, Start, StreamConsumer},
     streams::{Layout, Stream},
-    tail::{Delivery, Item, Start, Tail},
 };
 use crate::api::with_causes;
 

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use fleetwake_events::{Service, listing::HUB};
+use fleetwake_events::{Service, sync_status::HUB};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::{

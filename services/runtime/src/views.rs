@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use fleetwake_engine::{Engine, Load, Notice, Now, Reconcile};
-use fleetwake_events::{Fleet, listing::Listings};
+use fleetwake_events::{Fleet, sync_status::SyncStatuses};
 use fleetwake_schemas::Cluster;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -62,8 +62,8 @@ impl Views {
     }
 
     /// The watchers' sync statuses as they are now.
-    pub fn listings(&self) -> Arc<Listings> {
-        self.read(|engine| Arc::clone(engine.listings()))
+    pub fn sync_statuses(&self) -> Arc<SyncStatuses> {
+        self.read(|engine| Arc::clone(engine.sync_statuses()))
     }
 
     /// One Cluster.

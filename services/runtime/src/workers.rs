@@ -1,9 +1,9 @@
 //! The services of one process: the partitions that they hold, and a task for each reconcile that the engine starts.
 
-mod alert;
 mod breaker;
 mod driver;
 mod gate;
+mod kube_event;
 mod retraction;
 
 use std::{

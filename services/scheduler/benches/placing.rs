@@ -4,7 +4,7 @@
 
 use std::{error::Error, time::Instant};
 
-use fleetwake_events::{Context, Event, Fleet, Settings, View, listing::Listings};
+use fleetwake_events::{Context, Event, Fleet, Settings, View, sync_status::SyncStatuses};
 use fleetwake_scheduler::SERVICE;
 use fleetwake_schemas::{Binding, Reference};
 use jiff::Timestamp;
@@ -18,7 +18,7 @@ const BINDINGS: usize = 20_000;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let sizes: Vec<usize> = std::env::args().filter_map(|arg| arg.parse().ok()).collect();
-    let (listings, settings, now) = (&Listings::default(), &Settings::default(), Timestamp::now());
+    let (sync_statuses, settings, now) = (&SyncStatuses::default(), &Settings::default(), Timestamp::now());
     let events: Vec<_> = (0..BINDINGS).map(|index| Event::published(&binding(index), None, now, usize::MAX)).collect();
     for clusters in if sizes.is_empty() { vec![10, 100, 1_000] } else { sizes } {
         let mut fleet = Fleet::default();
@@ -29,9 +29,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         for event in &events {
             let binding: Binding = event.object()?;
             let view = View { key: binding.reference(), bindings: vec![binding], ..View::default() };
-            let decision = (SERVICE.decide)(&view, &Context { fleet: &fleet, listings, settings, now, explain: false });
+            let decision =
+                (SERVICE.decide)(&view, &Context { fleet: &fleet, sync_statuses, settings, now, explain: false });
             let is_placed = decision.inputs.is_some() && decision.writes.len() == 1;
-            if !is_placed || !decision.promise.is_some_and(|promise| fleet.promises.offer(promise)) {
+            if !is_placed || !decision.reservation.is_some_and(|reservation| fleet.reservations.offer(reservation)) {
                 return Err(format!("{} was not placed: {:?}", view.key, decision.reasons).into());
             }
         }

@@ -1,6 +1,6 @@
 //! How many more replicas a cluster has room for.
 
-use fleetwake_events::promise::{Promise, Promises};
+use fleetwake_events::reservation::{Reservation, Reservations};
 use fleetwake_schemas::{Binding, Cluster, Quantity, Resources, cluster::ResourceSummary};
 
 use crate::reports::{existing, share};
@@ -15,23 +15,23 @@ const PODS_PER_NODE: i64 = 110;
 /// Measures clusters for one binding.
 pub struct Gauge<'a> {
     binding: &'a Binding,
-    promises: &'a Promises,
-    own: Option<&'a Promise>,
+    reservations: &'a Reservations,
+    own: Option<&'a Reservation>,
     /// What one replica takes, `pods` included.
     pub needs: Resources,
 }
 
 impl<'a> Gauge<'a> {
-    pub fn new(binding: &'a Binding, promises: &'a Promises) -> Self {
+    pub fn new(binding: &'a Binding, reservations: &'a Reservations) -> Self {
         let requests = binding.spec.replica_requirements.iter().flat_map(|needs| &needs.resource_request);
         let mut needs: Resources =
             requests.filter(|(_, amount)| amount.is_positive()).map(|(name, amount)| (name.clone(), *amount)).collect();
         needs.insert(PODS.to_owned(), Quantity::units(1));
-        Self { binding, promises, own: promises.get(&binding.reference()), needs }
+        Self { binding, reservations, own: reservations.get(&binding.reference()), needs }
     }
 
     /// The promise to this binding that is in force.
-    pub fn own(&self) -> Option<&'a Promise> {
+    pub fn own(&self) -> Option<&'a Reservation> {
         self.own
     }
 
@@ -44,14 +44,14 @@ impl<'a> Gauge<'a> {
         let is_modelled = !cluster.spec.resource_models.is_empty() && !summary.allocatable_modelings.is_empty();
         let mut fits = UNLIMITED;
         let mut displaced = 0;
-        let promised_to_others = self.promised_to_others(name);
+        let reserved_by_others = self.reserved_by_others(name);
         for (resource, need) in &self.needs {
-            let promised = promised_to_others(resource);
-            if !is_modelled || resource == PODS || promised.is_positive() {
-                fits = fits.min(times(unused(summary, resource) - promised, *need));
+            let reserved = reserved_by_others(resource);
+            if !is_modelled || resource == PODS || reserved.is_positive() {
+                fits = fits.min(times(unused(summary, resource) - reserved, *need));
             }
             if is_modelled && resource != PODS {
-                displaced = displaced.max(times(promised, *need));
+                displaced = displaced.max(times(reserved, *need));
             }
         }
         if is_modelled && self.needs.len() > 1 {
@@ -61,8 +61,8 @@ impl<'a> Gauge<'a> {
     }
 
     /// How much of a resource other bindings are about to use there.
-    fn promised_to_others(&self, cluster: &str) -> impl Fn(&str) -> Quantity + use<'a> {
-        let (all, own) = (self.promises.taken_in(cluster), self.own.and_then(|own| own.taken.get(cluster)));
+    fn reserved_by_others(&self, cluster: &str) -> impl Fn(&str) -> Quantity + use<'a> {
+        let (all, own) = (self.reservations.taken_in(cluster), self.own.and_then(|own| own.taken.get(cluster)));
         move |resource| {
             let of = |taken: Option<&Resources>| taken.map(|taken| amount(taken, resource)).unwrap_or_default();
             of(all) - of(own)
@@ -86,12 +86,12 @@ impl<'a> Gauge<'a> {
 /// The promised replicas that are in the binding's placement but not yet on the member.
 ///
 /// A promise whose placement was never written counts for nothing, so deciding again does not double it.
-pub fn outstanding(own: &Promise, binding: &Binding, cluster: &str) -> i64 {
+pub fn outstanding(own: &Reservation, binding: &Binding, cluster: &str) -> i64 {
     let Some(taken) = own.taken.get(cluster) else { return 0 };
-    let promised = times(amount(taken, PODS), Quantity::units(1));
+    let reserved = times(amount(taken, PODS), Quantity::units(1));
     let held = share(binding, cluster).unwrap_or(0);
     let unwritten = own.shares.get(cluster).map_or(0, |share| i64::from(*share) - held).max(0);
-    (promised - unwritten).min(held - existing(binding, cluster).unwrap_or(0)).max(0)
+    (reserved - unwritten).min(held - existing(binding, cluster).unwrap_or(0)).max(0)
 }
 
 /// What no pod has asked for.

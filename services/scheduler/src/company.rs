@@ -102,7 +102,7 @@ impl<'a> Company<'a> {
             Reference::new(&it.api_version, &it.kind, namespace, &it.name)
         });
         let is_unbound =
-            |key: &Reference| !key.name.is_empty() && runs_pods(key) && self.fleet.links.get(key).is_none();
+            |key: &Reference| !key.name.is_empty() && runs_pods(key) && self.fleet.summaries.get(key).is_none();
         keys.filter(is_unbound).take(MAX_REMEMBERED).collect()
     }
 
@@ -111,15 +111,15 @@ impl<'a> Company<'a> {
         if has_pods(binding) {
             return holders;
         }
-        for link in self.fleet.links.placed_with(binding) {
-            for cluster in link.holders() {
-                let stays = link.clusters.iter().any(|target| target.name == cluster);
+        for summary in self.fleet.summaries.placed_with(binding) {
+            for cluster in summary.holders() {
+                let stays = summary.clusters.iter().any(|target| target.name == cluster);
                 let holder = holders.entry(cluster.to_owned()).or_default();
                 if holder.keys.is_empty() || (stays && !holder.stays) {
-                    (holder.name, holder.stays) = (title(&link.key), stays);
+                    (holder.name, holder.stays) = (title(&summary.key), stays);
                 }
                 if holder.keys.len() < MAX_REMEMBERED {
-                    holder.keys.push(link.key.clone());
+                    holder.keys.push(summary.key.clone());
                 }
             }
         }

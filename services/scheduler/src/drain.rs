@@ -54,7 +54,7 @@ pub fn end_tasks(
         // Past the grace period, such a Work is taken to be one that another policy keeps there.
         if holder.is_none() && !is_late && progress >= Some(needed) {
             holder = request.company.lingering(decision, view, cluster);
-            holder.iter().for_each(|_| decision.wake_by(Time(now).plus_seconds(LOOK_AGAIN_SECONDS)));
+            holder.iter().for_each(|_| decision.requeue_by(Time(now).plus_seconds(LOOK_AGAIN_SECONDS)));
         }
         let (is_done, why): (_, String) = match (task.suppress_deletion, holder) {
             _ if request.ctx.fleet.is_gone(cluster) => (true, "the cluster was deleted".into()),
@@ -70,7 +70,7 @@ pub fn end_tasks(
             _ if is_late && task.purge_mode == Some(PurgeMode::Directly) => (true, "the grace period is over".into()),
             _ => {
                 match deadline.filter(|_| !is_late) {
-                    Some(deadline) => decision.wake_by(deadline),
+                    Some(deadline) => decision.requeue_by(deadline),
                     None => overdue.extend(is_late.then(|| cluster.clone())),
                 }
                 (false, awaited(binding).into())
@@ -122,7 +122,7 @@ impl Reports {
         }
         let started = binding.spec.graceful_eviction_tasks.iter().filter_map(|task| task.creation_timestamp).max();
         let due = started.map(|at| at.plus_seconds(VOUCH_SECONDS)).filter(|due| *due > request.ctx.now);
-        due.into_iter().for_each(|due| decision.wake_by(due));
+        due.into_iter().for_each(|due| decision.requeue_by(due));
         due.is_none().then_some(Self::Unvouched)
     }
 }

@@ -54,7 +54,7 @@ struct Departure<'a> {
 pub fn recent_failures(decision: &mut Decision, binding: &Binding, now: Timestamp) -> Moments {
     let mut failures: Moments = memory::recall(&binding.metadata, annotation::FAILED_ON);
     failures.retain(|_, at| at.plus_seconds(AVOID_SECONDS) > now);
-    failures.values().for_each(|at| decision.wake_by(at.plus_seconds(AVOID_SECONDS)));
+    failures.values().for_each(|at| decision.requeue_by(at.plus_seconds(AVOID_SECONDS)));
     failures
 }
 
@@ -192,7 +192,7 @@ impl Eviction<'_> {
         memory::store(&mut after.metadata, annotation::UNHEALTHY_SINCE, &unhealthy);
         let causes = self.tasks.iter().map(|task| format!("{} ({})", task.from_cluster, task.message));
         let (causes, shares) = (explanation::list(causes, ", "), explanation::shares(&after.spec.clusters));
-        decision.alerts.push(status::alert(
+        decision.kube_events.push(status::kube_event(
             binding,
             ReasonCode::Evicted,
             format!("evicted from {causes}; now on {shares}"),
@@ -207,7 +207,7 @@ fn departures<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &Mo
     let (binding, ctx) = (request.binding, request.ctx);
     let mut is_due = |cluster: &str, due: Timestamp, cause: &str| {
         if due > ctx.now {
-            decision.wake_by(due);
+            decision.requeue_by(due);
             if ctx.explain {
                 decision.note_on(cluster, ReasonCode::EvictionPending, format!("{cause} is tolerated until {due}"));
             }

@@ -2,7 +2,9 @@
 
 use std::{borrow::Cow, ptr, sync::Arc};
 
-use fleetwake_events::{Context, Decision, Fleet, Settings, Target, View, listing::Listings, promise::Promise};
+use fleetwake_events::{
+    Context, Decision, Fleet, Settings, Target, View, reservation::Reservation, sync_status::SyncStatuses,
+};
 use fleetwake_schemas::{
     Binding, Cluster, Condition, Meta, Quantity, ReasonCode, Resources, Time,
     cluster::{ApiEnablement, ApiResource, ClusterSpec, GradeCount, ResourceModel, ResourceSummary},
@@ -45,7 +47,8 @@ struct Inputs<'a> {
     peers: Cow<'a, [Peer]>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     holders: Option<Cow<'a, Holders>>,
-    own_promise: Option<Cow<'a, Promise>>,
+    #[serde(rename = "own_promise")]
+    own_reservation: Option<Cow<'a, Reservation>>,
     clusters: Vec<Member<'a>>,
 }
 
@@ -78,7 +81,7 @@ struct Member<'a> {
     unused: Vec<i128>,
     /// Version 1: the same for what is promised to others.
     #[serde(rename = "p", skip_serializing)]
-    promised: Vec<i128>,
+    reserved: Vec<i128>,
     /// Version 1: the grades of nodes, and how many each has.
     #[serde(rename = "m", skip_serializing)]
     model: Option<(Vec<ResourceModel>, Vec<GradeCount>)>,
@@ -111,7 +114,7 @@ pub fn record<'a>(request: &Request<'a>, survey: &Survey) -> Value {
         binding: Cow::Borrowed(request.binding),
         peers: request.peers.into(),
         holders: request.company.known().map(Cow::Borrowed),
-        own_promise: request.gauge.own().map(Cow::Borrowed),
+        own_reservation: request.gauge.own().map(Cow::Borrowed),
         clusters: request.ctx.fleet.clusters.values().map(AsRef::as_ref).map(member).collect(),
     };
     let mut record = json!({"v": VERSION});
@@ -123,28 +126,29 @@ pub fn record<'a>(request: &Request<'a>, survey: &Survey) -> Value {
 pub fn replay(inputs: &Value) -> Result<Decision, Unreplayable> {
     let is_known = matches!(inputs["v"].as_u64(), Some(1..=VERSION));
     let text = inputs["json"].as_str().filter(|_| is_known).ok_or(Unreplayable::Version)?;
-    let Inputs { now, binding, peers, holders, own_promise, clusters } = serde_json::from_str(text)?;
+    let Inputs { now, binding, peers, holders, own_reservation, clusters } = serde_json::from_str(text)?;
     let mut fleet = Fleet::default();
-    let needs = Gauge::new(&binding, &fleet.promises).needs;
-    let mut to_others = Promise::default();
+    let needs = Gauge::new(&binding, &fleet.reservations).needs;
+    let mut to_others = Reservation::default();
     for mut member in clusters {
         if let Some(free) = member.free {
-            let own = own_promise.as_ref().map_or(0, |own| capacity::outstanding(own, &binding, &member.name));
+            let own = own_reservation.as_ref().map_or(0, |own| capacity::outstanding(own, &binding, &member.name));
             member.unused = needs.values().map(|need| (*need * free.saturating_add(own)).nanos()).collect();
         }
-        to_others.taken.insert(member.name.to_string(), amounts(&needs, &member.promised));
+        to_others.taken.insert(member.name.to_string(), amounts(&needs, &member.reserved));
         fleet.clusters.insert(member.name.to_string(), Arc::new(member.into_cluster(&binding, &needs)));
     }
     // The binding's own promise goes first, since it was admitted once and must be again.
-    for promise in own_promise.map(Cow::into_owned).into_iter().chain([to_others]) {
-        fleet.promises.offer(promise);
+    for reservation in own_reservation.map(Cow::into_owned).into_iter().chain([to_others]) {
+        fleet.reservations.offer(reservation);
     }
     let mut view = View { key: binding.reference(), ..View::default() };
     let draining = binding.spec.graceful_eviction_tasks.iter().map(|task| &task.from_cluster);
     let named = binding.spec.clusters.iter().map(|target| &target.name).chain(draining);
     view.live.extend(named.map(|name| (Target::hub(kind::CLUSTER, "", name), None)));
     let settings = Settings { scheduler_name: step::scheduler_of(&binding).to_owned(), ..Settings::default() };
-    let ctx = Context { fleet: &fleet, listings: &Listings::default(), settings: &settings, now, explain: true };
+    let ctx =
+        Context { fleet: &fleet, sync_statuses: &SyncStatuses::default(), settings: &settings, now, explain: true };
     Ok(step::decide_among(&view, &binding, &peers, holders.map(Cow::into_owned), &ctx, true))
 }
 

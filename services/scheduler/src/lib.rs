@@ -9,6 +9,7 @@
 //!
 //! Clusters' taints and WorkloadRebalancers are looked after on the side.
 
+mod affected;
 mod candidate;
 mod capacity;
 mod company;
@@ -39,7 +40,6 @@ mod taints;
 #[cfg(test)]
 mod tests;
 mod trigger;
-mod wake;
 
 use fleetwake_events::{Interest, Role, Service};
 use fleetwake_schemas::kind;
@@ -56,6 +56,6 @@ pub const SERVICE: Service = Service {
     reads_across_keys: true,
     per_cluster: false,
     decide: step::decide,
-    tends: &[(kind::CLUSTER, taints::tend), (kind::REBALANCER, rebalancer::tend)],
-    wake: wake::concerned,
+    input_reconcilers: &[(kind::CLUSTER, taints::reconcile), (kind::REBALANCER, rebalancer::reconcile)],
+    affected: affected::concerned,
 };

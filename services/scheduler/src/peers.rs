@@ -33,14 +33,16 @@ impl Peer {
             return Vec::new();
         }
         let mut placed: BTreeMap<&Reference, Vec<String>> = BTreeMap::new();
-        for link in fleet.links.in_group(namespace, mine).filter(|link| group(&link.groups) == mine) {
-            placed.insert(&link.key, link.clusters.iter().map(|target| target.name.clone()).collect());
+        for summary in fleet.summaries.in_group(namespace, mine).filter(|summary| group(&summary.groups) == mine) {
+            placed.insert(&summary.key, summary.clusters.iter().map(|target| target.name.clone()).collect());
         }
         // A promise is newer than the link. To stay apart, both places are avoided.
-        for promise in fleet.promises.grouped_in(namespace).filter(|promise| group(&promise.groups) == mine) {
-            let clusters = placed.entry(&promise.key).or_default();
+        for reservation in
+            fleet.reservations.grouped_in(namespace).filter(|reservation| group(&reservation.groups) == mine)
+        {
+            let clusters = placed.entry(&reservation.key).or_default();
             clusters.retain(|_| apart);
-            clusters.extend(promise.taken.keys().cloned());
+            clusters.extend(reservation.taken.keys().cloned());
         }
         placed.remove(&binding.reference());
         let placed = placed.into_iter().filter(|(_, clusters)| !clusters.is_empty());

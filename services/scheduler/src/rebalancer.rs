@@ -1,6 +1,6 @@
 //! Carries out WorkloadRebalancers: asks each binding for a fresh placement, once.
 
-use fleetwake_events::{Context, Decision, Guard, Live, Target, View, Write};
+use fleetwake_events::{Context, Decision, Live, Precondition, Target, View, Write};
 use fleetwake_schemas::{
     Binding, ReasonCode, Time,
     binding::Scope,
@@ -21,7 +21,7 @@ const FAILED: &str = "Failed";
 /// How many rebalancers a binding remembers, which is how many can be at work on it at once.
 const MAX_REMEMBERED: usize = 8;
 
-pub fn tend(view: &View, ctx: &Context) -> Decision {
+pub fn reconcile(view: &View, ctx: &Context) -> Decision {
     let mut decision = Decision::default();
     let Some(rebalancer) = ctx.fleet.rebalancers.get(&view.key.name).filter(|found| !found.metadata.is_terminating())
     else {
@@ -40,14 +40,14 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
     if after.status.observed_workloads != rebalancer.status.observed_workloads || after.status.finish_time.is_none() {
         after.status.finish_time = Some(ctx.now.into());
     }
-    decision.write(Write::update_status(rebalancer, &after, Guard::Version, "record the outcome"));
+    decision.write(Write::update_status(rebalancer, &after, Precondition::Version, "record the outcome"));
     if let Some((finished, ttl)) = after.status.finish_time.zip(rebalancer.spec.ttl_seconds_after_finished)
         && decision.writes.is_empty()
     {
         // The version in the precondition confirms the reason, as a live read would.
         match finished.plus_seconds(ttl.into()) {
-            due if due > ctx.now => decision.wake_by(due),
-            _ => decision.write(Write::delete(rebalancer, Guard::Version, "its time to live is over")),
+            due if due > ctx.now => decision.requeue_by(due),
+            _ => decision.write(Write::delete(rebalancer, Precondition::Version, "its time to live is over")),
         }
     }
     decision
@@ -140,5 +140,5 @@ fn trigger(binding: &Binding, rebalancer: &Rebalancer, ctx: &Context) -> Option<
     let (before, mut after) = (status::outline(binding), status::outline(binding));
     after.spec.reschedule_triggered_at = Some(asked).max(after_last).max(binding.spec.reschedule_triggered_at);
     memory::store(&mut after.metadata, annotation::REBALANCERS, &served);
-    Write::update(&before, &after, Guard::Version, format!("rebalance, as {} asks", meta.name))
+    Write::update(&before, &after, Precondition::Version, format!("rebalance, as {} asks", meta.name))
 }

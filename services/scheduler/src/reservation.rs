@@ -1,6 +1,6 @@
 //! Promising room to a placement until the clusters' summaries show it as used.
 
-use fleetwake_events::{Context, promise::Promise};
+use fleetwake_events::{Context, reservation::Reservation};
 use fleetwake_schemas::{
     Binding, Quantity, Reference, Resources,
     binding::{AffinityGroups, TargetCluster},
@@ -16,10 +16,10 @@ use crate::{
 /// How long room is held for replicas that no member reports.
 const LIFETIME: SignedDuration = SignedDuration::from_mins(5);
 /// How long it is held once they exist. Summaries are refreshed at least every 10 s.
-const AFTERGLOW: SignedDuration = SignedDuration::from_secs(15);
+const GRACE_PERIOD: SignedDuration = SignedDuration::from_secs(15);
 
 /// The promise that must be in force before `targets` is written, unless none is needed or it already is.
-pub fn for_placement(request: &Request, targets: &[TargetCluster]) -> Option<Promise> {
+pub fn for_placement(request: &Request, targets: &[TargetCluster]) -> Option<Reservation> {
     let (binding, gauge, now) = (request.binding, request.gauge, request.ctx.now);
     let has_requests = gauge.needs.len() > 1;
     let mut groups = binding.spec.workload_affinity_groups.clone();
@@ -30,7 +30,8 @@ pub fn for_placement(request: &Request, targets: &[TargetCluster]) -> Option<Pro
     if !has_requests && groups == AffinityGroups::default() && gauge.own().is_none() {
         return None;
     }
-    let mut promise = Promise { key: binding.reference(), groups, expires: after(now, LIFETIME), ..Promise::default() };
+    let mut reservation =
+        Reservation { key: binding.reference(), groups, expires: after(now, LIFETIME), ..Reservation::default() };
     let mut grows = false;
     for target in targets {
         let before = share(binding, &target.name);
@@ -55,21 +56,22 @@ pub fn for_placement(request: &Request, targets: &[TargetCluster]) -> Option<Pro
         {
             // A resource model can find room that the summary does not show.
             let room = taken.iter().map(|(name, taken)| (name.clone(), capacity::unused(summary, name).max(*taken)));
-            promise.room.insert(target.name.clone(), room.collect());
+            reservation.room.insert(target.name.clone(), room.collect());
         }
-        promise.shares.insert(target.name.clone(), target.replicas);
-        promise.taken.insert(target.name.clone(), taken);
+        reservation.shares.insert(target.name.clone(), target.replicas);
+        reservation.taken.insert(target.name.clone(), taken);
     }
-    let terms = |promise: &Promise| (promise.taken.clone(), promise.shares.clone(), promise.groups.clone());
+    let terms =
+        |reservation: &Reservation| (reservation.taken.clone(), reservation.shares.clone(), reservation.groups.clone());
     match gauge.own() {
-        Some(own) if terms(own) == terms(&promise) && !is_ending(own, now) => None,
-        Some(_) => Some(promise),
-        None => grows.then_some(promise),
+        Some(own) if terms(own) == terms(&reservation) && !is_ending(own, now) => None,
+        Some(_) => Some(reservation),
+        None => grows.then_some(reservation),
     }
 }
 
 /// The promise in force with a short life once the members report its replicas, and without those that they will not get.
-pub fn release(request: &Request) -> Option<Promise> {
+pub fn release(request: &Request) -> Option<Reservation> {
     let (binding, now) = (request.binding, request.ctx.now);
     let own = request.gauge.own().filter(|own| !is_ending(own, now))?;
     let exists = |target: &TargetCluster| existing(binding, &target.name).is_some_and(|n| n >= target.replicas.into());
@@ -83,8 +85,8 @@ pub fn release(request: &Request) -> Option<Promise> {
     // It asks for nothing new, so nothing may stand in its way.
     let is_contested = own.taken.keys().any(|cluster| request.peers.iter().any(|peer| peer.rules_out(cluster)));
     let groups = if is_contested { AffinityGroups::default() } else { own.groups.clone() };
-    let expires = if is_met { after(now, AFTERGLOW) } else { own.expires };
-    Some(Promise { taken, room: Default::default(), groups, expires, ..own.clone() })
+    let expires = if is_met { after(now, GRACE_PERIOD) } else { own.expires };
+    Some(Reservation { taken, room: Default::default(), groups, expires, ..own.clone() })
 }
 
 /// Whether the cluster is not sent its Work, or has refused it.
@@ -93,14 +95,18 @@ fn is_withheld(binding: &Binding, cluster: &str) -> bool {
 }
 
 /// An empty promise in place of that of a deleted binding, whose replicas no member is going to report.
-pub fn give_up(key: &Reference, ctx: &Context) -> Option<Promise> {
-    ctx.fleet.promises.get(key).filter(|own| !is_ending(own, ctx.now))?;
-    Some(Promise { key: key.clone(), expires: after(ctx.now, SignedDuration::from_secs(2)), ..Promise::default() })
+pub fn give_up(key: &Reference, ctx: &Context) -> Option<Reservation> {
+    ctx.fleet.reservations.get(key).filter(|own| !is_ending(own, ctx.now))?;
+    Some(Reservation {
+        key: key.clone(),
+        expires: after(ctx.now, SignedDuration::from_secs(2)),
+        ..Reservation::default()
+    })
 }
 
 /// Allows for the clock of the replica that made the promise.
-fn is_ending(promise: &Promise, now: Timestamp) -> bool {
-    promise.expires <= after(now, AFTERGLOW * 2)
+fn is_ending(reservation: &Reservation, now: Timestamp) -> bool {
+    reservation.expires <= after(now, GRACE_PERIOD * 2)
 }
 
 fn after(now: Timestamp, span: SignedDuration) -> Timestamp {

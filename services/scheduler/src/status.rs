@@ -1,6 +1,6 @@
 //! The scheduler's part of a binding's status.
 
-use fleetwake_events::{Alert, Decision, Guard, Pace, Target, Write};
+use fleetwake_events::{Decision, KubeEvent, Pace, Precondition, Target, Write};
 use fleetwake_schemas::{
     Binding, Condition, Meta, ReasonCode,
     binding::{BindingSpec, BindingStatus},
@@ -27,8 +27,8 @@ pub fn target(binding: &Binding) -> Target {
 }
 
 /// A warning on the binding.
-pub fn alert(binding: &Binding, reason: ReasonCode, message: String) -> Alert {
-    Alert { about: target(binding), uid: binding.metadata.uid.clone(), reason, message }
+pub fn kube_event(binding: &Binding, reason: ReasonCode, message: String) -> KubeEvent {
+    KubeEvent { about: target(binding), uid: binding.metadata.uid.clone(), reason, message }
 }
 
 /// The binding's identity alone. A patch is worked out from copies of it, so that the rest is never serialised.
@@ -65,7 +65,7 @@ pub fn report(
     if let Some(problem) = &failure {
         let failed = Condition::new(SCHEDULED, false, problem.reason.clone(), &problem.message);
         if is_news(SCHEDULED, problem) {
-            decision.alerts.push(alert(binding, ReasonCode::ScheduleBindingFailed, failed.message.clone()));
+            decision.kube_events.push(kube_event(binding, ReasonCode::ScheduleBindingFailed, failed.message.clone()));
         }
         decision.note(problem.reason.clone(), &failed.message);
         decision.waiting = true;
@@ -83,7 +83,7 @@ pub fn report(
     if let Some(problem) = failover.as_ref().filter(|problem| is_news(FAILOVER, problem)) {
         let Condition { reason, message, .. } =
             Condition::new(FAILOVER, false, problem.reason.clone(), &problem.message);
-        decision.alerts.push(alert(binding, reason, message));
+        decision.kube_events.push(kube_event(binding, reason, message));
     }
     let spread = if failure.is_none() { spread_problem(request) } else { None };
     for (kind, problem) in [(SPREAD, spread), (FAILOVER, failover)] {
@@ -98,10 +98,13 @@ pub fn report(
     condition::note_ignored(&mut after.conditions, &ignored_fields(request), now);
     if after != before {
         // Other services own entries of the same list.
-        let (guard, pace) =
-            if after.conditions == before.conditions { (Guard::Uid, Pace::Soon) } else { (Guard::Version, Pace::Now) };
+        let (precondition, pace) = if after.conditions == before.conditions {
+            (Precondition::Uid, Pace::Soon)
+        } else {
+            (Precondition::Version, Pace::Now)
+        };
         let [before, after] = [before, after].map(|status| Binding { status, ..outline(binding) });
-        let write = Write::update_status(&before, &after, guard, "record how scheduling went");
+        let write = Write::update_status(&before, &after, precondition, "record how scheduling went");
         decision.write(write.map(|write| write.paced(pace)));
     }
 }

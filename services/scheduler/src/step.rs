@@ -1,6 +1,6 @@
 //! The next step for one binding: at most one write, to its spec or else to its status.
 
-use fleetwake_events::{Context, Decision, Guard, Live, Pace, Target, View, Write};
+use fleetwake_events::{Context, Decision, Live, Pace, Precondition, Target, View, Write};
 use fleetwake_schemas::{
     Binding, ReasonCode, Time, binding::TargetCluster, keys::annotation, kind, placement::Placement,
     policy::DEFAULT_SCHEDULER,
@@ -36,7 +36,7 @@ pub fn decide_without_failover(view: &View, ctx: &Context) -> Decision {
 
 fn decide_key(view: &View, ctx: &Context, fails_over: bool) -> Decision {
     let Some(binding) = view.binding().filter(|binding| !binding.metadata.is_terminating()) else {
-        return Decision { promise: reservation::give_up(&view.key, ctx), ..Decision::default() };
+        return Decision { reservation: reservation::give_up(&view.key, ctx), ..Decision::default() };
     };
     decide_among(view, binding, &Peer::all_of(binding, ctx.fleet), None, ctx, fails_over)
 }
@@ -76,7 +76,7 @@ pub fn decide_among(
     }
 
     let (applied, last) = (binding.applied_placement(), Scheduling::of(binding));
-    let gauge = Gauge::new(binding, &ctx.fleet.promises);
+    let gauge = Gauge::new(binding, &ctx.fleet.reservations);
     let failed_on = eviction::recent_failures(&mut decision, binding, ctx.now);
     let strategy = Strategy::of(&binding.spec, &placement);
     let (company, run) = (Company::new(binding, ctx.fleet, holders), Run::of(binding, strategy, &last, ctx.fleet));
@@ -197,7 +197,7 @@ impl<'a> Step<'a> {
         status::report(&mut self.decision, &self.request, &self.last, failure, blocked);
         let release = reservation::release(&self.request);
         if self.decision.writes.is_empty() {
-            self.decision.promise = release;
+            self.decision.reservation = release;
         } else {
             self.decision.is_last = is_placed && release.is_none() && self.decision.reads.is_empty();
         }
@@ -230,7 +230,7 @@ impl<'a> Step<'a> {
         let attempts = eviction::place_or_return(&self.request, 0);
         if let Some(Attempt { survey, result: Ok(chosen), .. }) = attempts.last() {
             if let Some(end) = outage::settles_at(&self.request, self.trigger, &attempts) {
-                self.decision.wake_by(end);
+                self.decision.requeue_by(end);
                 let (reason, message) =
                     (ReasonCode::ClustersReturning, "clusters are coming back, so it waits a moment for the rest");
                 if self.trigger != Some(Trigger::Returned) {
@@ -309,7 +309,7 @@ impl<'a> Step<'a> {
         if self.request.ctx.explain {
             explanation::tell(&mut self.decision, &self.request, attempts);
         }
-        self.decision.promise = reservation::for_placement(&self.request, &targets);
+        self.decision.reservation = reservation::for_placement(&self.request, &targets);
         let (binding, run) = (self.request.binding, self.request.run);
         let parts = if run.parts > 0 { run.parts } else { runs::parts(binding, self.request.strategy, &targets) };
         if !self.request.fails_over || run.is_new {
@@ -356,7 +356,7 @@ impl<'a> Step<'a> {
             "update the scheduler's annotations".to_owned()
         };
         let pace = if evicts { Pace::Eviction } else { Pace::Now };
-        self.decision.write(Write::update(before, after, Guard::Version, why).map(|write| write.paced(pace)));
+        self.decision.write(Write::update(before, after, Precondition::Version, why).map(|write| write.paced(pace)));
         self.decision
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleetwake_events::{Context, Decision, Fleet, Guard, View, Write};
+use fleetwake_events::{Context, Decision, Fleet, Precondition, View, Write};
 use fleetwake_schemas::{
     Cluster, Meta, ReasonCode, Time,
     condition::{self, READY, Truth},
@@ -93,7 +93,7 @@ fn is_same(a: &Taint, b: &Taint) -> bool {
     a.key == b.key && a.effect == b.effect
 }
 
-pub fn tend(view: &View, ctx: &Context) -> Decision {
+pub fn reconcile(view: &View, ctx: &Context) -> Decision {
     let mut decision = Decision::default();
     let Some(cluster) = ctx.fleet.clusters.get(&view.key.name).filter(|found| !found.metadata.is_terminating()) else {
         return decision;
@@ -139,7 +139,7 @@ pub fn tend(view: &View, ctx: &Context) -> Decision {
         after.spec.taints = taints;
     }
     if after != **cluster {
-        decision.write(Write::update(cluster.as_ref(), &after, Guard::Version, "update the taints"));
+        decision.write(Write::update(cluster.as_ref(), &after, Precondition::Version, "update the taints"));
     }
     decision
 }

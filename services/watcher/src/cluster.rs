@@ -6,7 +6,7 @@ mod health;
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwake_events::{Guard, Target, Write};
+use fleetwake_events::{Precondition, Target, Write};
 use fleetwake_runtime::{
     api::Error,
     members::{Member, Unusable, identity},
@@ -173,8 +173,10 @@ impl Keeper<'_> {
         if status == cluster.status {
             return Ok(());
         }
-        let guard = if status.conditions == cluster.status.conditions { Guard::Uid } else { Guard::Version };
-        let Some(write) = Write::update_status(cluster, &Cluster { status, ..cluster.clone() }, guard, "") else {
+        let precondition =
+            if status.conditions == cluster.status.conditions { Precondition::Uid } else { Precondition::Version };
+        let Some(write) = Write::update_status(cluster, &Cluster { status, ..cluster.clone() }, precondition, "")
+        else {
             return Ok(());
         };
         self.source.own().await;

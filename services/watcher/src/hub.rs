@@ -3,9 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fleetwake_events::{
-    Role,
-    listing::{HUB, core_kinds},
-    subject,
+    Role, subject,
+    sync_status::{HUB, core_kinds},
 };
 use fleetwake_runtime::log::Error;
 use fleetwake_schemas::names;
@@ -13,8 +12,8 @@ use tokio::time::{Instant, timeout};
 
 use crate::{
     demand::group_kind,
-    ledger::{self, Ledgers},
-    mirror::Mirror,
+    published::{self, PublishedIndexes},
+    reflector::Reflector,
     source::Source,
 };
 
@@ -24,41 +23,44 @@ const TIDY_EVERY: Duration = Duration::from_secs(30);
 
 pub(crate) async fn follow(source: &Arc<Source>) -> Result<(), Error> {
     let keyed = [Role::Template, Role::Binding, Role::Work].map(|role| subject::filter(None, Some(role), None, None));
-    let filters =
-        [subject::listings_of(HUB), subject::INPUTS.to_owned(), subject::LINKS.to_owned()].into_iter().chain(keyed);
-    let mut ledgers: Ledgers = ledger::read(source, filters.collect()).await?;
+    let filters = [subject::sync_statuses_of(HUB), subject::INPUTS.to_owned(), subject::BINDING_SUMMARIES.to_owned()]
+        .into_iter()
+        .chain(keyed);
+    let mut indexes: PublishedIndexes = published::read(source, filters.collect()).await?;
 
     // Every kind is announced before any is listed, so that no stale kind is ever taken for complete beside a fresh one.
     let core: Vec<_> =
-        core_kinds().map(|kind| (ledgers.remove(&group_kind(&kind)).unwrap_or_default().1, kind)).collect();
+        core_kinds().map(|kind| (indexes.remove(&group_kind(&kind)).unwrap_or_default().1, kind)).collect();
     let mut announced = Vec::new();
-    for (kind, ledger) in core.into_iter().map(|(ledger, kind)| (kind, ledger)).chain(ledgers.into_values()) {
+    for (kind, index) in core.into_iter().map(|(index, kind)| (kind, index)).chain(indexes.into_values()) {
         let id = group_kind(&kind);
-        let mut mirror = Mirror::new(source, kind, ledger);
-        mirror.announce().await?;
-        announced.push((id, mirror));
+        let mut reflector = Reflector::new(source, kind, index);
+        reflector.announce().await?;
+        announced.push((id, reflector));
     }
-    let mut mirrors: BTreeMap<_, _> =
-        announced.into_iter().map(|(id, mirror)| (id, (mirror.start(), Instant::now()))).collect();
+    let mut reflectors: BTreeMap<_, _> =
+        announced.into_iter().map(|(id, reflector)| (id, (reflector.start(), Instant::now()))).collect();
 
     let mut tidied = Instant::now();
     loop {
         let _ = timeout(TIDY_EVERY, source.demand.grew.notified()).await;
         let needed = source.demand.kinds().into_iter().chain(core_kinds().map(|kind| (group_kind(&kind), kind)));
         for (id, kind) in needed {
-            match mirrors.get_mut(&id) {
+            match reflectors.get_mut(&id) {
                 Some((_, needed_at)) => *needed_at = Instant::now(),
                 None => {
                     tracing::info!(kind = kind.to_string(), "following a kind");
-                    mirrors.insert(id, (Mirror::new(source, kind, Default::default()).start(), Instant::now()));
+                    reflectors.insert(id, (Reflector::new(source, kind, Default::default()).start(), Instant::now()));
                 }
             }
         }
-        let is_complete = source.context.views.has_inputs() && source.context.views.listings().missing_core().is_none();
+        let is_complete =
+            source.context.views.has_inputs() && source.context.views.sync_statuses().missing_core().is_none();
         if is_complete && tidied.elapsed() >= TIDY_EVERY {
-            let unneeded: Vec<_> = mirrors.extract_if(.., |_, (_, needed_at)| needed_at.elapsed() > LINGER).collect();
-            for (_, (mirror, _)) in unneeded {
-                mirror.retire().await;
+            let unneeded: Vec<_> =
+                reflectors.extract_if(.., |_, (_, needed_at)| needed_at.elapsed() > LINGER).collect();
+            for (_, (reflector, _)) in unneeded {
+                reflector.retire().await;
             }
             forget_departed_members(source).await?;
             tidied = Instant::now();
@@ -69,15 +71,15 @@ pub(crate) async fn follow(source: &Arc<Source>) -> Result<(), Error> {
 /// Takes the events of members that have left out of the log, since no watcher leases them any more.
 async fn forget_departed_members(hub: &Arc<Source>) -> Result<(), Error> {
     let mut departed: Vec<_> = {
-        let (fleet, listings) = (hub.context.views.fleet(), hub.context.views.listings());
-        let sources = listings.iter().map(|listing| &listing.source);
+        let (fleet, sync_statuses) = (hub.context.views.fleet(), hub.context.views.sync_statuses());
+        let sources = sync_statuses.iter().map(|sync_status| &sync_status.source);
         sources.filter(|source| names::is_dns_label(source) && !fleet.clusters.contains_key(*source)).cloned().collect()
     };
     departed.dedup();
     for name in departed {
         let member = Arc::new(hub.on_behalf_of(&name));
-        for (kind, ledger) in crate::member::read_ledgers(&member, &name).await?.into_values() {
-            Mirror::new(&member, kind, ledger).withdraw().await?;
+        for (kind, index) in crate::member::read_indexes(&member, &name).await?.into_values() {
+            Reflector::new(&member, kind, index).withdraw().await?;
         }
     }
     Ok(())

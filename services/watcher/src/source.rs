@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwake_events::{Event, Subject, envelope::Body, history, listing::HUB};
+use fleetwake_events::{Event, Subject, envelope::Body, history, sync_status::HUB};
 use fleetwake_runtime::{
     Context,
     api::{self, Api},
@@ -67,7 +67,7 @@ impl Source {
     /// Waits until the log has the hub's Clusters as they are now, since a member is judged beside all the others.
     pub(crate) async fn await_clusters(&self) {
         let mut changes = self.context.views.input_changes();
-        while !self.context.views.listings().is_listed(HUB, &kind::CLUSTER) {
+        while !self.context.views.sync_statuses().is_listed(HUB, &kind::CLUSTER) {
             let _ = changes.changed().await;
         }
     }
@@ -90,7 +90,7 @@ impl Source {
         let (log, name) = (&self.context.log, subject.to_string());
         // Nothing is deleted for the lack of a marker or a key's object, but a missing policy or link is believed.
         let may_vacate = match subject {
-            Subject::Listing { .. } => true,
+            Subject::SyncStatus { .. } => true,
             Subject::Keyed { .. } if event.header.body == Body::Oversize => true,
             _ => event.is_tombstone(),
         };

@@ -121,9 +121,9 @@ fn a_broken_script_leaves_the_template_alone_and_says_so_once() {
     scene.customize("statusAggregation", "function AggregateStatus(it)\n error('oops')\nend");
     scene.report("m1", 2);
     let decision = scene.step();
-    assert!(decision.alerts[0].message.ends_with("customization custom: statusAggregation, line 2: oops"));
+    assert!(decision.kube_events[0].message.ends_with("customization custom: statusAggregation, line 2: oops"));
     assert_eq!((scene.healths().len(), &scene.template["status"]), (2, &json!({})));
-    assert_eq!(scene.step().alerts, []);
+    assert_eq!(scene.step().kube_events, []);
     assert_eq!(scene.binding["status"]["conditions"][2]["reason"], "AggregationFailed");
     scene.customize("statusAggregation", "");
     scene.step();

@@ -1,7 +1,7 @@
 //! Which changes of the fleet concern the aggregator.
 
 use fleetwake_aggregator::SERVICE;
-use fleetwake_events::Wake;
+use fleetwake_events::Affected;
 use fleetwake_schemas::Kind;
 
 use crate::scene::Scene;
@@ -9,11 +9,15 @@ use crate::scene::Scene;
 #[test]
 fn a_cluster_wakes_keys_only_when_it_is_lost_or_back() {
     let mut scene = Scene::new();
-    for (ready, expected) in
-        [("True", None), ("True", None), ("False", Some(Wake::ALL)), ("Unknown", None), ("True", Some(Wake::Waiting))]
-    {
+    for (ready, expected) in [
+        ("True", None),
+        ("True", None),
+        ("False", Some(Affected::ALL)),
+        ("Unknown", None),
+        ("True", Some(Affected::Waiting)),
+    ] {
         let change = scene.set_ready("m1", ready);
-        assert_eq!((SERVICE.wake)(&change, &scene.fleet), Vec::from_iter(expected), "{ready}");
+        assert_eq!((SERVICE.affected)(&change, &scene.fleet), Vec::from_iter(expected), "{ready}");
     }
 }
 
@@ -21,9 +25,9 @@ fn a_cluster_wakes_keys_only_when_it_is_lost_or_back() {
 fn a_customization_wakes_its_kind_only_for_scripts_that_the_aggregator_runs() {
     let mut scene = Scene::new();
     scene.customize("retention", "a");
-    let deployments = Wake::Kind { kind: Kind::new("apps/v1", "Deployment"), namespace: String::new() };
+    let deployments = Affected::Kind { kind: Kind::new("apps/v1", "Deployment"), namespace: String::new() };
     for (field, expected) in [("healthInterpretation", None), ("statusAggregation", Some(deployments))] {
         let change = scene.customize(field, "b");
-        assert_eq!((SERVICE.wake)(&change, &scene.fleet), Vec::from_iter(expected), "{field}");
+        assert_eq!((SERVICE.affected)(&change, &scene.fleet), Vec::from_iter(expected), "{field}");
     }
 }

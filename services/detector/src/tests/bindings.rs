@@ -156,7 +156,10 @@ fn missing_priority_class_raises_one_event_and_is_cured_by_the_class() {
     let class = json!({"priorityClassSource": "KubePriorityClass", "priorityClassName": "gold"});
     let mut hub = Hub::running([policy("a", json!({"schedulePriority": class})), web()]);
     assert_eq!(hub.destination(), None);
-    assert_eq!(hub.alerts.iter().map(|alert| &alert.reason).collect::<Vec<_>>(), ["MissingPriorityClass"]);
+    assert_eq!(
+        hub.kube_events.iter().map(|kube_event| &kube_event.reason).collect::<Vec<_>>(),
+        ["MissingPriorityClass"]
+    );
     hub.add(json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "gold"}, "value": 7}));
     assert_eq!(hub.get(&web_binding())["spec"]["schedulePriority"]["priority"], 7);
 }

@@ -66,7 +66,7 @@ fn losing_the_last_policy_keeps_the_placement_and_says_when_an_edit_is_missed() 
     hub.remove(&plain("a"));
     hub.settle();
     assert_eq!((hub.destination(), hub.claim_on(&web()), hub.claim_on(&web_binding())), (Some("a"), None, None));
-    assert!(hub.alerts.is_empty());
+    assert!(hub.kube_events.is_empty());
     hub.change(&web(), json!({"spec": {"replicas": 9}}));
     assert_eq!(hub.get(&web_binding())["spec"]["replicas"], 2);
     assert_eq!(hub.get(&web_binding())["status"]["conditions"][0]["reason"], "NoPolicy");
@@ -123,7 +123,7 @@ fn broken_edit_of_a_policy_keeps_the_last_good_binding_and_says_so_until_cured()
         assert_eq!(hub.get(&web_binding())["status"]["conditions"][0]["reason"], "InvalidPolicy");
         assert_eq!(hub.get(&plain("a"))["status"]["conditions"][0]["status"], "False");
         hub.change(&plain("a"), json!({"spec": cure}));
-        assert_eq!((hub.destination(), hub.alerts.len()), (Some("elsewhere"), 1));
+        assert_eq!((hub.destination(), hub.kube_events.len()), (Some("elsewhere"), 1));
         assert!([web_binding(), plain("a")].iter().all(|object| hub.get(object)["status"]["conditions"].is_null()));
     }
 }

@@ -200,11 +200,15 @@ fn workloads_that_disagree_raise_one_warning_and_a_condition_until_they_agree() 
     let own = json!({"priority": 1, "preemption": "Always", "propagateDeps": true, "conflictResolution": "Overwrite"});
     hub.add(policy("own", own));
     let conditions = |hub: &Hub| hub.get(&attached())["status"]["conditions"].items().len();
-    let [alert] = &hub.alerts[..] else { panic!("{:?}", hub.alerts) };
-    assert_eq!((alert.reason.as_str(), conditions(&hub)), ("DependencyPolicyConflict", 1));
-    assert!(alert.message.contains("ConflictResolution conflicted (Overwrite vs Abort)"), "{}", alert.message);
+    let [kube_event] = &hub.kube_events[..] else { panic!("{:?}", hub.kube_events) };
+    assert_eq!((kube_event.reason.as_str(), conditions(&hub)), ("DependencyPolicyConflict", 1));
+    assert!(
+        kube_event.message.contains("ConflictResolution conflicted (Overwrite vs Abort)"),
+        "{}",
+        kube_event.message
+    );
     hub.change(&plain("own"), json!({"spec": {"conflictResolution": "Abort", "preserveResourcesOnDeletion": false}}));
-    assert_eq!((conditions(&hub), hub.alerts.len()), (0, 1));
+    assert_eq!((conditions(&hub), hub.kube_events.len()), (0, 1));
     assert_eq!(hub.get(&web_binding())["spec"]["preserveResourcesOnDeletion"], false);
 }
 

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::{
-    Action, Address, Alert, MemberCopy, Target, Write,
-    link::Link,
-    listing::{HUB, Listings},
+    Action, Address, KubeEvent, MemberCopy, Target, Write,
+    binding_summary::BindingSummary,
+    sync_status::{HUB, SyncStatuses},
 };
 use fleetwake_fixture::{Fixture, Reply, Run, Server};
 use fleetwake_schemas::{Binding, Kind, Reference, json::Untyped, keys::label};
@@ -24,8 +24,8 @@ pub struct Hub {
     /// The `spec` of each template in its other API versions.
     pub conversions: BTreeMap<&'static str, Value>,
     pub copies: Vec<MemberCopy>,
-    pub listings: Listings,
-    pub alerts: Vec<Alert>,
+    pub sync_statuses: SyncStatuses,
+    pub kube_events: Vec<KubeEvent>,
     /// The writes that have gone through since the last `settle` began.
     sent: Vec<Write>,
     /// It advances with every write, and serves as resource version too.
@@ -43,7 +43,7 @@ impl Hub {
     }
 
     pub fn list(&mut self, source: &str, of: Kind) {
-        fleetwake_fixture::list(&mut self.listings, source, of);
+        fleetwake_fixture::list(&mut self.sync_statuses, source, of);
     }
 
     pub fn find(&self, object: &Value) -> Option<&Value> {
@@ -91,7 +91,7 @@ impl Hub {
             let key = |object| Address::of(None, object).map_or_else(|| Reference::of(object), |address| address.key);
             for key in self.objects.values().map(key).collect::<BTreeSet<_>>() {
                 let steps = self.start(&key).finish(self).into_iter().map(|step| step.decision);
-                self.alerts.extend(steps.filter(|step| !step.writes.is_empty()).flat_map(|step| step.alerts));
+                self.kube_events.extend(steps.filter(|step| !step.writes.is_empty()).flat_map(|step| step.kube_events));
             }
             if self.sent.len() == before {
                 return std::mem::take(&mut self.sent);
@@ -110,13 +110,13 @@ impl Hub {
         let mut log = Fixture {
             now: self.now(),
             logged: self.objects.clone(),
-            listings: self.listings.clone(),
+            sync_statuses: self.sync_statuses.clone(),
             ..Fixture::default()
         };
         log.logged.retain(|target, _| !self.unlogged.contains(target));
         let bindings = log.logged.values().filter(|object| object.kind().ends_with("ResourceBinding"));
         for binding in bindings.map(|binding| Binding::deserialize(binding).unwrap()) {
-            log.fleet.set_link(&binding.reference(), Link::of(&binding));
+            log.fleet.set_summary(&binding.reference(), BindingSummary::of(&binding));
         }
         for MemberCopy { cluster, object } in &self.copies {
             let managed = with(object.clone(), json!({"metadata": {"labels": {label::MANAGED: "true"}}}));

@@ -1,4 +1,4 @@
-use fleetwake_events::{Fleet, Wake};
+use fleetwake_events::{Affected, Fleet};
 use fleetwake_schemas::{
     OverridePolicy, Reference,
     json::Untyped,
@@ -83,7 +83,7 @@ fn policy_keeps_karmadas_id_and_loses_its_finalizer_when_deleted() {
 
 #[test]
 fn policy_change_wakes_only_the_templates_that_it_concerns() {
-    let key = |name| Wake::Key(Reference::of(&deployment(name)));
+    let key = |name| Affected::Key(Reference::of(&deployment(name)));
     let labelled = Hub::running([plain("a")]).get(&plain("a"))["metadata"]["labels"].clone();
     for (edit, woken) in [
         (json!({"metadata": {"labels": labelled}}), vec![]),
@@ -94,7 +94,7 @@ fn policy_change_wakes_only_the_templates_that_it_concerns() {
         let (mut fleet, name) = (Fleet::default(), Reference::of(&plain("a")));
         fleet.set(&name, Some(&plain("a")));
         let change = fleet.set(&name, Some(&with(plain("a"), edit))).unwrap();
-        assert_eq!((SERVICE.wake)(&change, &fleet), woken);
+        assert_eq!((SERVICE.affected)(&change, &fleet), woken);
     }
 }
 
@@ -117,8 +117,8 @@ fn override_that_comes_or_goes_wakes_the_templates_that_depend_on_it() {
     let (mut fleet, needy) = (Fleet::default(), policy("a", json!({"dependentOverrides": ["o"]})));
     fleet.set(&Reference::of(&needy), Some(&needy));
     let needed = with(plain("o"), json!({"kind": "OverridePolicy"}));
-    for (state, woken) in [(Some(&needed), Wake::Waiting), (None, Wake::Key(Reference::of(&web())))] {
+    for (state, woken) in [(Some(&needed), Affected::Waiting), (None, Affected::Key(Reference::of(&web())))] {
         let change = fleet.set(&Reference::of(&needed), state).unwrap();
-        assert_eq!((SERVICE.wake)(&change, &fleet), [woken]);
+        assert_eq!((SERVICE.affected)(&change, &fleet), [woken]);
     }
 }

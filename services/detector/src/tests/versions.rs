@@ -1,4 +1,4 @@
-use fleetwake_events::{Fleet, Wake};
+use fleetwake_events::{Affected, Fleet};
 use fleetwake_schemas::{Kind, Reference, json::Untyped, keys::annotation::SHARED_VERSIONS};
 
 use super::*;
@@ -48,8 +48,8 @@ fn member_that_gains_a_version_wakes_its_kind() {
     fleet.set(&key, Some(&member(&[OLD])));
     let change = fleet.set(&key, Some(&member(&[OLD, NEW]))).unwrap();
     assert_eq!(
-        (SERVICE.wake)(&change, &fleet),
-        [Wake::Kind { kind: Kind::new(NEW, "Pool"), namespace: String::new() }]
+        (SERVICE.affected)(&change, &fleet),
+        [Affected::Kind { kind: Kind::new(NEW, "Pool"), namespace: String::new() }]
     );
 }
 

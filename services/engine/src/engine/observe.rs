@@ -5,10 +5,10 @@ use std::sync::Arc;
 use fleetwake_events::{
     Change, Event, Role, Subject,
     address::INPUT_KINDS,
+    binding_summary::BindingSummary,
     envelope::Undecodable,
-    link::Link,
-    listing::{HUB, Listing},
-    promise::Promise,
+    reservation::Reservation,
+    sync_status::{HUB, SyncStatus},
 };
 use fleetwake_schemas::Reference;
 
@@ -50,12 +50,12 @@ impl Engine {
                 );
             }
             Subject::Input(_) => self.change_input(&event.header.identity(), trace, now, |it| it.log(event.into())),
-            Subject::Link(_) => {
+            Subject::BindingSummary(_) => {
                 let key = event.header.key.as_ref().ok_or(Undecodable::Malformed)?;
-                self.observe_link(key, event.object().ok(), trace, now);
+                self.observe_summary(key, event.object().ok(), trace, now);
             }
-            Subject::Promise(_) => self.observe_promise(event.object()?),
-            Subject::Listing { .. } => {
+            Subject::Reservation(_) => self.observe_reservation(event.object()?),
+            Subject::SyncStatus { .. } => {
                 self.change_sync(feed, now, |it| it.fold(subject, sequence, event.object().ok()))
             }
         }
@@ -75,24 +75,30 @@ impl Engine {
     }
 
     /// Folds in a sync status that has not come through the log, for every feed.
-    pub fn load_listing(&mut self, listing: &Listing, now: Now) {
+    pub fn load_sync_status(&mut self, sync_status: &SyncStatus, now: Now) {
         let partitions = self.cache.partitions.keys().map(|number| Feed::Partition(*number));
         for feed in partitions.chain([Feed::Fleet]).collect::<Vec<_>>() {
-            let subject = Subject::listing(&listing.source, &listing.of);
-            self.change_sync(feed, now, |sync| sync.fold(subject, 0, Some(listing.clone())));
+            let subject = Subject::sync_status(&sync_status.source, &sync_status.of);
+            self.change_sync(feed, now, |sync| sync.fold(subject, 0, Some(sync_status.clone())));
         }
     }
 
     /// Folds in the summary of a key's binding, or with `None` that it has none.
-    pub fn observe_link(&mut self, key: &Reference, link: Option<Link>, trace: Option<Trace>, now: Now) {
-        if let Some(change) = self.cache.inputs.fleet_mut().set_link(key, link) {
+    pub fn observe_summary(
+        &mut self,
+        key: &Reference,
+        summary: Option<BindingSummary>,
+        trace: Option<Trace>,
+        now: Now,
+    ) {
+        if let Some(change) = self.cache.inputs.fleet_mut().set_summary(key, summary) {
             self.fleet_changed(&change, format!("the binding of {key}"), trace, now);
         }
     }
 
     /// Folds in a reservation, unless an earlier one stands in its way.
-    pub fn observe_promise(&mut self, promise: Promise) {
-        self.cache.inputs.fleet_mut().promises.offer(promise);
+    pub fn observe_reservation(&mut self, reservation: Reservation) {
+        self.cache.inputs.fleet_mut().reservations.offer(reservation);
     }
 
     /// Forgets what a feed has delivered, because it starts again from the beginning.
@@ -136,8 +142,8 @@ impl Engine {
         for input in self.cache.inputs.expire(now) {
             self.change_input(&input, None, now, |entry| entry.expire(now));
         }
-        if self.cache.inputs.fleet_mut().promises.expire(now.wall) {
-            self.fleet_changed(&Change::PromiseExpired, "reserved capacity coming free".into(), None, now);
+        if self.cache.inputs.fleet_mut().reservations.expire(now.wall) {
+            self.fleet_changed(&Change::ReservationExpired, "reserved capacity coming free".into(), None, now);
         }
     }
 

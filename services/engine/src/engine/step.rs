@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwake_events::{Decision, Role, Target, Write, listing::HUB};
+use fleetwake_events::{Decision, Role, Target, Write, sync_status::HUB};
 
 use super::Engine;
 use crate::{
@@ -32,9 +32,11 @@ impl Engine {
                 self.begin_step(reconcile, now)
             }
             Phase::Deciding(decision) => self.act(reconcile, decision, now),
-            Phase::Reserving(mut decision) => match decision.promise.take() {
+            Phase::Reserving(mut decision) => match decision.reservation.take() {
                 // Another key got the capacity first.
-                Some(ours) if self.fleet().promises.get(&ours.key) != Some(&ours) => self.begin_step(reconcile, now),
+                Some(ours) if self.fleet().reservations.get(&ours.key) != Some(&ours) => {
+                    self.begin_step(reconcile, now)
+                }
                 _ => Some(self.send(reconcile, *decision, now)),
             },
             Phase::Sending(step)
@@ -97,7 +99,7 @@ impl Engine {
     fn act(&mut self, reconcile: &mut Reconcile, mut decision: Box<Decision>, now: Now) -> Option<Effect> {
         let Reconcile { outcome, futile, held_since, .. } = reconcile;
         outcome.is_waiting = decision.waiting;
-        outcome.due = decision.wake_at.and_then(|moment| {
+        outcome.due = decision.requeue_at.and_then(|moment| {
             let wait = Duration::try_from(moment.duration_since(now.wall)).unwrap_or_default();
             now.monotonic.checked_add(wait.max(SHORTEST_TIMER))
         });
@@ -115,7 +117,7 @@ impl Engine {
             until.is_none()
         });
         if decision.writes.len() < wanted {
-            (decision.alerts, decision.promise, decision.is_last) = Default::default();
+            (decision.kube_events, decision.reservation, decision.is_last) = Default::default();
         }
         let is_repeated =
             |write: &&Write| reconcile.last_writes.as_ref().is_some_and(|last| last.writes.contains(write));
@@ -123,10 +125,10 @@ impl Engine {
             reconcile.interrupt(Interruption::Unsettled(format!("{target} does not take the write ({why})")));
             return None;
         }
-        if let Some(promise) = decision.promise.clone() {
+        if let Some(reservation) = decision.reservation.clone() {
             self.continue_trace(reconcile, now);
             reconcile.phase = Phase::Reserving(decision);
-            return Some(Effect::Reserve(Box::new(promise)));
+            return Some(Effect::Reserve(Box::new(reservation)));
         }
         (!decision.writes.is_empty() || !decision.reads.is_empty()).then(|| self.send(reconcile, *decision, now))
     }

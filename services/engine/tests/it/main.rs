@@ -7,7 +7,7 @@ use std::time::Duration;
 use fleetwake_engine::{Answer, Config, Effect, Engine, Feed, Found, Interruption, Load, Message, Trace};
 use fleetwake_events::{
     Event, Interest, Refusal, Role, Service, Subject, Target,
-    listing::{HUB, Listing, Progress, core_kinds},
+    sync_status::{HUB, Progress, SyncStatus, core_kinds},
 };
 use fleetwake_schemas::Kind;
 use serde_json::json;
@@ -34,7 +34,7 @@ fn interest_says_which_changes_enqueue_a_key() {
     ];
     for (interest, expected) in [
         (Some(Interest::Everything), [1, 1, 1, 1, 0]),
-        (Some(Interest::Unhurried), [1, 1, 1, 1, 0]),
+        (Some(Interest::LowPriority), [1, 1, 1, 1, 0]),
         (Some(Interest::Content), [1, 0, 0, 0, 0]),
         (Some(Interest::ContentOrTrouble), [1, 0, 1, 1, 0]),
         (Some(Interest::WhileUnbound), [0; 5]),
@@ -56,10 +56,10 @@ fn interest_says_which_changes_enqueue_a_key() {
 #[test]
 fn nothing_is_decided_before_both_feeds_are_replayed_vouched_for_and_listed() {
     let listed = |of: Kind| {
-        let subject = Subject::listing(HUB, &of);
+        let subject = Subject::sync_status(HUB, &of);
         let (progress, served) = (Progress::Listed, Default::default());
-        let listing = Listing { source: HUB.into(), of, progress, propagated: true, served };
-        Message { sequence: 1, subject, event: Event::record(&listing, Default::default()), trace: None }
+        let sync_status = SyncStatus { source: HUB.into(), of, progress, propagated: true, served };
+        Message { sequence: 1, subject, event: Event::record(&sync_status, Default::default()), trace: None }
     };
     let kinds: Vec<_> = core_kinds().chain([Kind::of(&wanting(1))]).collect();
     let feeds = [Feed::Fleet, Feed::Partition(0)];
@@ -168,9 +168,9 @@ fn lost_reservation_decides_again_and_a_won_one_writes() {
         if is_lost {
             let mut theirs = *ours.clone();
             theirs.key.name = "other".into();
-            rig.engine.observe_promise(theirs);
+            rig.engine.observe_reservation(theirs);
         }
-        rig.engine.observe_promise(*ours);
+        rig.engine.observe_reservation(*ours);
         assert_eq!(rig.carry_out(reconcile), [if is_lost { NO_CAPACITY } else { 1 }]);
     }
 }
@@ -198,9 +198,9 @@ fn events_are_raised_once_every_write_that_can_be_made_has_gone_through() {
         let mut rig = Rig::new(toy(1, json!({"want": 1, "alerts": true}), None));
         let (mut reconcile, step) = rig.sending();
         rig.engine.complete(&mut reconcile, &step.writes[0].target, Some(&step.writes[0]), second(), rig.now);
-        assert_eq!(reconcile.alerts(), []);
+        assert_eq!(reconcile.kube_events(), []);
         rig.engine.complete(&mut reconcile, &step.writes[1].target, Some(&step.writes[1]), answers[0].0(), rig.now);
-        assert_eq!(reconcile.alerts().len(), raised);
+        assert_eq!(reconcile.kube_events().len(), raised);
     }
 }
 

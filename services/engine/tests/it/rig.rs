@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use fleetwake_engine::{Answer, Config, Effect, Engine, Feed, Load, Message, Now, Observed, Reconcile, Trace};
 use fleetwake_events::{
-    Address, Alert, Context, Decision, Event, Guard, Interest, Pace, Role, Service, Subject, Target, View, Write,
-    listing::Listings, promise::Promise,
+    Address, Context, Decision, Event, Interest, KubeEvent, Pace, Precondition, Role, Service, Subject, Target, View,
+    Write, reservation::Reservation, sync_status::SyncStatuses,
 };
 use fleetwake_schemas::Reference;
 use serde_json::{Value, json};
@@ -21,8 +21,8 @@ pub const TOY: Service = Service {
     reads_across_keys: true,
     per_cluster: false,
     decide,
-    tends: &[],
-    wake: |_, _| Vec::new(),
+    input_reconcilers: &[],
+    affected: |_, _| Vec::new(),
 };
 
 fn decide(view: &View, ctx: &Context) -> Decision {
@@ -30,20 +30,20 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     let is = |flag: &str| toy["spec"][flag] == true;
     let (mut decision, mut after) = (Decision { waiting: is("waiting"), ..Decision::default() }, toy.clone());
     after["status"]["seen"] = toy["spec"]["want"].clone();
-    if is("reserves") && ctx.fleet.promises.get(&view.key).is_none() {
+    if is("reserves") && ctx.fleet.reservations.get(&view.key).is_none() {
         let pod = || serde_json::from_value(json!({"a": {"pods": "1"}})).unwrap();
-        let promise = Promise { key: view.key.clone(), taken: pod(), room: pod(), ..Promise::default() };
-        match ctx.fleet.promises.taken_in("a") {
-            None => decision.promise = Some(promise),
+        let reservation = Reservation { key: view.key.clone(), taken: pod(), room: pod(), ..Reservation::default() };
+        match ctx.fleet.reservations.taken_in("a") {
+            None => decision.reservation = Some(reservation),
             Some(_) => after["status"]["seen"] = NO_CAPACITY.into(),
         }
     }
     let pace = if is("soon") { Pace::Soon } else { Pace::Now };
-    decision.write(Write::update_status(toy, &after, Guard::Uid, "a test").map(|write| write.paced(pace)));
+    decision.write(Write::update_status(toy, &after, Precondition::Uid, "a test").map(|write| write.paced(pace)));
     if is("alerts") {
         decision.write(Write::create(&json!({"apiVersion": "v1", "kind": "Other"}), "a test"));
         let (uid, reason, message) = Default::default();
-        decision.alerts.push(Alert { about: Target::of(toy), uid, reason, message });
+        decision.kube_events.push(KubeEvent { about: Target::of(toy), uid, reason, message });
     }
     decision
 }
@@ -71,8 +71,11 @@ impl Rig {
 
     pub fn of(service: Service, toy: Value) -> Self {
         let config = Config { evictions_per_second: Some(1.0), ..Config::unpaced(&[service], Default::default()) };
-        let mut rig =
-            Self { engine: Engine::offline(config, Listings::complete()), now: Now::default(), load: Load::default() };
+        let mut rig = Self {
+            engine: Engine::offline(config, SyncStatuses::complete()),
+            now: Now::default(),
+            load: Load::default(),
+        };
         rig.log(&toy);
         rig
     }

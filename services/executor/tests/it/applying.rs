@@ -1,6 +1,6 @@
 //! Delivering a Work, and what its status says.
 
-use fleetwake_events::{Fleet, Target, Wake, listing::Listings};
+use fleetwake_events::{Affected, Fleet, Target, sync_status::SyncStatuses};
 use fleetwake_executor::SERVICE;
 use fleetwake_schemas::{
     Reference,
@@ -42,7 +42,7 @@ fn report_of_a_rollout_may_wait_but_that_of_a_healthy_copy_does_not() {
 #[test]
 fn nothing_is_read_or_written_before_it_is_safe() {
     let unknown: fn(&mut World) = |world| drop(world.objects.remove(&Target::of(&cluster())));
-    let unlisted: fn(&mut World) = |world| world.listings = Listings::default();
+    let unlisted: fn(&mut World) = |world| world.sync_statuses = SyncStatuses::default();
     let pull: fn(&mut World) = |world| world.put(with(cluster(), json!({"spec": {"syncMode": "Pull"}})));
     for (code, arrange, waits) in
         [("UnknownCluster", unknown, true), ("Listing", unlisted, true), ("PullMode", pull, false)]
@@ -65,9 +65,9 @@ fn existing_object_is_left_alone_with_one_warning() {
     world.plant(settings(json!({"owner": "local"})));
     assert_eq!(world.settle(), ["status Work"]);
     assert!(world.applied()["message"].as_str().unwrap().contains("conflictResolution: Overwrite"));
-    assert_eq!((world.last.alerts.len(), world.last.wake_at), (1, Some(world.now.plus_seconds(30))));
+    assert_eq!((world.last.kube_events.len(), world.last.requeue_at), (1, Some(world.now.plus_seconds(30))));
     assert_eq!(world.settle(), NOTHING);
-    assert_eq!(world.last.alerts, []);
+    assert_eq!(world.last.kube_events, []);
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn bad_manifest_is_named_and_holds_back_no_other() {
 
 #[test]
 fn refusal_is_reported_in_the_members_words_and_warns_only_if_it_will_last() {
-    for (refusal, status, alerts) in [
+    for (refusal, status, kube_events) in [
         ((404, "namespaces \"default\" not found"), "status Work soon", 0),
         ((500, "failed calling webhook"), "status Work soon", 0),
         ((500, "failed to create typed patch object: field not declared in schema"), "status Work", 1),
@@ -129,7 +129,7 @@ fn refusal_is_reported_in_the_members_words_and_warns_only_if_it_will_last() {
         world.refusal = Some(refusal);
         assert_eq!(world.settle(), ["apply ConfigMap", status]);
         assert!(world.applied()["message"].as_str().unwrap().ends_with(refusal.1));
-        assert_eq!(world.last.alerts.len(), alerts);
+        assert_eq!(world.last.kube_events.len(), kube_events);
         assert_eq!(world.settle(), ["apply ConfigMap"]);
     }
 }
@@ -175,7 +175,7 @@ fn suspended_work_changes_nothing_and_claims_nothing() {
 
 #[test]
 fn only_cluster_changes_that_matter_wake_its_works() {
-    for (patch, wakes) in [
+    for (patch, affected_keys) in [
         (json!({"status": {"resourceSummary": {"allocated": {"cpu": "1"}}}}), false),
         (json!({"metadata": {"labels": {"a": "b"}}}), false),
         (json!({"status": {"apiEnablements": [{"groupVersion": "v1"}]}}), true),
@@ -185,7 +185,10 @@ fn only_cluster_changes_that_matter_wake_its_works() {
         let (mut fleet, input) = (Fleet::default(), Reference::of(&cluster()));
         fleet.set(&input, Some(&cluster()));
         let change = fleet.set(&input, Some(&with(cluster(), patch))).unwrap();
-        assert_eq!((SERVICE.wake)(&change, &fleet), Vec::from_iter(wakes.then(|| Wake::Cluster(MEMBER.into()))));
+        assert_eq!(
+            (SERVICE.affected)(&change, &fleet),
+            Vec::from_iter(affected_keys.then(|| Affected::Cluster(MEMBER.into())))
+        );
     }
 }
 

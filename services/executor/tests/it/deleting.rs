@@ -75,8 +75,8 @@ fn copy_is_deleted_only_when_the_hub_confirms_that_it_is_unwanted() {
     }
 }
 
-pub fn stand_in(world: &World) -> Option<Value> {
-    world.objects.values().find(|object| object.annotation(annotation::STAND_IN).is_some()).cloned()
+pub fn placeholder(world: &World) -> Option<Value> {
+    world.objects.values().find(|object| object.annotation(annotation::PLACEHOLDER).is_some()).cloned()
 }
 
 /// A Work was deleted while its copy was wanted, and has gone.
@@ -93,20 +93,20 @@ fn replaced_by_a_stand_in() -> (World, Value) {
 #[test]
 fn stand_in_is_suspended_and_goes_when_the_next_work_comes() {
     let (mut world, gone) = replaced_by_a_stand_in();
-    assert_eq!(stand_in(&world).unwrap()["spec"]["suspendDispatching"], true);
+    assert_eq!(placeholder(&world).unwrap()["spec"]["suspendDispatching"], true);
     world.put(with(
         gone,
         json!({"metadata": {"deletionTimestamp": null, "generation": 1, "finalizers": [finalizer::WORK]}}),
     ));
     assert_eq!(world.settle(), ["delete Work"]);
-    assert_eq!((stand_in(&world), world.copy().is_null()), (None, false));
+    assert_eq!((placeholder(&world), world.copy().is_null()), (None, false));
 }
 
 #[test]
 fn stand_in_takes_the_copy_along_if_the_hub_loses_interest_first() {
     let (mut world, _) = replaced_by_a_stand_in();
     world.put(binding(&["two"]));
-    world.put(with(stand_in(&world).unwrap(), terminating()));
+    world.put(with(placeholder(&world).unwrap(), terminating()));
     assert_eq!(world.settle(), DELETES);
 }
 
@@ -141,7 +141,7 @@ fn copy_is_accounted_for_as_before_once_the_execution_namespace_is_back() {
         json!({"metadata": {"deletionTimestamp": null, "generation": 1, "finalizers": [finalizer::WORK]}}),
     ));
     world.settle();
-    assert_eq!((stand_in(&world), world.copy().annotation("fleetwake.io/awaits-work")), (None, None));
+    assert_eq!((placeholder(&world), world.copy().annotation("fleetwake.io/awaits-work")), (None, None));
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn deletion_waits_briefly_for_a_new_bindings_placement() {
     world.put(claimed());
     world.put(binding(&[]));
     assert_eq!(world.settle(), NOTHING);
-    assert!(world.last.wake_at.is_some());
+    assert!(world.last.requeue_at.is_some());
     world.put(binding(&["two"]));
     assert_eq!(world.settle(), DELETES);
 }

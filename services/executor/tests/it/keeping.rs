@@ -8,7 +8,7 @@ use fleetwake_schemas::{
 use serde_json::{Value, json};
 
 use crate::{
-    deleting::{deleted, stand_in},
+    deleting::{deleted, placeholder},
     world::{MEMBER, NOTHING, World, annotated, entry, object, settings, terminating, with, work},
 };
 
@@ -44,7 +44,7 @@ fn data_is_deleted_only_with_its_template_or_on_request() {
             world.settle();
             let stays = holds_data && has_template && !is_asked;
             assert_eq!(!world.copy().is_null(), stays, "{manifest} {has_template} {is_asked}");
-            assert_eq!(stand_in(&world).is_some_and(|twin| twin.annotation(annotation::KEPT).is_some()), stays);
+            assert_eq!(placeholder(&world).is_some_and(|twin| twin.annotation(annotation::KEPT).is_some()), stays);
             assert!(world.work().metadata.finalizers.is_empty());
         }
     }
@@ -61,7 +61,7 @@ fn kept_copy_is_never_created_again_and_reports_no_failure() {
         world.remove_copy();
         world.settle();
         assert_eq!(
-            (world.copy(), &world.applied()["status"], world.last.alerts.len()),
+            (world.copy(), &world.applied()["status"], world.last.kube_events.len()),
             (json!(null), &json!("True"), 0)
         );
         assert_eq!(world.settle(), NOTHING);
@@ -142,7 +142,7 @@ fn namespace_waits_for_its_copies_and_stays_for_one_that_is_preserved() {
         world.plant(delivered());
         world.put(work("other", vec![delivered()]));
         assert_eq!(world.settle(), NOTHING);
-        assert!(world.last.wake_at.is_some());
+        assert!(world.last.requeue_at.is_some());
         world.objects.remove(&Target::of(&delivered()).on(MEMBER));
         if is_preserved {
             world.plant(settings(json!({})));

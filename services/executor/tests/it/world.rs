@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleetwake_events::{
-    Action, Address, Cascade, Cause, Decision, Pace, Query, Refusal, Target, Write, listing::Listings,
+    Action, Address, Cascade, Cause, Decision, Pace, Query, Refusal, Target, Write, sync_status::SyncStatuses,
 };
 use fleetwake_executor::SERVICE;
 use fleetwake_fixture::{Fixture, Reply, Server, merged};
@@ -34,7 +34,7 @@ pub struct World {
     pub removed_copy: Option<Value>,
     /// Which merge patches pass a dry run.
     pub takes_patch: Option<fn(&str) -> bool>,
-    pub listings: Listings,
+    pub sync_statuses: SyncStatuses,
     pub now: Time,
     /// Everything that the last `settle` decided.
     pub last: Decision,
@@ -107,7 +107,7 @@ impl World {
             is_replayed: false,
             removed_copy: None,
             takes_patch: None,
-            listings: Listings::complete(),
+            sync_statuses: SyncStatuses::complete(),
             now: serde_json::from_value(json!("2026-01-01T00:01:00Z")).unwrap(),
             last: Decision::default(),
         }
@@ -210,7 +210,7 @@ impl World {
             logged: self.objects.clone(),
             removed: self.removed_copy.iter().map(|copy| (Target::of(copy).on(MEMBER), copy.clone())).collect(),
             is_replayed: self.is_replayed,
-            listings: self.listings.clone(),
+            sync_statuses: self.sync_statuses.clone(),
             ..Fixture::default()
         };
         log.logged.extend(self.stale_work.clone().map(|work| (self.work.clone(), work)));
@@ -257,8 +257,8 @@ impl Server for World {
             (Action::Apply(_), Some((code, words))) => return refused(code, words),
             (Action::Apply(body), None) => Some(apply(body, &old.unwrap_or_default())),
             (Action::Patch(patch) | Action::PatchStatus(patch), _) => Some(with(old.unwrap(), patch.clone())),
-            (Action::Delete(guard), _) => {
-                assert_eq!(guard["uid"], old.as_ref().unwrap().meta("uid"));
+            (Action::Delete(precondition), _) => {
+                assert_eq!(precondition["uid"], old.as_ref().unwrap().meta("uid"));
                 old.filter(|_| write.cascade != Cascade::Background).map(|old| with(old, terminating()))
             }
             (Action::Create(_), Some((code, words))) if write.target.cluster.is_none() => return refused(code, words),

@@ -136,7 +136,7 @@ fn fight_slows_down_is_named_and_holds_no_release_back() {
         for second in 0..100 {
             undo(&mut world);
             repaired_at.extend(world.settle().contains(&"apply ConfigMap".to_owned()).then_some(second));
-            events += world.last.alerts.len();
+            events += world.last.kube_events.len();
             world.pass(1);
         }
         assert_eq!((repaired_at, events), (vec![0, 1, 3, 7, 15, 31, 61, 91], 1));

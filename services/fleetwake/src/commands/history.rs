@@ -80,8 +80,11 @@ async fn follow(
     mut narrator: Narrator,
     format: Format,
 ) -> Result<ExitCode> {
-    let tail = log.tail(Stream::History, vec![history::filter(key.hash())], Start::Beginning).await?;
-    let mut items = pin!(stream::unfold(tail, async |mut tail: log::Tail| Some((tail.next().await, tail))));
+    let consumer = log.consume(Stream::History, vec![history::filter(key.hash())], Start::Beginning).await?;
+    let mut items = pin!(stream::unfold(consumer, async |mut consumer: log::StreamConsumer| Some((
+        consumer.next().await,
+        consumer
+    ))));
     let (mut due, mut is_live, mut is_cut_off) = (None, false, false);
     loop {
         let item = match due {
@@ -148,8 +151,8 @@ pub(super) async fn locate(object: &ObjectArgs, hub: &HubArgs, log: &Log) -> Res
 async fn namesakes(log: &Log, spelling: &Spelling) -> Result<BTreeSet<(bool, Reference)>> {
     let mut found = BTreeSet::new();
     for filter in history::AUTHORED {
-        let mut tail = log.tail(Stream::History, vec![filter.to_owned()], Start::Latest).await?;
-        while let Item::Message(delivery) = tail.next().await? {
+        let mut consumer = log.consume(Stream::History, vec![filter.to_owned()], Start::Latest).await?;
+        while let Item::Message(delivery) = consumer.next().await? {
             if let Ok(Event { header, .. }) = Event::decode(&delivery.payload)
                 && header.name == spelling.name
                 && ["", &spelling.namespace].contains(&header.namespace.as_str())

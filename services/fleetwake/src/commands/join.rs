@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use fleetwake_events::{Guard, Write};
+use fleetwake_events::{Precondition, Write};
 use fleetwake_runtime::{
     api::Api,
     members::{TLS_SERVER_NAME, identity},
@@ -186,7 +186,7 @@ pub async fn join(
     let token = Enrollment::of(name).grant(&member, patience).await?;
     store_credentials(hub, name, &config, server_name, &token).await?;
     let write = match stored {
-        Some(stored) => Write::update(stored, &cluster, Guard::Uid, ""),
+        Some(stored) => Write::update(stored, &cluster, Precondition::Uid, ""),
         None => Some(Write::create(&cluster, "")),
     };
     if let Some(write) = write {

@@ -158,7 +158,7 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
         // Dropping the services stops their writes at once, which a drain would not.
         let Alive { leader, evidence } = tokio::select! {
             ended = Arc::clone(&process).run(http, stop.clone()) => return Ok(ended.map(|()| ExitCode::SUCCESS)?),
-            alive = fence.guard(&process) => alive,
+            alive = fence.precondition(&process) => alive,
         };
         if leader == Leader::Scheduler {
             bail!("refusing to run the scheduler while Karmada's runs ({evidence}); stop one of the two");

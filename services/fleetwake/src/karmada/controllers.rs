@@ -52,12 +52,14 @@ impl Controllers {
 
     /// The service without the side jobs that these controllers do.
     pub fn trim(&self, mut service: Service) -> Service {
-        let is_theirs = |tended: &kind::Kind| {
-            (*tended == kind::CLUSTER && self.is_on("cluster"))
-                || (*tended == kind::REBALANCER && self.is_on("workloadRebalancer"))
+        let is_theirs = |reconciled: &kind::Kind| {
+            (*reconciled == kind::CLUSTER && self.is_on("cluster"))
+                || (*reconciled == kind::REBALANCER && self.is_on("workloadRebalancer"))
         };
         // A service lives as long as its process.
-        service.tends = Vec::leak(service.tends.iter().filter(|(tended, _)| !is_theirs(tended)).cloned().collect());
+        service.input_reconcilers = Vec::leak(
+            service.input_reconcilers.iter().filter(|(reconciled, _)| !is_theirs(reconciled)).cloned().collect(),
+        );
         if service.name == fleetwake_scheduler::SERVICE.name && self.is_on("gracefulEviction") {
             service.decide = fleetwake_scheduler::decide_without_failover;
         }
@@ -90,13 +92,13 @@ mod tests {
 
     #[test]
     fn side_jobs_stay_with_the_karmada_controllers_that_run() {
-        let tended = |list: &str, service| {
+        let reconciled = |list: &str, service| {
             let trimmed = list.parse::<Controllers>().unwrap().trim(service);
-            trimmed.tends.iter().map(|(kind, _)| kind.clone()).collect::<Vec<_>>()
+            trimmed.input_reconcilers.iter().map(|(kind, _)| kind.clone()).collect::<Vec<_>>()
         };
-        assert_eq!(tended("*", fleetwake_scheduler::SERVICE), []);
-        assert_eq!(tended("*,-workloadRebalancer", fleetwake_scheduler::SERVICE), [kind::REBALANCER]);
-        assert!(!tended("*", fleetwake_renderer::SERVICE).contains(&kind::CLUSTER));
-        assert!(tended("*,-cluster", fleetwake_renderer::SERVICE).contains(&kind::CLUSTER));
+        assert_eq!(reconciled("*", fleetwake_scheduler::SERVICE), []);
+        assert_eq!(reconciled("*,-workloadRebalancer", fleetwake_scheduler::SERVICE), [kind::REBALANCER]);
+        assert!(!reconciled("*", fleetwake_renderer::SERVICE).contains(&kind::CLUSTER));
+        assert!(reconciled("*,-cluster", fleetwake_renderer::SERVICE).contains(&kind::CLUSTER));
     }
 }

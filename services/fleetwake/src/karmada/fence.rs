@@ -75,7 +75,7 @@ impl Fence {
     }
 
     /// Lets the process start once every leader is known to be gone, and ends as soon as one is seen alive.
-    pub async fn guard(mut self, process: &Process) -> Alive {
+    pub async fn precondition(mut self, process: &Process) -> Alive {
         let mut has_warned = false;
         loop {
             let mut doubt = None;

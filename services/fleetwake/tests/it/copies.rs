@@ -1,6 +1,6 @@
 //! What the executor assumes of real API servers: lists, dry runs, field ownership and preconditions.
 
-use fleetwake_events::{Guard, Write};
+use fleetwake_events::{Precondition, Write};
 use fleetwake_runtime::api::{Api, Error};
 use fleetwake_sandbox::object;
 use serde_json::{Value, json};
@@ -123,7 +123,7 @@ async fn late_status_does_not_land_on_a_custom_resource_that_was_created_again()
     let report = async |before: &Value, status: Value| {
         let mut after = before.clone();
         after["status"] = status;
-        hub.send(&Write::update_status(before, &after, Guard::Uid, "").unwrap()).await
+        hub.send(&Write::update_status(before, &after, Precondition::Uid, "").unwrap()).await
     };
     let blank = rig.hub().create(&work).await.unwrap();
     let first = report(&blank, json!({"conditions": []})).await.unwrap();

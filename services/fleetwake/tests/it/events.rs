@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc};
 
-use fleetwake_events::{Context, Decision, Guard, Interest, Role, Service, Settings, View, Write};
+use fleetwake_events::{Context, Decision, Interest, Precondition, Role, Service, Settings, View, Write};
 use fleetwake_runtime::{
     Config, Consume, Process, Source,
     api::Api,
@@ -99,7 +99,7 @@ fn mark(view: &View, _: &Context) -> Decision {
         assert_ne!(before["data"]["key"], "panic");
         let mut after = before.clone();
         json::set(&mut after, &["data", "seen"], before["data"]["key"].clone());
-        decision.write(Write::update(before, &after, Guard::Version, "mark it"));
+        decision.write(Write::update(before, &after, Precondition::Version, "mark it"));
     }
     decision
 }
@@ -117,8 +117,8 @@ async fn panic_fails_one_key_until_its_object_is_mended() {
         reads_across_keys: false,
         per_cluster: false,
         decide: mark,
-        tends: &[],
-        wake: |_, _| panic!("no change of the fleet is understood"),
+        input_reconcilers: &[],
+        affected: |_, _| panic!("no change of the fleet is understood"),
     };
     let kubeconfig = Kubeconfig::read_from(rig.fleet.hub().kubeconfig()).unwrap();
     let hub = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();

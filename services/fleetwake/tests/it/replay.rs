@@ -29,12 +29,12 @@ async fn long_replay_amid_overwrites_misses_nothing_and_no_marker_overtakes_its_
         log.ensure_streams(Layout::default()).await.unwrap();
         let mut stored = store(&log, (0..SUBJECTS).map(subject)).await;
         let filters = ["first", "empty", "second", "marker"].map(|name| format!("fw.{name}.*"));
-        let mut tail = log.tail(Stream::State, filters.to_vec(), Start::Beginning).await.unwrap();
+        let mut consumer = log.consume(Stream::State, filters.to_vec(), Start::Beginning).await.unwrap();
 
         let (mut seen, mut random) = (BTreeMap::new(), fastrand::Rng::with_seed(1));
         let (mut is_caught_up, mut rounds) = (false, 0);
         while !is_caught_up || !seen.contains_key(MARKER) {
-            match tokio::time::timeout(PATIENCE, tail.next()).await.unwrap().unwrap() {
+            match tokio::time::timeout(PATIENCE, consumer.next()).await.unwrap().unwrap() {
                 Item::Message(delivery) => {
                     let earlier = seen.insert(delivery.subject.to_string(), delivery.sequence);
                     assert!(earlier <= Some(delivery.sequence), "{} went back", delivery.subject);

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use fleetwake_events::{Guard, Write, semantic::same};
+use fleetwake_events::{Precondition, Write, semantic::same};
 use fleetwake_interpreter::{Counting, Rollup, prune};
 use fleetwake_sandbox::{Api, Fleet, Tool};
 use fleetwake_schemas::json::{self, Untyped};
@@ -137,7 +137,7 @@ async fn settle(api: &Api, mut template: Value, statuses: &[Value], counting: Co
         let rollup =
             Rollup { template: &template, copies: reports(&template, statuses), is_placed: true, counting, now: NOW };
         built_in().aggregate(rollup).unwrap().into_iter().for_each(|status| wanted["status"] = status);
-        let Some(write) = Write::update_status(&template, &wanted, Guard::Uid, "") else { return template };
+        let Some(write) = Write::update_status(&template, &wanted, Precondition::Uid, "") else { return template };
         let stored = api.patch_subresource(&template, "status", write.action.body()).await;
         template = stored.unwrap_or_else(|error| panic!("{error}\n{}", wanted["status"]));
         if template.kind() != "PersistentVolume" {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fleetwake_engine::{Config, Engine, Now};
 use fleetwake_events::{
     Role, Service,
-    listing::{HUB, Listing, Listings, Progress},
+    sync_status::{HUB, Progress, SyncStatus, SyncStatuses},
 };
 
 use super::Entry;
@@ -23,7 +23,7 @@ impl Consumer {
     pub fn new(config: Config) -> Self {
         Self {
             service: config.services[0].0,
-            engine: Engine::offline(config, Listings::complete()),
+            engine: Engine::offline(config, SyncStatuses::complete()),
             kinds: BTreeSet::new(),
         }
     }
@@ -34,18 +34,20 @@ impl Consumer {
         if entry.role() == Some(Role::Template) && self.kinds.insert((header.api_version.clone(), header.kind.clone()))
         {
             let (source, of, progress) = (HUB.to_owned(), header.object_kind(), Progress::Listed);
-            self.engine
-                .load_listing(&Listing { source, of, progress, propagated: true, served: Default::default() }, now);
+            self.engine.load_sync_status(
+                &SyncStatus { source, of, progress, propagated: true, served: Default::default() },
+                now,
+            );
         }
         self.engine.load(entry.observed_by(&self.service), now);
     }
 
     /// The same for a binding's link, which travels apart from the binding.
-    pub fn observe_link(&mut self, entry: &Entry, now: Now) {
+    pub fn observe_summary(&mut self, entry: &Entry, now: Now) {
         if let Some(binding) = entry.location.as_ref().filter(|at| at.place.role == Role::Binding)
             && self.service.reads_across_keys
         {
-            self.engine.observe_link(&binding.key, entry.link.as_deref().cloned(), None, now);
+            self.engine.observe_summary(&binding.key, entry.summary.as_deref().cloned(), None, now);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fleetwake_engine::{Location, Observed};
-use fleetwake_events::{Address, Event, Role, Service, link::Link, redaction, urgency::Urgency};
+use fleetwake_events::{Address, Event, Role, Service, binding_summary::BindingSummary, redaction, urgency::Urgency};
 use fleetwake_schemas::{Binding, RefHash, Reference, json::Untyped};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -26,7 +26,7 @@ pub struct Entry {
     /// What a service that does not read Secrets gets instead.
     pub outline: Option<Arc<Event>>,
     /// Of a binding: its link, and how it bears on when its key is decided.
-    pub link: Option<Box<Link>>,
+    pub summary: Option<Box<BindingSummary>>,
     pub urgency: Urgency,
 }
 
@@ -34,7 +34,7 @@ impl Entry {
     pub(super) fn new(id: RefHash, member: Option<&str>, object: &Value, content: RefHash, now: Timestamp) -> Self {
         let address = Address::of(member, object);
         let binding = address.as_ref().filter(|address| address.role == Role::Binding).map(|_| object);
-        let linked = binding.filter(|binding| Link::is_possible(binding));
+        let linked = binding.filter(|binding| BindingSummary::is_possible(binding));
         let owners = object["metadata"]["ownerReferences"].items().iter().filter_map(|owner| owner["uid"].as_str());
         Self {
             id,
@@ -45,7 +45,7 @@ impl Entry {
             is_terminating: object.is_terminating(),
             owners: owners.map(str::to_owned).collect(),
             outline: redaction::without_secrets(object).map(|stub| Arc::new(Event::with_content(&stub, content, now))),
-            link: linked.and_then(|binding| Link::of(&Binding::deserialize(binding).ok()?)).map(Box::new),
+            summary: linked.and_then(|binding| BindingSummary::of(&Binding::deserialize(binding).ok()?)).map(Box::new),
             urgency: binding.and_then(|binding| Urgency::deserialize(binding).ok()).unwrap_or_default(),
         }
     }
@@ -61,7 +61,7 @@ impl Entry {
             is_terminating: true,
             owners: Vec::new(),
             outline: None,
-            link: None,
+            summary: None,
             urgency: Urgency::default(),
         }
     }

@@ -251,7 +251,7 @@ fn show(consumers: &mut [Consumer], log: &[Arc<Entry>], now: Timestamp) {
     consumers.par_iter_mut().for_each(|consumer| {
         for entry in log {
             consumer.observe(entry, now.into());
-            consumer.observe_link(entry, now.into());
+            consumer.observe_summary(entry, now.into());
         }
     });
 }

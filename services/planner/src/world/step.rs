@@ -73,7 +73,7 @@ impl World {
         let engine = &mut self.consumers[service].engine;
         loop {
             match engine.next(reconcile, self.store.now.into()) {
-                Effect::Reserve(promise) => engine.observe_promise(*promise),
+                Effect::Reserve(reservation) => engine.observe_reservation(*reservation),
                 effect => return effect,
             }
         }

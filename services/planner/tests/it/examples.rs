@@ -9,7 +9,7 @@ const IMAGE: &str = "/spec/template/spec/containers/0/image";
 #[test]
 fn every_example_does_what_it_says() {
     let root = PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples"));
-    let promises = [
+    let reservations = [
         ("quick-start", "Deployment", "/spec/replicas", "member1=4 member2=2"),
         ("regions", "Deployment", "/spec/replicas", "member1=2 member2=2"),
         (
@@ -24,13 +24,13 @@ fn every_example_does_what_it_says() {
         ("failover", "Deployment", "/spec/replicas", "member1=3"),
         ("custom-resource", "WorkerPool", "/spec/workers", "member1=3 member2=3 member3=3"),
     ];
-    for (folder, kind, pointer, expected) in promises {
+    for (folder, kind, pointer, expected) in reservations {
         let input = Input::from_paths(&[root.join("clusters.yaml"), root.join(folder)]).unwrap();
         let plan = Plan::offline(input, Options::default()).unwrap();
         assert!(plan.failures().is_empty() && !text(&plan).contains("Not claimed"), "{}", text(&plan));
         assert_eq!(field_by_cluster(&plan, kind, pointer), expected, "{folder}");
     }
     for folder in fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()) {
-        assert!(promises.iter().any(|(name, ..)| folder.ends_with(name)), "{} has no test", folder.display());
+        assert!(reservations.iter().any(|(name, ..)| folder.ends_with(name)), "{} has no test", folder.display());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleetwake_events::{Context, Decision, Fleet, Service, Settings, Target, View, listing::Listings};
+use fleetwake_events::{Context, Decision, Fleet, Service, Settings, Target, View, sync_status::SyncStatuses};
 use fleetwake_interpreter::lifecycle::has_no_old_pods;
 use fleetwake_planner::World;
 use fleetwake_schemas::{
@@ -160,9 +160,9 @@ fn decide(service: Service, seen: [&Value; 3], hub: &[Value]) -> Decision {
     let mut view = View { key: Reference::of(&template), template: Some(template), ..View::default() };
     view.bindings.push(serde_json::from_value(binding).unwrap());
     view.works.push(serde_json::from_value(work).unwrap());
-    let (mut fleet, listings, settings) = (Fleet::default(), &Listings::complete(), &Settings::default());
+    let (mut fleet, sync_statuses, settings) = (Fleet::default(), &SyncStatuses::complete(), &Settings::default());
     hub.iter().for_each(|object| _ = fleet.set(&Reference::of(object), Some(object)));
-    let context = Context { fleet: &fleet, listings, settings, now: Timestamp::UNIX_EPOCH, explain: false };
+    let context = Context { fleet: &fleet, sync_statuses, settings, now: Timestamp::UNIX_EPOCH, explain: false };
     loop {
         let decision = (service.decide)(&view, &context);
         if decision.reads.is_empty() {

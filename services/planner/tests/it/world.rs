@@ -1,4 +1,4 @@
-use fleetwake_events::{Decision, Guard, Interest, Role, Service, Settings, Target, Write, service::Decide};
+use fleetwake_events::{Decision, Interest, Precondition, Role, Service, Settings, Target, Write, service::Decide};
 use fleetwake_planner::World;
 use fleetwake_schemas::json::Untyped;
 use jiff::Timestamp;
@@ -14,8 +14,8 @@ fn world(decide: Decide, objects: impl IntoIterator<Item = Value>) -> World {
         reads_across_keys: false,
         per_cluster: false,
         decide,
-        tends: &[],
-        wake: |_, _| Vec::new(),
+        input_reconcilers: &[],
+        affected: |_, _| Vec::new(),
     };
     let mut world = World::new(&[service], Settings::default(), Timestamp::UNIX_EPOCH);
     objects.into_iter().for_each(|object| world.load(None, object));
@@ -34,7 +34,7 @@ fn service_that_never_settles_is_reported() {
         let mut after = before.clone();
         after["spec"]["n"] = (before.generation()).into();
         Decision {
-            writes: Write::update(&before, &after, Guard::Version, "count up").into_iter().collect(),
+            writes: Write::update(&before, &after, Precondition::Version, "count up").into_iter().collect(),
             ..Decision::default()
         }
     };
@@ -49,7 +49,10 @@ fn service_that_never_settles_is_reported() {
 fn deleted_owner_takes_its_dependents_along_unless_a_finalizer_holds_them() {
     let delete_owner: Decide = |view, _| {
         let owner = view.template.iter().filter(|object| object.meta("name") == "owner");
-        Decision { writes: owner.map(|it| Write::delete(it, Guard::Uid, "test")).collect(), ..Decision::default() }
+        Decision {
+            writes: owner.map(|it| Write::delete(it, Precondition::Uid, "test")).collect(),
+            ..Decision::default()
+        }
     };
     let objects = [
         thing(json!({"name": "owner", "uid": "u"})),

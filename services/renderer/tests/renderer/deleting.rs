@@ -79,7 +79,7 @@ fn restored_works_outlive_a_collected_binding_for_ten_minutes() {
         hub.delete(&deployment());
         restore(&mut hub, &binding());
         hub.delete(&binding());
-        assert!(hub.settle(&deployment()).wake_at.is_some() && !hub.has(&binding()));
+        assert!(hub.settle(&deployment()).requeue_at.is_some() && !hub.has(&binding()));
         assert_eq!(settle_after(&mut hub, 599), ["a", "b"]);
         if is_template_restored {
             hub.put(deployment());

@@ -1,4 +1,4 @@
-use fleetwake_events::{Query, Target, Wake};
+use fleetwake_events::{Affected, Query, Target};
 use fleetwake_renderer::SERVICE;
 use fleetwake_schemas::{
     Reference,
@@ -97,7 +97,7 @@ fn cluster_has_an_execution_namespace_and_outlives_it() {
 
     hub.edit(&space, json!({"metadata": {"finalizers": ["content"]}}));
     hub.delete(&cluster("a"));
-    assert!(hub.settle(&cluster("a")).wake_at.is_some());
+    assert!(hub.settle(&cluster("a")).requeue_at.is_some());
     assert!(hub.get(&space).is_terminating() && hub.has(&cluster("a")));
     hub.edit(&space, json!({"metadata": {"finalizers": null}}));
     hub.settle(&cluster("a"));
@@ -153,17 +153,20 @@ fn cluster_change_wakes_only_what_it_concerns() {
     let mut policy = override_policy("shop", "gold", json!({}));
     policy["spec"]["overrideRules"][0]["targetCluster"] = json!({"labelSelector": {"matchLabels": {"tier": "gold"}}});
     hub.put(policy);
-    let wakes = |name, patch| {
+    let affected_keys = |name, patch| {
         let (mut fleet, mut changed) = (hub.fleet(), hub.get(&cluster("a")).clone());
         json_patch::merge(&mut changed, &patch);
         let change = fleet.set(&Reference::of(&cluster(name)), Some(&changed)).unwrap();
-        (SERVICE.wake)(&change, &fleet)
+        (SERVICE.affected)(&change, &fleet)
     };
-    assert_eq!(wakes("a", json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}})), []);
-    assert_eq!(wakes("a", json!({"metadata": {"labels": {"rack": "7"}}})), []);
-    assert_eq!(wakes("a", json!({"metadata": {"labels": {"tier": "gold"}}})), [Wake::Namespace("shop".into())]);
+    assert_eq!(affected_keys("a", json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}})), []);
+    assert_eq!(affected_keys("a", json!({"metadata": {"labels": {"rack": "7"}}})), []);
     assert_eq!(
-        wakes("new", json!({})),
-        [Wake::Kind { kind: kind::NAMESPACE, namespace: String::new() }, Wake::Waiting]
+        affected_keys("a", json!({"metadata": {"labels": {"tier": "gold"}}})),
+        [Affected::Namespace("shop".into())]
+    );
+    assert_eq!(
+        affected_keys("new", json!({})),
+        [Affected::Kind { kind: kind::NAMESPACE, namespace: String::new() }, Affected::Waiting]
     );
 }

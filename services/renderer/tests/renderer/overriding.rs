@@ -111,13 +111,13 @@ fn bad_override_keeps_the_last_good_work_spares_other_clusters_and_says_so_once(
         let (mut hub, bad) = (Hub::running(), override_policy("shop", "bad", overriders));
         hub.put(bad.clone());
         hub.edit(&deployment(), image("app:2"));
-        assert_eq!(hub.settle(&deployment()).alerts.len(), 1);
+        assert_eq!(hub.settle(&deployment()).kube_events.len(), 1);
         assert_eq!(hub.across(IMAGE), json!(["app:1", "app:2"]));
         assert_eq!(hub.rendered()["reason"], reason);
         let said = hub.rendered().to_string();
         assert!(said.contains("a: OverridePolicy bad") && !said.contains("hunter2"), "{said}");
         let again = hub.settle(&deployment());
-        assert!(again.writes.is_empty() && again.alerts.is_empty());
+        assert!(again.writes.is_empty() && again.kube_events.is_empty());
 
         hub.delete(&bad);
         hub.settle(&deployment());

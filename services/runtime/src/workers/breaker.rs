@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use fleetwake_engine::Interruption;
-use fleetwake_events::Wake;
+use fleetwake_events::Affected;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -100,7 +100,7 @@ impl Breakers {
         if matches!(ended, Some(State::Down(_))) {
             tracing::info!(cluster = member, "no longer waiting for the member");
             let cause = format!("{member} answering again");
-            views.update(|engine, now| engine.enqueue(&Wake::Cluster(member), &cause, now));
+            views.update(|engine, now| engine.enqueue(&Affected::Cluster(member), &cause, now));
         }
     }
 }

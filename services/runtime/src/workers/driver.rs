@@ -6,7 +6,7 @@ use fleetwake_engine::{Answer, Effect, Ended, Interruption, Reconcile, Trace};
 use fleetwake_events::{
     Action, Decision, Event, Fleet, Subject, Write, envelope,
     history::{self, Record, Sent},
-    promise::Promise,
+    reservation::Reservation,
     success,
 };
 use futures::{FutureExt, StreamExt, stream};
@@ -15,9 +15,9 @@ use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span};
 
 use super::{
-    alert::{self, Severity},
     breaker::Breakers,
     gate::Gate,
+    kube_event::{self, Severity},
 };
 use crate::{context::Context, lease::Lease, log::Publication, metrics::WriteResult, telemetry::TraceExt};
 
@@ -73,9 +73,9 @@ impl Driver {
     async fn carry_out(&mut self, effect: Effect) -> Option<Ended> {
         match effect {
             Effect::Decide(fleet) => self.decide(&fleet),
-            Effect::Reserve(promise) => {
+            Effect::Reserve(reservation) => {
                 let span = self.span();
-                if let Err(problem) = self.reserve(&promise).instrument(span).await {
+                if let Err(problem) = self.reserve(&reservation).instrument(span).await {
                     self.reconcile.interrupt(Interruption::Failed(problem));
                 }
             }
@@ -103,11 +103,14 @@ impl Driver {
     }
 
     /// Publishes a reservation, and waits for it to come back through the log, whose order says who got the capacity.
-    async fn reserve(&self, promise: &Promise) -> Result<(), String> {
+    async fn reserve(&self, reservation: &Reservation) -> Result<(), String> {
         let (context, now) = (&self.gate.context, Timestamp::now());
-        let ttl = Duration::try_from(promise.expires.duration_since(now)).unwrap_or_default() + Duration::from_secs(1);
-        let publication =
-            Publication::new(Subject::Promise(promise.key.hash()), Event::record(promise, now).payload().clone());
+        let ttl =
+            Duration::try_from(reservation.expires.duration_since(now)).unwrap_or_default() + Duration::from_secs(1);
+        let publication = Publication::new(
+            Subject::Reservation(reservation.key.hash()),
+            Event::record(reservation, now).payload().clone(),
+        );
         let published = context.log.publish(Publication { ttl: Some(ttl), ..publication }).await;
         let sequence = published.map_err(|error| format!("cannot reserve capacity: {error}"))?;
         let mut observed = context.views.observed.subscribe();
@@ -151,12 +154,12 @@ impl Driver {
             let applies = written.iter().filter(|write| matches!(write.action, Action::Apply(_)));
             applies.for_each(|_| context.metrics.applied(trace, Timestamp::now()));
         }
-        for alert in self.reconcile.alerts() {
-            alert::raise(&context.clients.hub, service, Severity::Warning, alert).await;
+        for kube_event in self.reconcile.kube_events() {
+            kube_event::raise(&context.clients.hub, service, Severity::Warning, kube_event).await;
         }
         if context.settings.success_events {
             let events = success::events(written.iter().copied(), view, &context.views.fleet());
-            let raise = |event| alert::raise(&context.clients.hub, service, Severity::Normal, event);
+            let raise = |event| kube_event::raise(&context.clients.hub, service, Severity::Normal, event);
             stream::iter(&events).for_each_concurrent(FAN_OUT, raise).await;
         }
     }

@@ -7,7 +7,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwake_events::{Action, Guard, Write};
+use fleetwake_events::{Action, Precondition, Write};
 use fleetwake_schemas::{
     Time,
     json::{self, Untyped},
@@ -82,7 +82,7 @@ async fn retract(api: &Api, hub: &Api, write: &Write, created: Option<&str>) -> 
         copy.annotation(annotation::APPLIED) == stamp && created.is_none_or(|uid| uid == copy.meta("uid"))
     };
     if let Some(copy) = api.get(&write.target).await?.filter(is_ours) {
-        let delete = Write::delete(&copy, Guard::Uid, "it was created late");
+        let delete = Write::delete(&copy, Precondition::Uid, "it was created late");
         api.send(&Write { target: write.target.clone(), ..delete }).await?;
         tracing::warn!("deleted {}, which this replica created after the need for it had gone", write.target);
     }

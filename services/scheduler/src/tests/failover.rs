@@ -21,7 +21,7 @@ fn eviction_is_one_paced_write_and_ends_only_on_current_health() {
     hub.report_current(&[("a", "Healthy", 2), ("b", "Healthy", 2)]);
     hub.edit_cluster("a", tainted("NoExecute"));
     assert_eq!(paces(&hub.reconcile()[0]), [("patch", Pace::Eviction)]);
-    assert_eq!((hub.typed().spec.clusters[0].replicas, hub.alerts.len()), (4, 1));
+    assert_eq!((hub.typed().spec.clusters[0].replicas, hub.kube_events.len()), (4, 1));
     hub.wait(86_400);
     assert_eq!(hub.placed(), "b4 -a");
     assert_eq!(hub.condition("FailoverPossible").reason, "ReplacementNotHealthy");
@@ -37,7 +37,7 @@ fn behind_karmadas_aggregator_the_counts_must_cover_the_share() {
     hub.report(&[("b", "Healthy", 2)], None);
     hub.edit_cluster("a", tainted("NoExecute"));
     hub.settle();
-    hub.now = hub.decide().wake_at.unwrap();
+    hub.now = hub.decide().requeue_at.unwrap();
     assert_eq!(hub.placed(), "b4 -a");
     hub.report(&[("b", "Healthy", 4)], None);
     assert_eq!(hub.placed(), "b4");
@@ -63,7 +63,7 @@ fn toleration_runs_from_the_taints_own_time() {
     );
     hub.wait(59);
     assert_eq!(hub.placed(), "a4");
-    hub.now = hub.decide().wake_at.unwrap();
+    hub.now = hub.decide().requeue_at.unwrap();
     assert_eq!(hub.placed(), "b4 -a");
 }
 
@@ -104,7 +104,7 @@ fn unhealthy_application_moves_after_its_toleration_and_does_not_bounce_back() {
         hub.wait(9);
         assert_eq!(hub.placed(), "a4", "recovery resets the timer");
     }
-    hub.now = hub.decide().wake_at.unwrap();
+    hub.now = hub.decide().requeue_at.unwrap();
     assert_eq!(hub.placed(), "b4 -a");
     hub.report_current(&[("b", "Healthy", 4)]);
     assert_eq!(hub.placed(), "b4");

@@ -1,15 +1,15 @@
 //! The scheduler as the engine drives it, against a hub of one binding.
 
 mod failover;
+mod input_reconcilers;
 mod moves;
 mod outages;
 mod placement;
 mod properties;
 mod records;
 mod runs;
-mod tending;
 
-use fleetwake_events::{Action, Alert, Change, Decision, Fleet, Pace, Refusal, Target, Write};
+use fleetwake_events::{Action, Change, Decision, Fleet, KubeEvent, Pace, Refusal, Target, Write};
 use fleetwake_fixture::{Fixture, Reply, Run, Server};
 use fleetwake_schemas::{Binding, Reference, condition, json::to_json};
 use jiff::{SignedDuration, Timestamp};
@@ -22,7 +22,7 @@ struct Hub {
     fleet: Fleet,
     binding: Value,
     now: Timestamp,
-    alerts: Vec<Alert>,
+    kube_events: Vec<KubeEvent>,
 }
 
 /// A ready cluster with room for `cpus` replicas.
@@ -98,7 +98,7 @@ impl Hub {
             },
         });
         let now = "2030-01-01T00:00:00Z".parse().unwrap();
-        let mut hub = Self { fleet: Fleet::default(), binding, now, alerts: Vec::new() };
+        let mut hub = Self { fleet: Fleet::default(), binding, now, kube_events: Vec::new() };
         for (name, cpus) in ('a'..).zip(room) {
             hub.put(&cluster(&name.to_string(), *cpus));
         }
@@ -169,17 +169,17 @@ impl Hub {
     fn reconcile(&mut self) -> Vec<Vec<Write>> {
         let (mut run, mut steps) = (self.run(), Vec::new());
         while let (before, Some(step)) = (self.typed(), run.step(self)) {
-            let Decision { writes, inputs, promise, alerts, .. } = step.decision;
+            let Decision { writes, inputs, reservation, kube_events, .. } = step.decision;
             inputs.inspect(|inputs| assert_eq!(replay(inputs).unwrap().writes, writes));
-            if let Some((promise, again)) = promise.zip(step.once_reserved) {
+            if let Some((reservation, again)) = reservation.zip(step.once_reserved) {
                 // What was promised in a cluster that it leaves is forgotten, which may change a second answer.
-                let leaves = before.spec.clusters.iter().any(|target| !promise.taken.contains_key(&target.name));
-                assert!(leaves || (again.promise.is_none() && again.writes == writes), "{again:?}");
+                let leaves = before.spec.clusters.iter().any(|target| !reservation.taken.contains_key(&target.name));
+                assert!(leaves || (again.reservation.is_none() && again.writes == writes), "{again:?}");
             }
-            self.alerts.extend(alerts);
+            self.kube_events.extend(kube_events);
             steps.push(writes);
         }
-        self.fleet.promises = run.engine.fleet().promises.clone();
+        self.fleet.reservations = run.engine.fleet().reservations.clone();
         steps
     }
 

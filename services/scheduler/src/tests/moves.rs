@@ -1,4 +1,4 @@
-use fleetwake_events::{Wake, link::Link};
+use fleetwake_events::{Affected, binding_summary::BindingSummary};
 use fleetwake_schemas::keys::annotation::{self, CARRIED_REPLICAS, POD_LABELS};
 
 use super::*;
@@ -46,7 +46,7 @@ fn edit_relabelling_and_rebalance_all_wait_for_the_replacement() {
         assert_eq!(hub.placed(), "b4 -a", "case {case}");
         assert_eq!(hub.after_report(&[("a", UP, 4), ("b", DOWN, 3)]), "b4 -a", "case {case}");
         assert_eq!(hub.after_report(&[("a", UP, 4), ("b", UP, 4)]), "b4", "case {case}");
-        assert!(hub.alerts.is_empty() && hub.typed().metadata.annotation(annotation::REPLACEMENTS).is_none());
+        assert!(hub.kube_events.is_empty() && hub.typed().metadata.annotation(annotation::REPLACEMENTS).is_none());
     }
 }
 
@@ -149,11 +149,11 @@ fn suspended_replacement_is_waited_for_unless_nothing_was_ever_sent() {
 }
 
 /// Tells the Service's fleet where the workload is, and says whether that would wake the Service.
-fn link(service: &mut Hub, workload: &mut Hub) -> bool {
+fn summary(service: &mut Hub, workload: &mut Hub) -> bool {
     workload.edit(json!({"metadata": {"annotations": {POD_LABELS: "{}"}}}));
     let was_waiting = service.decide().waiting;
-    let change = service.fleet.set_link(&workload.typed().reference(), Link::of(&workload.typed()));
-    was_waiting && change.is_some_and(|change| (SERVICE.wake)(&change, &service.fleet).contains(&Wake::Waiting))
+    let change = service.fleet.set_summary(&workload.typed().reference(), BindingSummary::of(&workload.typed()));
+    was_waiting && change.is_some_and(|change| (SERVICE.affected)(&change, &service.fleet).contains(&Affected::Waiting))
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn service_leaves_after_the_pods_whichever_is_decided_first() {
         [(false, true, "Gracefully"), (false, false, "Directly"), (true, true, "Directly"), (true, false, "Gracefully")]
     {
         let (mut web, mut service) = (running(groups(&["a", "b"])), podless("Service", groups(&["a", "b"])));
-        link(&mut service, &mut web);
+        summary(&mut service, &mut web);
         for hub in [&mut web, &mut service] {
             hub.edit(json!({"spec": {"failover": {"cluster": {"purgeMode": purge_mode}}}}));
             if is_evicted {
@@ -176,17 +176,17 @@ fn service_leaves_after_the_pods_whichever_is_decided_first() {
         }
         web.report_current(&[("a", UP, 4)]);
         assert_eq!(web.placed(), "b4 -a");
-        assert!(link(&mut service, &mut web) || !service_is_first);
+        assert!(summary(&mut service, &mut web) || !service_is_first);
         service.settle();
         let both = [("a", UP, 0), ("b", UP, 0)];
         assert_eq!(service.after_report(&both), "b0 -a");
 
         assert_eq!(web.after_report(&[("a", UP, 4), ("b", UP, 4)]), "b4");
-        link(&mut service, &mut web);
+        summary(&mut service, &mut web);
         service.wait(3600);
         assert!(service.settle().is_empty() && service.typed().spec.wants("a"), "the old pods are terminating");
         web.report_current(&[("b", UP, 4)]);
-        assert!(link(&mut service, &mut web));
+        assert!(summary(&mut service, &mut web));
         assert_eq!(service.placed(), "b0");
     }
 }
@@ -194,10 +194,10 @@ fn service_leaves_after_the_pods_whichever_is_decided_first() {
 #[test]
 fn service_outlasts_the_work_of_a_workload_whose_binding_is_gone_for_a_moment() {
     let (mut web, mut service) = (running(on(&["a"])), podless("Service", on(&["a"])));
-    link(&mut service, &mut web);
+    summary(&mut service, &mut web);
     assert_eq!(service.move_to(on(&["b"])), "a0 b0");
     let key = web.typed().reference();
-    service.fleet.set_link(&key, None);
+    service.fleet.set_summary(&key, None);
     service.settle();
     service.report_current(&[("a", UP, 0), ("b", UP, 0)]);
     let target = service.decide().reads.remove(0);
@@ -212,7 +212,7 @@ fn service_outlasts_the_work_of_a_workload_whose_binding_is_gone_for_a_moment() 
         ]}},
     });
     let decision = service.decide_after(Canned::Finds(work));
-    assert!(decision.writes.is_empty() && decision.wake_at.is_some(), "{decision:?}");
+    assert!(decision.writes.is_empty() && decision.requeue_at.is_some(), "{decision:?}");
     assert_eq!(service.placed(), "b0");
     assert_eq!(service.typed().metadata.annotation(annotation::OUTLASTS), None);
 }
@@ -222,7 +222,7 @@ fn service_stays_placed_where_its_workload_cannot_leave() {
     let placement = merged(dynamic(), on(&["a", "b"]));
     let (mut web, mut service) = (Hub::new(&[4, 0], 4, placement.clone()), podless("Service", placement));
     web.settle();
-    link(&mut service, &mut web);
+    summary(&mut service, &mut web);
     for hub in [&mut web, &mut service] {
         hub.edit_cluster("a", tainted("NoExecute"));
     }

@@ -1,4 +1,4 @@
-use super::{tending::tend, *};
+use super::{input_reconcilers::reconcile, *};
 
 fn thirds() -> Value {
     weighted(&[("a", 1), ("b", 1), ("c", 1)])
@@ -28,7 +28,7 @@ fn turn(hub: &mut Hub, names: &[&str], status: &str) -> String {
         hub.edit_cluster(name, json!({"status": {"conditions": [ready]}}));
         hub.settle();
         for cluster in hub.fleet.clusters.clone().values() {
-            tend(hub, to_json(cluster));
+            reconcile(hub, to_json(cluster));
             hub.settle();
         }
         hub.wait(1);
@@ -66,7 +66,7 @@ fn cluster_that_stays_lost_is_left_a_whole_toleration_after_the_pause() {
     turn(&mut hub, &["a", "b"], "True");
     hub.wait(58);
     assert_eq!(hub.placed(), "a2 b2 c2");
-    hub.now = hub.decide().wake_at.unwrap();
+    hub.now = hub.decide().requeue_at.unwrap();
     assert_eq!(hub.placed(), "a3 b3 -c");
 }
 
@@ -181,7 +181,7 @@ fn taint_policy_that_is_deleted_or_edited_during_an_outage_evicts_nothing_afterw
         hub.edit_cluster("c", json!({"spec": {"taints": null}}));
         hub.wait(3600);
         assert_eq!(
-            (hub.placed().as_str(), hub.alerts.iter().any(|it| it.reason == "Evicted")),
+            (hub.placed().as_str(), hub.kube_events.iter().any(|it| it.reason == "Evicted")),
             ("a2 b2 c2", false),
             "{edit:?}"
         );

@@ -1,4 +1,4 @@
-use fleetwake_events::link::Link;
+use fleetwake_events::binding_summary::BindingSummary;
 use fleetwake_schemas::keys::annotation::APPLIED_PLACEMENT;
 
 use super::*;
@@ -93,7 +93,7 @@ fn what_runs_stays_when_nothing_fits_and_the_failure_is_told_once() {
     assert_eq!(failed.observed_generation, Some(hub.typed().metadata.generation));
     hub.put(&cluster("a", 12));
     assert!(hub.settle().is_empty() && hub.decide().waiting);
-    assert_eq!(hub.alerts.len(), 1);
+    assert_eq!(hub.kube_events.len(), 1);
     hub.put(&cluster("a", 50));
     assert_eq!((hub.placed().as_str(), hub.condition("Scheduled").observed_generation), ("a50", None));
 }
@@ -200,12 +200,12 @@ fn promised_room_is_not_given_twice_and_is_freed_soon_after_the_replicas_exist()
     assert_eq!(first.scale(19), "a7", "its own promise counts too");
     first.scale(7);
     first.report(&[("a", "Unhealthy", 7)], None);
-    assert!(first.settle().is_empty() && first.decide().promise.is_none());
+    assert!(first.settle().is_empty() && first.decide().reservation.is_none());
     first.wait(15);
-    assert!(first.fleet.promises.expire(first.now));
+    assert!(first.fleet.reservations.expire(first.now));
 
     first.edit(json!({"spec": {"replicas": 8, "replicaRequirements": null}}));
-    assert_eq!(first.decide().promise, None, "nothing is promised without requests");
+    assert_eq!(first.decide().reservation, None, "nothing is promised without requests");
 }
 
 #[test]
@@ -256,8 +256,8 @@ fn workload_affinity_holds_before_and_after_the_link_arrives() {
             let mut second = neighbour(&first, 1, json!({}));
             second.edit(member.clone());
             assert_eq!(second.placed(), expected);
-            first.fleet.promises.expire(Timestamp::MAX);
-            first.fleet.set_link(&first.typed().reference(), Link::of(&first.typed()));
+            first.fleet.reservations.expire(Timestamp::MAX);
+            first.fleet.set_summary(&first.typed().reference(), BindingSummary::of(&first.typed()));
         }
     }
 }
@@ -280,7 +280,7 @@ fn explanation_has_every_clusters_verdict_also_when_nothing_changes() {
     assert_eq!(told(&hub)[0], "Division : 3 replicas by static weight: a 2 (weight 2) + b 1 (weight 1)");
     assert_eq!(told(&hub)[1..], verdicts);
     hub.settle();
-    hub.fleet.promises.expire(Timestamp::MAX);
+    hub.fleet.reservations.expire(Timestamp::MAX);
     assert_eq!(told(&hub)[1..], verdicts);
     assert!(hub.decide().reasons.is_empty());
 }
@@ -290,9 +290,9 @@ fn deleted_binding_gives_its_promised_room_back() {
     let mut first = Hub::new(&[10, 8], 7, aggregated());
     assert_eq!(first.placed(), "a7");
     first.edit(json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));
-    let given_up = first.decide().promise.unwrap();
-    assert!(first.fleet.promises.offer(given_up));
-    assert_eq!(first.decide().promise, None);
+    let given_up = first.decide().reservation.unwrap();
+    assert!(first.fleet.reservations.offer(given_up));
+    assert_eq!(first.decide().reservation, None);
     assert_eq!(neighbour(&first, 7, aggregated()).placed(), "a7");
 }
 

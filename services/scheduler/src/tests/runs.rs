@@ -40,7 +40,7 @@ fn finished_job_goes_nowhere_whatever_happens() {
         let mut hub = job(1, json!({"clusterAffinity": {"exclude": ["b", "c"]}}));
         finish(&mut hub, &["a"]);
         event(&mut hub);
-        assert_eq!((hub.placed().as_str(), hub.alerts.len()), ("a1", 0), "case {case}");
+        assert_eq!((hub.placed().as_str(), hub.kube_events.len()), ("a1", 0), "case {case}");
         hub.fleet.clusters.remove("a");
         assert_eq!(hub.placed(), "", "case {case}");
     }

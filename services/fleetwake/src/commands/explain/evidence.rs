@@ -7,10 +7,10 @@ use fleetwake_engine::{Config, Engine, Feed, Location, Message, Now, Observed};
 use fleetwake_events::{
     Address, Event, Role, Settings, Subject, Target,
     address::INPUT_KINDS,
+    binding_summary::BindingSummary,
     envelope::{self, Body},
-    link::Link,
-    listing::Listings,
     subject,
+    sync_status::SyncStatuses,
 };
 use fleetwake_runtime::{
     api::Api,
@@ -37,14 +37,14 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    fn new(target: &Target, settings: Settings, listings: Listings) -> Self {
-        let engine = Engine::offline(Config::unpaced(&CONSUMERS, settings), listings);
+    fn new(target: &Target, settings: Settings, sync_statuses: SyncStatuses) -> Self {
+        let engine = Engine::offline(Config::unpaced(&CONSUMERS, settings), sync_statuses);
         Self { key: target.identity(), engine, subject: None, is_log_behind: false, withheld: Vec::new() }
     }
 
     /// The key's subjects and the fleet-wide ones.
     pub(super) async fn from_log(log: &Log, target: &Target, settings: Settings) -> Result<Self> {
-        let mut evidence = Self::new(target, settings, Listings::default());
+        let mut evidence = Self::new(target, settings, SyncStatuses::default());
         let hash = evidence.key.hash();
         let own = subject::filter(Some(hash.partition(log.partitions().await?)), None, None, Some(hash));
         for filter in [subject::FLEET_WIDE.to_owned(), own] {
@@ -74,8 +74,8 @@ impl Evidence {
             }
         }
         match (&subject, event.is_tombstone()) {
-            (Subject::Listing { .. }, false) => {
-                event.object().iter().for_each(|it| self.engine.load_listing(it, now()))
+            (Subject::SyncStatus { .. }, false) => {
+                event.object().iter().for_each(|it| self.engine.load_sync_status(it, now()))
             }
             _ => drop(self.engine.observe(Feed::Fleet, Message { sequence: 0, subject, event, trace: None }, now())),
         }
@@ -83,7 +83,7 @@ impl Evidence {
 
     /// The same without the log. Copies are left to the executor's own reads.
     pub(super) async fn from_hub(hub: &Api, target: &Target, settings: Settings) -> Result<Self> {
-        let mut evidence = Self::new(target, settings, Listings::complete());
+        let mut evidence = Self::new(target, settings, SyncStatuses::complete());
         let inputs = try_join_all(INPUT_KINDS.iter().map(|kind| hub.list(kind, ""))).await?;
         inputs.into_iter().flatten().for_each(|input| evidence.admit(input));
         let mut candidates = Vec::new();
@@ -96,7 +96,7 @@ impl Evidence {
             let list: Value = hub.read(&format!("/apis/{api}/namespaces/{namespace}/resourcebindings")).await?;
             for object in list["items"].items() {
                 if let Ok(binding) = Binding::deserialize(object) {
-                    evidence.engine.observe_link(&binding.reference(), Link::of(&binding), None, now());
+                    evidence.engine.observe_summary(&binding.reference(), BindingSummary::of(&binding), None, now());
                 }
                 evidence.admit(object.clone());
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use fleetwake_events::{Action, Guard, Target, Write};
+use fleetwake_events::{Action, Precondition, Target, Write};
 use fleetwake_runtime::api::Api;
 use fleetwake_schemas::{
     Cluster, Work,
@@ -131,6 +131,6 @@ impl Departure<'_> {
     async fn patch_metadata(&self, object: &Value, mut metadata: Value) -> Result<()> {
         metadata["uid"] = json!(object.meta("uid"));
         let action = Action::Patch(json!({"metadata": metadata}));
-        send_unless_gone(self.hub, &Write { action, ..Write::delete(object, Guard::Uid, "") }).await
+        send_unless_gone(self.hub, &Write { action, ..Write::delete(object, Precondition::Uid, "") }).await
     }
 }

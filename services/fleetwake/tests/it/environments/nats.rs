@@ -113,7 +113,7 @@ async fn full_state_stream_grows_into_room_that_has_come_free() {
 
 #[tokio::test]
 async fn pipeline_runs_through_a_leaf_node_on_an_account_with_limits() {
-    let (link, door, workdir) = (Port::claim().unwrap(), Port::claim().unwrap(), Workdir::new().unwrap());
+    let (summary, door, workdir) = (Port::claim().unwrap(), Port::claim().unwrap(), Workdir::new().unwrap());
     let core = format!(
         "jetstream {{ domain: core, max_memory_store: 0, limits {{ max_request_batch: 5 }} }}
          leafnodes {{ listen: \"{}\" }}
@@ -122,7 +122,7 @@ async fn pipeline_runs_through_a_leaf_node_on_an_account_with_limits() {
            users: [{{user: leaf, password: leaf}}]
            jetstream {{ max_mem: 0, max_file: 100MB, max_streams: 3, max_bytes_required: true }}
          }} }}",
-        link.address()
+        summary.address()
     );
     let rig = Rig::before_init(Nats::builder().config(core)).await;
     let leaf = format!(
@@ -130,7 +130,7 @@ async fn pipeline_runs_through_a_leaf_node_on_an_account_with_limits() {
          authorization {{ user: \"fleet wake\", password: \"p@ss/word,1\" }}
          leafnodes {{ remotes: [{{url: \"nats://leaf:leaf@{}\"}}] }}",
         door.address(),
-        link.address()
+        summary.address()
     );
     let launch = Launch::new(Tool::NatsServer.locate().await.unwrap());
     let leaf = workdir.spawn("leaf", &launch.flag("config", workdir.write("leaf.conf", leaf).unwrap())).unwrap();

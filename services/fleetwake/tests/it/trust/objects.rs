@@ -67,14 +67,14 @@ async fn list_of_large_objects_is_not_held_in_memory() {
 
 #[tokio::test]
 async fn scripts_that_fill_their_memory_share_one_bound() {
-    const COUNT: usize = 12;
+    const COUNT: usize = 24;
     let rig = Rig::start().await;
     rig.install_pools_everywhere().await;
     let engine = rig.run_all().await;
     let pools: Vec<_> = (0..COUNT).map(|n| rig.pool("v1beta1", &format!("p{n}"), json!({}))).collect();
-    let policy = rig.policy("all", &pools.iter().collect::<Vec<_>>(), on(&MEMBERS));
+    let policy = rig.policy("all", &pools.iter().collect::<Vec<_>>(), on(&["member1"]));
     rig.apply(&pools.iter().chain([&policy]).collect::<Vec<_>>()).await;
-    rig.placed(&pools[COUNT - 1], &MEMBERS).await;
+    rig.placed(&pools[COUNT - 1], &["member1"]).await;
     let before = engine.process.peak_rss_bytes().unwrap();
     let script = r#"function InterpretHealth()
         local all, text = {}, string.rep("x", 2 ^ 20)
@@ -92,7 +92,7 @@ async fn scripts_that_fill_their_memory_share_one_bound() {
         let works = rig.works().await;
         works.iter().filter(|work| work["status"]["manifestStatuses"][0]["health"] == "Unknown").count()
     };
-    expect("the copies whose script has failed", COUNT * MEMBERS.len(), failed).await;
+    expect("the copies whose script has failed", COUNT, failed).await;
     let grown = (engine.process.peak_rss_bytes().unwrap() - before) >> 20;
     rig.hub().delete(&customization).await.unwrap();
     println!("the scripts took {grown} MiB");

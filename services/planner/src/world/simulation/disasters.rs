@@ -36,7 +36,7 @@ impl Simulation {
     /// The hub's etcd comes back from a snapshot that was taken in the middle of things.
     pub(super) fn restored_hub(&mut self) -> Result<(), String> {
         self.live(STEPS)?;
-        let (snapshot, user, finished) = (self.hub_objects(), self.user.clone(), self.promises.finished.clone());
+        let (snapshot, user, finished) = (self.hub_objects(), self.user.clone(), self.invariants.finished.clone());
         self.tell("THE HUB IS BACKED UP");
         self.live(STEPS)?;
         for newer in self.hub_objects().iter().map(Target::of) {
@@ -46,7 +46,7 @@ impl Simulation {
         }
         self.replace_hub(snapshot, &["resourceVersion"]);
         self.strays.extend(self.pods.copies.values().map(|copy| copy.meta("uid").to_owned()));
-        self.promises.forget(&self.user, &user, finished, &self.pods);
+        self.invariants.forget(&self.user, &user, finished, &self.pods);
         self.user = user;
         self.tell("THE HUB IS RESTORED");
         self.live(STEPS)

@@ -84,7 +84,7 @@ impl Simulation {
                         status["readyReplicas"], app.replicas
                     ));
                 }
-            } else if !self.promises.started.contains(&self.user.lives[&template]) {
+            } else if !self.invariants.started.contains(&self.user.lives[&template]) {
                 return Err(format!("{template} was created and never ran"));
             } else if have_jobs_ended && !lifecycle::has_finished(status) {
                 return Err(format!("{template} never finishes: {status}"));

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use fastrand::Rng;
 use fleetwake_engine::{Answer, Config, Effect, Interruption, Load, Reconcile};
-use fleetwake_events::{Decision, Refusal, Role, Wake};
+use fleetwake_events::{Affected, Decision, Refusal, Role};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
@@ -19,7 +19,7 @@ const EVICTIONS_PER_SECOND: f64 = 0.5;
 #[derive(Clone)]
 pub struct Message {
     entry: Arc<Entry>,
-    is_link: bool,
+    is_summary: bool,
 }
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ impl Faults {
         match rng.u16(..1000) {
             0..250 if !self.unpublished.is_empty() => {
                 // The events of different subjects overtake each other, and those of one subject never do.
-                let subject = |message: &Message| (message.entry.id, message.is_link);
+                let subject = |message: &Message| (message.entry.id, message.is_summary);
                 let chosen = subject(&self.unpublished[rng.usize(..self.unpublished.len())]);
                 let message = self.unpublished.remove(self.unpublished.iter().position(|it| subject(it) == chosen)?);
                 match rng.u8(..20) {
@@ -118,7 +118,7 @@ impl Faults {
         self.unreachable.retain(|name| *name != cluster);
         self.unreachable.extend((!is_reachable).then_some(cluster));
         for consumer in world.consumers.iter_mut().filter(|_| is_reachable) {
-            consumer.engine.enqueue(&Wake::Cluster(cluster.into()), "a probe", world.store.now.into());
+            consumer.engine.enqueue(&Affected::Cluster(cluster.into()), "a probe", world.store.now.into());
         }
     }
 
@@ -135,9 +135,9 @@ impl Faults {
     fn read(&mut self, service: usize, count: usize, world: &mut World) {
         let (replica, consumer, now) =
             (&mut self.replicas[service], &mut world.consumers[service], world.store.now.into());
-        for Message { entry, is_link } in self.stream[replica.cursor..].iter().take(count) {
-            if *is_link {
-                consumer.observe_link(entry, now)
+        for Message { entry, is_summary } in self.stream[replica.cursor..].iter().take(count) {
+            if *is_summary {
+                consumer.observe_summary(entry, now)
             } else {
                 consumer.observe(entry, now)
             }
@@ -203,6 +203,6 @@ impl Faults {
 }
 
 fn messages(entry: &Arc<Entry>) -> impl Iterator<Item = Message> + use<> {
-    let link = (entry.role() == Some(Role::Binding)).then(|| Message { entry: Arc::clone(entry), is_link: true });
-    link.into_iter().chain([Message { entry: Arc::clone(entry), is_link: false }])
+    let summary = (entry.role() == Some(Role::Binding)).then(|| Message { entry: Arc::clone(entry), is_summary: true });
+    summary.into_iter().chain([Message { entry: Arc::clone(entry), is_summary: false }])
 }

@@ -6,8 +6,8 @@ mod disasters;
 mod ending;
 mod faults;
 mod files;
+mod invariants;
 mod pods;
-mod promises;
 mod protocol;
 mod user;
 
@@ -20,8 +20,8 @@ use jiff::Timestamp;
 
 use crate::{World, plan::PLANNING};
 use faults::Faults;
+use invariants::Invariants;
 use pods::Pods;
-use promises::Promises;
 use user::User;
 
 const STEPS_PER_ROUND: usize = 4000;
@@ -49,7 +49,7 @@ struct Simulation {
     faults: Faults,
     user: User,
     pods: Pods,
-    promises: Promises,
+    invariants: Invariants,
     /// The UIDs of the copies that a restored hub may have no Work for, and so never deletes.
     strays: BTreeSet<String>,
     story: Vec<String>,
@@ -61,12 +61,12 @@ impl Simulation {
         let mut world = World::new(&services, Settings::default(), Timestamp::from_second(1_700_000_000).unwrap());
         world.start_journal();
         let mut rng = Rng::with_seed(seed);
-        let (user, pods, mut promises) = (User::new(&mut rng, &mut world), Pods::default(), Promises::default());
+        let (user, pods, mut invariants) = (User::new(&mut rng, &mut world), Pods::default(), Invariants::default());
         world.store.log.clear();
         let faults = Faults::new(&mut rng, &mut world);
-        promises.begin(&user, &pods, &world);
+        invariants.begin(&user, &pods, &world);
         let story = vec![format!("USER: {:?}", user.files)];
-        Self { rng, world, faults, user, pods, promises, strays: BTreeSet::new(), story }
+        Self { rng, world, faults, user, pods, invariants, strays: BTreeSet::new(), story }
     }
 
     /// Two ordinary rounds, and then one with a disaster.
@@ -91,7 +91,7 @@ impl Simulation {
                 3..9 => self.pass_time(1),
                 9..14 => {
                     self.pods.creep(&mut self.rng, &mut self.world);
-                    self.promises.follow(&self.user, &self.pods, &self.world);
+                    self.invariants.follow(&self.user, &self.pods, &self.world);
                 }
                 _ => {
                     let crashed = self.faults.step(&mut self.rng, &mut self.world);
@@ -118,7 +118,7 @@ impl Simulation {
         self.compare_with_plan()?;
         self.check_hub(ends_jobs)?;
         self.faults.compact(&self.world);
-        self.promises.renew(&self.user, &self.pods, &self.world);
+        self.invariants.renew(&self.user, &self.pods, &self.world);
         self.tell("AT REST");
         Ok(())
     }
@@ -149,7 +149,7 @@ impl Simulation {
             let told = self.story.len();
             self.drain()?;
             self.pods.finish(ends_jobs, &mut self.world);
-            self.promises.follow(&self.user, &self.pods, &self.world);
+            self.invariants.follow(&self.user, &self.pods, &self.world);
             self.drain()?;
             quiet_turns = if self.story.len() == told { quiet_turns + 1 } else { 0 };
             if quiet_turns == 3 {
@@ -181,7 +181,7 @@ impl Simulation {
     /// Adds what someone other than the services has done.
     fn tell(&mut self, deed: &str) {
         self.story.push(deed.to_owned());
-        self.promises.follow(&self.user, &self.pods, &self.world);
+        self.invariants.follow(&self.user, &self.pods, &self.world);
     }
 
     fn review(&mut self) -> Result<(), String> {
@@ -189,10 +189,10 @@ impl Simulation {
             let (service, write) = (written.service, &written.write);
             self.story.push(format!("  {service}: {} {}: {}", write.action.verb(), write.target, write.why));
             protocol::check(&written)?;
-            self.promises.check(&written, &self.user, &self.pods)?;
+            self.invariants.check(&written, &self.user, &self.pods)?;
         }
         if self.pods.observe(&self.world) {
-            self.promises.follow(&self.user, &self.pods, &self.world);
+            self.invariants.follow(&self.user, &self.pods, &self.world);
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
-use fleetwake_events::{Action, Guard, Write, semantic};
+use fleetwake_events::{Action, Precondition, Write, semantic};
 use fleetwake_schemas::{
     Reference,
     json::{self, Untyped},
@@ -82,7 +82,7 @@ fn object(written: &Written) -> &str {
         "ResourceBinding" | "ClusterResourceBinding" => "Binding",
         "PropagationPolicy" | "ClusterPropagationPolicy" => "Policy",
         "ClusterOverridePolicy" => "OverridePolicy",
-        "Work" if written.before.is_none() && action.body().annotation(annotation::STAND_IN).is_some() => {
+        "Work" if written.before.is_none() && action.body().annotation(annotation::PLACEHOLDER).is_some() => {
             "Placeholder Work"
         }
         "Namespace" if names::cluster_of_namespace(&target.name).is_some() => "Execution namespace",
@@ -154,26 +154,33 @@ fn write_that_the_table_does_not_allow_is_rejected() {
     let unlisted = (&["metadata", "annotations", "fleetwake.io/new"][..], json!("x"));
     let scheduled = (&["status", "conditions"][..], json!([{"type": "Scheduled", "status": "True"}]));
     // Without a guard, the write is a creation.
-    for (service, (path, value), guard, fault) in [
-        ("scheduler", &clusters, Some(Guard::Version), None),
-        ("scheduler", &clusters, Some(Guard::Uid), Some("without its version")),
+    for (service, (path, value), precondition, fault) in [
+        ("scheduler", &clusters, Some(Precondition::Version), None),
+        ("scheduler", &clusters, Some(Precondition::Uid), Some("without its version")),
         ("scheduler", &clusters, None, Some("scheduler write creation")),
         ("detector", &clusters, None, None),
-        ("detector", &clusters, Some(Guard::Version), Some("detector write spec.clusters")),
-        ("detector", &unlisted, Some(Guard::Version), Some("detector write annotation fleetwake.io/new")),
-        ("scheduler", &scheduled, Some(Guard::Version), None),
-        ("aggregator", &scheduled, Some(Guard::Version), Some("aggregator write condition Scheduled")),
+        ("detector", &clusters, Some(Precondition::Version), Some("detector write spec.clusters")),
+        ("detector", &unlisted, Some(Precondition::Version), Some("detector write annotation fleetwake.io/new")),
+        ("scheduler", &scheduled, Some(Precondition::Version), None),
+        ("aggregator", &scheduled, Some(Precondition::Version), Some("aggregator write condition Scheduled")),
     ] {
         let mut after = binding.clone();
         json::set(&mut after, path, value.clone());
-        let update =
-            |guard| Write::update(&binding, &after, guard, "").or(Write::update_status(&binding, &after, guard, ""));
-        let write = guard.map_or_else(|| Write::create(&after, ""), |guard| update(guard).unwrap());
-        let before = guard.map(|_| binding.clone());
+        let update = |precondition| {
+            Write::update(&binding, &after, precondition, "").or(Write::update_status(
+                &binding,
+                &after,
+                precondition,
+                "",
+            ))
+        };
+        let write =
+            precondition.map_or_else(|| Write::create(&after, ""), |precondition| update(precondition).unwrap());
+        let before = precondition.map(|_| binding.clone());
         match (check(&Written { service, key: Reference::default(), write, before, after: Some(after) }), fault) {
             (Ok(()), None) => {}
             (Err(found), Some(fault)) if found.contains(fault) => {}
-            (found, _) => panic!("the {service} writes {path:?} with {guard:?}: {found:?}, not {fault:?}"),
+            (found, _) => panic!("the {service} writes {path:?} with {precondition:?}: {found:?}, not {fault:?}"),
         }
     }
 }

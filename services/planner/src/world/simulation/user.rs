@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use fleetwake_events::{Guard, Target, Write};
+use fleetwake_events::{Precondition, Target, Write};
 use fleetwake_schemas::{json::Untyped, kind};
 use serde_json::Value;
 
@@ -119,7 +119,9 @@ impl User {
 
 fn delete(world: &mut World, target: &Target) -> String {
     if let Some(object) = world.get(target) {
-        world.store.send(&Write { target: target.clone(), ..Write::delete(&object, Guard::Uid, "the user's wish") });
+        world
+            .store
+            .send(&Write { target: target.clone(), ..Write::delete(&object, Precondition::Uid, "the user's wish") });
     }
     format!("delete {target}")
 }

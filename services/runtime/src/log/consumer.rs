@@ -56,7 +56,7 @@ impl Delivery {
 }
 
 /// A reader of some subjects of one stream.
-pub struct Tail {
+pub struct StreamConsumer {
     log: Log,
     stream: Stream,
     filters: Vec<String>,
@@ -81,13 +81,13 @@ impl Log {
     /// Starts reading the subjects that match `filters`.
     ///
     /// Of the messages that are stored already, a filter's may come ahead of older ones of the filters that follow it.
-    pub async fn tail(&self, stream: Stream, filters: Vec<String>, start: Start) -> Result<Tail, Error> {
+    pub async fn consume(&self, stream: Stream, filters: Vec<String>, start: Start) -> Result<StreamConsumer, Error> {
         let mut info = self.info(stream).await?;
         let reader = Reader::create(self, stream, &filters, start.policy()).await?;
         let created = info["created"].take();
-        let mut tail = Tail { log: self.clone(), stream, filters, start, created, reader, backlog: None };
-        tail.split_if_long(last_sequence(&info)).await?;
-        Ok(tail)
+        let mut consumer = StreamConsumer { log: self.clone(), stream, filters, start, created, reader, backlog: None };
+        consumer.split_if_long(last_sequence(&info)).await?;
+        Ok(consumer)
     }
 
     /// Hands each message that is stored under `filters` to `visit`, each filter's in order.
@@ -97,9 +97,9 @@ impl Log {
         filters: Vec<String>,
         mut visit: impl FnMut(Delivery),
     ) -> Result<(), Error> {
-        let mut tail = self.tail(stream, filters, Start::Beginning).await?;
+        let mut consumer = self.consume(stream, filters, Start::Beginning).await?;
         loop {
-            match tail.next().await? {
+            match consumer.next().await? {
                 Item::Message(delivery) => visit(delivery),
                 Item::CaughtUp => return Ok(()),
                 Item::Restart => return Err(Error::Unreachable(format!("the replay of {} broke off", stream.name()))),
@@ -108,7 +108,7 @@ impl Log {
     }
 }
 
-impl Tail {
+impl StreamConsumer {
     /// The next item.
     pub async fn next(&mut self) -> Result<Item, Error> {
         while let Some(item) = self.reader.next().await {

@@ -1,34 +1,34 @@
 //! The keys that a change of the fleet concerns.
 
-use fleetwake_events::{Change, Fleet, Wake, fleet::Edit};
+use fleetwake_events::{Affected, Change, Fleet, fleet::Edit};
 use fleetwake_schemas::{Cluster, Kind, OverridePolicy, kind};
 
 use crate::{cluster, overrides};
 
 /// The keys to render again.
-pub fn concerned(change: &Change, fleet: &Fleet) -> Vec<Wake> {
+pub fn concerned(change: &Change, fleet: &Fleet) -> Vec<Affected> {
     match change {
         Change::Cluster(edit) => after_cluster(edit, fleet),
         Change::Override(edit) => {
             let edited = edit.sides().filter(|_| edit.changes(|policy| &policy.spec));
-            edited.flat_map(selected_by).chain([Wake::Waiting]).collect()
+            edited.flat_map(selected_by).chain([Affected::Waiting]).collect()
         }
         Change::Customization(edit) if edit.changes(|customization| &customization.spec) => {
             let kinds = edit.sides().map(|side| Kind::new(&side.spec.target.api_version, &side.spec.target.kind));
-            kinds.map(|kind| Wake::Kind { kind, namespace: String::new() }).collect()
+            kinds.map(|kind| Affected::Kind { kind, namespace: String::new() }).collect()
         }
-        Change::Policy(edit) if edit.changes(|policy| &policy.spec) => vec![Wake::Waiting],
+        Change::Policy(edit) if edit.changes(|policy| &policy.spec) => vec![Affected::Waiting],
         _ => Vec::new(),
     }
 }
 
-fn after_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Wake> {
+fn after_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Affected> {
     let Some(new) = &edit.new else { return Vec::new() };
-    let mut wakes = Vec::new();
+    let mut affected_keys = Vec::new();
     if edit.changes(|cluster| &cluster.metadata.uid) {
-        wakes.extend([Wake::Kind { kind: kind::NAMESPACE, namespace: String::new() }, Wake::Waiting]);
+        affected_keys.extend([Affected::Kind { kind: kind::NAMESPACE, namespace: String::new() }, Affected::Waiting]);
     } else if edit.changes(cluster::is_deserted) {
-        wakes.push(Wake::Waiting);
+        affected_keys.push(Affected::Waiting);
     }
     // A cluster that gains or loses a version of a kind may have to get another one.
     if let Some(old) = edit.old.as_ref().filter(|old| old.status.api_enablements != new.status.api_enablements) {
@@ -37,7 +37,7 @@ fn after_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Wake> {
                 let differing =
                     api.resources.iter().filter(|resource| !other.serves(&api.group_version, &resource.kind));
                 let kinds = differing.map(|resource| Kind::new(&api.group_version, &resource.kind));
-                wakes.extend(kinds.map(|kind| Wake::Kind { kind, namespace: String::new() }));
+                affected_keys.extend(kinds.map(|kind| Affected::Kind { kind, namespace: String::new() }));
             }
         }
     }
@@ -46,11 +46,11 @@ fn after_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Wake> {
     {
         let turns = |to| overrides::reaches(to, old) != overrides::reaches(to, new);
         let turned = fleet.overrides.iter().filter(|policy| overrides::rules(policy).any(|(to, _)| turns(to)));
-        wakes.extend(turned.flat_map(|policy| selected_by(policy)));
+        affected_keys.extend(turned.flat_map(|policy| selected_by(policy)));
     }
-    wakes
+    affected_keys
 }
 
-fn selected_by(policy: &OverridePolicy) -> Vec<Wake> {
-    Wake::selected_by(&policy.spec.resource_selectors, &policy.metadata.namespace)
+fn selected_by(policy: &OverridePolicy) -> Vec<Affected> {
+    Affected::selected_by(&policy.spec.resource_selectors, &policy.metadata.namespace)
 }

@@ -18,7 +18,7 @@ use super::{
 use crate::{World, Written};
 
 #[derive(Default)]
-pub struct Promises {
+pub struct Invariants {
     /// What the user's files have asked for without a break since the fleet was at rest.
     wanted: BTreeSet<Need>,
     /// What the files ask for or running pods use, and which of that has had no break.
@@ -38,7 +38,7 @@ pub struct Promises {
     pub finished: BTreeSet<(Life, String)>,
 }
 
-impl Promises {
+impl Invariants {
     /// Starts afresh from a fleet that is at rest.
     pub fn renew(&mut self, user: &User, pods: &Pods, world: &World) {
         self.wanted = user.files.needs();

@@ -21,7 +21,7 @@ use serde_json::Value;
 /// What other keys need to know of one binding.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Link {
+pub struct BindingSummary {
     /// The key of the binding, whose namespace it shares.
     pub key: Reference,
     pub binding_name: String,
@@ -67,12 +67,13 @@ pub fn policy_id(binding: &Binding) -> &str {
     [label::POLICY_ID, label::CLUSTER_POLICY_ID].iter().find_map(|key| binding.metadata.label(key)).unwrap_or_default()
 }
 
-impl Link {
+impl BindingSummary {
     /// The link of a binding, if it matters to other keys. A binding that is being deleted counts until it is gone.
     pub fn of(binding: &Binding) -> Option<Self> {
-        let link = Self::of_any(binding);
-        let is_alone = link.dependencies.is_empty() && link.pods.is_none() && link.groups == AffinityGroups::default();
-        (!is_alone && !binding.metadata.namespace.is_empty()).then_some(link)
+        let summary = Self::of_any(binding);
+        let is_alone =
+            summary.dependencies.is_empty() && summary.pods.is_none() && summary.groups == AffinityGroups::default();
+        (!is_alone && !binding.metadata.namespace.is_empty()).then_some(summary)
     }
 
     /// The link that a binding would have if it mattered.
@@ -171,28 +172,28 @@ enum Topic {
 
 /// All links, indexed so that no decision scans them.
 #[derive(Clone, Debug, Default)]
-pub struct Links {
-    by_key: OrdMap<Reference, Arc<Link>>,
+pub struct BindingSummaries {
+    by_key: OrdMap<Reference, Arc<BindingSummary>>,
     by_topic: OrdSet<(Topic, Reference)>,
 }
 
-impl Links {
+impl BindingSummaries {
     /// The link of one key.
-    pub fn get(&self, key: &Reference) -> Option<&Arc<Link>> {
+    pub fn get(&self, key: &Reference) -> Option<&Arc<BindingSummary>> {
         self.by_key.get(key)
     }
 
     /// The bindings that depend on this object, in order of key.
-    pub fn needing(&self, object: &Value) -> Vec<&Link> {
-        self.naming(object).filter(|link| link.needs(object)).collect()
+    pub fn needing(&self, object: &Value) -> Vec<&BindingSummary> {
+        self.naming(object).filter(|summary| summary.needs(object)).collect()
     }
 
-    /// The workloads that [use](Link::uses) this object, in order of key.
-    pub fn using(&self, object: &Value) -> Vec<&Link> {
-        self.naming(object).filter(|link| is_among(link.uses(), &link.key.namespace, object)).collect()
+    /// The workloads that [use](BindingSummary::uses) this object, in order of key.
+    pub fn using(&self, object: &Value) -> Vec<&BindingSummary> {
+        self.naming(object).filter(|summary| is_among(summary.uses(), &summary.key.namespace, object)).collect()
     }
 
-    fn naming(&self, object: &Value) -> impl Iterator<Item = &Link> + use<'_> {
+    fn naming(&self, object: &Value) -> impl Iterator<Item = &BindingSummary> + use<'_> {
         let named = Reference::of(object);
         let by_label = Reference { name: String::new(), ..named.clone() };
         let keys: BTreeSet<_> = [named, by_label].into_iter().flat_map(|it| self.keys(Topic::Object(it))).collect();
@@ -200,23 +201,23 @@ impl Links {
     }
 
     /// The bindings of a namespace that have this affinity or anti-affinity group.
-    pub fn in_group(&self, namespace: &str, group: &str) -> impl Iterator<Item = &Link> {
+    pub fn in_group(&self, namespace: &str, group: &str) -> impl Iterator<Item = &BindingSummary> {
         self.about(Topic::Group(namespace.to_owned(), group.to_owned()))
     }
 
     /// The workloads that the policy of this binding places in its namespace; for a cluster-scoped one, in any.
-    pub fn placed_with(&self, binding: &Binding) -> impl Iterator<Item = &Link> + use<'_> {
+    pub fn placed_with(&self, binding: &Binding) -> impl Iterator<Item = &BindingSummary> + use<'_> {
         let policy = policy_id(binding);
         let topic = (!policy.is_empty()).then(|| Topic::Policy(binding.metadata.namespace.clone(), policy.to_owned()));
         topic.into_iter().flat_map(|topic| self.about(topic))
     }
 
     /// The workloads of a namespace whose replicas are divided.
-    pub fn divided_in(&self, namespace: &str) -> impl Iterator<Item = &Link> + use<'_> {
+    pub fn divided_in(&self, namespace: &str) -> impl Iterator<Item = &BindingSummary> + use<'_> {
         self.about(Topic::Divided(namespace.to_owned()))
     }
 
-    fn about(&self, topic: Topic) -> impl Iterator<Item = &Link> {
+    fn about(&self, topic: Topic) -> impl Iterator<Item = &BindingSummary> {
         self.keys(topic).filter_map(|key| self.by_key.get(key)).map(AsRef::as_ref)
     }
 
@@ -225,16 +226,16 @@ impl Links {
         rest.take_while(move |(own, _)| *own == topic).map(|(_, key)| key)
     }
 
-    pub(crate) fn set(&mut self, key: &Reference, link: Option<Arc<Link>>) -> Option<Arc<Link>> {
+    pub(crate) fn set(&mut self, key: &Reference, summary: Option<Arc<BindingSummary>>) -> Option<Arc<BindingSummary>> {
         let old = self.by_key.remove(key);
         for topic in old.iter().flat_map(|old| old.topics()) {
             self.by_topic.remove(&(topic, key.clone()));
         }
-        if let Some(link) = link {
-            for topic in link.topics() {
+        if let Some(summary) = summary {
+            for topic in summary.topics() {
                 self.by_topic.insert((topic, key.clone()));
             }
-            self.by_key.insert(key.clone(), link);
+            self.by_key.insert(key.clone(), summary);
         }
         old
     }

@@ -17,7 +17,7 @@ pub fn core_kinds() -> impl Iterator<Item = Kind> {
 
 /// How far a watcher has come with one kind of one source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Listing {
+pub struct SyncStatus {
     /// A member's name, or [`HUB`].
     pub source: String,
     pub of: Kind,
@@ -43,28 +43,28 @@ pub enum Progress {
 
 /// The markers that a reader has seen, in the order of its own events.
 #[derive(Clone, Debug, Default)]
-pub struct Listings {
-    markers: BTreeMap<Subject, Listing>,
+pub struct SyncStatuses {
+    statuses: BTreeMap<Subject, SyncStatus>,
     assumed: bool,
 }
 
-impl Listings {
+impl SyncStatuses {
     /// For objects held in memory, where nothing is missing.
     pub fn complete() -> Self {
         Self { assumed: true, ..Self::default() }
     }
 
     /// Records a marker, or with `None` its removal.
-    pub fn set(&mut self, subject: Subject, listing: Option<Listing>) {
-        match listing {
-            Some(listing) => self.markers.insert(subject, listing),
-            None => self.markers.remove(&subject),
+    pub fn set(&mut self, subject: Subject, sync_status: Option<SyncStatus>) {
+        match sync_status {
+            Some(sync_status) => self.statuses.insert(subject, sync_status),
+            None => self.statuses.remove(&subject),
         };
     }
 
     /// Every marker.
-    pub fn iter(&self) -> impl Iterator<Item = &Listing> {
-        self.markers.values()
+    pub fn iter(&self) -> impl Iterator<Item = &SyncStatus> {
+        self.statuses.values()
     }
 
     /// Whether the log holds every object of this kind, in any version.
@@ -73,18 +73,18 @@ impl Listings {
     }
 
     /// The same for the marker on this subject.
-    pub fn says_listed(&self, marker: &Subject) -> bool {
-        self.markers.get(marker).is_some_and(|listing| listing.progress == Progress::Listed)
+    pub fn says_listed(&self, status: &Subject) -> bool {
+        self.statuses.get(status).is_some_and(|sync_status| sync_status.progress == Progress::Listed)
     }
 
     /// A source's marker for this kind, in any version.
-    pub fn get(&self, source: &str, kind: &Kind) -> Option<&Listing> {
-        self.markers.get(&Subject::listing(source, kind))
+    pub fn get(&self, source: &str, kind: &Kind) -> Option<&SyncStatus> {
+        self.statuses.get(&Subject::sync_status(source, kind))
     }
 
     /// How a source served this kind when it was last listed.
     pub fn served(&self, source: &str, kind: &Kind) -> Served {
-        self.get(source, kind).map_or(Served::Unknown, |listing| listing.served)
+        self.get(source, kind).map_or(Served::Unknown, |sync_status| sync_status.served)
     }
 
     /// Whether there is no use in waiting: the kind is listed, or listing it has failed.
@@ -103,6 +103,6 @@ impl Listings {
     }
 
     fn progress(&self, source: &str, kind: &Kind) -> Option<&Progress> {
-        self.get(source, kind).map(|listing| &listing.progress)
+        self.get(source, kind).map(|sync_status| &sync_status.progress)
     }
 }

@@ -10,8 +10,8 @@ use std::{
 use fleetwake_events::{
     Event, Subject,
     address::INPUT_KINDS,
-    listing::{HUB, Listing, Progress, core_kinds},
     subject,
+    sync_status::{HUB, Progress, SyncStatus, core_kinds},
 };
 use fleetwake_runtime::{
     api::{self, Api, ListParams, Observed, Resource},
@@ -30,7 +30,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     demand::group_kind,
     discovery::DISCOVER_EVERY,
-    ledger::{self, Ledger},
+    published::{self, PublishedIndex},
     source::Source,
     watch::{CHUNK, Failure, Listed, Sink},
 };
@@ -54,11 +54,11 @@ impl Handle {
     }
 }
 
-pub(crate) struct Mirror {
+pub(crate) struct Reflector {
     source: Arc<Source>,
     kind: Kind,
-    ledger: Ledger,
-    marker: Option<Listing>,
+    index: PublishedIndex,
+    status: Option<SyncStatus>,
     /// Whether this is one of Fleetwake's own kinds on the hub, which are read in one version only.
     is_own: bool,
     /// Whether members may hold copies of the kind. They hold none of one that the hub lacks, unless a Work carries it.
@@ -66,15 +66,15 @@ pub(crate) struct Mirror {
     served: Served,
 }
 
-impl Mirror {
-    pub(crate) fn new(source: &Arc<Source>, kind: Kind, ledger: Ledger) -> Self {
+impl Reflector {
+    pub(crate) fn new(source: &Arc<Source>, kind: Kind, index: PublishedIndex) -> Self {
         let is_own = source.member.is_none()
             && core_kinds().any(|core| group_kind(&core) == group_kind(&kind))
             && ![kind::NAMESPACE, kind::PRIORITY_CLASS].contains(&kind);
-        let inherited = ledger.inherited.as_ref();
-        let propagated = source.member.is_some() || inherited.is_some_and(|marker| marker.propagated);
-        let served = inherited.map_or(Served::Unknown, |marker| marker.served);
-        Self { source: Arc::clone(source), kind, ledger, marker: None, is_own, propagated, served }
+        let inherited = index.inherited.as_ref();
+        let propagated = source.member.is_some() || inherited.is_some_and(|status| status.propagated);
+        let served = inherited.map_or(Served::Unknown, |status| status.served);
+        Self { source: Arc::clone(source), kind, index, status: None, is_own, propagated, served }
     }
 
     /// Says in the log that the kind is about to be listed, so that nobody acts on what an earlier watcher left.
@@ -103,11 +103,11 @@ impl Mirror {
 
     /// Takes the kind's marker and then its events out of the log.
     pub(crate) async fn withdraw(&mut self) -> Result<(), log::Error> {
-        let (subject, now) = (Subject::listing(self.source.name(), &self.kind), Timestamp::now());
+        let (subject, now) = (Subject::sync_status(self.source.name(), &self.kind), Timestamp::now());
         let tombstone = Event::tombstone(&Event::record(&(), now).header, now);
-        self.source.publish(&subject, &tombstone, self.ledger.marker_sequence, None).await?;
+        self.source.publish(&subject, &tombstone, self.index.status_sequence, None).await?;
         self.source.context.problems.clear(&self.source.topic(&self.kind.to_string()));
-        self.remove(self.ledger.identities().collect()).await
+        self.remove(self.index.identities().collect()).await
     }
 
     /// Runs until NATS fails. The API server's failures are waited out.
@@ -131,11 +131,11 @@ impl Mirror {
             // A hub that cannot be listed may come back restored. Its kinds are then listed at different moments, and a
             // template from before must not be acted on beside Works from after. Anywhere else the log is merely stale.
             let is_outage = matches!(&failure, Failure::Api(error) if !matches!(error, api::Error::Busy { .. }));
-            let voids_marker = is_outage && !is_listed && source.member.is_none();
+            let voids_status = is_outage && !is_listed && source.member.is_none();
             let mut problem = failure.to_string();
             problem.truncate(problem.floor_char_boundary(LONGEST_PROBLEM));
             self.report(&problem);
-            if voids_marker || self.progress() != &Progress::Listed {
+            if voids_status || self.progress() != &Progress::Listed {
                 match self.mark(Progress::Failed(problem)).await {
                     Ok(()) | Err(log::Error::Refused(_)) => {}
                     Err(error) => return error,
@@ -164,7 +164,7 @@ impl Mirror {
     }
 
     fn progress(&self) -> &Progress {
-        self.marker.as_ref().map_or(&Progress::Pending, |marker| &marker.progress)
+        self.status.as_ref().map_or(&Progress::Pending, |status| &status.progress)
     }
 
     /// Lists, and says so on `/readyz` if the hub keeps a kind's keys waiting.
@@ -202,7 +202,7 @@ impl Mirror {
         };
         for other in api.versions(&tried).await.unwrap_or_default() {
             // Going back from the version in the log could take fields from the copies.
-            if other.kind != tried && other.can_watch && (other.kind == self.kind || self.ledger.is_empty()) {
+            if other.kind != tried && other.can_watch && (other.kind == self.kind || self.index.is_empty()) {
                 match self.list_in(api.clone(), other).await {
                     Err(Failure::Api(_)) => {}
                     listed => {
@@ -226,7 +226,7 @@ impl Mirror {
             error,
             api::Error::Refused { code: 500, .. } | api::Error::Unreachable(_) | api::Error::Busy { .. }
         );
-        let has_choice = *tried != self.kind || self.ledger.is_empty();
+        let has_choice = *tried != self.kind || self.index.is_empty();
         is_of_server && has_choice && !self.is_own && tried.group().contains('.')
     }
 
@@ -235,16 +235,16 @@ impl Mirror {
         let label_selector = source.member.as_ref().map(|_| format!("{}=true", label::MANAGED));
         let selector = ListParams { label_selector, ..ListParams::default() };
 
-        let (mut unseen, mut refusal) = (self.ledger.identities().collect::<BTreeSet<_>>(), Ok(()));
+        let (mut unseen, mut refusal) = (self.index.identities().collect::<BTreeSet<_>>(), Ok(()));
         let mut lister = api.lister(&resource, &selector);
-        self.ledger.shortage = None;
+        self.index.shortage = None;
         while let Some(batch) = lister.next().await? {
             let objects: BTreeMap<_, _> =
                 batch.objects.into_iter().map(|object| (Reference::of(&object).hash(), Some(object))).collect();
             for seen in objects.keys().copied().chain(batch.unreadable.iter().map(Reference::hash)) {
                 unseen.remove(&seen);
             }
-            match self.ledger.reconcile(&source, objects).await {
+            match self.index.reconcile(&source, objects).await {
                 refused @ Err(log::Error::Refused(_)) => refusal = refused,
                 published => published?,
             }
@@ -262,13 +262,15 @@ impl Mirror {
     /// The version to follow. `None` is confirmed, unless the log has nothing of the kind to lose by it.
     async fn locate(&self, api: &Api) -> Result<Option<Resource>, api::Error> {
         let may_be_absent =
-            !self.is_own && self.ledger.is_empty() && matches!(self.served, Served::Unknown | Served::No);
+            !self.is_own && self.index.is_empty() && matches!(self.served, Served::Unknown | Served::No);
         if may_be_absent && self.source.discovery.lacks(api, &self.kind, Duration::ZERO).await? {
             return Ok(None);
         }
         // Most Works carry the hub's version, and the executor has to read a copy that the log has in another.
         let wished = match self.source.member {
-            Some(_) => self.source.context.views.listings().get(HUB, &self.kind).map(|listing| listing.of.clone()),
+            Some(_) => {
+                self.source.context.views.sync_statuses().get(HUB, &self.kind).map(|sync_status| sync_status.of.clone())
+            }
             None => self.is_own.then(|| self.kind.clone()),
         };
         if let Some(wished) = wished
@@ -286,8 +288,8 @@ impl Mirror {
             let advice = format!("{} does not serve it; `fleetwake init` installs it", api.address());
             return Err(api::Error::Unreachable(advice).into());
         }
-        self.remove(self.ledger.identities().collect()).await?;
-        (self.served, self.ledger.shortage) = (Served::No, None);
+        self.remove(self.index.identities().collect()).await?;
+        (self.served, self.index.shortage) = (Served::No, None);
         Ok(self.listed().await?)
     }
 
@@ -319,7 +321,7 @@ impl Mirror {
 
     /// Says so if objects went without their bodies, which readers then have to fetch one by one.
     fn report_shortage(&self) -> bool {
-        self.ledger.shortage.as_ref().inspect(|refusal| self.report(&format!("the log is full: {refusal}"))).is_some()
+        self.index.shortage.as_ref().inspect(|refusal| self.report(&format!("the log is full: {refusal}"))).is_some()
     }
 
     /// Follows the changes after a list, until the next list is due.
@@ -333,8 +335,8 @@ impl Mirror {
     /// harmless for a template or a Work, but a policy would stay in force, so the next list has to know of it.
     async fn adopt_strays(&mut self) -> Result<(), log::Error> {
         if self.is_of_inputs() {
-            let mut logged = ledger::read(&self.source, vec![subject::INPUTS.to_owned()]).await?;
-            self.ledger.adopt(logged.remove(&group_kind(&self.kind)).unwrap_or_default().1);
+            let mut logged = published::read(&self.source, vec![subject::INPUTS.to_owned()]).await?;
+            self.index.adopt(logged.remove(&group_kind(&self.kind)).unwrap_or_default().1);
         }
         Ok(())
     }
@@ -344,9 +346,9 @@ impl Mirror {
         if self.kind != kind::NAMESPACE {
             return Ok(());
         }
-        let subject = Subject::listing(self.source.name(), &self.kind).to_string();
+        let subject = Subject::sync_status(self.source.name(), &self.kind).to_string();
         match self.source.context.log.last_sequence(Stream::State, &subject).await {
-            Ok(sequence) if sequence != self.ledger.marker_sequence => Err(log::Error::Lost(Stream::State.name())),
+            Ok(sequence) if sequence != self.index.status_sequence => Err(log::Error::Lost(Stream::State.name())),
             Err(error @ log::Error::Lost(_)) => Err(error),
             _ => Ok(()),
         }
@@ -354,31 +356,33 @@ impl Mirror {
 
     async fn remove(&mut self, gone: Vec<RefHash>) -> Result<(), log::Error> {
         for chunk in gone.chunks(CHUNK) {
-            self.ledger.reconcile(&self.source, chunk.iter().map(|object| (*object, None)).collect()).await?;
+            self.index.reconcile(&self.source, chunk.iter().map(|object| (*object, None)).collect()).await?;
         }
         Ok(())
     }
 
     async fn mark(&mut self, progress: Progress) -> Result<(), log::Error> {
-        let listing = Listing {
+        let sync_status = SyncStatus {
             source: self.source.name().to_owned(),
             of: self.kind.clone(),
             progress,
             propagated: self.propagated,
             served: self.served,
         };
-        if self.marker.as_ref() != Some(&listing) {
-            let (subject, event) =
-                (Subject::listing(&listing.source, &listing.of), Event::record(&listing, Timestamp::now()));
-            self.ledger.marker_sequence =
-                self.source.publish(&subject, &event, self.ledger.marker_sequence, None).await?;
-            self.marker = Some(listing);
+        if self.status.as_ref() != Some(&sync_status) {
+            let (subject, event) = (
+                Subject::sync_status(&sync_status.source, &sync_status.of),
+                Event::record(&sync_status, Timestamp::now()),
+            );
+            self.index.status_sequence =
+                self.source.publish(&subject, &event, self.index.status_sequence, None).await?;
+            self.status = Some(sync_status);
         }
         Ok(())
     }
 }
 
-impl Sink for Mirror {
+impl Sink for Reflector {
     /// Publishes the last state of each object in a burst.
     async fn publish(&mut self, chunk: Vec<Result<Observed, api::Error>>) -> Result<(), Failure> {
         let (mut objects, mut ended) = (BTreeMap::<RefHash, Option<Value>>::new(), Ok(()));
@@ -388,13 +392,13 @@ impl Sink for Mirror {
                 Observed::Changed(object) => objects.insert(Reference::of(&object).hash(), Some(object)),
                 Observed::Deleted(object) => {
                     let hash = Reference::of(&object).hash();
-                    self.ledger.note_last_state(&self.source, hash, object);
+                    self.index.note_last_state(&self.source, hash, object);
                     objects.insert(hash, None)
                 }
                 Observed::Bookmark(_) => None,
             };
         }
-        self.ledger.reconcile(&self.source, objects).await?;
+        self.index.reconcile(&self.source, objects).await?;
         Ok(ended?)
     }
 
@@ -406,6 +410,6 @@ impl Sink for Mirror {
 
     fn list_cost(&self) -> usize {
         // A stray input would stay in force until the next list, so theirs is never put off.
-        if self.is_of_inputs() { 0 } else { self.ledger.len() }
+        if self.is_of_inputs() { 0 } else { self.index.len() }
     }
 }

@@ -7,10 +7,10 @@ use std::{
 
 use fleetwake_events::{
     Address, Event, Role, Subject, address,
+    binding_summary::BindingSummary,
     envelope::{self, Body, Header},
-    link::Link,
-    listing::Listing,
     semantic,
+    sync_status::SyncStatus,
 };
 use fleetwake_interpreter::lifecycle::runs_to_completion;
 use fleetwake_runtime::log::{Delivery, Error, Stream};
@@ -28,12 +28,12 @@ use crate::{
 
 /// The events of one kind that are in the log, by object.
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct PublishedIndex {
     objects: HashMap<RefHash, Tracked>,
     /// The sequence of the kind's marker.
-    pub marker_sequence: u64,
+    pub status_sequence: u64,
     /// The marker that an earlier watcher left.
-    pub inherited: Option<Listing>,
+    pub inherited: Option<SyncStatus>,
     /// What NATS said when it had no room for an object's body.
     pub shortage: Option<Error>,
 }
@@ -57,11 +57,11 @@ struct Entry {
 }
 
 /// A source's ledgers, each with a version of its kind.
-pub(crate) type Ledgers = BTreeMap<GroupKind, (Kind, Ledger)>;
+pub(crate) type PublishedIndexes = BTreeMap<GroupKind, (Kind, PublishedIndex)>;
 
 /// Reads from the log what a source has published, under each of these filters.
-pub(crate) async fn read(source: &Source, filters: Vec<String>) -> Result<Ledgers, Error> {
-    let mut ledgers = Ledgers::new();
+pub(crate) async fn read(source: &Source, filters: Vec<String>) -> Result<PublishedIndexes, Error> {
+    let mut indexes = PublishedIndexes::new();
     // One filter at a time, because a consumer with several replays slowly.
     for filter in filters {
         let visit = |delivery: Delivery| {
@@ -69,28 +69,28 @@ pub(crate) async fn read(source: &Source, filters: Vec<String>) -> Result<Ledger
             else {
                 return;
             };
-            let listing = matches!(subject, Subject::Listing { .. }).then(|| event.object::<Listing>());
-            let kind = match &listing {
+            let sync_status = matches!(subject, Subject::SyncStatus { .. }).then(|| event.object::<SyncStatus>());
+            let kind = match &sync_status {
                 _ if event.is_tombstone() => return,
-                Some(Ok(listing)) => listing.of.clone(),
+                Some(Ok(sync_status)) => sync_status.of.clone(),
                 Some(Err(_)) => return,
                 None => event.header.object_kind(),
             };
-            let (_, ledger) = ledgers.entry(group_kind(&kind)).or_insert_with(|| (kind, Ledger::default()));
-            if let Some(listing) = listing {
-                (ledger.marker_sequence, ledger.inherited) = (delivery.sequence, listing.ok());
+            let (_, index) = indexes.entry(group_kind(&kind)).or_insert_with(|| (kind, PublishedIndex::default()));
+            if let Some(sync_status) = sync_status {
+                (index.status_sequence, index.inherited) = (delivery.sequence, sync_status.ok());
             } else {
-                let entries = &mut ledger.objects.entry(event.header.identity().hash()).or_default().entries;
+                let entries = &mut index.objects.entry(event.header.identity().hash()).or_default().entries;
                 entries.reserve_exact(1);
                 entries.push(Entry { subject, sequence: delivery.sequence, header: event.header });
             }
         };
         source.context.log.replay(Stream::State, vec![filter], visit).await?;
     }
-    Ok(ledgers)
+    Ok(indexes)
 }
 
-impl Ledger {
+impl PublishedIndex {
     pub(crate) fn len(&self) -> usize {
         self.objects.len()
     }
@@ -199,7 +199,7 @@ impl Tracked {
             let trace =
                 is_hub.then(|| source.traces.for_event(key, &inputs, &event.header, is_edit, is_change, now)).flatten();
             let after = last.map_or(0, |last| last.sequence);
-            let has_body = !event.is_tombstone() && !matches!(subject, Subject::Link(_));
+            let has_body = !event.is_tombstone() && !matches!(subject, Subject::BindingSummary(_));
             let sequence = match (source.publish(&subject, &event, after, trace.as_ref()).await, &object) {
                 // A full stream takes only overwrites that are smaller. Without this, the very deletions that would
                 // make room could not get through, since an object grows when it is marked for deletion.
@@ -235,7 +235,7 @@ fn is_authored(subject: &Subject) -> bool {
 /// By equality, never by "newer", since a restored server goes back to lower versions.
 fn says_the_same(subject: &Subject, logged: &Header, new: &Header) -> bool {
     // A link outlasts the versions of its binding.
-    let same_version = matches!(subject, Subject::Link(_))
+    let same_version = matches!(subject, Subject::BindingSummary(_))
         || (logged.uid == new.uid && logged.resource_version == new.resource_version);
     same_version && logged.content == new.content && new.body != Body::Tombstone
 }
@@ -252,12 +252,12 @@ fn events_of(source: &Source, object: &Value, now: Timestamp) -> Vec<(Subject, E
         |address: &Address| address.role != Role::Template || !context.settings.skips_namespace(&identity.namespace);
     if let Some(address) = Address::of(source.member.as_deref(), object).filter(is_followed) {
         let keyed = event(Some(&address.key));
-        let link = (address.role == Role::Binding && Link::is_possible(object))
-            .then(|| Link::of(&Binding::deserialize(object).ok()?))
+        let summary = (address.role == Role::Binding && BindingSummary::is_possible(object))
+            .then(|| BindingSummary::of(&Binding::deserialize(object).ok()?))
             .flatten();
-        let link = link.map(|link| (Subject::Link(identity.hash()), keyed.derive(&link)));
+        let summary = summary.map(|summary| (Subject::BindingSummary(identity.hash()), keyed.derive(&summary)));
         events.push((Subject::keyed(&address, &identity, context.partitions), keyed));
-        events.extend(link);
+        events.extend(summary);
     }
     // The names in a hand-made binding or Work are unbounded, and NATS's client takes such a message for an outage.
     if events.extract_if(.., |(_, event)| event.payload().len() > context.log.max_event_bytes()).count() > 0 {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 /// What one key is about to use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Promise {
+pub struct Reservation {
     pub key: Reference,
     /// By cluster, what its new replicas ask for, `pods` included. Every cluster of the placement has an entry.
     pub taken: BTreeMap<String, Resources>,
@@ -29,15 +29,15 @@ pub struct Promise {
 
 /// The promises in force.
 #[derive(Clone, Debug, Default)]
-pub struct Promises {
-    by_key: OrdMap<Reference, Arc<Promise>>,
+pub struct Reservations {
+    by_key: OrdMap<Reference, Arc<Reservation>>,
     totals: OrdMap<String, Resources>,
     grouped: OrdSet<Reference>,
 }
 
-impl Promises {
+impl Reservations {
     /// The promise to one key.
-    pub fn get(&self, key: &Reference) -> Option<&Promise> {
+    pub fn get(&self, key: &Reference) -> Option<&Reservation> {
         self.by_key.get(key).map(AsRef::as_ref)
     }
 
@@ -47,16 +47,16 @@ impl Promises {
     }
 
     /// The promises to workloads of this namespace that are in an affinity or anti-affinity group.
-    pub fn grouped_in(&self, namespace: &str) -> impl Iterator<Item = &Promise> {
+    pub fn grouped_in(&self, namespace: &str) -> impl Iterator<Item = &Reservation> {
         self.grouped.iter().filter(move |key| key.namespace == namespace).filter_map(|key| self.get(key))
     }
 
     /// Replaces a key's promise, unless an earlier one of another key stands in its way.
-    pub fn offer(&mut self, promise: Promise) -> bool {
-        let previous = self.withdraw(&promise.key);
-        let admitted =
-            self.fits(&promise) && !self.grouped_in(&promise.key.namespace).any(|other| promise.clashes_with(other));
-        if let Some(kept) = if admitted { Some(Arc::new(promise)) } else { previous } {
+    pub fn offer(&mut self, reservation: Reservation) -> bool {
+        let previous = self.withdraw(&reservation.key);
+        let admitted = self.fits(&reservation)
+            && !self.grouped_in(&reservation.key.namespace).any(|other| reservation.clashes_with(other));
+        if let Some(kept) = if admitted { Some(Arc::new(reservation)) } else { previous } {
             self.count(&kept, 1);
             if kept.groups != AffinityGroups::default() {
                 self.grouped.insert(kept.key.clone());
@@ -68,39 +68,43 @@ impl Promises {
 
     /// Drops the promises whose time is up, and says whether there were any.
     pub fn expire(&mut self, now: Timestamp) -> bool {
-        let expired: Vec<_> =
-            self.by_key.values().filter(|promise| promise.expires <= now).map(|promise| promise.key.clone()).collect();
+        let expired: Vec<_> = self
+            .by_key
+            .values()
+            .filter(|reservation| reservation.expires <= now)
+            .map(|reservation| reservation.key.clone())
+            .collect();
         for key in &expired {
             self.withdraw(key);
         }
         !expired.is_empty()
     }
 
-    fn withdraw(&mut self, key: &Reference) -> Option<Arc<Promise>> {
-        let promise = self.by_key.remove(key)?;
+    fn withdraw(&mut self, key: &Reference) -> Option<Arc<Reservation>> {
+        let reservation = self.by_key.remove(key)?;
         self.grouped.remove(key);
-        self.count(&promise, -1);
-        Some(promise)
+        self.count(&reservation, -1);
+        Some(reservation)
     }
 
-    fn count(&mut self, promise: &Promise, sign: i64) {
-        for (cluster, resources) in &promise.taken {
+    fn count(&mut self, reservation: &Reservation, sign: i64) {
+        for (cluster, resources) in &reservation.taken {
             add_resources(self.totals.entry(cluster.clone()).or_default(), resources, sign);
         }
     }
 
-    fn fits(&self, promise: &Promise) -> bool {
+    fn fits(&self, reservation: &Reservation) -> bool {
         let amount = |of: Option<&Resources>, name: &str| of.and_then(|all| all.get(name)).copied().unwrap_or_default();
-        promise.room.iter().all(|(cluster, room)| {
+        reservation.room.iter().all(|(cluster, room)| {
             room.iter().all(|(name, limit)| {
-                let wanted = amount(promise.taken.get(cluster), name);
+                let wanted = amount(reservation.taken.get(cluster), name);
                 !wanted.is_positive() || amount(self.taken_in(cluster), name) + wanted <= *limit
             })
         })
     }
 }
 
-impl Promise {
+impl Reservation {
     fn clashes_with(&self, other: &Self) -> bool {
         let shared = |mine: &String, theirs: &String| !mine.is_empty() && mine == theirs;
         let is_theirs = |cluster: &String| other.taken.contains_key(cluster);
@@ -116,24 +120,24 @@ mod tests {
 
     use super::*;
 
-    fn promise(name: &str, cpus: i64) -> Promise {
+    fn reservation(name: &str, cpus: i64) -> Reservation {
         let in_one =
             |cpus| BTreeMap::from([("one".to_owned(), Resources::from([("cpu".to_owned(), Quantity::units(cpus))]))]);
-        Promise {
+        Reservation {
             key: Reference::new("v1", "Pod", "ns", name),
             taken: in_one(cpus),
             room: in_one(10),
-            ..Promise::default()
+            ..Reservation::default()
         }
     }
 
     #[test]
     fn of_two_that_race_for_the_same_room_the_first_in_the_log_wins() {
-        let mut promises = Promises::default();
-        assert!(promises.offer(promise("a", 6)));
-        assert!(!promises.offer(promise("b", 6)));
-        assert!(promises.offer(promise("a", 7)), "a key does not compete with itself");
-        assert!(promises.expire(Timestamp::MAX));
-        assert!(promises.offer(promise("b", 6)));
+        let mut reservations = Reservations::default();
+        assert!(reservations.offer(reservation("a", 6)));
+        assert!(!reservations.offer(reservation("b", 6)));
+        assert!(reservations.offer(reservation("a", 7)), "a key does not compete with itself");
+        assert!(reservations.expire(Timestamp::MAX));
+        assert!(reservations.offer(reservation("b", 6)));
     }
 }

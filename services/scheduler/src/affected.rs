@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleetwake_events::{Change, Fleet, Wake, fleet::Edit, link::Link};
+use fleetwake_events::{Affected, Change, Fleet, binding_summary::BindingSummary, fleet::Edit};
 use fleetwake_schemas::{
     Cluster, Kind,
     condition::{self, READY},
@@ -11,17 +11,17 @@ use fleetwake_schemas::{
 
 use crate::taints;
 
-pub fn concerned(change: &Change, fleet: &Fleet) -> Vec<Wake> {
+pub fn concerned(change: &Change, fleet: &Fleet) -> Vec<Affected> {
     match change {
         Change::Cluster(edit) => by_cluster(edit, fleet),
-        Change::Link(edit) => by_link(edit, fleet).into_iter().chain(by_departure(edit)).collect(),
-        Change::TaintPolicy(_) => vec![Wake::Tended],
-        Change::PromiseExpired => vec![Wake::Waiting],
+        Change::BindingSummary(edit) => by_summary(edit, fleet).into_iter().chain(by_departure(edit)).collect(),
+        Change::TaintPolicy(_) => vec![Affected::Inputs],
+        Change::ReservationExpired => vec![Affected::Waiting],
         _ => Vec::new(),
     }
 }
 
-fn by_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Wake> {
+fn by_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Affected> {
     let standing = edit.changes(|cluster| {
         let Cluster { metadata, spec, status, .. } = cluster;
         let ready = condition::find(&status.conditions, READY).map(|ready| ready.status);
@@ -36,28 +36,28 @@ fn by_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Wake> {
     if standing {
         // One cluster's readiness can start or end a pause, which the taints of all others show.
         let may_pause = edit.changes(Cluster::is_lost);
-        return [Wake::ALL].into_iter().chain(may_pause.then_some(Wake::Tended)).collect();
+        return [Affected::ALL].into_iter().chain(may_pause.then_some(Affected::Inputs)).collect();
     }
-    let mut wakes = Vec::new();
+    let mut affected_keys = Vec::new();
     if let (Some(old), Some(new)) = (&edit.old, &edit.new)
         && old.status.api_enablements != new.status.api_enablements
     {
         for api in &new.status.api_enablements {
             let learnt = api.resources.iter().filter(|resource| !old.serves(&api.group_version, &resource.kind));
             let kinds = learnt.map(|resource| Kind::new(&api.group_version, &resource.kind));
-            wakes.extend(kinds.map(|kind| Wake::Kind { kind, namespace: String::new() }));
+            affected_keys.extend(kinds.map(|kind| Affected::Kind { kind, namespace: String::new() }));
         }
     }
     if edit.changes(|cluster| (&cluster.status.resource_summary, &cluster.spec.resource_models)) {
-        wakes.push(Wake::Waiting);
+        affected_keys.push(Affected::Waiting);
     }
-    wakes
+    affected_keys
 }
 
 /// A workload that leaves a cluster lets go of the objects that were placed with it.
-fn by_departure(edit: &Edit<Link>) -> Option<Wake> {
+fn by_departure(edit: &Edit<BindingSummary>) -> Option<Affected> {
     let old = edit.old.as_ref().filter(|old| old.pods.is_some())?;
-    let policy = |link: &Link| link.pods.as_ref().map(|pods| pods.policy.clone());
+    let policy = |summary: &BindingSummary| summary.pods.as_ref().map(|pods| pods.policy.clone());
     let is_as_before = edit.new.as_ref().is_some_and(|new| {
         let holders: BTreeSet<_> = new.holders().collect();
         let placed: BTreeSet<_> = new.clusters.iter().map(|target| &target.name).collect();
@@ -65,20 +65,23 @@ fn by_departure(edit: &Edit<Link>) -> Option<Wake> {
             && old.holders().all(|cluster| holders.contains(cluster))
             && old.clusters.iter().all(|target| placed.contains(&target.name))
     });
-    (!is_as_before).then_some(Wake::Waiting)
+    (!is_as_before).then_some(Affected::Waiting)
 }
 
 /// A workload that comes, goes or moves can open a cluster to the others of its groups.
-fn by_link(edit: &Edit<Link>, fleet: &Fleet) -> Vec<Wake> {
-    if !edit.changes(|link| (&link.groups, link.clusters.iter().map(|target| &target.name).collect::<BTreeSet<_>>())) {
+fn by_summary(edit: &Edit<BindingSummary>, fleet: &Fleet) -> Vec<Affected> {
+    if !edit.changes(|summary| {
+        (&summary.groups, summary.clusters.iter().map(|target| &target.name).collect::<BTreeSet<_>>())
+    }) {
         return Vec::new();
     }
     let mut peers = BTreeSet::new();
-    for link in edit.sides() {
-        for group in [&link.groups.affinity_group, &link.groups.anti_affinity_group] {
-            let others = fleet.links.in_group(&link.key.namespace, group).filter(|other| other.key != link.key);
+    for summary in edit.sides() {
+        for group in [&summary.groups.affinity_group, &summary.groups.anti_affinity_group] {
+            let others =
+                fleet.summaries.in_group(&summary.key.namespace, group).filter(|other| other.key != summary.key);
             peers.extend(others.map(|other| &other.key));
         }
     }
-    peers.into_iter().cloned().map(Wake::Key).collect()
+    peers.into_iter().cloned().map(Affected::Key).collect()
 }

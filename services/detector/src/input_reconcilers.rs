@@ -1,6 +1,6 @@
 //! Looking after propagation policies and customizations themselves.
 
-use fleetwake_events::{Context, Decision, Guard, Live, Pace, Target, View, Write, unmatchable};
+use fleetwake_events::{Context, Decision, Live, Pace, Precondition, Target, View, Write, unmatchable};
 use fleetwake_interpreter::check_scripts;
 use fleetwake_schemas::{
     Object, ReasonCode,
@@ -55,11 +55,11 @@ fn keep_books<Spec: Clone + Serialize>(policy: &Object<Spec, Verdict>, name: &Po
     let mut next = policy.clone();
     if policy.metadata.is_terminating() {
         next.metadata.set_finalizer(name.finalizer(), false);
-        return Write::update(policy, &next, Guard::Version, "release the deleted policy");
+        return Write::update(policy, &next, Precondition::Version, "release the deleted policy");
     }
     next.metadata.labels.insert(name.id_label().to_owned(), name.id(&policy.metadata));
     // Claims derive the same ID, so nothing waits for this.
-    Write::update(policy, &next, Guard::Version, "give the policy its permanent ID")
+    Write::update(policy, &next, Precondition::Version, "give the policy its permanent ID")
         .map(|write| write.paced(Pace::Soon))
 }
 
@@ -82,5 +82,5 @@ fn judge<Spec: Clone + Serialize>(
         .for_each(|problem| decision.note(ReasonCode::NeverMatches, problem.to_string()));
     let mut next = object.clone();
     validation::report(&mut next.status, problems, &remarks, object.metadata.generation, ctx.now);
-    Write::update_status(object, &next, Guard::Version, "say whether it is accepted")
+    Write::update_status(object, &next, Precondition::Version, "say whether it is accepted")
 }

@@ -7,7 +7,7 @@
 
 use std::task::{Poll, ready};
 
-use fleetwake_events::{Cause, Guard, Target, Write, address::is_foreign_work};
+use fleetwake_events::{Cause, Precondition, Target, Write, address::is_foreign_work};
 use fleetwake_interpreter::prune;
 use fleetwake_schemas::{
     Meta, ReasonCode, Reference, Time, Work,
@@ -29,7 +29,7 @@ pub fn with_work(work: &Work) -> Vec<Target> {
 }
 
 fn target(work: &Work) -> Target {
-    Target::hub(kind::WORK, &work.metadata.namespace, &names::stand_in_name(&work.metadata.uid))
+    Target::hub(kind::WORK, &work.metadata.namespace, &names::placeholder_name(&work.metadata.uid))
 }
 
 /// Ready once another Work answers for the copy of this deleted one, or the hub will take none.
@@ -57,7 +57,7 @@ pub fn ensure(step: &mut Step, work: &Work, is_kept: bool) -> Poll<()> {
         annotations: work.metadata.annotations.clone(),
         ..Meta::named(&target.namespace, &target.name)
     };
-    metadata.annotations.entry(annotation::STAND_IN.to_owned()).or_insert_with(|| work.metadata.name.clone());
+    metadata.annotations.entry(annotation::PLACEHOLDER.to_owned()).or_insert_with(|| work.metadata.name.clone());
     metadata.annotate(annotation::KEPT, is_kept.then_some("true"));
     metadata.set_finalizer(finalizer::WORK, true);
     let twin = Work::new(&kind::WORK, metadata, WorkSpec { suspend_dispatching: true, ..work.spec.clone() });
@@ -69,14 +69,14 @@ pub fn ensure(step: &mut Step, work: &Work, is_kept: bool) -> Poll<()> {
 pub fn decide(step: &mut Step, twin: &Work) {
     let is_successor = |other: &Work| {
         let holds_copy = twin.manifest().is_some_and(|held| manifest::is_in(other, &Reference::of(held)));
-        holds_copy && !other.is_stand_in() && !other.metadata.is_terminating()
+        holds_copy && !other.is_placeholder() && !other.metadata.is_terminating()
     };
     if !step.view.works.iter().any(is_successor) {
         step.explain(ReasonCode::StandIn, || {
             "its Work was deleted; the copy stays as it is until the next one is written".into()
         });
     } else if !step.is_refused(twin) {
-        step.write(Write::delete(twin, Guard::Uid, "the copy has a Work again"));
+        step.write(Write::delete(twin, Precondition::Uid, "the copy has a Work again"));
     }
 }
 
@@ -101,7 +101,7 @@ fn set_mark(step: &mut Step, copy: &Value, mark: Option<&str>, why: &str) -> Pol
     }
     let mut after = copy.clone();
     json::set(&mut after, &["metadata", "annotations", annotation::AWAITS_WORK], mark);
-    step.write(Write::update(copy, &after, Guard::Uid, why).map(|patch| patch.on(step.cluster)));
+    step.write(Write::update(copy, &after, Precondition::Uid, why).map(|patch| patch.on(step.cluster)));
     Poll::Pending
 }
 

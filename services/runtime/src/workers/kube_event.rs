@@ -1,6 +1,6 @@
 //! Kubernetes Events.
 
-use fleetwake_events::{Alert, Write};
+use fleetwake_events::{KubeEvent, Write};
 use fleetwake_schemas::{Time, json::Untyped};
 use jiff::Timestamp;
 use serde_json::json;
@@ -18,11 +18,11 @@ pub(super) enum Severity {
 }
 
 /// Creates an Event. A lost one is not retried: conditions and history say the same.
-pub(super) async fn raise(hub: &Api, service: &str, severity: Severity, alert: &Alert) {
-    let (about, now) = (&alert.about, Time::from(Timestamp::now()));
+pub(super) async fn raise(hub: &Api, service: &str, severity: Severity, kube_event: &KubeEvent) {
+    let (about, now) = (&kube_event.about, Time::from(Timestamp::now()));
     // `kubectl describe` finds an object's Events by its UID.
-    let found = if alert.uid.is_empty() { hub.get(about).await.ok().flatten() } else { None };
-    let uid = found.as_ref().map_or(alert.uid.as_str(), |object| object.meta("uid"));
+    let found = if kube_event.uid.is_empty() { hub.get(about).await.ok().flatten() } else { None };
+    let uid = found.as_ref().map_or(kube_event.uid.as_str(), |object| object.meta("uid"));
     let namespace = if about.namespace.is_empty() { "default" } else { &about.namespace };
     let event = json!({
         "apiVersion": "v1",
@@ -33,8 +33,8 @@ pub(super) async fn raise(hub: &Api, service: &str, severity: Severity, alert: &
             "namespace": about.namespace, "name": about.name, "uid": uid,
         },
         "type": format!("{severity:?}"),
-        "reason": alert.reason,
-        "message": alert.message[..alert.message.floor_char_boundary(MAX_MESSAGE_BYTES)],
+        "reason": kube_event.reason,
+        "message": kube_event.message[..kube_event.message.floor_char_boundary(MAX_MESSAGE_BYTES)],
         "source": {"component": format!("fleetwake-{service}")},
         "firstTimestamp": now,
         "lastTimestamp": now,

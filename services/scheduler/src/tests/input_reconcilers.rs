@@ -1,10 +1,10 @@
-use fleetwake_events::Wake;
+use fleetwake_events::Affected;
 use fleetwake_schemas::Kind;
 
 use super::*;
 
 /// Looks after one input until nothing is left to do. Returns it, unless it was deleted.
-pub(super) fn tend(hub: &mut Hub, input: Value) -> Option<Value> {
+pub(super) fn reconcile(hub: &mut Hub, input: Value) -> Option<Value> {
     hub.put(&input);
     let mut run = hub.start(&Reference::of(&input), &input);
     let mut server = WithInput(hub, Some(input));
@@ -46,7 +46,7 @@ fn taints_follow_conditions_and_policies() {
         ("Unknown", vec!["repair", "down", "cluster.karmada.io/unreachable"]),
         ("True", vec!["repair"]),
     ] {
-        member = tend(&mut hub, merged(member, ready(status))).unwrap();
+        member = reconcile(&mut hub, merged(member, ready(status))).unwrap();
         let taints = &hub.fleet.clusters["a"].spec.taints;
         assert_eq!(taints.iter().map(|taint| &taint.key).collect::<Vec<_>>(), keys);
         assert_eq!(member["spec"]["taints"][0]["timeAdded"], "2030-01-01T00:00:00Z");
@@ -66,7 +66,7 @@ fn rebalance_in_the_second_of_the_last_scheduling_happens_exactly_once() {
         "metadata": {"name": "r", "uid": "r1", "creationTimestamp": hub.now},
         "spec": {"workloads": [workload("web"), workload("absent")], "ttlSecondsAfterFinished": 30},
     });
-    let finished = tend(&mut hub, rebalancer.clone()).unwrap();
+    let finished = reconcile(&mut hub, rebalancer.clone()).unwrap();
     assert_eq!(hub.placed(), "a2 b2 -a");
     let outcomes = json!([
         {"workload": workload("absent"), "result": "Failed", "reason": "ReferencedBindingNotFound"},
@@ -75,10 +75,10 @@ fn rebalance_in_the_second_of_the_last_scheduling_happens_exactly_once() {
     assert_eq!(finished["status"]["observedWorkloads"], outcomes);
 
     let before = hub.binding.clone();
-    tend(&mut hub, rebalancer);
+    reconcile(&mut hub, rebalancer);
     assert_eq!(hub.binding, before, "a crash before the status was written repeats nothing");
     hub.wait(30);
-    assert_eq!(tend(&mut hub, finished), None);
+    assert_eq!(reconcile(&mut hub, finished), None);
 }
 
 #[test]
@@ -90,28 +90,28 @@ fn rebalancer_with_too_many_workloads_is_refused_until_it_is_cut_down() {
         "apiVersion": "apps.karmada.io/v1alpha1", "kind": "WorkloadRebalancer", "metadata": {"name": "r", "uid": "r1"},
         "spec": {"workloads": vec![&web; 2001]},
     });
-    let refused = tend(&mut hub, rebalancer).unwrap();
+    let refused = reconcile(&mut hub, rebalancer).unwrap();
     assert_eq!(
         refused["status"]["observedWorkloads"],
         json!([{"workload": web, "result": "Failed", "reason": "TooManyWorkloads"}])
     );
     assert_eq!(hub.typed().spec.reschedule_triggered_at, None);
-    let finished = tend(&mut hub, merged(refused, json!({"spec": {"workloads": vec![&web; 2000]}}))).unwrap();
+    let finished = reconcile(&mut hub, merged(refused, json!({"spec": {"workloads": vec![&web; 2000]}}))).unwrap();
     assert_eq!(finished["status"]["observedWorkloads"], json!([{"workload": web, "result": "Successful"}]));
 }
 
 #[test]
 fn cluster_change_wakes_only_whom_it_concerns() {
     let widgets = json!([{"groupVersion": "x.test/v1", "resources": [{"name": "widgets", "kind": "Widget"}]}]);
-    let widget = Wake::Kind { kind: Kind::new("x.test/v1", "Widget"), namespace: String::new() };
+    let widget = Affected::Kind { kind: Kind::new("x.test/v1", "Widget"), namespace: String::new() };
     for (patch, expected) in [
         (json!({"metadata": {"resourceVersion": "9"}, "status": {"nodeSummary": {"readyNum": 2}}}), vec![]),
-        (json!({"status": {"resourceSummary": {"allocated": {"cpu": 1}}}}), vec![Wake::Waiting]),
+        (json!({"status": {"resourceSummary": {"allocated": {"cpu": 1}}}}), vec![Affected::Waiting]),
         (json!({"status": {"apiEnablements": widgets}}), vec![widget]),
-        (json!({"metadata": {"labels": {"tier": "gold"}}}), vec![Wake::ALL]),
-        (ready("False"), vec![Wake::ALL, Wake::Tended]),
+        (json!({"metadata": {"labels": {"tier": "gold"}}}), vec![Affected::ALL]),
+        (ready("False"), vec![Affected::ALL, Affected::Inputs]),
     ] {
         let mut hub = Hub::new(&[9], 1, json!({}));
-        assert_eq!((SERVICE.wake)(&hub.edit_cluster("a", patch), &hub.fleet), expected);
+        assert_eq!((SERVICE.affected)(&hub.edit_cluster("a", patch), &hub.fleet), expected);
     }
 }
