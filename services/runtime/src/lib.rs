@@ -9,6 +9,7 @@
 //! the next one rebuilds everything from the log.
 
 pub mod api;
+pub mod batching;
 mod clients;
 mod context;
 mod crypto;

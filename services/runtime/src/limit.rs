@@ -1,4 +1,4 @@
-//! The one overload control: an adaptive limit on concurrent writes to one API server.
+//! Overload control: an adaptive limit on concurrent writes to one API server.
 //!
 //! An API server gives a watch the same share of its CPU as any one request. Under too many writes at once its watches
 //! starve, and the log falls behind by minutes. So the limit rises while answers are fast, and is halved on a 429, on a

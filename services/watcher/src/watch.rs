@@ -4,11 +4,11 @@ use std::{pin::pin, time::Duration};
 
 use fleetwake_runtime::{
     api::{self, Api, ListParams, Observed, Resource},
-    log,
+    batching, log,
     retry::Backoff,
 };
 use futures::StreamExt;
-use tokio::time::{Instant, interval_at};
+use tokio::time::{Instant, interval_at, timeout_at};
 
 use crate::continuity::{AUDIT_EVERY, Continuity};
 
@@ -67,7 +67,7 @@ impl Listed {
             }
             let mut audits = interval_at(Instant::now() + AUDIT_EVERY, AUDIT_EVERY);
             loop {
-                let chunk = tokio::select! {
+                let mut chunk = tokio::select! {
                     chunk = chunks.next() => match chunk {
                         Some(chunk) => chunk,
                         None if continuity.may_resume(Instant::now(), sink.list_cost()) => break,
@@ -82,6 +82,13 @@ impl Listed {
                     }
                     () = &mut recovered => return Ok(()),
                 };
+                if let Some(deadline) = batching::gather_until() {
+                    while chunk.len() < CHUNK
+                        && let Ok(Some(more)) = timeout_at(deadline, chunks.next()).await
+                    {
+                        chunk.extend(more);
+                    }
+                }
                 // It may be the bookmark that a server sends just before a watch's time is up.
                 if let Some(last) = chunk.iter().flatten().next_back() {
                     last.version().clone_into(&mut version);

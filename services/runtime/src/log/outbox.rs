@@ -1,15 +1,13 @@
 //! History entries on their way to NATS. Nothing waits for them, so they go in batches.
 
-use std::time::Duration;
-
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Log;
+use crate::batching;
 
-const FLUSH_AFTER: Duration = Duration::from_millis(250);
 /// More than this waits only when NATS cannot keep up, and history is then the first thing to give.
 const MOST_BYTES: usize = 32 << 20;
 
@@ -42,7 +40,7 @@ impl Outbox {
     pub(crate) async fn keep_sending(&self, log: &Log) {
         loop {
             self.filled.notified().await;
-            tokio::time::sleep(FLUSH_AFTER).await;
+            tokio::time::sleep_until(batching::next_flush()).await;
             self.send(log).await;
         }
     }
