@@ -73,7 +73,8 @@ pub fn installed() -> Vec<Value> {
     installed
 }
 
-/// Karmada's agent does not start before it can list these. No service reads them, so a default gives the verdict.
+/// Karmada's agent does not start before it can list these. No service reads them, so the schema's default status marks
+/// each as not accepted.
 fn interpreter_webhooks() -> Value {
     let kind = Kind::new("config.karmada.io/v1alpha1", "ResourceInterpreterWebhookConfiguration");
     let mut definition = define::<Value, Value>(&kind, "Cluster", &[], &[condition_column("Accepted", "Accepted")]);

@@ -50,9 +50,10 @@ pub mod annotation {
     pub const BINDING_UID: &str = "fleetwake.io/binding-uid";
     /// On a workload's Work: the replicas that the scheduler gave its cluster, before any override.
     pub const SHARE: &str = "fleetwake.io/share";
-    /// On a workload's Work: a digest of the placement rules behind its share. A new binding takes it on if they differ.
+    /// On a workload's Work: a digest of the placement rules behind its share. A new binding takes it on if they
+    /// differ.
     pub const RULES: &str = "fleetwake.io/rules";
-    /// On a Work that only keeps a copy accounted for: the name of the deleted Work whose place it holds.
+    /// On a placeholder Work: the name of the deleted Work whose copy it keeps track of.
     pub const PLACEHOLDER: &str = "fleetwake.io/stand-in-for";
     /// On a Namespace's Work: its own UID, which tells the original from a restored one.
     pub const WORK_UID: &str = "fleetwake.io/work-uid";
@@ -82,9 +83,11 @@ pub mod annotation {
     pub const HELD_ON: &str = "fleetwake.io/held-on";
     /// On a binding: for each cluster that gains from autoscaled copies in a move, the replicas to reach, as JSON.
     pub const CARRIED_REPLICAS: &str = "fleetwake.io/carried-replicas";
-    /// On a binding, only while members differ in the kind's API versions: those of theirs that the hub serves, as JSON.
+    /// On a binding, only while members differ in the kind's API versions: those of theirs that the hub serves, as
+    /// JSON.
     pub const SHARED_VERSIONS: &str = "fleetwake.io/shared-versions";
-    /// On a Work: its cluster's entry of [`CARRIED_REPLICAS`], to which the copy is raised once. On a copy: that it was.
+    /// On a Work: its cluster's entry of [`CARRIED_REPLICAS`], to which the copy is raised once. On a copy: that it
+    /// was.
     pub const INITIAL_REPLICAS: &str = "fleetwake.io/initial-replicas";
     /// On a template that a lazy policy found waiting: its digest at that moment.
     pub const HELD_AT: &str = "fleetwake.io/held-at";
@@ -100,7 +103,8 @@ pub mod annotation {
     pub const REPLACEMENTS: &str = "fleetwake.io/replacements";
     /// On the binding of an object that is leaving a cluster: the workloads whose pods it waits for, as JSON.
     pub const OUTLASTS: &str = "fleetwake.io/outlasts";
-    /// On a binding: a [`Finished`](crate::run::Finished). On a Work: how its copy ended. A restore may drop every status.
+    /// On a binding: a [`Finished`](crate::run::Finished). On a Work: how its copy ended. A restore may drop every
+    /// status.
     pub const FINISHED: &str = "fleetwake.io/finished";
     /// On the Work of a StatefulSet that deletes claims when it is scaled: the replicas of all clusters together.
     pub const TOTAL_REPLICAS: &str = "fleetwake.io/total-replicas";
@@ -108,19 +112,24 @@ pub mod annotation {
     pub const RESTORED_AS: &str = "fleetwake.io/restored-as";
     /// On a Work: when the request that created it left, which shows whether a frozen replica delivered it late.
     pub const SENT_AT: &str = "fleetwake.io/sent-at";
-    /// On a Work: its recent repairs, as JSON. The copy could not hold them, since a fight may be over its existence.
+    /// On a Work: its recent repairs, as JSON. They are not on the copy, since another controller may keep deleting
+    /// that.
     pub const REPAIRS: &str = "fleetwake.io/repairs";
     /// On a copy, as `true`: it was there before Fleetwake managed it.
     pub const ADOPTED: &str = "fleetwake.io/adopted";
-    /// On a member's Namespace or CRD, as `true`: Fleetwake created it, and left it standing for the sake of what is in it.
+    /// On a member's Namespace or CRD, as `true`: Fleetwake created it, and left it standing for the sake of what is in
+    /// it.
     pub const RELEASED: &str = "fleetwake.io/released";
-    /// On a copy whose Work went without a placeholder: the UID of its Cluster, which a hub from a backup tool does not have.
+    /// On a copy whose Work went without a placeholder: the UID of its Cluster, which a hub from a backup tool does not
+    /// have.
     pub const AWAITS_WORK: &str = "fleetwake.io/awaits-work";
-    /// On a member's ServiceAccount: the pull secrets that the member added, so that the others can follow the template.
+    /// On a member's ServiceAccount: the pull secrets that the member added, so that the others can follow the
+    /// template.
     pub const MEMBER_PULL_SECRETS: &str = "fleetwake.io/member-pull-secrets";
     /// On a Cluster that has a `NoExecute` taint while evictions are paused: since when they are.
     pub const PAUSED_SINCE: &str = "fleetwake.io/evictions-paused-since";
-    /// On a Cluster: the keys of the `NoExecute` taints that it got for not being ready. Their policy may be edited or deleted.
+    /// On a Cluster: the keys of the `NoExecute` taints that it got for not being ready. Their policy may be edited or
+    /// deleted.
     pub const OUTAGE_TAINTS: &str = "fleetwake.io/outage-taints";
     /// On the CRDs that Fleetwake installed: the digest of their spec. No other CRD is ever changed.
     pub const INSTALLED: &str = "fleetwake.io/installed";

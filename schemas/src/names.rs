@@ -28,7 +28,7 @@ pub fn work_names(reference: &Reference) -> Vec<String> {
     candidates(format!("{name}-{hash}"), reference)
 }
 
-/// The name of the Work that stands in for the deleted Work with this UID.
+/// The name of the placeholder for the deleted Work with this UID.
 pub fn placeholder_name(uid: &str) -> String {
     format!("stand-in-{}", RefHash::of_parts(&[uid]))
 }

@@ -68,7 +68,8 @@ impl Binding {
         self.status.scheduler_observed_generation > 0
     }
 
-    /// Whether its clusters are a result, however old, and not just empty so far. A dependency has nothing to schedule.
+    /// Whether `spec.clusters` is a scheduler's result, however old, rather than not yet filled in. A dependency has
+    /// nothing to schedule, so it counts too.
     pub fn has_scheduling_result(&self) -> bool {
         self.spec.placement.is_none()
             || !self.spec.clusters.is_empty()
@@ -111,7 +112,8 @@ impl Binding {
         self.metadata.parsed(annotation::POD_SHARES)
     }
 
-    /// The API versions in which the hub can hand the template out. The scheduler may not read templates, so the detector says.
+    /// The API versions in which the hub can hand the template out. The scheduler may not read templates, so the
+    /// detector says.
     pub fn shared_versions(&self) -> Vec<String> {
         let recorded = self.metadata.parsed(annotation::SHARED_VERSIONS);
         recorded.unwrap_or_else(|| vec![self.spec.resource.api_version.clone()])
@@ -134,7 +136,7 @@ impl Work {
         self.is_reported() && condition::is_true(&self.status.conditions, APPLIED)
     }
 
-    /// Whether the executor says so of this very generation.
+    /// Whether the executor has reported exactly this generation as applied.
     pub fn is_surely_applied(&self) -> bool {
         self.report_age() == Age::Current && self.is_applied()
     }

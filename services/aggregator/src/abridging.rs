@@ -19,12 +19,12 @@ pub(crate) fn abridge(reports: &mut [ClusterReport]) -> bool {
         message.truncate(message.floor_char_boundary((part / 12).max(4)));
         let Some(Value::Object(fields)) = report.status.take() else { continue };
         report.status = Some(Value::Object(Default::default()));
-        let mut room = part.saturating_sub(stored_size(&to_json(&*report)));
+        let mut spare_bytes = part.saturating_sub(stored_size(&to_json(&*report)));
         // The scheduler goes by the counts, so they come first.
         let size = |name: &str, value: &Value| stored_size(&name.into()) + stored_size(value) + 2;
         let mut fields: Vec<_> = fields.into_iter().map(|(name, value)| (size(&name, &value), name, value)).collect();
         fields.sort_by_key(|(size, _, value)| (!value.is_number(), *size));
-        fields.retain(|(size, ..)| room.checked_sub(*size).inspect(|left| room = *left).is_some());
+        fields.retain(|(size, ..)| spare_bytes.checked_sub(*size).inspect(|left| spare_bytes = *left).is_some());
         report.status = Some(Value::Object(fields.into_iter().map(|(_, name, value)| (name, value)).collect()));
     }
     true

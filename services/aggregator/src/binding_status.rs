@@ -28,7 +28,7 @@ pub(crate) fn update(picture: &Picture, failure: Option<&str>, now: Timestamp) -
     let is_abridged;
     (after.status.aggregated_status, is_abridged) = picture.reports();
     let mut verdict = fully_applied(picture, &after.status.aggregated_status);
-    // What must outlast a copy's pods learns from these entries that they may still be there.
+    // These entries tell objects that must outlast a copy's pods, such as a Service, that the pods may still run.
     let reports = &mut after.status.aggregated_status;
     reports.extend(picture.leaving.iter().map(|cluster| unknown(cluster)));
     reports.sort_by(|a, b| a.cluster_name.cmp(&b.cluster_name));

@@ -50,10 +50,10 @@ fn decide(view: &View, ctx: &Context) -> Decision {
         }
     }
     let picture = Picture::of(view, binding, counted, ctx.fleet);
-    // Waiting is how this key alone hears that its lost cluster is back.
+    // Only waiting keys are enqueued when a lost cluster is back.
     decision.waiting = picture.copies.iter().any(|copy| copy.is_lost);
     decision.is_last = true;
-    // Nobody may read that a Job is complete before the scheduler can.
+    // The scheduler must learn that a Job has finished before its status shows that to anyone else.
     if let Some(write) =
         picture.template.and_then(|template| run::record(binding, template, picture.finished.as_ref()?))
     {
@@ -62,7 +62,7 @@ fn decide(view: &View, ctx: &Context) -> Decision {
             decision.write(write);
         }
     } else if picture.has_begun() || picture.needs_no_copy() {
-        let is_urgent = !picture.has_begun() || picture.is_settled() || picture.has_bad_news();
+        let is_urgent = !picture.has_begun() || picture.is_settled() || picture.has_new_failure();
         let pace = if is_urgent { Pace::Now } else { Pace::Soon };
         let updated = summed.map_or(Ok(None), |template| update_template(template, &picture, ctx));
         let failure = updated.as_ref().err().map(|error| format!("the template's status stays as it is: {error}"));
@@ -71,7 +71,7 @@ fn decide(view: &View, ctx: &Context) -> Decision {
         decision.writes.extend(writes.into_iter().flatten().map(|write| write.paced(pace)));
         if let Some((message, template)) = failure.zip(picture.template) {
             decision.note(ReasonCode::AggregationFailed, &message);
-            // Once for each change of the copies, rather than at every look or restart.
+            // The Event is raised once for each change of the copies, rather than at every reconcile or restart.
             if !decision.writes.is_empty() {
                 let (about, uid) = (Target::of(template), template.meta("uid").to_owned());
                 decision.kube_events.push(KubeEvent { about, uid, reason: ReasonCode::AggregationFailed, message });

@@ -28,7 +28,7 @@ pub(crate) struct Picture<'a> {
     pub copies: Vec<CopyState<'a>>,
     /// The clusters that it no longer wants, and whose copy is still being removed.
     pub leaving: BTreeSet<&'a str>,
-    /// For a Job, or a Pod that ends: where it has.
+    /// For a Job or a run-once Pod: the clusters in which it has finished.
     pub finished: Option<Finished>,
     /// Why the binding's clusters are not yet the whole placement of the template.
     pub unplaced: Option<String>,
@@ -147,15 +147,15 @@ impl<'a> Picture<'a> {
         self.unplaced.is_none() && self.staying().all(CopyState::is_done)
     }
 
-    /// Whether a failure is not on the binding yet. One that is there already is no reason to hurry other news.
-    pub(crate) fn has_bad_news(&self) -> bool {
+    /// Whether a copy has a failure that the binding does not show yet. One that it shows makes no write urgent.
+    pub(crate) fn has_new_failure(&self) -> bool {
         let stored = &self.binding.status.aggregated_status;
         if !self.copies.iter().any(CopyState::has_failed) {
             return false;
         }
         let (reports, _) = self.reports();
-        let is_news = |cluster: &String| reports.iter().any(|it| it.cluster_name == *cluster && !stored.contains(it));
-        self.copies.iter().any(|copy| copy.has_failed() && is_news(&copy.report.cluster_name))
+        let is_new = |cluster: &String| reports.iter().any(|it| it.cluster_name == *cluster && !stored.contains(it));
+        self.copies.iter().any(|copy| copy.has_failed() && is_new(&copy.report.cluster_name))
     }
 
     /// The binding's entries for the copies that have a Work, and whether they had to be cut to fit.

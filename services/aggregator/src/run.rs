@@ -39,7 +39,7 @@ fn reports_its_own_copy(work: &Work) -> bool {
     work.is_applied() || (is_certain && !work.is_kept())
 }
 
-/// Stores it on the binding, where the scheduler reads it.
+/// Records the finished copies on the binding, where the scheduler reads them.
 pub(crate) fn record(binding: &Binding, template: &Value, finished: &Finished) -> Option<Write> {
     let text = (!finished.clusters.is_empty()).then(|| to_json(finished).to_string());
     if binding.metadata.annotation(annotation::FINISHED) == text.as_deref() || !is_bound(binding, template) {

@@ -1,4 +1,5 @@
-//! Whether a workload that has lost its binding is about to get another, as in a restore or a `kubectl replace --force`.
+//! Whether a workload that has lost its binding is about to get another, as in a restore or a `kubectl replace
+//! --force`.
 
 use fleetwake_events::{Context, Decision, Live, Target, View, sync_status::HUB};
 use fleetwake_schemas::{Meta, Reference, json::Untyped, names};
@@ -6,8 +7,14 @@ use serde_json::Value;
 
 use crate::{choice, claim::PolicyName};
 
-/// Whether the template of this binding lives under a policy. `None` until that is read.
-pub fn is_passing(namespace: &str, binding: &str, view: &View, ctx: &Context, decision: &mut Decision) -> Option<bool> {
+/// Whether the binding's template exists and has a policy, so that the binding will be back. `None` until that is read.
+pub fn will_return(
+    namespace: &str,
+    binding: &str,
+    view: &View,
+    ctx: &Context,
+    decision: &mut Decision,
+) -> Option<bool> {
     let name = binding.rsplit_once('-').map_or(binding, |(name, _)| name);
     let kinds =
         ctx.sync_statuses.iter().filter(|sync_status| sync_status.source == HUB).map(|sync_status| &sync_status.of);

@@ -44,7 +44,7 @@ impl Draft {
         Self { binding, standing: Standing::Behind, obstacle: None, conflict: None, is_lazy: false }
     }
 
-    /// The stored binding, or a blank one, after the chosen policy has had its say.
+    /// The stored binding, or a blank one, with the chosen policy applied.
     pub fn new(
         stored: Option<&Binding>,
         choice: Choice,
@@ -77,7 +77,7 @@ impl Draft {
                             ReasonCode::LazyPending,
                             format!("{name} is lazy: it acts when the template next changes"),
                         );
-                        // Edits made while nothing claimed the template must not pass for seen.
+                        // Edits made while no policy claimed the template must not be recorded as seen.
                         if !lazy::is_marked(template) || is_inherited(&draft.binding) {
                             draft.standing = Standing::Held;
                         }
@@ -188,7 +188,7 @@ pub fn update(stored: &Binding, mut draft: Draft, template: &Template, view: &Vi
         (false, true) => (Precondition::Uid, "refresh the binding from its template, policy and dependents"),
         (false, false) => (Precondition::Uid, "record the template's version"),
     };
-    // Until the digest is stored, an edit of a lazy policy would pass for part of the template's change.
+    // Until the digest is stored, an edit of a lazy policy would be mistaken for part of the template's change.
     let pace = if changes_meaning || draft.is_lazy { Pace::Now } else { Pace::Soon };
     let write = Write::update(stored, &draft.binding, precondition, why);
     let is_there = write.is_none();

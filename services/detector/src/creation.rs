@@ -17,7 +17,7 @@ use crate::{binding::Draft, look_again, template::Template};
 
 /// Puts into a blank draft what a deleted binding has left on its Works. Says whether any workload had the object.
 ///
-/// `None` until the Works are read from the hub, since the log can show the binding's end before its last words.
+/// `None` until the Works are read from the hub, since the log can show the binding's deletion before the handover.
 pub fn take_handover(draft: &mut Draft, view: &View, decision: &mut Decision) -> Option<bool> {
     let (mut dependents, mut is_known) = (BTreeMap::<String, Vec<TargetCluster>>::new(), true);
     let spec = &mut draft.binding.spec;

@@ -84,11 +84,11 @@ pub fn attach(draft: &mut Draft, object: &Value, view: &View, ctx: &Context, dec
     if binding.spec.placement.is_none() {
         draft.conflict = parents.conflict();
         draft.conflict.iter().for_each(|conflict| decision.note(ReasonCode::DependencyPolicyConflict, conflict));
-        // When the last parent has gone, its wishes still decide how the copies go.
+        // When the last parent has gone, its settings stay, since they decide how the copies are removed.
         if let Some(resolution) = parents.resolutions.keys().next_back() {
             let stored_resolution = std::mem::replace(&mut binding.spec.conflict_resolution, *resolution);
             let preserves = parents.preservations.contains_key(&true);
-            // As in Karmada it is spelt out, but that alone is no reason to write a binding that exists.
+            // As in Karmada, `false` is written out, but that alone is no reason to update an existing binding.
             let is_said = preserves || binding.spec.preserve_resources_on_deletion.is_some();
             let is_written = binding.spec.required_by != parents.entries || *resolution != stored_resolution;
             binding.spec.preserve_resources_on_deletion = (is_said || is_written).then_some(preserves);
@@ -214,7 +214,7 @@ fn inquire(
     }
     let parent = match decision.read(view, Target::hub(kind::RESOURCE_BINDING, &own.namespace, &entry.name)) {
         Live::Unread => Parent::Unread,
-        Live::Absent => match absence::is_passing(&own.namespace, &entry.name, view, ctx, decision) {
+        Live::Absent => match absence::will_return(&own.namespace, &entry.name, view, ctx, decision) {
             None => Parent::Unread,
             Some(true) => Parent::Expected,
             Some(false) => Parent::Gone,

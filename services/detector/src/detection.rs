@@ -116,7 +116,7 @@ fn write_claim(template: &Template, choice: &Choice, was_claimed: bool) -> Optio
     Write::update(&object(&template.meta), &object(&meta), Precondition::Version, why)
 }
 
-/// Lets go of Karmada's finalizer on a parent. Each dependency notices by itself that the parent has gone.
+/// Removes Karmada's finalizer from a deleted parent. Each dependency notices by itself that the parent has gone.
 fn release(binding: &Binding, decision: &mut Decision) {
     if binding.metadata.is_terminating() {
         let mut next = binding.clone();

@@ -1,4 +1,4 @@
-//! Looking after propagation policies and customizations themselves.
+//! Reconciles propagation policies and customizations themselves.
 
 use fleetwake_events::{Context, Decision, Live, Pace, Precondition, Target, View, Write, unmatchable};
 use fleetwake_interpreter::check_scripts;
@@ -13,21 +13,21 @@ use serde_json::Value;
 
 use crate::claim::PolicyName;
 
-/// Gives a policy its permanent ID, says what is wrong with it, and lets it go when it is deleted.
+/// Gives a policy its permanent ID, says what is wrong with it, and removes its finalizer when it is deleted.
 pub fn policy(view: &View, ctx: &Context) -> Decision {
     let name = PolicyName { namespace: view.key.namespace.clone(), name: view.key.name.clone() };
     let mut decision = Decision::default();
     if let Some(error) = ctx.fleet.unreadable.get(&view.key) {
         if let Some(policy) = read_untyped(name.target(), view, &mut decision) {
             let verdict = judge(&policy, &[error], Default::default(), ctx, &mut decision);
-            decision.write(keep_books(&policy, &name).or(verdict));
+            decision.write(update_metadata(&policy, &name).or(verdict));
         }
     } else if let Some(policy) = ctx.fleet.policies.get(&name.namespace, &name.name) {
         let (problems, ignored) = (validation::policy_problems(policy), validation::ignored_policy_fields(policy));
         let selectors = if problems.is_empty() { &policy.spec.resource_selectors[..] } else { &[] };
         let unmatchable = unmatchable::selectors(selectors, &name.namespace, ctx, &mut decision);
         let verdict = judge(policy, &problems, Remarks { ignored, unmatchable }, ctx, &mut decision);
-        decision.write(keep_books(policy, &name).or(verdict));
+        decision.write(update_metadata(policy, &name).or(verdict));
     }
     decision
 }
@@ -51,7 +51,7 @@ fn read_untyped(target: Target, view: &View, decision: &mut Decision) -> Option<
     Object::deserialize(live).ok()
 }
 
-fn keep_books<Spec: Clone + Serialize>(policy: &Object<Spec, Verdict>, name: &PolicyName) -> Option<Write> {
+fn update_metadata<Spec: Clone + Serialize>(policy: &Object<Spec, Verdict>, name: &PolicyName) -> Option<Write> {
     let mut next = policy.clone();
     if policy.metadata.is_terminating() {
         next.metadata.set_finalizer(name.finalizer(), false);

@@ -26,7 +26,7 @@ pub fn mark(meta: &mut Meta, template: &Template, policy: Option<&PropagationPol
     }
 }
 
-/// Whether the template is as it was when the policy last had its say, so that the binding must stay as it is.
+/// Whether the template is unchanged since the lazy policy last acted, so that the binding must stay as it is.
 ///
 /// `replicas` is what the template asks for now, if that is known.
 pub fn holds(

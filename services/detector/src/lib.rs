@@ -4,6 +4,7 @@
 //! stands in the way is reported on it. `docs/reference/policies.md` has the rules.
 
 mod absence;
+mod affected;
 mod binding;
 mod choice;
 mod claim;
@@ -22,7 +23,6 @@ mod template;
 mod tests;
 mod usage;
 mod versions;
-mod waking;
 
 use fleetwake_events::{Context, Decision, Interest, Role, Service, View, service::Decide};
 use fleetwake_schemas::{ReasonCode, kind};
@@ -47,7 +47,7 @@ pub const SERVICE: Service = Service {
         (kind::CLUSTER_PROPAGATION_POLICY, RECONCILE_POLICY),
         (kind::CUSTOMIZATION, |view, ctx| unless_refused(view, input_reconcilers::customization(view, ctx))),
     ],
-    affected: waking::affected,
+    affected: affected::affected,
 };
 
 const RECONCILE_POLICY: Decide = |view, ctx| unless_refused(view, input_reconcilers::policy(view, ctx));
@@ -64,7 +64,7 @@ fn unless_refused(view: &View, mut decision: Decision) -> Decision {
     decision
 }
 
-/// Asks to decide again soon, for news that arrives under another key or not at all.
+/// Asks to decide again soon, for a change whose event arrives under another key or not at all.
 fn look_again(decision: &mut Decision, ctx: &Context) {
     decision.requeue_by(fleetwake_schemas::Time(ctx.now).plus_seconds(3));
 }

@@ -13,7 +13,7 @@ pub const REFRESHED: &str = "Refreshed";
 /// On a dependency's binding, present only while true: the workloads that need it ask for different things.
 const POLICY_CONFLICT: &str = "DependencyPolicyConflict";
 
-/// While there is one, the last good binding stays.
+/// Why a binding cannot be refreshed. While that lasts, the last good binding stays.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Obstacle {
     #[error("{policy} is invalid: {problems}")]
@@ -39,7 +39,7 @@ impl Obstacle {
         }
     }
 
-    /// Gives it as a reason, and asks to be woken by its cure.
+    /// Gives it as a reason. For a missing override policy, the key waits to be enqueued when one is created.
     pub fn note(&self, decision: &mut Decision) {
         decision.note(self.code(), self.to_string());
         decision.waiting |= matches!(self, Self::MissingOverride { .. });

@@ -1,4 +1,5 @@
-//! What ties a workload to objects that are placed by a policy rather than for it, such as its Service and its ConfigMap.
+//! What ties a workload to objects that are placed by a policy rather than for it, such as its Service and its
+//! ConfigMap.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +21,7 @@ use serde_json::{Value, json};
 /// Even with the longest names, this many fit in the 256 KiB that a binding's annotations may take.
 const MAX_USERS: usize = 400;
 
-/// Records a workload's pod labels where another object may have to know of it. That gives its binding a link.
+/// Records a workload's pod labels where another object may need them. That makes its binding get a binding summary.
 pub fn record_labels(binding: &mut Binding, policy: &PropagationPolicy, template: &Value, fleet: &Fleet) {
     let key = Reference::of(template);
     let is_companion = |selector: &ResourceSelector| {

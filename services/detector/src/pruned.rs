@@ -82,7 +82,7 @@ fn remaining(
     }
     let parent = match decision.read(view, Target::hub(kind::RESOURCE_BINDING, namespace, &entry.name)) {
         Live::Unread => return None,
-        Live::Absent if absence::is_passing(namespace, &entry.name, view, ctx, decision)? => {
+        Live::Absent if absence::will_return(namespace, &entry.name, view, ctx, decision)? => {
             look_again(decision, ctx);
             return Some(entry.clone());
         }
@@ -103,7 +103,7 @@ fn remaining(
     let is_current = |cluster: &String| {
         summary.clusters.iter().any(|it| it.name == *cluster) && !summary.suspended.contains(cluster)
     };
-    // Deleting what the newest template still names means on a member what it means on one cluster.
+    // If the newest template still names the object, up-to-date copies lose it at once, as they would on one cluster.
     let behind: Vec<_> = entry.clusters.iter().filter(|had| !(is_still_named && is_current(&had.name))).collect();
     remaining.clusters = usage::still_used(&summary, &behind, object, view, ctx, decision)?;
     Some(remaining)

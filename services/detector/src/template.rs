@@ -32,7 +32,8 @@ impl<'a> Template<'a> {
         })
     }
 
-    /// Whether a live read finds this very template, and not on its way out. The log can show its binding's fate first.
+    /// Whether a live read finds the template with this UID, and not being deleted. The log can show what that deletion
+    /// did to the binding before it shows the deletion.
     pub fn is_confirmed(&self, view: &View, decision: &mut Decision) -> bool {
         let live = decision.read(view, Target::of(self.object));
         matches!(live, Live::Present(live) if live.meta("uid") == self.meta.uid && !live.is_terminating())

@@ -1,6 +1,7 @@
 //! Whether a workload's copy still uses a dependency that its binding no longer asks for in that cluster.
 //!
-//! A binding speaks of the newest template and placement. What runs can be older: a copy that is held back or on its way
+//! A binding speaks of the newest template and placement. What runs can be older: a copy that is held back or on its
+//! way
 //! out, and the old pods of a rollout. Only the Work tells, so it is read from the hub until the copy has let go.
 
 use fleetwake_events::{Address, Context, Decision, Live, Target, View, binding_summary};
@@ -41,7 +42,8 @@ pub fn still_used(
     is_known.then_some(used)
 }
 
-/// Why the parent's copy in this cluster may still use the object; `Some(None)` if it does not, `None` until that is read.
+/// Why the parent's copy in this cluster may still use the object; `Some(None)` if it does not, `None` until that is
+/// read.
 fn by_copy(
     parent: &binding_summary::BindingSummary,
     cluster: &str,
@@ -79,11 +81,12 @@ fn awaits_work(
         Live::Present(live) if !live.is_terminating() => {
             Some(Binding::deserialize(live).ok().is_none_or(|live| live.spec.wants(cluster)))
         }
-        Live::Present(_) | Live::Absent => absence::is_passing(namespace, name, view, ctx, decision),
+        Live::Present(_) | Live::Absent => absence::will_return(namespace, name, view, ctx, decision),
     }
 }
 
-/// Whether the copy is held back, or is well with old pods by its update strategy. A Deployment is well a moment early.
+/// Whether the copy is suspended, or is healthy while its update strategy keeps old pods. A Deployment does not count,
+/// since it turns healthy just before its old pods go.
 fn stands_still(work: &Work) -> bool {
     let is_well =
         work.is_applied() && work.status.manifest_statuses.iter().all(|it| it.health == Some(Health::Healthy));

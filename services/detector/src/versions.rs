@@ -41,17 +41,17 @@ pub fn concerned(edit: &Edit<Cluster>) -> Vec<Affected> {
     if !edit.changes(|cluster| &cluster.status.api_enablements) {
         return Vec::new();
     }
-    let mut affected_keys = Vec::new();
+    let mut affected = Vec::new();
     for (one, other) in [(&edit.old, &edit.new), (&edit.new, &edit.old)] {
         let apis = one.iter().flat_map(|cluster| &cluster.status.api_enablements);
         for api in apis.filter(|api| has_several(group_of(&api.group_version))) {
             let kinds = api.resources.iter().map(|resource| Kind::new(&api.group_version, &resource.kind));
             let differing =
                 kinds.filter(|kind| other.as_ref().is_none_or(|it| !it.serves(&kind.api_version, &kind.kind)));
-            affected_keys.extend(differing.map(|kind| Affected::Kind { kind, namespace: String::new() }));
+            affected.extend(differing.map(|kind| Affected::Kind { kind, namespace: String::new() }));
         }
     }
-    affected_keys
+    affected
 }
 
 /// Whether a group can have several versions. Of Kubernetes' groups without a dot, only one does.

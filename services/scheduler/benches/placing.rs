@@ -1,4 +1,5 @@
-//! Times placements on one core, with nothing else running: from a binding's event to its patch, promise and record.
+//! Times placements on one core, with nothing else running: from a binding's event to its patch, reservation and
+//! record.
 //!
 //! `cargo bench -p fleetwake-scheduler -- [CLUSTERS...]`
 
@@ -41,7 +42,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// A ready Cluster that has room for the whole load, and serves about as many groups as a real one.
+/// A ready Cluster that has capacity for the whole load, and serves about as many groups as a real one.
 fn cluster(index: usize) -> Value {
     let served = |group: String, kind: &str| json!({"groupVersion": group, "resources": [{"name": "n", "kind": kind}]});
     let mut groups: Vec<_> = (0..20).map(|group| served(format!("group-{group}.example/v1"), "Other")).collect();
@@ -57,7 +58,7 @@ fn cluster(index: usize) -> Value {
     })
 }
 
-/// Six replicas, for the three of all clusters that have the most room.
+/// Six replicas, for the three of all clusters that have the most available capacity.
 fn binding(index: usize) -> Value {
     let (name, uid) = (format!("app-{index}"), format!("00000000-0000-4000-8000-{index:012x}"));
     let template = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": name, "uid": uid});

@@ -27,9 +27,9 @@ fn by_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Affected> {
         let ready = condition::find(&status.conditions, READY).map(|ready| ready.status);
         // The automatic taint only repeats what readiness has already said.
         let automatic = taints::automatic(cluster);
-        let is_news =
+        let is_not_automatic =
             |taint: &&Taint| automatic.as_ref().is_none_or(|it| it.key != taint.key || it.effect != taint.effect);
-        let taints: Vec<_> = spec.taints.iter().filter(is_news).collect();
+        let taints: Vec<_> = spec.taints.iter().filter(is_not_automatic).collect();
         let taints = (taints::is_paused(cluster) && !taints::is_fleet_wide(fleet), taints);
         (metadata.is_terminating(), &metadata.labels, ready, taints, &spec.provider, &spec.region, spec.all_zones())
     });
@@ -38,23 +38,23 @@ fn by_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Affected> {
         let may_pause = edit.changes(Cluster::is_lost);
         return [Affected::ALL].into_iter().chain(may_pause.then_some(Affected::Inputs)).collect();
     }
-    let mut affected_keys = Vec::new();
+    let mut affected = Vec::new();
     if let (Some(old), Some(new)) = (&edit.old, &edit.new)
         && old.status.api_enablements != new.status.api_enablements
     {
         for api in &new.status.api_enablements {
             let learnt = api.resources.iter().filter(|resource| !old.serves(&api.group_version, &resource.kind));
             let kinds = learnt.map(|resource| Kind::new(&api.group_version, &resource.kind));
-            affected_keys.extend(kinds.map(|kind| Affected::Kind { kind, namespace: String::new() }));
+            affected.extend(kinds.map(|kind| Affected::Kind { kind, namespace: String::new() }));
         }
     }
     if edit.changes(|cluster| (&cluster.status.resource_summary, &cluster.spec.resource_models)) {
-        affected_keys.push(Affected::Waiting);
+        affected.push(Affected::Waiting);
     }
-    affected_keys
+    affected
 }
 
-/// A workload that leaves a cluster lets go of the objects that were placed with it.
+/// When a workload leaves a cluster, the objects that were placed with it can stop waiting and leave too.
 fn by_departure(edit: &Edit<BindingSummary>) -> Option<Affected> {
     let old = edit.old.as_ref().filter(|old| old.pods.is_some())?;
     let policy = |summary: &BindingSummary| summary.pods.as_ref().map(|pods| pods.policy.clone());

@@ -14,7 +14,7 @@ pub struct Candidate<'a> {
     pub is_current: bool,
     /// The replicas that it has there.
     pub held: i64,
-    /// How many more fit. Only measured where the placement looks at room.
+    /// How many more replicas fit. Only measured where capacity can change the placement.
     pub free: i64,
     /// Why it may keep what it has but get no more.
     pub closed: Option<Objection<'a>>,
@@ -33,7 +33,7 @@ impl<'a> Candidate<'a> {
         &self.cluster.metadata.name
     }
 
-    /// The most replicas that it has room for, its own included.
+    /// The most replicas that fit on it, its own included.
     pub fn available(&self) -> i64 {
         self.held + self.free
     }

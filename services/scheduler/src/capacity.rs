@@ -1,11 +1,11 @@
-//! How many more replicas a cluster has room for.
+//! How many more replicas fit on a cluster.
 
 use fleetwake_events::reservation::{Reservation, Reservations};
 use fleetwake_schemas::{Binding, Cluster, Quantity, Resources, cluster::ResourceSummary};
 
 use crate::reports::{existing, share};
 
-/// The room for something that needs none.
+/// The available capacity for an object that requests no resources.
 pub const UNLIMITED: i64 = i32::MAX as i64;
 /// The resource of which every replica takes one.
 pub const PODS: &str = "pods";
@@ -30,7 +30,7 @@ impl<'a> Gauge<'a> {
         Self { binding, reservations, own: reservations.get(&binding.reference()), needs }
     }
 
-    /// The promise to this binding that is in force.
+    /// This binding's current reservation.
     pub fn own(&self) -> Option<&'a Reservation> {
         self.own
     }
@@ -83,9 +83,9 @@ impl<'a> Gauge<'a> {
     }
 }
 
-/// The promised replicas that are in the binding's placement but not yet on the member.
+/// The reserved replicas that are in the binding's placement but not yet on the member.
 ///
-/// A promise whose placement was never written counts for nothing, so deciding again does not double it.
+/// A reservation whose placement was never written counts for nothing, so deciding again does not double it.
 pub fn outstanding(own: &Reservation, binding: &Binding, cluster: &str) -> i64 {
     let Some(taken) = own.taken.get(cluster) else { return 0 };
     let reserved = times(amount(taken, PODS), Quantity::units(1));
@@ -103,11 +103,11 @@ pub fn unused(summary: &ResourceSummary, resource: &str) -> Quantity {
 
 /// One resource's amount, or zero.
 pub fn amount(all: &Resources, resource: &str) -> Quantity {
-    // There are few, and a test for equality tells most names apart by their length alone.
+    // A scan beats a lookup here: there are few resources, and most of their names differ in length.
     all.iter().find(|(name, _)| *name == resource).map(|(_, amount)| *amount).unwrap_or_default()
 }
 
-/// How many times `need` fits in `room`.
-pub fn times(room: Quantity, need: Quantity) -> i64 {
-    room.nanos().checked_div(need.nanos()).unwrap_or(0).clamp(0, UNLIMITED.into()) as i64
+/// How many times `need` fits in `available`.
+pub fn times(available: Quantity, need: Quantity) -> i64 {
+    available.nanos().checked_div(need.nanos()).unwrap_or(0).clamp(0, UNLIMITED.into()) as i64
 }

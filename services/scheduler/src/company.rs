@@ -23,7 +23,7 @@ pub struct Holder {
     pub name: String,
     /// Whether it is still placed there, rather than on its way out.
     pub stays: bool,
-    /// It, and the first few others.
+    /// The keys of the first few workloads that have pods there.
     keys: Vec<Reference>,
 }
 
@@ -57,8 +57,8 @@ impl<'a> Company<'a> {
         self.holders.get()
     }
 
-    /// Notes the holders for as long as the object is on its way out. A workload's link goes with its binding, which
-    /// can be deleted and made again while the pods run on.
+    /// Records the holders in an annotation while the object is leaving. A workload's binding summary is deleted with
+    /// its binding, which can be deleted and created again while the pods keep running.
     pub fn remember(&self, meta: &mut Meta, is_leaving: bool) {
         let mut keys: BTreeSet<Reference> = memory::recall(meta, annotation::OUTLASTS);
         for key in self.known().into_iter().flat_map(Holders::values).flat_map(|holder| &holder.keys) {
@@ -91,7 +91,8 @@ impl<'a> Company<'a> {
         found
     }
 
-    /// The workloads that the policy names and that have no link. One may be between two bindings as the move begins.
+    /// The workloads that the policy names and that have no binding summary. One may be having its binding replaced as
+    /// the move begins.
     fn unbound(&self) -> Vec<Reference> {
         let meta = &self.binding.metadata;
         let policy = claimant(meta).and_then(|(namespace, name)| self.fleet.policies.get(&namespace, &name));

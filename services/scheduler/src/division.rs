@@ -26,12 +26,12 @@ pub fn divide<'a>(request: &Request, mut chosen: Vec<Candidate<'a>>) -> Option<V
     let mut reserved: i64 = chosen.iter().map(|candidate| candidate.floor).sum();
     for tier in chosen.chunk_by_mut(|a, b| a.tier == b.tier) {
         reserved -= tier.iter().map(|candidate| candidate.floor).sum::<i64>();
-        let room = tier.iter().map(|candidate| candidate.available().max(candidate.floor)).sum();
-        let amount = if overflows { (left - reserved).min(room) } else { left };
+        let available = tier.iter().map(|candidate| candidate.available().max(candidate.floor)).sum();
+        let amount = if overflows { (left - reserved).min(available) } else { left };
         if request.strategy == Strategy::Static {
             by_weight(request, tier, amount)?;
         } else {
-            by_room(request, tier, amount)?;
+            by_capacity(request, tier, amount)?;
         }
         left -= amount;
     }
@@ -57,7 +57,7 @@ fn by_weight(request: &Request, chosen: &mut [Candidate], amount: i64) -> Option
     Some(())
 }
 
-fn by_room(request: &Request, chosen: &mut [Candidate], amount: i64) -> Option<()> {
+fn by_capacity(request: &Request, chosen: &mut [Candidate], amount: i64) -> Option<()> {
     let is_fresh = request.mode == Mode::Fresh;
     let grows = !is_fresh && chosen.iter().map(|c| c.held.max(c.floor)).sum::<i64>() <= amount;
     let base = |candidate: &Candidate| if grows { candidate.held } else { 0 };

@@ -16,10 +16,11 @@ use jiff::Timestamp;
 use crate::{company, explanation, memory, moves, reports, request::Request, status::Problem, strategy::Strategy};
 
 const DEFAULT_GRACE_SECONDS: i32 = 600;
-/// How long our aggregator gets to vouch for health, before the one at work is taken to be Karmada's.
-const VOUCH_SECONDS: i64 = 5;
+/// How long to wait for `observedGeneration` on `FullyApplied` before assuming that Karmada, which omits it, writes the
+/// status.
+const OBSERVED_GENERATION_WAIT_SECONDS: i64 = 5;
 
-/// How often a Work is read that nothing else would report gone.
+/// How often to read a lingering workload's Work, since its deletion does not enqueue this key.
 const LOOK_AGAIN_SECONDS: i64 = 5;
 
 /// How far a replacement has come, or must come.
@@ -49,7 +50,7 @@ pub fn end_tasks(
         let cluster = &task.from_cluster;
         let deadline = deadline(task);
         let is_late = deadline.is_some_and(|deadline| deadline <= now);
-        let needed = needed(binding, task, reports == Some(Reports::Vouched), is_late);
+        let needed = needed(binding, task, reports == Some(Reports::Current), is_late);
         let mut holder = request.company.holder(cluster).map(|holder| holder.name.clone());
         // Past the grace period, such a Work is taken to be one that another policy keeps there.
         if holder.is_none() && !is_late && progress >= Some(needed) {
@@ -102,13 +103,13 @@ fn deadline(task: &EvictionTask) -> Option<Timestamp> {
     Some(task.creation_timestamp?.plus_seconds(task.grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS).into()))
 }
 
-/// Whose word the binding's `aggregatedStatus` is.
+/// Which aggregator wrote the binding's `aggregatedStatus`.
 #[derive(Clone, Copy, PartialEq)]
 enum Reports {
     /// Our aggregator's, about the placement as it is now.
-    Vouched,
+    Current,
     /// Karmada's, which may predate the move.
-    Unvouched,
+    Undated,
 }
 
 impl Reports {
@@ -116,26 +117,28 @@ impl Reports {
     fn of(decision: &mut Decision, request: &Request) -> Option<Self> {
         let binding = request.binding;
         match binding.health_age() {
-            Age::Current => return Some(Self::Vouched),
+            Age::Current => return Some(Self::Current),
             Age::Stale | Age::Ahead => return None,
             Age::Absent | Age::Undated => {}
         }
         let started = binding.spec.graceful_eviction_tasks.iter().filter_map(|task| task.creation_timestamp).max();
-        let due = started.map(|at| at.plus_seconds(VOUCH_SECONDS)).filter(|due| *due > request.ctx.now);
+        let due =
+            started.map(|at| at.plus_seconds(OBSERVED_GENERATION_WAIT_SECONDS)).filter(|due| *due > request.ctx.now);
         due.into_iter().for_each(|due| decision.requeue_by(due));
-        due.is_none().then_some(Self::Unvouched)
+        due.is_none().then_some(Self::Undated)
     }
 }
 
 /// What the replacement must reach. It need not be better than the copy that it replaces.
-fn needed(binding: &Binding, task: &EvictionTask, is_vouched: bool, is_late: bool) -> Progress {
+fn needed(binding: &Binding, task: &EvictionTask, is_current: bool, is_late: bool) -> Progress {
     let old = reports::report(binding, &task.from_cluster);
     let status = old.and_then(|old| old.status.as_ref());
     let key = binding.reference();
     let of_kind = match (key.group.as_str(), key.kind.as_str()) {
-        // A claim may wait for its first pod, and a budget's health is that of pods which wait for themselves.
+        // A PersistentVolumeClaim may stay unbound until its first pod, and a PodDisruptionBudget's health is that of
+        // its pods, whose workload does its own waiting.
         ("", "PersistentVolumeClaim") | ("policy", "PodDisruptionBudget") => Progress::Applied,
-        // A member may have nothing that hands out addresses.
+        // A member may have no controller that assigns load balancer addresses.
         ("", "Service") | ("networking.k8s.io", "Ingress")
             if is_late || status.is_none_or(|status| status["loadBalancer"]["ingress"].items().is_empty()) =>
         {
@@ -143,7 +146,7 @@ fn needed(binding: &Binding, task: &EvictionTask, is_vouched: bool, is_late: boo
         }
         _ => Progress::Healthy,
     };
-    if !is_vouched || !moves::is_move(task) {
+    if !is_current || !moves::is_move(task) {
         return of_kind;
     }
     let Some(old) = old else { return Progress::Nothing };
@@ -181,7 +184,7 @@ fn replacement(request: &Request, reports: Reports) -> Progress {
         let Some(report) = report else { return Progress::Nothing };
         let covers = ready_pods(report).map(|ready| ready >= target.replicas.into());
         let is_healthy =
-            report.health == Some(Health::Healthy) && (reports == Reports::Vouched || covers != Some(false));
+            report.health == Some(Health::Healthy) && (reports == Reports::Current || covers != Some(false));
         // Such a copy is judged by more replicas than its share, or by an edit that it is not given.
         let is_misjudged = spec.running_share(target) > target.replicas || spec.suspends(&target.name);
         let has_its_share = is_misjudged && target.replicas > 0 && covers == Some(true);

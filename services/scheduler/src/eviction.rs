@@ -69,7 +69,8 @@ pub fn recently_left<'a>(binding: &'a Binding, failures: &'a Moments) -> Vec<(&'
     draining.chain(failed).filter(is_left).collect()
 }
 
-/// Places the binding, as a last resort on clusters that it left. The first `firm` of its bars hold regardless.
+/// Places the binding, as a last resort on clusters that it left. The first `firm` entries of `request.barred` stay
+/// excluded even then.
 pub fn place_or_return<'a>(request: &Request<'a>, firm: usize) -> Vec<Attempt<'a>> {
     let fits = |attempts: &[Attempt]| attempts.last().is_some_and(|attempt| attempt.result.is_ok());
     let attempts = request.place();
@@ -131,7 +132,7 @@ pub fn attempt<'a>(decision: &mut Decision, request: &Request<'a>, unhealthy: &M
             Err(message) => problem = problem.or(Some(Problem { reason: ReasonCode::StateNotPreserved, message })),
         }
     }
-    // If there is no room for all of them, there may be for one.
+    // If the other clusters cannot replace all of them at once, they may still replace one.
     let singly = ready.chunks(1).filter(|_| ready.len() > 1);
     for leaving in ready.chunks(ready.len().max(1)).chain(singly) {
         match replace(request, leaving) {
@@ -257,7 +258,7 @@ fn preservation(binding: &Binding, of_application: bool) -> Option<&StatePreserv
     }
 }
 
-/// Said at once, rather than on the day that the failover is needed.
+/// Checks the `statePreservation` rules, so that a mistake is reported before a failover needs them.
 fn unsupported_rule(binding: &Binding) -> Option<Problem> {
     let both = [true, false].into_iter().filter_map(|which| preservation(binding, which));
     if let Some(message) = both.clone().find_map(excess) {

@@ -32,10 +32,10 @@ pub fn shares(targets: &[TargetCluster]) -> String {
     if targets.is_empty() { "no cluster".to_owned() } else { list(targets.iter().map(share), ", ") }
 }
 
-/// Why every attempt failed. It quotes no free room, so that it stays the same while capacity drifts.
+/// Why every attempt failed. It quotes no available capacity, so the message stays the same while that drifts.
 pub fn failure(request: &Request, attempts: &[Attempt]) -> Problem {
     let reason = match attempts.first().map(|attempt| &attempt.result) {
-        Some(Err(Misfit::NoRoom)) => ReasonCode::Unschedulable,
+        Some(Err(Misfit::NoCapacity)) => ReasonCode::Unschedulable,
         Some(Err(Misfit::TooFewGroups(..) | Misfit::NoSpread)) => ReasonCode::SpreadUnsatisfiable,
         _ => ReasonCode::NoClusterFit,
     };
@@ -46,7 +46,7 @@ fn misfit(request: &Request, attempt: &Attempt) -> String {
     let Survey { candidates, refused, .. } = &attempt.survey;
     let names = list(candidates.iter().map(Candidate::name), ", ");
     let summary = match attempt.result {
-        Err(Misfit::NoRoom) => format!("no room for {} replicas in {names}", request.replicas()),
+        Err(Misfit::NoCapacity) => format!("no room for {} replicas in {names}", request.replicas()),
         Err(Misfit::TooFewGroups(rule, groups)) => {
             format!("the spread must be {}, but only {groups} can be used: {names}", spread::describe(rule))
         }
@@ -116,7 +116,7 @@ fn arithmetic(request: &Request, chosen: &[Candidate]) -> String {
         Strategy::Aggregated => "by room, on the fewest clusters",
     };
     let held: i64 = chosen.iter().map(|candidate| candidate.held).sum();
-    let basis = match request.strategy.minds_room() && request.mode != Mode::Fresh && held > 0 {
+    let basis = match request.strategy.is_limited_by_capacity() && request.mode != Mode::Fresh && held > 0 {
         true if chosen.iter().all(|c| c.share >= c.held) => format!(", of which {held} stay where they are"),
         true => ", weighted by what each cluster has".to_owned(),
         false => String::new(),

@@ -18,7 +18,7 @@ use crate::{
 /// Judges every cluster, under one of `clusterAffinities` if the placement has them.
 pub fn survey<'a>(request: &Request<'a>, term: Option<&AffinityTerm>) -> Survey<'a> {
     let clusters = &request.ctx.fleet.clusters;
-    let is_measured = request.ctx.explain || request.looks_at_room();
+    let is_measured = request.ctx.explain || request.looks_at_capacity();
     let mut survey = Survey { candidates: Vec::with_capacity(clusters.len()), refused: Vec::new(), is_measured };
     let mut current: Vec<_> = request.binding.spec.clusters.iter().map(|t| (t.name.as_str(), t.replicas)).collect();
     current.sort_unstable();
@@ -81,7 +81,8 @@ pub fn serves(request: &Request, cluster: &Cluster) -> bool {
     request.versions.iter().any(|version| cluster.serves(version, &request.binding.spec.resource.kind))
 }
 
-/// Readiness counts as its automatic taint, which may not have been written yet.
+/// Why the cluster takes no new replicas. One that is not ready counts as having its automatic taint, which may not
+/// have been written yet.
 pub fn closure<'a>(request: &Request, cluster: &'a Cluster) -> Option<Objection<'a>> {
     let repels = |taint: &Taint| {
         [NO_SCHEDULE, NO_EXECUTE].contains(&taint.effect.as_str())

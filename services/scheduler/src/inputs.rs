@@ -28,7 +28,7 @@ use crate::{
     spread, step, taints,
 };
 
-/// Version 1 held each cluster's resources, where version 2 holds the room that they come to.
+/// Version 1 held each cluster's resources, where version 2 holds how many more replicas fit.
 const VERSION: u64 = 2;
 
 /// Recorded inputs that this release cannot read.
@@ -79,7 +79,7 @@ struct Member<'a> {
     /// Version 1: for each resource that a replica needs, in order of name and in billionths, what is unused.
     #[serde(rename = "u", skip_serializing)]
     unused: Vec<i128>,
-    /// Version 1: the same for what is promised to others.
+    /// Version 1: the same for what other bindings have reserved.
     #[serde(rename = "p", skip_serializing)]
     reserved: Vec<i128>,
     /// Version 1: the grades of nodes, and how many each has.
@@ -138,7 +138,7 @@ pub fn replay(inputs: &Value) -> Result<Decision, Unreplayable> {
         to_others.taken.insert(member.name.to_string(), amounts(&needs, &member.reserved));
         fleet.clusters.insert(member.name.to_string(), Arc::new(member.into_cluster(&binding, &needs)));
     }
-    // The binding's own promise goes first, since it was admitted once and must be again.
+    // The binding's own reservation goes first, since it was admitted once and must be again.
     for reservation in own_reservation.map(Cow::into_owned).into_iter().chain([to_others]) {
         fleet.reservations.offer(reservation);
     }
@@ -152,7 +152,7 @@ pub fn replay(inputs: &Value) -> Result<Decision, Unreplayable> {
     Ok(step::decide_among(&view, &binding, &peers, holders.map(Cow::into_owned), &ctx, true))
 }
 
-/// A replay has no taint policies, so a taint that an outage left over is recorded as what it comes to.
+/// A replay has no taint policies, so a taint from an outage is recorded with the effect and time that apply now.
 fn taints_in_effect<'a>(request: &Request, cluster: &'a Cluster) -> Cow<'a, [Taint]> {
     let all = &cluster.spec.taints;
     let is_idle = |taint: &Taint| taint.effect == NO_EXECUTE && taints::is_left_over(taint, cluster, request.ctx.fleet);

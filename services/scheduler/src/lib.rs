@@ -7,7 +7,7 @@
 //!   └──▶ or, when the spec is right: drain (which old copies may go), then status
 //! ```
 //!
-//! Clusters' taints and WorkloadRebalancers are looked after on the side.
+//! Separate reconcilers handle Clusters' taints and WorkloadRebalancers.
 
 mod affected;
 mod candidate;

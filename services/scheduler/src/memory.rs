@@ -26,13 +26,13 @@ pub struct Scheduling {
     /// The clusters that it had to do without because of an outage, and for which it is made again.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub awaited: BTreeSet<String>,
-    /// Whether it took whichever clusters came back first, so that nothing of it is worth keeping then.
+    /// Whether it took whichever clusters came back first, so that it is made afresh when the awaited ones return.
     #[serde(default, rename = "makeshift", skip_serializing_if = "std::ops::Not::not")]
     pub is_makeshift: bool,
 }
 
 impl Scheduling {
-    /// Ours, unless the status tells of a later one by Karmada.
+    /// Reads the annotation, but takes the time and affinity from the status if Karmada has scheduled since.
     pub fn of(binding: &Binding) -> Self {
         let (ours, status): (Self, _) = (recall(&binding.metadata, annotation::SCHEDULED), &binding.status);
         if ours.at.is_some() && ours.at >= status.last_scheduled_time {

@@ -90,7 +90,7 @@ pub fn running(spec: &BindingSpec, cluster: &str) -> i32 {
     placed.chain(kept).max().unwrap_or(0)
 }
 
-/// `Never` is for looking into a failure, and a move is none.
+/// The purge mode for a move. `Never` does not apply, since it keeps a copy for investigating a failure.
 fn purge_mode(spec: &BindingSpec) -> PurgeMode {
     let asked = spec.failover.as_ref().and_then(|failover| match &failover.cluster {
         Some(rules) => rules.purge_mode,

@@ -1,4 +1,4 @@
-//! Clusters that stop answering, and come back. They do both a few seconds apart, and neither may move anything.
+//! Placing during an outage. Clusters go and return a few seconds apart, and that order must not move anything.
 
 use std::collections::BTreeSet;
 
@@ -68,7 +68,8 @@ pub fn return_during_wait(request: &Request, cluster: &Cluster) -> Option<Time> 
     ready.last_transition_time.filter(|at| Some(*at) >= failed.last_transition_time)
 }
 
-/// Whether most of the fleet is still lost, or a cluster has returned while half of those that the rules allow have not.
+/// Whether most of the fleet is still lost, or a cluster has returned while half of those that the rules allow have
+/// not.
 fn is_first_back(request: &Request, attempts: &[Attempt]) -> bool {
     let candidates = attempts.last().into_iter().flat_map(|attempt| &attempt.survey.candidates);
     let open: Vec<_> = candidates.filter(|candidate| candidate.closed.is_none()).collect();

@@ -36,7 +36,7 @@ impl Peer {
         for summary in fleet.summaries.in_group(namespace, mine).filter(|summary| group(&summary.groups) == mine) {
             placed.insert(&summary.key, summary.clusters.iter().map(|target| target.name.clone()).collect());
         }
-        // A promise is newer than the link. To stay apart, both places are avoided.
+        // A reservation is newer than the binding summary, so it wins. Anti-affinity avoids the clusters of both.
         for reservation in
             fleet.reservations.grouped_in(namespace).filter(|reservation| group(&reservation.groups) == mine)
         {

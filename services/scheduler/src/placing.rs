@@ -27,7 +27,7 @@ pub struct Attempt<'a> {
 #[derive(Clone, Copy, Debug)]
 pub enum Misfit<'a> {
     NoCluster,
-    NoRoom,
+    NoCapacity,
     /// The clusters that qualify are in only this many groups.
     TooFewGroups(&'a SpreadConstraint, usize),
     /// No choice of clusters keeps all constraints and holds all replicas.
@@ -75,17 +75,17 @@ impl<'a> Request<'a> {
         if self.most_clusters() == 0 {
             return Ok(current.into_iter().map(|candidate| Candidate { share: 0, ..candidate }).collect());
         }
-        if self.looks_at_room() {
+        if self.looks_at_capacity() {
             shortlist::rank(&mut ranked);
         }
         if self.mode == Mode::Steady && self.may_stand(&current) {
             return match self.strategy {
-                Strategy::Copies => divide(self, spread::top_up(self, current, &ranked)).ok_or(Misfit::NoRoom),
+                Strategy::Copies => divide(self, spread::top_up(self, current, &ranked)).ok_or(Misfit::NoCapacity),
                 _ => Ok(current),
             };
         }
         if self.placement.spread_constraints.is_empty() {
-            return divide(self, ranked).ok_or(Misfit::NoRoom);
+            return divide(self, ranked).ok_or(Misfit::NoCapacity);
         }
         self.fit_with_spread(ranked)
     }
@@ -140,8 +140,8 @@ impl<'a> Request<'a> {
         let bound = |pin| spread::choose(self, &ranked, pin).and_then(|chosen| divide(self, chosen));
         let pinned = should_keep.then(|| bound(true)).flatten();
         pinned.or_else(|| if complies { Some(plain) } else { bound(false) }).ok_or_else(|| {
-            let room: i64 = ranked.iter().map(|candidate| self.strategy.limit(candidate)).sum();
-            if room < self.replicas() { Misfit::NoRoom } else { Misfit::NoSpread }
+            let available: i64 = ranked.iter().map(|candidate| self.strategy.limit(candidate)).sum();
+            if available < self.replicas() { Misfit::NoCapacity } else { Misfit::NoSpread }
         })
     }
 }

@@ -5,7 +5,7 @@ use fleetwake_schemas::{
     binding::{ClusterReport, Health},
 };
 
-/// The replicas that a task keeps on a cluster beyond its share. Their room is the binding's if it moves back.
+/// The replicas that a task keeps on a cluster beyond its share. The binding reuses their capacity if it moves back.
 pub fn surplus(binding: &Binding, cluster: &str) -> i64 {
     let kept = binding.spec.draining().filter(|task| task.from_cluster == cluster).find_map(|task| task.replicas);
     let running = kept.map_or(0, |kept| existing(binding, cluster).unwrap_or(0).min(kept.into()));

@@ -63,16 +63,16 @@ impl<'a> Request<'a> {
         self.current_term().is_some_and(|term| !term.overflow_affinities.is_empty())
     }
 
-    /// Whether the clusters' room can change the result.
-    pub fn looks_at_room(&self) -> bool {
-        self.strategy.minds_room() || self.overflows() || self.is_shortlisted()
+    /// Whether the clusters' available capacity can change the result.
+    pub fn looks_at_capacity(&self) -> bool {
+        self.strategy.is_limited_by_capacity() || self.overflows() || self.is_shortlisted()
     }
 
     pub fn current_term(&self) -> Option<&'a AffinityTerm> {
         self.placement.cluster_affinities.get(self.term)
     }
 
-    /// Whether constraints narrow the clusters before replicas are divided. Static weights speak for themselves.
+    /// Whether spread constraints narrow the clusters before replicas are divided. With static weights they do not.
     pub fn is_shortlisted(&self) -> bool {
         let placement = self.placement;
         let is_static = placement.is_divided()

@@ -1,4 +1,4 @@
-//! Promising room to a placement until the clusters' summaries show it as used.
+//! Reserving capacity for a placement until the Clusters' resource summaries show it as used.
 
 use fleetwake_events::{Context, reservation::Reservation};
 use fleetwake_schemas::{
@@ -13,17 +13,17 @@ use crate::{
     request::Request,
 };
 
-/// How long room is held for replicas that no member reports.
+/// How long capacity is reserved for replicas that no member reports.
 const LIFETIME: SignedDuration = SignedDuration::from_mins(5);
-/// How long it is held once they exist. Summaries are refreshed at least every 10 s.
+/// How long it stays reserved once they exist. Resource summaries are refreshed at least every 10 s.
 const GRACE_PERIOD: SignedDuration = SignedDuration::from_secs(15);
 
-/// The promise that must be in force before `targets` is written, unless none is needed or it already is.
+/// The reservation that must be in force before `targets` is written, unless none is needed or it already is.
 pub fn for_placement(request: &Request, targets: &[TargetCluster]) -> Option<Reservation> {
     let (binding, gauge, now) = (request.binding, request.gauge, request.ctx.now);
     let has_requests = gauge.needs.len() > 1;
     let mut groups = binding.spec.workload_affinity_groups.clone();
-    // Clusters in use are exempt from workload affinity, but the log would not admit a promise that breaks it.
+    // Clusters in use are exempt from workload affinity, but a reservation that breaks it would not be admitted.
     if targets.iter().any(|target| request.peers.iter().any(|peer| peer.rules_out(&target.name))) {
         groups = AffinityGroups::default();
     }
@@ -45,16 +45,16 @@ pub fn for_placement(request: &Request, targets: &[TargetCluster]) -> Option<Res
             let fits = |(name, need): (&String, &Quantity)| {
                 capacity::times(capacity::amount(&summary.allocatable, name), *need) >= target.replicas.into()
             };
-            request.strategy.minds_room() || gauge.needs.iter().all(fits)
+            request.strategy.is_limited_by_capacity() || gauge.needs.iter().all(fits)
         });
-        let takes_room = has_requests && unseen > 0 && could_run && !is_withheld(binding, &target.name);
-        let needs = gauge.needs.iter().filter(|_| takes_room);
+        let takes_capacity = has_requests && unseen > 0 && could_run && !is_withheld(binding, &target.name);
+        let needs = gauge.needs.iter().filter(|_| takes_capacity);
         let taken: Resources = needs.map(|(resource, need)| (resource.clone(), *need * unseen)).collect();
         if let Some(summary) = summary
             && growth > 0
-            && request.strategy.minds_room()
+            && request.strategy.is_limited_by_capacity()
         {
-            // A resource model can find room that the summary does not show.
+            // A resource model can find capacity that the resource summary does not show.
             let room = taken.iter().map(|(name, taken)| (name.clone(), capacity::unused(summary, name).max(*taken)));
             reservation.room.insert(target.name.clone(), room.collect());
         }
@@ -70,7 +70,7 @@ pub fn for_placement(request: &Request, targets: &[TargetCluster]) -> Option<Res
     }
 }
 
-/// The promise in force with a short life once the members report its replicas, and without those that they will not get.
+/// Shortens the reservation once the members report its replicas, and frees it on clusters that will not get them.
 pub fn release(request: &Request) -> Option<Reservation> {
     let (binding, now) = (request.binding, request.ctx.now);
     let own = request.gauge.own().filter(|own| !is_ending(own, now))?;
@@ -82,7 +82,7 @@ pub fn release(request: &Request) -> Option<Reservation> {
     }
     let mut taken = own.taken.clone();
     taken.iter_mut().filter(|(cluster, taken)| is_void(cluster, taken)).for_each(|(_, taken)| taken.clear());
-    // It asks for nothing new, so nothing may stand in its way.
+    // This reserves nothing new, so workload affinity must not keep it from being admitted.
     let is_contested = own.taken.keys().any(|cluster| request.peers.iter().any(|peer| peer.rules_out(cluster)));
     let groups = if is_contested { AffinityGroups::default() } else { own.groups.clone() };
     let expires = if is_met { after(now, GRACE_PERIOD) } else { own.expires };
@@ -94,7 +94,7 @@ fn is_withheld(binding: &Binding, cluster: &str) -> bool {
     binding.spec.suspends(cluster) || report(binding, cluster).is_some_and(|it| !it.applied_message.is_empty())
 }
 
-/// An empty promise in place of that of a deleted binding, whose replicas no member is going to report.
+/// An empty reservation to replace that of a deleted binding, whose replicas no member is going to report.
 pub fn give_up(key: &Reference, ctx: &Context) -> Option<Reservation> {
     ctx.fleet.reservations.get(key).filter(|own| !is_ending(own, ctx.now))?;
     Some(Reservation {
@@ -104,7 +104,7 @@ pub fn give_up(key: &Reference, ctx: &Context) -> Option<Reservation> {
     })
 }
 
-/// Allows for the clock of the replica that made the promise.
+/// Whether the reservation expires soon, with a margin for the clock of the replica that made it.
 fn is_ending(reservation: &Reservation, now: Timestamp) -> bool {
     reservation.expires <= after(now, GRACE_PERIOD * 2)
 }

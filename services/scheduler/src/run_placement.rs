@@ -56,8 +56,8 @@ pub fn preserve(request: &Request, survey: &Survey, wanted: Vec<TargetCluster>) 
     }
     let share = |name: &str| wanted.iter().find(|target| target.name == name).map(|target| target.replicas);
     let qualifies = |candidate: &&Candidate| request.strategy != Strategy::Static || candidate.weight > 0;
-    let could_stand_in = |candidate: &&Candidate| run.parts > 0 && request.strategy.limit(candidate) > 0;
-    let others = survey.candidates.iter().filter(qualifies).filter(could_stand_in).map(Candidate::name);
+    let could_take_over = |candidate: &&Candidate| run.parts > 0 && request.strategy.limit(candidate) > 0;
+    let others = survey.candidates.iter().filter(qualifies).filter(could_take_over).map(Candidate::name);
     let mut newcomers: Vec<_> = (wanted.iter().map(|target| target.name.as_str()))
         .chain(others.filter(|name| share(name).is_none()))
         .filter(|name| !run.finished.contains(*name) && before.iter().all(|target| target.name != *name))

@@ -37,8 +37,8 @@ fn by_cluster<'a>(request: &Request, ranked: &[Candidate<'a>], most: usize) -> V
         if picked.iter().map(Candidate::available).sum::<i64>() >= needed {
             break;
         }
-        let roomiest = rest.iter_mut().min_by_key(|other| Reverse(other.available()));
-        if let Some(other) = roomiest.filter(|other| other.available() > picked[place].available()) {
+        let largest = rest.iter_mut().min_by_key(|other| Reverse(other.available()));
+        if let Some(other) = largest.filter(|other| other.available() > picked[place].available()) {
             std::mem::swap(other, &mut picked[place]);
         }
     }
@@ -80,22 +80,22 @@ fn by_region<'a>(
     picked
 }
 
-/// Room counts in thousands, and the share of clusters already in use in hundreds.
+/// Scores a region: capacity counts in thousands, and the share of clusters already in use in hundreds.
 fn score(request: &Request, members: &[&Candidate], fewest_regions: usize, fewest_clusters: usize) -> i64 {
     let in_use = |counted: &[&Candidate]| {
         (100 * counted.iter().filter(|member| member.is_current).count()).checked_div(counted.len()).unwrap_or(0) as i64
     };
     if !request.placement.is_divided() {
-        let roomy: Vec<_> = members.iter().copied().filter(|c| c.available() >= request.replicas()).collect();
-        return 1000 * roomy.len() as i64 + in_use(&roomy);
+        let large_enough: Vec<_> = members.iter().copied().filter(|c| c.available() >= request.replicas()).collect();
+        return 1000 * large_enough.len() as i64 + in_use(&large_enough);
     }
     let target = (request.replicas() as usize).div_ceil(fewest_regions) as i64;
-    let (mut count, mut room) = (0, 0);
-    while count < members.len() && (count < fewest_regions.max(fewest_clusters) || room < target) {
-        room += members[count].available();
+    let (mut count, mut available) = (0, 0);
+    while count < members.len() && (count < fewest_regions.max(fewest_clusters) || available < target) {
+        available += members[count].available();
         count += 1;
     }
-    1000 * room.min(target) + in_use(&members[..count])
+    1000 * available.min(target) + in_use(&members[..count])
 }
 
 /// Finds the sets of regions that are just large enough.

@@ -1,4 +1,4 @@
-//! Spread constraints as a promise about the result: counting groups, and finding clusters that keep it.
+//! Spread constraints, which the final placement must meet: counting groups, and finding clusters that meet them.
 
 use std::{cmp::Reverse, collections::BTreeMap, slice};
 
@@ -84,7 +84,7 @@ pub fn top_up<'a>(request: &Request<'a>, mut kept: Vec<Candidate<'a>>, ranked: &
     let mut tally = Tally::new(request);
     kept.iter().for_each(|candidate| tally.add(candidate, 1));
     for candidate in ranked.iter().filter(|candidate| !candidate.is_current) {
-        let is_inside = |count: &Count| is_by_cluster(count.rule) || count.news(candidate) == 0;
+        let is_inside = |count: &Count| is_by_cluster(count.rule) || count.new_groups(candidate) == 0;
         if tally.0.iter().all(is_inside) && tally.admits(candidate) {
             tally.add(candidate, 1);
             kept.push(*candidate);
@@ -140,7 +140,7 @@ impl<'a> Search<'_, 'a> {
             if self.steps > MAX_STEPS {
                 break;
             }
-            let helps = self.tally.0.iter().any(|count| count.missing() > 0 && count.news(candidate) > 0);
+            let helps = self.tally.0.iter().any(|count| count.missing() > 0 && count.new_groups(candidate) > 0);
             if helps && self.tally.admits(candidate) {
                 self.tally.add(candidate, 1);
                 self.chosen.push(Candidate { floor: 1, ..*candidate });
@@ -154,7 +154,8 @@ impl<'a> Search<'_, 'a> {
         None
     }
 
-    /// Adds whatever every `maxGroups` allows: by preference, or if that leaves too little room, by room.
+    /// Adds the clusters that every `maxGroups` allows: by preference, or largest first if the replicas then do not
+    /// fit.
     fn widened(&mut self) -> Option<Vec<Candidate<'a>>> {
         self.steps += self.pool.len();
         let strategy = self.request.strategy;
@@ -195,7 +196,7 @@ impl Count<'_> {
         self.bounds.0.saturating_sub(self.clusters_in.len())
     }
 
-    fn news(&self, candidate: &Candidate) -> usize {
+    fn new_groups(&self, candidate: &Candidate) -> usize {
         groups(self.rule, candidate.cluster)
             .iter()
             .filter(|group| !self.clusters_in.contains_key(group.as_str()))
@@ -210,7 +211,7 @@ impl<'a> Tally<'a> {
     }
 
     fn admits(&self, candidate: &Candidate) -> bool {
-        self.0.iter().all(|count| count.clusters_in.len() + count.news(candidate) <= count.bounds.1)
+        self.0.iter().all(|count| count.clusters_in.len() + count.new_groups(candidate) <= count.bounds.1)
     }
 
     fn fewest_more(&self) -> usize {

@@ -59,12 +59,12 @@ pub fn report(
     after.last_scheduled_time = last.at;
     after.scheduler_observing_affinity_name.clone_from(&last.affinity);
 
-    let is_news = |kind: &str, problem: &Problem| {
+    let is_new = |kind: &str, problem: &Problem| {
         condition::find(&old.conditions, kind).is_none_or(|known| known.reason != problem.reason)
     };
     if let Some(problem) = &failure {
         let failed = Condition::new(SCHEDULED, false, problem.reason.clone(), &problem.message);
-        if is_news(SCHEDULED, problem) {
+        if is_new(SCHEDULED, problem) {
             decision.kube_events.push(kube_event(binding, ReasonCode::ScheduleBindingFailed, failed.message.clone()));
         }
         decision.note(problem.reason.clone(), &failed.message);
@@ -80,7 +80,7 @@ pub fn report(
             );
         }
     }
-    if let Some(problem) = failover.as_ref().filter(|problem| is_news(FAILOVER, problem)) {
+    if let Some(problem) = failover.as_ref().filter(|problem| is_new(FAILOVER, problem)) {
         let Condition { reason, message, .. } =
             Condition::new(FAILOVER, false, problem.reason.clone(), &problem.message);
         decision.kube_events.push(kube_event(binding, reason, message));
@@ -111,20 +111,20 @@ pub fn report(
 
 /// Whether each field is set where Karmada would act on it.
 fn ignored_fields(request: &Request) -> [(bool, &'static str); 4] {
-    let (binding, weighs_room) = (request.binding, request.looks_at_room());
+    let (binding, weighs_capacity) = (request.binding, request.looks_at_capacity());
     let needs = binding.spec.replica_requirements.as_ref();
     let has_claim = needs.is_some_and(|needs| needs.node_claim.is_some());
     let is_foreign = |namespace: &str| !namespace.is_empty() && namespace != binding.metadata.namespace;
     // Every binding names its own namespace there, which asks for nothing.
     let names_quota = needs.is_some_and(|needs| is_foreign(&needs.namespace) || !needs.priority_class_name.is_empty());
     [
-        (weighs_room && has_claim, "spec.replicaRequirements.nodeClaim (room is measured by cluster, not by node)"),
+        (weighs_capacity && has_claim, "spec.replicaRequirements.nodeClaim (room is measured by cluster, not by node)"),
         (
-            weighs_room && names_quota,
+            weighs_capacity && names_quota,
             "spec.replicaRequirements.namespace and priorityClassName (members' quotas do not limit room)",
         ),
         (
-            weighs_room && binding.spec.components.len() > 1,
+            weighs_capacity && binding.spec.components.len() > 1,
             "the requests of spec.components (their room is not measured)",
         ),
         (

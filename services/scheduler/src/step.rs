@@ -111,7 +111,7 @@ pub fn decide_among(
     step.take()
 }
 
-/// A cluster that the fleet lacks may only be late. It counts as gone once the hub has said so.
+/// A cluster that is not in the cache may only be late in the log. It counts as gone once a live read confirms that.
 fn absences_are_confirmed(decision: &mut Decision, view: &View, binding: &Binding, ctx: &Context) -> bool {
     let draining = binding.spec.graceful_eviction_tasks.iter().map(|task| &task.from_cluster);
     let named = binding.spec.clusters.iter().map(|target| &target.name).chain(draining);
@@ -172,7 +172,7 @@ impl<'a> Step<'a> {
             blocked = blocked.or(overdue);
             moves::end_carrying(self.request.binding, &mut self.after);
         }
-        // Of the decisions about an object without pods, only one that leaves or would leave asks for its company.
+        // The holders are looked up only when an object without pods leaves a cluster or would, so `known` shows that.
         let (company, tasks) = (self.request.company, &self.after.spec.graceful_eviction_tasks);
         let is_held = company.known().is_some() && self.decision.waiting;
         company.remember(&mut self.after.metadata, is_held || !tasks.is_empty());
@@ -322,7 +322,7 @@ impl<'a> Step<'a> {
             moves::hand_over(&self.request, &mut self.after, reason, why);
         }
         self.decision.inputs = self.request.ctx.settings.keeps_history.then(|| inputs::record(&self.request, survey));
-        // Never before the rebalance that it answers, or that would be carried out again.
+        // The time must not be before that of the rebalance request, or the rebalance would be carried out again.
         let triggered = self.request.binding.spec.reschedule_triggered_at;
         let at = Some(Time::from(self.request.ctx.now)).max(triggered).max(self.last.at);
         let (awaited, is_makeshift) = outage::awaited(&self.request, self.trigger, &self.last, attempts);
@@ -335,7 +335,7 @@ impl<'a> Step<'a> {
         self.mark_applied();
     }
 
-    /// Another spelling of the same placement is left alone.
+    /// Records the placement as applied, unless the annotation already means the same.
     fn mark_applied(&mut self) {
         if self.applied.as_ref() != Some(self.request.placement) {
             let text = serde_json::to_string(self.request.placement).unwrap_or_default();

@@ -30,8 +30,8 @@ impl Strategy {
         }
     }
 
-    /// Whether no cluster gets more than it has room for.
-    pub fn minds_room(self) -> bool {
+    /// Whether a cluster's share is limited by its available capacity.
+    pub fn is_limited_by_capacity(self) -> bool {
         matches!(self, Self::Dynamic | Self::Aggregated)
     }
 

@@ -101,7 +101,7 @@ pub fn reconcile(view: &View, ctx: &Context) -> Decision {
     let mut taints = cluster.spec.taints.clone();
     let add = |taints: &mut Vec<Taint>, new: &Taint| {
         if !taints.iter().any(|taint| is_same(taint, new)) {
-            // One that is taken off and put back within this decision keeps its place in time.
+            // A taint that is removed and added again within this decision keeps its `timeAdded`.
             let known = cluster.spec.taints.iter().find(|taint| is_same(taint, new)).cloned();
             taints.push(known.unwrap_or_else(|| Taint { time_added: Some(ctx.now.into()), ..new.clone() }));
         }
@@ -121,7 +121,7 @@ pub fn reconcile(view: &View, ctx: &Context) -> Decision {
     automatic(cluster).iter().for_each(|taint| add(&mut taints, taint));
     let mut after = Cluster::clone(cluster);
     keep_time(&mut taints, &mut after.metadata, cluster, ctx);
-    // A taint that someone puts on a ready cluster is no outage's, whichever key it has.
+    // A taint that someone puts on a ready cluster does not come from an outage, whichever key it has.
     let known = outage_taints(cluster);
     let evicting =
         taints.iter().filter(|it| it.effect == NO_EXECUTE && (!cluster.is_ready() || known.contains(&it.key)));
@@ -159,9 +159,10 @@ fn keep_time(taints: &mut [Taint], meta: &mut Meta, cluster: &Cluster, ctx: &Con
         let is_a_policys = named.any(|named| is_same(named, taint)) || outage_taints(cluster).contains(&taint.key);
         taint.time_added = Some(match since.filter(|_| !is_paused) {
             None => added,
-            // It may be only the last to return, and the outage began for it before it was seen to be everyone's.
+            // This cluster may only be the last to return, and it was lost before the pause began, so its toleration
+            // starts again.
             Some(_) if cluster.is_lost() && is_a_policys => now,
-            // One that had evicted its workloads already must not look new, or they would come back.
+            // A taint that has already evicted its workloads must not look new, or they would come back.
             Some(since) => Time(now.plus_seconds((added.0.as_second() - since.0.as_second()).min(0))),
         });
         evicts = true;

@@ -28,7 +28,7 @@ fn statuses_of_all_copies_together_stay_within_a_limit_and_keep_their_counts() {
 }
 
 #[test]
-fn report_is_vouched_for_while_a_count_is_carried() {
+fn report_names_its_generation_while_a_count_is_carried() {
     let mut scene = Scene::rolled_out();
     assert_eq!(scene.fully_applied()["observedGeneration"], Value::Null);
     scene.binding["metadata"]["annotations"] = json!({"fleetwake.io/carried-replicas": r#"{"m1":9}"#});

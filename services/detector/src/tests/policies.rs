@@ -82,7 +82,7 @@ fn policy_keeps_karmadas_id_and_loses_its_finalizer_when_deleted() {
 }
 
 #[test]
-fn policy_change_wakes_only_the_templates_that_it_concerns() {
+fn policy_change_enqueues_only_the_templates_that_it_concerns() {
     let key = |name| Affected::Key(Reference::of(&deployment(name)));
     let labelled = Hub::running([plain("a")]).get(&plain("a"))["metadata"]["labels"].clone();
     for (edit, woken) in [
@@ -113,7 +113,7 @@ fn template_is_compared_only_with_the_policies_that_could_select_it() {
 }
 
 #[test]
-fn override_that_comes_or_goes_wakes_the_templates_that_depend_on_it() {
+fn override_that_comes_or_goes_enqueues_the_templates_that_depend_on_it() {
     let (mut fleet, needy) = (Fleet::default(), policy("a", json!({"dependentOverrides": ["o"]})));
     fleet.set(&Reference::of(&needy), Some(&needy));
     let needed = with(plain("o"), json!({"kind": "OverridePolicy"}));

@@ -43,7 +43,7 @@ fn binding_lists_the_versions_that_the_hub_shares_with_members_that_differ() {
 }
 
 #[test]
-fn member_that_gains_a_version_wakes_its_kind() {
+fn member_that_gains_a_version_enqueues_its_kind() {
     let (mut fleet, key) = (Fleet::default(), Reference::of(&member(&[])));
     fleet.set(&key, Some(&member(&[OLD])));
     let change = fleet.set(&key, Some(&member(&[OLD, NEW]))).unwrap();

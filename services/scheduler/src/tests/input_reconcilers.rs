@@ -101,7 +101,7 @@ fn rebalancer_with_too_many_workloads_is_refused_until_it_is_cut_down() {
 }
 
 #[test]
-fn cluster_change_wakes_only_whom_it_concerns() {
+fn cluster_change_enqueues_only_whom_it_concerns() {
     let widgets = json!([{"groupVersion": "x.test/v1", "resources": [{"name": "widgets", "kind": "Widget"}]}]);
     let widget = Affected::Kind { kind: Kind::new("x.test/v1", "Widget"), namespace: String::new() };
     for (patch, expected) in [

@@ -25,7 +25,7 @@ struct Hub {
     kube_events: Vec<KubeEvent>,
 }
 
-/// A ready cluster with room for `cpus` replicas.
+/// A ready cluster with capacity for `cpus` replicas.
 fn cluster(name: &str, cpus: i64) -> Value {
     json!({
         "apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": name},
@@ -84,7 +84,7 @@ fn ready(status: &str) -> Value {
 }
 
 impl Hub {
-    /// Clusters `a`, `b` and so on with this much room, and a Deployment whose replicas need one CPU each.
+    /// Clusters `a`, `b` and so on with these capacities, and a Deployment whose replicas need one CPU each.
     fn new(room: &[i64], replicas: i64, placement: Value) -> Self {
         let binding = json!({
             "apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding",
@@ -172,7 +172,7 @@ impl Hub {
             let Decision { writes, inputs, reservation, kube_events, .. } = step.decision;
             inputs.inspect(|inputs| assert_eq!(replay(inputs).unwrap().writes, writes));
             if let Some((reservation, again)) = reservation.zip(step.once_reserved) {
-                // What was promised in a cluster that it leaves is forgotten, which may change a second answer.
+                // What was reserved in a cluster that it leaves is forgotten, which may change a second answer.
                 let leaves = before.spec.clusters.iter().any(|target| !reservation.taken.contains_key(&target.name));
                 assert!(leaves || (again.reservation.is_none() && again.writes == writes), "{again:?}");
             }
@@ -204,8 +204,9 @@ impl Hub {
         condition::find(&self.typed().status.conditions, kind).cloned().unwrap_or_default()
     }
 
-    /// Reports as the aggregator does: each cluster's health and ready replicas, and the generation it vouches for.
-    fn report(&mut self, copies: &[(&str, &str, i64)], vouched: Option<i64>) {
+    /// Reports as the aggregator does: each cluster's health and ready replicas, and the generation that they are
+    /// about.
+    fn report(&mut self, copies: &[(&str, &str, i64)], generation: Option<i64>) {
         let entry = |(name, health, count): &(&str, &str, i64)| {
             let status = json!({"replicas": count, "readyReplicas": count, "job": {"id": "j7"}});
             json!({"clusterName": name, "applied": true, "health": health, "status": status})
@@ -214,7 +215,7 @@ impl Hub {
         let applied = fleetwake_schemas::Condition::new(condition::FULLY_APPLIED, true, Default::default(), "");
         condition::set(
             &mut conditions,
-            fleetwake_schemas::Condition { observed_generation: vouched, ..applied },
+            fleetwake_schemas::Condition { observed_generation: generation, ..applied },
             self.now,
         );
         let copies: Vec<_> = copies.iter().map(entry).collect();

@@ -148,7 +148,7 @@ fn suspended_replacement_is_waited_for_unless_nothing_was_ever_sent() {
     assert_eq!(hub.placed(), "b4");
 }
 
-/// Tells the Service's fleet where the workload is, and says whether that would wake the Service.
+/// Tells the Service's fleet where the workload is, and says whether that would enqueue the Service.
 fn summary(service: &mut Hub, workload: &mut Hub) -> bool {
     workload.edit(json!({"metadata": {"annotations": {POD_LABELS: "{}"}}}));
     let was_waiting = service.decide().waiting;

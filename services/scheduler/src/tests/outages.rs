@@ -148,7 +148,7 @@ fn first_of_two_back_does_not_keep_all_that_was_waiting() {
 }
 
 #[test]
-fn what_waited_only_for_room_stays_when_the_other_of_two_returns() {
+fn what_waited_only_for_capacity_stays_when_the_other_of_two_returns() {
     let mut hub = Hub::new(&[1, 20], 6, dynamic());
     hub.edit_cluster("b", ready("False"));
     assert_eq!(hub.placed(), "");

@@ -193,7 +193,7 @@ fn neighbour(of: &Hub, replicas: i64, placement: Value) -> Hub {
 }
 
 #[test]
-fn promised_room_is_not_given_twice_and_is_freed_soon_after_the_replicas_exist() {
+fn reserved_capacity_is_not_given_twice_and_is_freed_soon_after_the_replicas_exist() {
     let mut first = Hub::new(&[10, 8], 7, aggregated());
     assert_eq!(first.placed(), "a7");
     assert_eq!(neighbour(&first, 7, aggregated()).placed(), "b7");
@@ -246,7 +246,7 @@ fn cluster_qualifies_only_with_a_version_that_the_hub_serves_too() {
 }
 
 #[test]
-fn workload_affinity_holds_before_and_after_the_link_arrives() {
+fn workload_affinity_holds_before_and_after_the_binding_summary_arrives() {
     for (group, expected) in [("affinityGroup", "b1"), ("antiAffinityGroup", "a1 c1")] {
         let member = json!({"spec": {"workloadAffinityGroups": {group: "app=db"}}});
         let mut first = Hub::new(&[9, 9, 9], 1, groups(&["b"]));
@@ -286,7 +286,7 @@ fn explanation_has_every_clusters_verdict_also_when_nothing_changes() {
 }
 
 #[test]
-fn deleted_binding_gives_its_promised_room_back() {
+fn deleted_binding_gives_its_reserved_capacity_back() {
     let mut first = Hub::new(&[10, 8], 7, aggregated());
     assert_eq!(first.placed(), "a7");
     first.edit(json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));

@@ -18,7 +18,7 @@ struct Case {
     /// Where a cluster's group is found, and the bounds.
     rules: Vec<(&'static str, usize, usize)>,
     is_divided: bool,
-    minds_room: bool,
+    is_limited_by_capacity: bool,
 }
 
 impl Case {
@@ -46,7 +46,7 @@ impl Case {
             clusters.push(merged(cluster(name, random.i64(0..25)), place));
             hub.put(clusters.last().unwrap());
         }
-        Self { hub, clusters, rules, is_divided: strategy > 0, minds_room: strategy > 1 }
+        Self { hub, clusters, rules, is_divided: strategy > 0, is_limited_by_capacity: strategy > 1 }
     }
 
     fn shares(&self) -> BTreeMap<String, i64> {
@@ -65,7 +65,8 @@ impl Case {
             (most_clusters.min(*fewest)..=*most).contains(&groups.len())
         });
         let rooms = || chosen.iter().map(|cluster| Self::room(cluster));
-        let has_room = !self.minds_room || (rooms().all(|room| room > 0) && rooms().sum::<i64>() >= replicas);
+        let has_room =
+            !self.is_limited_by_capacity || (rooms().all(|room| room > 0) && rooms().sum::<i64>() >= replicas);
         is_spread && has_room && (1..=most_clusters).contains(&chosen.len())
     }
 
@@ -106,7 +107,7 @@ fn replicas_add_up_constraints_hold_and_growth_shrinks_no_cluster() {
             let chosen: Vec<_> = case.clusters.iter().filter(|cluster| share(cluster) > 0).collect();
             assert!(case.allows(&chosen, replicas), "seed {seed}: {shares:?}");
             assert!(
-                !case.minds_room || chosen.iter().all(|cluster| share(cluster) <= Case::room(cluster)),
+                !case.is_limited_by_capacity || chosen.iter().all(|cluster| share(cluster) <= Case::room(cluster)),
                 "seed {seed}"
             );
             let total = if case.is_divided { replicas } else { replicas * shares.len() as i64 };

@@ -35,7 +35,7 @@ pub fn affected(change: &Change, fleet: &Fleet) -> Vec<Affected> {
             let needed = edit.sides().flat_map(|summary| {
                 summary.dependencies.iter().chain(summary.uses()).map(move |one| needed(summary, one))
             });
-            // What only an earlier version of a held copy needs is not among the link's dependencies.
+            // The binding summary does not list dependencies that only a suspended copy's older version needs.
             let released = edit.old.as_ref().filter(|old| !old.suspended.is_empty()).map(|_| Affected::Waiting);
             needed.chain(released).chain(budgets(edit, fleet)).collect()
         }

@@ -7,7 +7,7 @@ use fleetwake_schemas::Kind;
 use crate::scene::Scene;
 
 #[test]
-fn a_cluster_wakes_keys_only_when_it_is_lost_or_back() {
+fn a_cluster_enqueues_keys_only_when_it_is_lost_or_back() {
     let mut scene = Scene::new();
     for (ready, expected) in [
         ("True", None),
@@ -22,7 +22,7 @@ fn a_cluster_wakes_keys_only_when_it_is_lost_or_back() {
 }
 
 #[test]
-fn a_customization_wakes_its_kind_only_for_scripts_that_the_aggregator_runs() {
+fn a_customization_enqueues_its_kind_only_for_scripts_that_the_aggregator_runs() {
     let mut scene = Scene::new();
     scene.customize("retention", "a");
     let deployments = Affected::Kind { kind: Kind::new("apps/v1", "Deployment"), namespace: String::new() };
