@@ -89,7 +89,7 @@ fn obstacle(step: &Step, work: &Work) -> Option<(ReasonCode, String)> {
     if !condition::is_true(&work.status.conditions, condition::APPLIED) {
         return None;
     }
-    // Until the listing is in the log, every copy would look absent and cost a read.
+    // Until the watcher has listed the kind, every copy would look absent and cost a live read.
     let mut kinds = work.spec.workload.manifests.iter().filter(|m| manifest::has_identity(m)).map(Kind::of);
     let unlisted = kinds.find(|kind| !step.ctx.sync_statuses.is_settled(step.cluster, kind))?;
     Some((ReasonCode::Listing, format!("waiting for the watcher to list {unlisted} on the member")))
@@ -110,7 +110,7 @@ struct Delivery<'a, 'i> {
 }
 
 impl<'a> Delivery<'a, '_> {
-    /// The outcome, or `Pending` while there is no news for the Work's status.
+    /// The outcome, or `Pending` while there is nothing new to report in the Work's status.
     fn advance(&self, step: &mut Step<'a>) -> Poll<Outcome<'a>> {
         if let Some(run) = ready!(finished::departed(step, self.work, self.manifest, self.interpreter)) {
             return Poll::Ready(Outcome::Finished(run));
@@ -149,7 +149,7 @@ impl<'a> Delivery<'a, '_> {
             step.note(ReasonCode::NotInterpretable, format!("{}: {advice} {kind}", self.target));
             return Poll::Pending;
         }
-        // Retaining only brings a manifest closer to its copy, and may run a script.
+        // Retention may run a script and only brings a manifest closer to its copy, so a copy in sync skips it.
         if self.work.initial_replicas().is_none() && self.gap(&desired, copy).is_none() {
             return Poll::Ready(Outcome::InSync(copy));
         }
@@ -168,7 +168,7 @@ impl<'a> Delivery<'a, '_> {
         }
     }
 
-    /// Scales a kept StatefulSet down and changes nothing else, since the rest of its manifest may be held back or invalid.
+    /// Scales a kept StatefulSet down and changes nothing else: the rest of its manifest may be held back or invalid.
     fn stop_pods(&self, step: &mut Step<'a>, copy: &'a Value) -> Poll<Outcome<'a>> {
         let mut after = copy.clone();
         for path in [&["spec", "replicas"][..], &["spec", "persistentVolumeClaimRetentionPolicy", "whenScaled"]] {
@@ -188,7 +188,7 @@ impl<'a> Delivery<'a, '_> {
         if let Some(fight) = ready!(repairs::admit(step, self.work, &self.target, &gap, Some(copy))) {
             return Poll::Ready(Outcome::Failed(fight));
         }
-        // It holds no manifest any more, so whichever comes with its return is applied.
+        // Without its stamp, the copy gets the current manifest when the app returns to this cluster.
         json::remove(&mut after, &["metadata", "annotations", annotation::APPLIED]);
         let why = "its cluster was left, so its pods stop and its claims stay";
         step.note(ReasonCode::Kept, format!("{}: {why}", self.target));
@@ -243,7 +243,7 @@ impl<'a> Delivery<'a, '_> {
         }
     }
 
-    /// Whether Karmada was the last to deliver to this copy. After a hand-back it may still carry an old stamp.
+    /// Whether Karmada last wrote this copy. If Fleetwake managed it before that, it may still carry an old stamp.
     fn is_inherited(&self, copy: &Value) -> bool {
         manifest::is_managed(copy)
             && match Stamp::on(copy) {
@@ -257,7 +257,8 @@ impl<'a> Delivery<'a, '_> {
             return Some(Gap::Unmanaged);
         }
         if self.is_inherited(copy) {
-            // An edit that only removes a field leaves the manifest contained in the copy. Our last report tells.
+            // After an edit that only removes a field, the copy still contains the whole manifest,
+            // so only the Work's last status shows that there was an edit.
             let is_edited = match self.work.report_age() {
                 Age::Absent | Age::Undated => false,
                 Age::Stale | Age::Current | Age::Ahead => !self.work.is_surely_applied(),

@@ -1,6 +1,6 @@
-//! How to delete a copy, so that what it owns fares as it would on one cluster.
+//! Chooses how to delete a copy, so that the objects it owns are treated as they would be on a single cluster.
 //!
-//! Only a garbage collector ends a deletion that orphans or waits, so a copy that owns nothing gets a plain one.
+//! An orphan or foreground deletion needs a garbage collector, so a copy that owns nothing gets a background one.
 
 use std::task::{Poll, ready};
 

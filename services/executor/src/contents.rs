@@ -1,4 +1,4 @@
-//! Whether a member's Namespace or CRD may go, which would take everything in it, or of its kind, along.
+//! Whether a member's Namespace or CRD may be deleted, which also deletes every object in it or of its kind.
 
 use std::{
     collections::HashSet,
@@ -53,7 +53,7 @@ pub fn reason_to_stay(step: &mut Step, work: &Work, container: &Value, is_emptyi
             return holding(object);
         }
     }
-    // One copy that is still to go is reason enough to wait. A preserved one shows as foreign once it is let go.
+    // One copy that awaits deletion is enough to wait. A preserved copy counts as foreign once it is unmanaged.
     let Some(copy) = copies.first() else { return Poll::Ready(None) };
     let name = copy.annotation(annotation::WORK_NAME).unwrap_or_default();
     let is_going = match ready!(step.read(Target::hub(kind::WORK, &work.metadata.namespace, name))) {
@@ -64,7 +64,7 @@ pub fn reason_to_stay(step: &mut Step, work: &Work, container: &Value, is_emptyi
     if is_going { wait(step, work, &format!("{} to go first", step.target_of(copy))) } else { holding(copy) }
 }
 
-/// The metadata of all that would go along; `None` if the member will not tell.
+/// The metadata of every object that would be deleted with the container; `None` if the member cannot list them.
 fn list<'a>(step: &mut Step<'a>, container: &Value) -> Poll<Option<&'a [Value]>> {
     if kind::NAMESPACE.describes(container) {
         return step.contents(container.meta("name"));

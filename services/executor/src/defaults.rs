@@ -1,6 +1,6 @@
 //! Leaving out of a manifest what the hub filled in, and each member fills in for itself.
 //!
-//! This happens on the way out and not in the Work, so that no manifest changes, and no copy is written, for its sake.
+//! The fields are dropped at apply time and not in the Work, so that this changes no manifest and rewrites no copy.
 
 use std::task::{Poll, ready};
 
@@ -21,7 +21,7 @@ const LOCAL: [(&str, &str, &[&str]); 4] = [
     ("networking.k8s.io/v1", "Ingress", &["ingressClassName"]),
 ];
 
-/// Removes what means nothing whoever wrote it: a default that an older member does not know, or a derived value.
+/// Removes, whoever set them, the defaults that an older member does not know and the values that a member derives.
 pub fn drop_implied(desired: &mut Value) {
     match (desired.api_version(), desired.kind()) {
         ("batch/v1", "Job") => {

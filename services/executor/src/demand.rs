@@ -19,8 +19,8 @@ use crate::step::{Step, UNWATCHED_SECONDS};
 /// How long a deletion waits for a new binding's placement. Keeping the copy at once could strand it.
 const SCHEDULING_SECONDS: i64 = 5;
 
-/// The kinds whose objects keep a copy wanted. Deleting the CRD of one deletes them all, and asks for nothing.
-const PILLARS: [Kind; 7] = [
+/// The kinds whose objects keep a copy wanted. Deleting one's CRD deletes them all, but must not delete the copies.
+const REQUIRED_KINDS: [Kind; 7] = [
     kind::CLUSTER,
     kind::PROPAGATION_POLICY,
     kind::CLUSTER_PROPAGATION_POLICY,
@@ -41,7 +41,7 @@ pub enum Demand {
     Rerun,
 }
 
-/// Asks the template and its binding.
+/// Decides from live reads of the template and its binding whether the copy is still wanted.
 pub fn of(step: &mut Step, work: &Work) -> Poll<Demand> {
     let key = &step.view.key;
     let Some(manifest) = work.manifest().filter(|_| !is_foreign_work(key)) else {
@@ -85,7 +85,7 @@ pub fn of(step: &mut Step, work: &Work) -> Poll<Demand> {
 
 /// Whether Fleetwake is being uninstalled from the hub, in whole or in part.
 pub fn is_uninstalling(step: &mut Step) -> Poll<bool> {
-    let answers = PILLARS.map(|kind| step.read(Target::hub(kind, "", "").asking(Query::Uninstalling)));
+    let answers = REQUIRED_KINDS.map(|kind| step.read(Target::hub(kind, "", "").asking(Query::Uninstalling)));
     for answer in answers {
         match ready!(answer).and_then(Value::as_bool) {
             Some(false) => {}

@@ -1,4 +1,4 @@
-//! Finding the field in which a copy has left its manifest.
+//! Finds the field in which a copy has drifted from its manifest.
 //!
 //! The API server takes a field from its manager when someone else changes or removes it, but not when a default or a
 //! webhook alters what that manager sent. So a field has drifted only if it is no longer ours and its value differs.
@@ -41,7 +41,7 @@ pub fn missing_field(desired: &Value, copy: &Value) -> Option<String> {
 fn compare(desired: &Value, copy: &Value, ours: Option<&Value>) -> Option<String> {
     let is_custom = is_custom(copy);
     let place = Place { ours, others: fields::others(copy), is_tracked: ours.is_some(), is_custom, ..Place::default() };
-    // Identity is no field: nobody owns it, and the member drops the namespace of a cluster-scoped object.
+    // Identity is not compared: no manager owns it, and the member drops the namespace of a cluster-scoped object.
     place.walk(desired, copy, &["apiVersion", "kind"]).map(|path| path.trim_start_matches('.').to_owned())
 }
 
@@ -105,7 +105,7 @@ impl<'a> Place<'a> {
     fn walk_items(&self, want: &'a [Value], live: &[Value]) -> Option<String> {
         let ours = self.ours.map(Item::all).unwrap_or_default();
         let others: Vec<_> = self.others.iter().copied().flat_map(Item::all).collect();
-        // An item on record under another key is no stand-in, as port 53/UDP is none for port 53.
+        // An item that is recorded under another key does not match: port 53/UDP is not the manifest's port 53.
         let is_recorded = |held: &Value| ours.iter().chain(&others).any(|record| record.names(held));
         want.iter().enumerate().find_map(|(index, item)| {
             let owned = Item::naming(&ours, item, want);
@@ -116,7 +116,7 @@ impl<'a> Place<'a> {
             let rest = match owned.or_else(|| Item::naming(&others, item, want)) {
                 Some(known) => match live.iter().find(|held| known.names(held)) {
                     Some(held) => against(held)?,
-                    // Still ours, so it was admission that took it out.
+                    // Fleetwake still owns the missing item, so admission removed it, and that is not drift.
                     None if owned.is_some() => return None,
                     None => String::new(),
                 },

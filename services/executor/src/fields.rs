@@ -84,7 +84,7 @@ pub fn scale_path(copy: &Value) -> Vec<&str> {
 
 /// Whether the object was there before Fleetwake, or Karmada, managed it.
 pub fn is_adopted(copy: &Value) -> bool {
-    // A copy without the mark may predate it. Whoever created an object owns its defaults, or applied it at its birth.
+    // An adopted copy may predate the annotation. Its creator owns its defaults, or applied it at its creation time.
     let is_creator = |entry: &Value| {
         let labels = &entry["fieldsV1"]["f:metadata"]["f:labels"];
         (copy.kind() == "Namespace" && labels.get("f:kubernetes.io/metadata.name").is_some())
@@ -146,7 +146,7 @@ pub fn hand_over(copy: &Value, occasion: Occasion) -> Option<Value> {
 fn left_to_people(copy: &Value, fields: &Map<String, Value>) -> Map<String, Value> {
     let mut paths = LEFT_TO_PEOPLE.to_vec();
     paths.extend([&["f:metadata", "f:finalizers"][..], &["f:metadata", "f:ownerReferences"]]);
-    // The labels of a Namespace steer the member's admission, and an adopted object was promised its own.
+    // The labels of a Namespace steer the member's admission, and an adopted object keeps its own metadata.
     if copy.kind() == "Namespace" || is_adopted(copy) {
         paths.push(&["f:metadata"]);
     }
@@ -171,7 +171,7 @@ fn select(fields: &Map<String, Value>, paths: &[&[&str]]) -> Map<String, Value> 
     fields.iter().filter_map(part).collect()
 }
 
-/// A set of fields without a part of it. What leads to that part is not in the rest for its own sake either.
+/// A set of fields without `part`. The parents of the removed fields lose their own entry (`.`) too.
 fn subtract(fields: &Map<String, Value>, part: &Map<String, Value>) -> Map<String, Value> {
     let rest = |(name, child): (&String, &Value)| {
         let rest = match part.get(name).and_then(Value::as_object) {

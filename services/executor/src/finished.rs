@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{manifest, step::Step};
 
-/// All annotations of a Work together may take 256 KiB, and a Pod's status holds its containers' last words.
+/// All annotations of a Work together may take 256 KiB, and a Pod's status holds its containers' termination messages.
 const MAX_STATUS_BYTES: usize = 32 * 1024;
 
 /// How a copy ended.
@@ -27,7 +27,7 @@ pub fn departed(step: &mut Step, work: &Work, manifest: &Value, interpreter: &In
     if !runs_to_completion(manifest) {
         return Poll::Ready(None);
     }
-    // Another controller's Work may hold several, of which only the status tells.
+    // Another controller's Work may hold several manifests, and then only its status records which have finished.
     let is_alone = work.spec.workload.manifests.len() == 1;
     let recorded: Option<Run> = work.metadata.parsed(annotation::FINISHED).filter(|_| is_alone);
     let (copy, reported) = (step.watched_copy(manifest), reported(work, manifest));

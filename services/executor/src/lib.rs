@@ -4,11 +4,11 @@
 //! live Work ────────▶ apply (each manifest against its copy) ──▶ report (one status write)
 //!                       ├─ drift, fields, defaults, replicas (what differs, and whose it is)
 //!                       ├─ finished, repairs (what is not created again, and what not yet)
-//!                       ├─ staleness, release (what is old news, and what a new release)
+//!                       ├─ staleness, release (what is out of date, and what is a new release)
 //!                       └─ refused, replacement, recreation (another way to the manifest)
 //! terminating Work ─▶ demand (is the copy still wanted?) ──▶ removal (delete, let go or keep; then the finalizer)
 //!                       │                                      └─ contents, cascade (what goes along)
-//!                       └─▶ stand_in (if kept, until the next Work is written)
+//!                       └─▶ placeholder (if kept, until the next Work is written)
 //! ```
 //!
 //! Nothing is remembered between decisions but what is written on a copy or its Work. A copy's annotation says which

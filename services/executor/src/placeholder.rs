@@ -1,9 +1,9 @@
 //! Keeping a copy accounted for between a deleted Work and the next one.
 //!
-//! Only a Work's deletion removes a copy. If the hub lost interest while there was no Work, the copy would run for ever.
-//! So a suspended twin takes the deleted Work's place, and is deleted like any Work if the copy is no longer wanted.
+//! Only a Work's deletion removes a copy, so a copy that becomes unwanted while it has no Work would run for ever.
+//! A suspended placeholder Work therefore replaces the deleted one, and is deleted as usual if the copy is unwanted.
 //!
-//! An execution namespace that is being deleted takes no twin. Until it is back, a mark on the copy does that job.
+//! A terminating execution namespace accepts no placeholder. Until it is back, an annotation on the copy does that job.
 
 use std::task::{Poll, ready};
 
@@ -23,7 +23,7 @@ use crate::{
     step::{Step, work_target},
 };
 
-/// The hub objects that can answer for a Work's copy: the Work itself, and its stand-in.
+/// The hub objects that can track a Work's copy: the Work itself, and its placeholder.
 pub fn with_work(work: &Work) -> Vec<Target> {
     vec![work_target(work), target(work)]
 }
@@ -32,9 +32,9 @@ fn target(work: &Work) -> Target {
     Target::hub(kind::WORK, &work.metadata.namespace, &names::placeholder_name(&work.metadata.uid))
 }
 
-/// Ready once another Work answers for the copy of this deleted one, or the hub will take none.
+/// Ready once another Work tracks the copy of this deleted one, or the hub refuses a placeholder.
 ///
-/// The stand-in is marked as kept if the copy stays only for its data.
+/// The placeholder is marked as kept if the copy stays only for its data.
 pub fn ensure(step: &mut Step, work: &Work, is_kept: bool) -> Poll<()> {
     let Some(identity) = work.manifest().map(Reference::of) else { return Poll::Ready(()) };
     if ready!(step.is_held(&identity, |_| true)) {
@@ -48,8 +48,10 @@ pub fn ensure(step: &mut Step, work: &Work, is_kept: bool) -> Poll<()> {
         Some(_) => return Poll::Pending,
         None => {}
     }
-    // One that is being deleted in its turn still answers for the copy.
-    if ready!(step.read(target.clone())).is_some_and(|twin| !twin["metadata"]["finalizers"].items().is_empty()) {
+    // A placeholder that is itself being deleted still tracks the copy while it has a finalizer.
+    if ready!(step.read(target.clone()))
+        .is_some_and(|placeholder| !placeholder["metadata"]["finalizers"].items().is_empty())
+    {
         return Poll::Ready(());
     }
     let mut metadata = Meta {
@@ -60,27 +62,27 @@ pub fn ensure(step: &mut Step, work: &Work, is_kept: bool) -> Poll<()> {
     metadata.annotations.entry(annotation::PLACEHOLDER.to_owned()).or_insert_with(|| work.metadata.name.clone());
     metadata.annotate(annotation::KEPT, is_kept.then_some("true"));
     metadata.set_finalizer(finalizer::WORK, true);
-    let twin = Work::new(&kind::WORK, metadata, WorkSpec { suspend_dispatching: true, ..work.spec.clone() });
-    step.write(Write::create(&twin, "keep the copy accounted for until its next Work is written"));
+    let placeholder = Work::new(&kind::WORK, metadata, WorkSpec { suspend_dispatching: true, ..work.spec.clone() });
+    step.write(Write::create(&placeholder, "keep the copy accounted for until its next Work is written"));
     Poll::Pending
 }
 
-/// Deletes a stand-in once the next Work is there.
-pub fn decide(step: &mut Step, twin: &Work) {
+/// Deletes a placeholder once the next Work is there.
+pub fn decide(step: &mut Step, placeholder: &Work) {
     let is_successor = |other: &Work| {
-        let holds_copy = twin.manifest().is_some_and(|held| manifest::is_in(other, &Reference::of(held)));
+        let holds_copy = placeholder.manifest().is_some_and(|held| manifest::is_in(other, &Reference::of(held)));
         holds_copy && !other.is_placeholder() && !other.metadata.is_terminating()
     };
     if !step.view.works.iter().any(is_successor) {
         step.explain(ReasonCode::StandIn, || {
             "its Work was deleted; the copy stays as it is until the next one is written".into()
         });
-    } else if !step.is_refused(twin) {
-        step.write(Write::delete(twin, Precondition::Uid, "the copy has a Work again"));
+    } else if !step.is_refused(placeholder) {
+        step.write(Write::delete(placeholder, Precondition::Uid, "the copy has a Work again"));
     }
 }
 
-/// Ready once the copy says that it has lost its Work, if it is one that a Work would ever delete.
+/// Annotates the copy as having lost its Work, unless no Work would ever delete it. Ready once that is done.
 fn mark(step: &mut Step, work: &Work) -> Poll<()> {
     let manifest = work.manifest().filter(|_| !work.spec.preserve_resources_on_deletion);
     let Some((manifest, cluster)) = manifest.zip(step.known_cluster()) else { return Poll::Ready(()) };
@@ -90,7 +92,7 @@ fn mark(step: &mut Step, work: &Work) -> Poll<()> {
     }
 }
 
-/// Ready once a copy that has a Work does not say otherwise.
+/// Removes that annotation from a copy that has a Work again. Ready once that is done.
 pub fn unmark(step: &mut Step, copy: &Value) -> Poll<()> {
     set_mark(step, copy, None, "the copy has a Work again")
 }
@@ -105,7 +107,7 @@ fn set_mark(step: &mut Step, copy: &Value, mark: Option<&str>, why: &str) -> Pol
     Poll::Pending
 }
 
-/// As much of its deleted Work as a marked copy tells.
+/// Rebuilds the deleted Work of an annotated copy, as far as the copy's metadata allows.
 pub fn departed_work(step: &Step, copy: &Value) -> Option<Work> {
     let is_marked = copy.annotation(annotation::AWAITS_WORK)? == step.known_cluster()?.metadata.uid;
     let name = copy.annotation(annotation::WORK_NAME).filter(|name| is_marked && names::is_object_name(name))?;

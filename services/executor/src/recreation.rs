@@ -19,7 +19,7 @@ use crate::{cascade, defaults, fields, manifest, release, step::Step};
 /// The fields of a Pod that are retained because it cannot change them, and that a user may also have written.
 const PLACING: [&str; 5] = ["nodeName", "nodeSelector", "tolerations", "serviceAccountName", "serviceAccount"];
 
-/// A copy of the template that the manifest's has taken the place of.
+/// A copy that was made from an earlier template with the same name as the manifest's.
 pub struct Recreation<'r> {
     work: &'r Work,
     manifest: &'r Value,
@@ -76,7 +76,7 @@ impl<'r> Recreation<'r> {
             || (holds_data(self.copy) && self.copy["spec"]["selector"] == self.manifest["spec"]["selector"])
     }
 
-    /// A dry run, without what only one object can hold and the copy gives up when it goes.
+    /// Dry-runs the new copy's creation, without the exclusive values (such as node ports) that the old copy holds.
     fn would_be_created(&self, step: &mut Step) -> Poll<bool> {
         let new = manifest::prepare(&step.view.key, self.work, self.manifest);
         let mut new = ready!(defaults::localize(step, self.work, new, None));

@@ -1,4 +1,4 @@
-//! Other ways to a manifest whose apply the member has refused.
+//! Other ways to write a manifest when the member has refused its server-side apply.
 
 use std::task::{Poll, ready};
 
@@ -64,7 +64,7 @@ impl Refused<'_> {
     fn update(&self, step: &mut Step, copy: &Value) -> Poll<Option<Write>> {
         for after in replacement::candidates(&self.request, copy, self.refusal, self.recreation.is_some()) {
             let Some(write) = Write::update(copy, &after, Precondition::Version, UNLIKE_AN_APPLY) else { continue };
-            // The answer holds for a copy whose status has moved on meanwhile.
+            // The dry run omits the version, so that its answer still holds if the copy's status changes meanwhile.
             let mut trial = write.action.body().clone();
             json::remove(&mut trial, &["metadata", "resourceVersion"]);
             if ready!(step.read(self.target.clone().asking(Query::WouldPatch(trial.to_string())))).is_some() {

@@ -32,9 +32,10 @@ pub fn digest(manifest: &Value, interpreter: &Interpreter) -> RefHash {
 /// Whether a manifest is of another release than the copy, for certain. `desired` is the manifest as it is sent.
 pub fn is_new(manifest: &Value, desired: &Value, copy: &Value, interpreter: &Interpreter) -> bool {
     let is_recorded = Stamp::on(copy).is_some_and(|stamp| stamp.release.is_some());
-    let brings_news = || drift::missing_field(&essence(desired, interpreter), &essence(copy, interpreter)).is_some();
+    let differs_from_copy =
+        || drift::missing_field(&essence(desired, interpreter), &essence(copy, interpreter)).is_some();
     may_be_new(manifest, copy, interpreter)
-        && (is_recorded || brings_news())
+        && (is_recorded || differs_from_copy())
         // The labels that hand state to a failover's successor go again once the eviction has ended.
         && with_dropped_labels(manifest, copy).is_none_or(|earlier| may_be_new(&earlier, copy, interpreter))
 }

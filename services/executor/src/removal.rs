@@ -33,7 +33,7 @@ pub fn decide(step: &mut Step, work: &Work) {
     }
 }
 
-/// Decides the next step for a copy whose Work has gone without a stand-in. One that is refused again is retried.
+/// Decides the next step for a copy whose Work has gone without a placeholder. A refused placeholder is retried.
 pub fn decide_without_work(step: &mut Step, departed: &Work) {
     if let Poll::Ready((code, why)) = settle(step, departed) {
         step.note(code, why);
@@ -44,7 +44,7 @@ pub fn decide_without_work(step: &mut Step, departed: &Work) {
 fn settle(step: &mut Step, work: &Work) -> Poll<(ReasonCode, String)> {
     // The log may not show yet that the Cluster is leaving, or that its workloads are to stay.
     let cluster = step.read(Target::hub(kind::CLUSTER, "", step.cluster));
-    // Asked now, so that the first reads go out together.
+    // The demand is asked for before the Cluster is awaited, so that the first reads go out together.
     let demand = demand::of(step, work);
     let Some(cluster) = ready!(cluster) else {
         return Poll::Ready((ReasonCode::Abandoned, "the Cluster is gone, so its copies stay where they are".into()));
@@ -82,7 +82,7 @@ fn settle(step: &mut Step, work: &Work) -> Poll<(ReasonCode, String)> {
     let preserves = work.spec.preserve_resources_on_deletion || keeps;
     let guards_data = !matches!(demand, Demand::Deleted(..)) && !work.metadata.is_set(annotation::DELETE_DATA);
     if guards_data && !preserves && !is_leaving && work.manifest().is_some_and(holds_data) {
-        // A kept stand-in that is deleted in its turn gets no successor, or that would go on for ever.
+        // A kept placeholder that is itself deleted gets no successor, or that would go on for ever.
         if !(work.is_placeholder() && work.is_kept()) {
             ready!(placeholder::ensure(step, work, true));
         }
@@ -115,7 +115,7 @@ impl Removal<'_> {
     /// Ready once the member holds no copy of this manifest that the Work must remove or wait for.
     fn advance(&self, step: &mut Step, manifest: &Value) -> Poll<()> {
         let (work, why) = (self.work, self.why);
-        // The Work of a new run must not inherit the old run's copy. One that follows a stand-in may be a restored one.
+        // A new run's Work must not inherit the old run's copy. But a Work after a placeholder may be a restored one.
         let is_rerun = matches!(self.demand, Demand::Rerun) && !work.is_placeholder();
         if !is_rerun && ready!(step.is_held(&Reference::of(manifest), |other| !other.is_placeholder())) {
             return Poll::Ready(());
@@ -178,7 +178,7 @@ impl Removal<'_> {
         matches!(self.demand, Demand::Deleted(..)) && !is_foreign_work(&step.view.key)
     }
 
-    /// Why the copy is only let go, if it is.
+    /// Why the copy stays on the member, unmanaged, instead of being deleted; `None` if it is to be deleted.
     fn reason_to_stay(&self, step: &mut Step, copy: &Value) -> Poll<Option<String>> {
         if self.preserves {
             Poll::Ready(Some(self.why.to_owned()))

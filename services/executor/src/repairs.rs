@@ -18,9 +18,9 @@ use crate::{
     step::{Step, UNWATCHED_SECONDS},
 };
 
-/// One repair undoes a slip, and a second one a person's retry. Only a controller insists beyond that.
+/// One repair undoes a person's mistake, and a second their retry. A third means that a controller contests the copy.
 const CONTESTED_FROM: u32 = 3;
-/// A fight counts as over once a repair has stood for this long, so that its report does not flap.
+/// A copy is no longer contested once a repair has lasted this long, so that its status does not flap.
 const STANDING_SECONDS: i64 = 3;
 
 /// The repairs of one generation of a Work that followed each other closely.
@@ -32,7 +32,7 @@ pub struct Streak {
 }
 
 impl Streak {
-    /// The Work's streak, unless it has ended with a new manifest or a long peace.
+    /// The Work's streak, unless a new manifest or a long time without repairs has ended it.
     pub fn of(step: &Step, work: &Work) -> Option<Self> {
         work.metadata.parsed(annotation::REPAIRS).filter(|streak: &Self| {
             streak.generation == work.metadata.generation
@@ -40,7 +40,7 @@ impl Streak {
         })
     }
 
-    /// Whether the pause is still growing. From then on a fight is no news, however often it flares up.
+    /// Whether the pause between repairs is still growing. After that, a contested copy causes no more Events.
     pub fn is_a_new_fight(&self) -> bool {
         self.pause() < UNWATCHED_SECONDS
     }
@@ -50,7 +50,7 @@ impl Streak {
         2_i64.saturating_pow(self.count.saturating_sub(1)).min(UNWATCHED_SECONDS)
     }
 
-    /// Whether less than this long has passed since the last repair. If so, the key is woken when it has.
+    /// Whether less than this long has passed since the last repair. If so, the key is enqueued when it has.
     fn is_within(&self, seconds: i64, step: &mut Step) -> bool {
         let end = self.last.plus_seconds(seconds);
         if step.ctx.now < end {
@@ -62,7 +62,7 @@ impl Streak {
 
 /// Lets a write through and counts it, if it is a repair. Each one waits twice as long as the last.
 ///
-/// While it waits, the answer is `Pending`, or the failure to report if this is a fight.
+/// While it waits, the answer is `Pending`, or the failure to report if the copy is contested.
 pub fn admit(step: &mut Step, work: &Work, target: &Target, gap: &Gap, copy: Option<&Value>) -> Poll<Option<Failure>> {
     if !is_repair(step, work, gap) {
         return Poll::Ready(None);

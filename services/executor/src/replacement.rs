@@ -25,7 +25,7 @@ const TRIES: [(Standing, Standing); 6] = [
 
 /// The objects to try in place of the copy, from the one that keeps the most of what others set to the least.
 ///
-/// Then come the same with what nobody owns, since admission may have set a field that cannot change.
+/// The same objects follow with the unowned fields added, since admission may have set a field that cannot change.
 pub fn candidates(desired: &Value, copy: &Value, refusal: &Refusal, is_recreated: bool) -> Vec<Value> {
     let disputed: Vec<_> =
         refusal.causes.iter().filter_map(|cause| Some(outline(cause.field.rsplit_once('.')?.0))).collect();
@@ -38,7 +38,7 @@ pub fn candidates(desired: &Value, copy: &Value, refusal: &Refusal, is_recreated
             Some(ours) => ours.get("f:spec").filter(|_| is_recreated || !is_adopted),
             None => is_recreated.then_some(&all),
         };
-        // Such a spec can lose nothing, not even what admission added and nobody owns.
+        // These kinds refuse the removal of a spec field, even of one that admission added and nobody owns.
         json::set(&mut base, &["spec"], laid_over(&desired["spec"], &copy["spec"], applied, is_recreated));
     }
     let plain = TRIES.map(|(least, least_for_items)| {

@@ -45,7 +45,7 @@ pub fn share(
     let path = fields::scale_path(copy);
     let (wanted, held) = (count(manifest, &path), count(copy, &path));
     if wanted == Some(0) {
-        // Under the label it takes a new manifest, so that an upgrade or a take-over stops no pod.
+        // With the retain-replicas label only a new manifest scales to 0, so an upgrade or a take-over stops no pod.
         let is_new = Stamp::on(copy).is_some_and(|stamp| stamp.digest != Stamp::new(work, manifest).digest);
         if is_new || manifest.label(label::RETAIN_REPLICAS).is_none() {
             json::set(&mut desired, &path, 0);
@@ -57,7 +57,7 @@ pub fn share(
     if let Some(initial) = work.initial_replicas() {
         let receipt = receipt(initial, manifest);
         desired = with_receipt(desired, &receipt);
-        // It is given once, so that an autoscaler that disagrees has the last word.
+        // The initial count is applied only once, so that an autoscaler can change it afterwards.
         if given != Some(receipt.as_str()) && running() < Some(initial) {
             return Poll::Ready(with_count(desired, initial, interpreter));
         }
@@ -101,7 +101,7 @@ pub fn is_members(copy: &Value) -> bool {
         || (manager.is_some_and(|manager| !manager.starts_with("kubectl")) && !fields::has_karmadas(copy))
 }
 
-/// What a copy records of a carried count: the count, and the manifest's that it stands in for.
+/// What a copy records of a count carried over from another cluster: that count, and the manifest's that it replaces.
 fn receipt(count: i32, manifest: &Value) -> String {
     format!("{count}/{}", manifest["spec"]["replicas"].as_i64().unwrap_or_default())
 }

@@ -58,30 +58,30 @@ pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &
     if let Some(applied) = applied.clone() {
         condition::set(&mut status.conditions, applied, now);
     }
-    // Karmada records no generation. Adding it is no news, except that in another controller's Work nothing else
+    // Karmada records no generation. Adding it is not worth a write, except in another controller's Work: nothing else
     // would show a later edit that only removes a field.
     let is_implied = !is_foreign_work(&step.view.key) && old.is_some_and(|old| old.observed_generation.is_none());
-    let mut news = status.clone();
-    for condition in news.conditions.iter_mut().filter(|condition| is_implied && condition.r#type == APPLIED) {
+    let mut compared = status.clone();
+    for condition in compared.conditions.iter_mut().filter(|condition| is_implied && condition.r#type == APPLIED) {
         condition.observed_generation.take_if(|seen| *seen == work.metadata.generation);
     }
-    if same(&to_json(&work.status), &to_json(&news)) {
+    if same(&to_json(&work.status), &to_json(&compared)) {
         return;
     }
 
     let is_lasting = failures.iter().any(|failure| failure.is_lasting);
     let is_healthy = status.manifest_statuses.iter().all(|entry| entry.health == Some(Health::Healthy));
     let streak = Streak::of(step, work);
-    // A refused repair is reported at once, or its retries would pass for a fight.
+    // A refused repair is reported at once, or its retries would make the copy look contested.
     let is_final =
         is_lasting || if failures.is_empty() { is_healthy || work.spec.suspend_dispatching } else { streak.is_some() };
-    let is_news = |new: &Condition| {
+    let needs_event = |new: &Condition| {
         let was_reported =
             old.is_some_and(|old| old.status == Truth::False && old.reason == new.reason) && work.is_reported();
         !was_reported
             && (new.reason == ReasonCode::AppliedFailed || streak.as_ref().is_some_and(Streak::is_a_new_fight))
     };
-    if let Some(applied) = applied.filter(|new| is_lasting && is_news(new)) {
+    if let Some(applied) = applied.filter(|new| is_lasting && needs_event(new)) {
         let (about, uid) = (work_target(work), work.metadata.uid.clone());
         step.decision.kube_events.push(KubeEvent { about, uid, reason: applied.reason, message: applied.message });
     }
@@ -124,7 +124,7 @@ fn applied(step: &Step, work: &Work, outcomes: &[Outcome], failures: &[&Failure]
             return Some(old.clone());
         }
         let messages: Vec<_> = failures.iter().map(|failure| failure.message.as_str()).collect();
-        // These two are no failure of a write, which the pacing of repairs has to know.
+        // These two reasons are kept apart, because the pacing of repairs must know that no write failed.
         let is_shared = |code: &ReasonCode| failures.iter().all(|failure| failure.code == *code);
         let reason = [ReasonCode::Contested, ReasonCode::Terminating]
             .into_iter()

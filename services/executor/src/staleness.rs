@@ -1,4 +1,4 @@
-//! Old news is never acted on: a Work from an older log, from a restored hub, or from a replica that was frozen.
+//! Keeps an outdated Work from being acted on: one from an older log, a restored hub, or a replica that was frozen.
 
 use std::task::{Poll, ready};
 
@@ -23,7 +23,7 @@ use crate::{
 /// No replica takes over from another in less than a second, and both times are cut to whole seconds.
 const LATE_SECONDS: i64 = 2;
 
-/// Ready once nothing says that applying this manifest would roll a copy back or revive one. Only a doubt costs a read.
+/// Ready once nothing suggests that this apply would roll a copy back or revive one. It reads the hub only if in doubt.
 pub fn rule_out(step: &mut Step, work: &Work, manifest: &Value, stamp: Stamp, copy: Option<&Value>) -> Poll<()> {
     let is_in_doubt = match copy {
         Some(copy) => {
@@ -68,7 +68,7 @@ pub fn is_newer(work: &Work, manifest: &Value, copy: &Value) -> bool {
     if !manifest::is_of_another_template(manifest, copy) {
         return false;
     }
-    // A deletion starts a generation of its own.
+    // Deleting a Work raises its generation by one.
     let was_delivered = condition::find(&work.status.conditions, APPLIED).is_some_and(|applied| {
         applied.status == Truth::True && applied.observed_generation == Some(work.metadata.generation - 1)
     });

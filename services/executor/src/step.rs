@@ -38,7 +38,7 @@ impl<'a> Step<'a> {
         self.decision.note_on(self.cluster, code, message);
     }
 
-    /// Adds a reason that only a person who asks needs.
+    /// Adds a reason only when the decision is being explained.
     pub fn explain(&mut self, code: ReasonCode, message: impl FnOnce() -> String) {
         if self.ctx.explain {
             self.note(code, message());
@@ -150,7 +150,7 @@ impl<'a> Step<'a> {
         Poll::Ready(false)
     }
 
-    /// Ready once a live read shows that the view has the Work's current spec. If it has not, the log brings it.
+    /// Ready once a live read shows that the view has the Work's current spec. Otherwise it waits for the log.
     pub fn confirm(&mut self, work: &Work) -> Poll<()> {
         let is_current = |live: &Value| {
             live.meta("uid") == work.metadata.uid

@@ -9,17 +9,17 @@ use fleetwake_schemas::{
 use crate::Error;
 
 pub(crate) const MAX_SCRIPT_BYTES: usize = 256 << 10;
-/// All of them run for each object, each up to the time limit.
+/// Every dependency script of a kind runs for each object, each up to the time limit.
 pub(crate) const MAX_DEPENDENCY_SCRIPTS: usize = 16;
 pub(crate) const MAX_COMPONENTS: usize = 64;
-/// A binding holds one for each cluster.
+/// A binding holds one reflected status for each cluster.
 pub(crate) const MAX_REFLECTED_BYTES: usize = 256 << 10;
 pub(crate) const MAX_STATUS_BYTES: usize = 1 << 20;
-/// A promise of room repeats them for each cluster.
+/// A reservation repeats a replica's resource requests for each cluster.
 const MAX_RESOURCES: usize = 64;
 const MAX_RESOURCE_NAME_BYTES: usize = 317;
 const MAX_REQUIREMENTS_BYTES: usize = 256 << 10;
-/// They are stored in an annotation, and all of an object's may take 256 KiB.
+/// Dependencies are stored in an annotation, and all annotations of an object together may take 256 KiB.
 const MAX_DEPENDENCIES_BYTES: usize = 192 << 10;
 
 pub(crate) fn check_requirements(needs: &ReplicaRequirements) -> Result<(), Error> {
@@ -28,7 +28,7 @@ pub(crate) fn check_requirements(needs: &ReplicaRequirements) -> Result<(), Erro
         let problem = format!("may name at most {MAX_RESOURCES} resources, of {MAX_RESOURCE_NAME_BYTES} bytes each");
         return Err(Error::malformed("a replica's requests", problem));
     }
-    // The usual replica has nothing else, and is spared the measuring.
+    // Most replicas have only resource requests, so they need not be serialized to be measured.
     let has_more = needs.node_claim.is_some() || !needs.priority_class_name.is_empty() || !needs.unknown.is_empty();
     if needs.namespace.len() + if has_more { json::size(&to_json(needs)) } else { 0 } > MAX_REQUIREMENTS_BYTES {
         let problem = format!("may take at most {} KiB", MAX_REQUIREMENTS_BYTES >> 10);

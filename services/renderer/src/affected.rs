@@ -24,11 +24,11 @@ pub fn concerned(change: &Change, fleet: &Fleet) -> Vec<Affected> {
 
 fn after_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Affected> {
     let Some(new) = &edit.new else { return Vec::new() };
-    let mut affected_keys = Vec::new();
+    let mut affected = Vec::new();
     if edit.changes(|cluster| &cluster.metadata.uid) {
-        affected_keys.extend([Affected::Kind { kind: kind::NAMESPACE, namespace: String::new() }, Affected::Waiting]);
+        affected.extend([Affected::Kind { kind: kind::NAMESPACE, namespace: String::new() }, Affected::Waiting]);
     } else if edit.changes(cluster::is_deserted) {
-        affected_keys.push(Affected::Waiting);
+        affected.push(Affected::Waiting);
     }
     // A cluster that gains or loses a version of a kind may have to get another one.
     if let Some(old) = edit.old.as_ref().filter(|old| old.status.api_enablements != new.status.api_enablements) {
@@ -37,7 +37,7 @@ fn after_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Affected> {
                 let differing =
                     api.resources.iter().filter(|resource| !other.serves(&api.group_version, &resource.kind));
                 let kinds = differing.map(|resource| Kind::new(&api.group_version, &resource.kind));
-                affected_keys.extend(kinds.map(|kind| Affected::Kind { kind, namespace: String::new() }));
+                affected.extend(kinds.map(|kind| Affected::Kind { kind, namespace: String::new() }));
             }
         }
     }
@@ -46,9 +46,9 @@ fn after_cluster(edit: &Edit<Cluster>, fleet: &Fleet) -> Vec<Affected> {
     {
         let turns = |to| overrides::reaches(to, old) != overrides::reaches(to, new);
         let turned = fleet.overrides.iter().filter(|policy| overrides::rules(policy).any(|(to, _)| turns(to)));
-        affected_keys.extend(turned.flat_map(|policy| selected_by(policy)));
+        affected.extend(turned.flat_map(|policy| selected_by(policy)));
     }
-    affected_keys
+    affected
 }
 
 fn selected_by(policy: &OverridePolicy) -> Vec<Affected> {

@@ -12,7 +12,7 @@ use crate::work;
 
 /// The write that a leaving cluster's Work needs before it is deleted, if any.
 ///
-/// Even where the leaving `deletes` the workloads, data stays, and so do the Namespaces that would take it along.
+/// Even if the cluster `deletes` its workloads as it leaves, data stays, and so do the Namespaces that may hold it.
 pub fn preserve_from_agent(work: &Work, deletes: bool) -> Option<Write> {
     let mut preserved = work.clone();
     preserved.spec.preserve_resources_on_deletion |= must_stay(work, deletes);
@@ -47,7 +47,7 @@ pub fn preserve_all(decision: &mut Decision, view: &View, cluster: &Value) -> bo
 
 /// Holds back a key's writes that would cost a leaving cluster its copy. The scheduler moves workloads off such a
 /// cluster at once, perhaps before this view shows it leaving, so the hub is asked.
-pub fn precondition(decision: &mut Decision, view: &View, ctx: &Context) {
+pub fn protect_leaving_copies(decision: &mut Decision, view: &View, ctx: &Context) {
     let is_pull = |work: &&Work| ctx.fleet.clusters.get(work.cluster()).is_some_and(|cluster| !cluster.is_push());
     for work in view.works.iter().filter(is_pull) {
         let (target, is_preserved) = (work::target(work), work.spec.preserve_resources_on_deletion);

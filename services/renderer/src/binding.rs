@@ -58,7 +58,7 @@ pub fn decide(decision: &mut Decision, view: &View, ctx: &Context) {
     let Some(counted) = counted else { return };
     let edits = readiness::edits(binding, template, counted, ctx);
     if edits == Edits::Wait {
-        // The policy may be what is late.
+        // The log may lack the policy's latest change, so the key also waits for that.
         decision.waiting = true;
         decision.note(ReasonCode::AwaitingDetector, "the binding has yet to catch up with the template");
     } else if !readiness::is_placement_final(binding, ctx.settings) {
@@ -123,7 +123,7 @@ fn render(
     let is_predecessors = owners.any(|owner| owner.names(&view.key) && owner.uid != template.meta("uid"));
     let mut on_older_version = Vec::new();
     for target in spec.targets() {
-        // A Work younger than its template passes for that template's own, and would outlast this binding for ever.
+        // A Work created now would be taken for the new template's own, and would outlast this binding for ever.
         if is_predecessors && view.work_in(&target.name).is_none() {
             let why = "the binding belongs to an earlier template; a new Work waits until it is adopted or replaced";
             decision.note_on(&target.name, ReasonCode::AwaitingDetector, why);

@@ -79,7 +79,7 @@ impl Budgets {
         };
         let has_no_surge = unavailable.is_some() && surge.is_none() && percent(at(template, SURGE)) == 0;
         if let Some(mut surge) = surge.or_else(|| has_no_surge.then(|| pods.keys().map(|name| (*name, 0)).collect())) {
-            // One pod too many is the lesser harm. Without either, Kubernetes would take one down in every cluster.
+            // An extra pod is the lesser harm: with both budgets at 0, Kubernetes would take one down in every cluster.
             let is_divided = unavailable.is_some() || surge.values().any(|share| *share > 0);
             let stuck = surge.iter_mut().filter(|(cluster, share)| is_divided && **share == 0 && !may_go_down(cluster));
             let stuck: Vec<_> = stuck.collect();

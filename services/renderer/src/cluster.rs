@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::agent;
 
-/// How often to look at a namespace that is being deleted. Nothing wakes a tender when it is gone.
+/// How often to read a namespace that is being deleted. No event enqueues the Cluster when the namespace is gone.
 const POLL: SignedDuration = SignedDuration::from_secs(1);
 
 /// The next step for a Cluster.
@@ -48,7 +48,7 @@ pub fn reconcile(view: &View, ctx: &Context) -> Decision {
     decision
 }
 
-/// Creates an execution namespace that a Work has found missing. Its deletion by hand wakes no tender.
+/// Creates an execution namespace that a Work has found missing. Deleting it by hand does not enqueue its Cluster.
 pub fn restore_namespace(decision: &mut Decision, view: &View, name: &str) {
     if decision.read(view, Target::hub(kind::NAMESPACE, "", name)) == Live::Absent {
         decision.write(create_namespace(name));

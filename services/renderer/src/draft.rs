@@ -1,4 +1,4 @@
-//! A fresh render for one cluster, before it meets the Work that is there.
+//! A fresh render for one cluster, before it is compared with the existing Work.
 
 use fleetwake_events::semantic;
 use fleetwake_schemas::{
@@ -128,7 +128,7 @@ fn set_label(manifest: &mut Value, key: &str, value: &str) {
     json::set(manifest, &["metadata", "labels", key], value);
 }
 
-/// Keys of a manifest that nothing acts on. They catch up with the next real change, and never cause one.
+/// Keys of a manifest that nothing acts on. They are updated with the next real change, and never cause a write.
 const INFORMATIONAL: [&str; 12] = [
     label::POLICY_ID,
     label::CLUSTER_POLICY_ID,

@@ -21,7 +21,7 @@ impl Failure {
         Self { code, message: message.into(), is_transient: false }
     }
 
-    /// The hub's "no" to a Work. A new cluster's execution namespace is missing for a moment.
+    /// The hub's refusal of a Work. A 404 is transient: a new cluster's execution namespace is missing for a moment.
     pub fn refused(refusal: &Refusal) -> Self {
         let message = format!("the hub refused the Work: {}", refusal.message);
         Self { code: ReasonCode::WorkRefused, message, is_transient: matches!(refusal.code, 404 | 409 | 429 | 500..) }
@@ -40,7 +40,7 @@ impl Failures {
     /// Records a failure, also among the decision's reasons.
     pub fn add(&mut self, decision: &mut Decision, cluster: &str, failure: Failure) {
         decision.note_on(cluster, failure.code.clone(), &failure.message);
-        // Nobody knows what an unreadable policy selects, so its cure wakes those who wait.
+        // Nobody knows which keys an unreadable policy selects, so fixing it enqueues all keys that are waiting.
         decision.waiting = true;
         self.failures.push((cluster.to_owned(), failure));
     }
@@ -58,7 +58,7 @@ impl Failures {
 
     /// Sets or removes the binding's `Rendered` condition, and those that were mentioned.
     ///
-    /// Only the last step knows every outcome. An earlier one would call a write cured that is about to be refused again.
+    /// Only the last step knows every outcome. An earlier one would clear a failure whose write is then refused again.
     pub fn report(&self, decision: &mut Decision, view: &View, binding: &Binding, ctx: &Context) {
         let old = condition::find(&binding.status.conditions, RENDERED);
         let is_last_step =

@@ -62,7 +62,7 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     } else if !address::is_foreign_work(&view.key) {
         binding::decide(&mut decision, view, ctx);
     }
-    agent::precondition(&mut decision, view, ctx);
+    agent::protect_leaving_copies(&mut decision, view, ctx);
     sendable(decision, view)
 }
 

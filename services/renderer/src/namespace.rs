@@ -58,13 +58,15 @@ fn disown_predecessor(decision: &mut Decision, view: &View, namespace: &Value) {
 fn remove(decision: &mut Decision, view: &View, ctx: &Context) {
     let is_automatic = |work: &&Work| !work::is_bound(work) && !work.metadata.is_terminating();
     for work in view.works.iter().filter(is_automatic) {
-        // A Work that still has the UID it had beside its Namespace has seen that Namespace go. A restored one has not.
-        let is_witness = removal::is_witness(work);
+        // A Work with the UID that it recorded while its Namespace existed was not restored, so the deletion is real.
+        let has_seen_template = removal::has_seen_template(work);
         match decision.read(view, view.template_target(&kind::NAMESPACE.api_version)) {
             Live::Present(namespace) if namespace.is_terminating() => {
                 removal::delete(decision, work, "the Namespace is being deleted");
             }
-            Live::Absent if is_witness || removal::has_waited(decision, work.metadata.creation_timestamp, ctx) => {
+            Live::Absent
+                if has_seen_template || removal::has_waited(decision, work.metadata.creation_timestamp, ctx) =>
+            {
                 removal::delete(decision, work, "the Namespace was deleted");
             }
             Live::Absent => {

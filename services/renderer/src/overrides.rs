@@ -134,7 +134,8 @@ impl<'a> Candidate<'a> {
         Ok(applied)
     }
 
-    /// A bad overrider spares the clusters that the policy is not for. After any other mistake nobody can tell which.
+    /// An invalid overrider fails only the policy's target clusters. Any other mistake leaves those unknown, so all
+    /// fail.
     fn is_invalid_for(&self, cluster: &Cluster) -> bool {
         let is_concerned = || rules(self.policy).any(|(to, _)| reaches(to, cluster));
         self.problems.iter().any(|problem| !problem.field.contains("].overriders") || is_concerned())

@@ -1,4 +1,4 @@
-//! Whether the detector and the scheduler have had their say. Rendering sooner would send members a mix of old and new.
+//! Whether the detector and the scheduler have caught up. Rendering sooner would send members a mix of old and new.
 
 use fleetwake_events::{Context, Settings, semantic};
 use fleetwake_interpreter::Interpreter;
@@ -18,7 +18,7 @@ pub enum Edits {
     Forward,
     /// The detector is about to change the binding.
     Wait,
-    /// No policy vouches for it.
+    /// No policy claims the template, so its edits are held back.
     Hold,
 }
 
@@ -35,8 +35,8 @@ pub fn edits(binding: &Binding, template: &Value, counted: &Value, ctx: &Context
         return Edits::Wait;
     }
     let Some((namespace, name)) = policy::claimant(meta) else {
-        let is_vouched_for = !spec.required_by.is_empty() || meta.label(label::BINDING_MANAGED_BY).is_some();
-        return if is_vouched_for { Edits::Forward } else { Edits::Hold };
+        let is_wanted = !spec.required_by.is_empty() || meta.label(label::BINDING_MANAGED_BY).is_some();
+        return if is_wanted { Edits::Forward } else { Edits::Hold };
     };
     let policy = ctx.fleet.policies.get(&namespace, &name);
     let policy_agrees = if digest.is_none() && is_same_template {
@@ -67,7 +67,7 @@ fn follows(binding: &Binding, policy: &PropagationPolicy, template: &Value) -> b
     now == then
 }
 
-/// Whether the binding's clusters are the last word on its current spec.
+/// Whether the binding's clusters are the final placement for its current spec.
 pub fn is_placement_final(binding: &Binding, settings: &Settings) -> bool {
     let spec = &binding.spec;
     let Some(placement) = &spec.placement else { return true };

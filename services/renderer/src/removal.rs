@@ -33,7 +33,7 @@ pub fn purge_first(decision: &mut Decision, view: &View, ctx: &Context, binding:
             "no other Work is written until this evicted one is gone",
         );
         if work.is_kept() {
-            // A Work's status wakes no renderer.
+            // A change of a Work's status does not enqueue the key for the renderer, so it polls.
             decision.requeue_by(Time(ctx.now).plus_seconds(1));
         } else if !work.metadata.is_terminating() {
             leave_if_unwanted(decision, view, ctx, binding, work);
@@ -104,7 +104,7 @@ pub fn with_binding(decision: &mut Decision, view: &View, ctx: &Context, binding
         Some(template) => outlive_or_follow(decision, view, ctx, binding, template),
         None => {
             let is_ours = |work: &&Work| {
-                is_witness(work) || view.bindings.iter().any(|binding| !work.is_from_other_binding(binding))
+                has_seen_template(work) || view.bindings.iter().any(|binding| !work.is_from_other_binding(binding))
             };
             // The detector goes on listing the clusters in which an older copy of a workload uses the object.
             let needed = || binding.spec.required_by.iter().flat_map(|dependent| &dependent.clusters);
@@ -149,7 +149,7 @@ pub fn with_binding(decision: &mut Decision, view: &View, ctx: &Context, binding
 fn outlive_or_follow(decision: &mut Decision, view: &View, ctx: &Context, binding: &Binding, template: &Value) {
     let is_dismissed = is_owned_by(binding, template)
         && binding.spec.required_by.is_empty()
-        // Deleting its namespace takes the policy and the binding of a protected template, which must not cost its copies.
+        // Deleting a namespace deletes the policy and binding of a protected template, whose copies must stay.
         && template.label(label::DELETION_PROTECTED) != Some("Always")
         && policy::claimant(&Meta::of(template)).is_none()
         && !is_selected(template, ctx);
@@ -157,9 +157,9 @@ fn outlive_or_follow(decision: &mut Decision, view: &View, ctx: &Context, bindin
         if runs::is_of_earlier_run(work, view, template) {
             delete(decision, work, runs::CREATED_AGAIN);
         } else if !is_dismissed {
-            decision.write(make_witness(work, handed_over(work, view, binding, template), template));
+            decision.write(mark_as_outliving(work, handed_over(work, view, binding, template), template));
         } else if data::must_stay(work, view, binding) {
-            decision.write(make_witness(work, data::kept(work), template));
+            decision.write(mark_as_outliving(work, data::kept(work), template));
         } else if data::permit_removal(decision, work) {
             delete(decision, work, "the binding was deleted and nothing claims the template");
         }
@@ -179,7 +179,7 @@ pub fn without_binding(decision: &mut Decision, view: &View, ctx: &Context) {
     let seems_deleted = view.template.as_ref().is_none_or(Untyped::is_terminating);
     let due: Vec<_> = work::bound(view)
         .filter(|work| {
-            (seems_deleted && is_witness(work)) || has_waited(decision, work.metadata.creation_timestamp, ctx)
+            (seems_deleted && has_seen_template(work)) || has_waited(decision, work.metadata.creation_timestamp, ctx)
         })
         .collect();
     if work::bound(view).next().is_some() {
@@ -209,7 +209,7 @@ pub fn without_binding(decision: &mut Decision, view: &View, ctx: &Context) {
             if !is_selected(template, ctx) && has_waited(decision, born, ctx) {
                 for work in due.into_iter().filter(is_left_over) {
                     if work.manifest().is_some_and(holds_data) {
-                        decision.write(make_witness(work, data::kept(work), template));
+                        decision.write(mark_as_outliving(work, data::kept(work), template));
                     } else {
                         delete(decision, work, "the template was replaced by one that nothing claims");
                     }
@@ -220,7 +220,7 @@ pub fn without_binding(decision: &mut Decision, view: &View, ctx: &Context) {
     }
 }
 
-/// Whether the time for a restore has passed since this moment. If not, the key is woken when it has.
+/// Whether the time for a restore has passed since this moment. If not, the key is enqueued when it has.
 pub fn has_waited(decision: &mut Decision, since: Option<Time>, ctx: &Context) -> bool {
     let Some(end) = since.map(|since| since.plus_seconds(RESTORE_SECONDS)) else { return false };
     if ctx.now < end {
@@ -229,8 +229,8 @@ pub fn has_waited(decision: &mut Decision, since: Option<Time>, ctx: &Context) -
     ctx.now >= end
 }
 
-/// Whether the Work has seen its template under this UID, so that the template's absence is no restore under way.
-pub fn is_witness(work: &Work) -> bool {
+/// Whether the Work had its current UID while its template existed, so a missing template is not awaiting a restore.
+pub fn has_seen_template(work: &Work) -> bool {
     work.metadata.annotation(annotation::WORK_UID) == Some(work.metadata.uid.as_str())
 }
 
@@ -262,7 +262,7 @@ fn has_unrendered_move(view: &View, binding: &Binding) -> bool {
 }
 
 /// Marks a Work that outlives its binding. The template may go next, as it does when a namespace is emptied.
-fn make_witness(old: &Work, mut new: Work, template: &Value) -> Option<Write> {
+fn mark_as_outliving(old: &Work, mut new: Work, template: &Value) -> Option<Write> {
     runs::attribute(&mut new, template);
     new.metadata.annotations.insert(annotation::WORK_UID.to_owned(), old.metadata.uid.clone());
     // An older version of the Work may not show that it is of an earlier run.

@@ -26,7 +26,8 @@ pub fn is_of_earlier_run(work: &Work, view: &View, template: &Value) -> bool {
     let renderer = work.binding_uid();
     work.manifest().is_some_and(runs_to_completion)
         && source.is_some_and(|uid| uid != template.meta("uid"))
-        && (removal::is_witness(work) || view.bindings.iter().any(|binding| renderer == Some(&binding.metadata.uid)))
+        && (removal::has_seen_template(work)
+            || view.bindings.iter().any(|binding| renderer == Some(&binding.metadata.uid)))
 }
 
 /// Deletes the Works of an earlier run. Says whether there are any, since none may be rendered for the new one.
@@ -36,7 +37,7 @@ pub fn end_earlier(decision: &mut Decision, view: &View, template: &Value) -> bo
     !earlier.is_empty()
 }
 
-/// Whether Works are to change hands, and the hub has yet to confirm them, the binding and the template.
+/// Whether Works pass to another run or binding, and live reads have yet to confirm them, the binding and the template.
 ///
 /// A view that shows one of them from before a restore and another from after it mistakes a restore for a new run, or
 /// a new run for a restore.

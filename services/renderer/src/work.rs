@@ -111,7 +111,7 @@ pub fn is_bound(work: &Work) -> bool {
         .any(|key| work.metadata.annotation(key).is_some())
 }
 
-/// Gives a Work that is not rendered again what decides its end: the binding that it goes with, and whether its copy stays.
+/// Updates a Work that is not rendered again with what its deletion depends on: its binding and the preserve flag.
 pub fn follow_binding(work: &mut Work, view: &View, binding: &Binding) {
     work.spec.preserve_resources_on_deletion = binding.spec.preserve_resources_on_deletion == Some(true);
     work.metadata.annotations.remove(annotation::HANDOVER);
@@ -143,7 +143,7 @@ fn write_for(view: &View, old: &Work, mut draft: Draft) -> Option<Write> {
     stamp(view, old, &mut draft);
     let keeps_manifest = old.manifest().is_some_and(|manifest| draft::are_alike(manifest, &draft.manifest, &[]));
     let (suspends, preserves) = (draft.spec.suspend_dispatching, draft.spec.preserve_resources_on_deletion);
-    // Like the informational keys of a manifest, the rules catch up with the next real change and never cause one.
+    // Like a manifest's informational keys, the rules are updated with the next real change and never cause a write.
     let rules = draft.meta.annotations.remove_entry(annotation::RULES);
     let mut metadata = merged(&old.metadata, draft.meta);
     // Only the binding's UID on its Work tells a Job that is created again from one that is restored.

@@ -174,7 +174,7 @@ fn suspended_work_changes_nothing_and_claims_nothing() {
 }
 
 #[test]
-fn only_cluster_changes_that_matter_wake_its_works() {
+fn only_cluster_changes_that_matter_enqueue_its_works() {
     for (patch, affected_keys) in [
         (json!({"status": {"resourceSummary": {"allocated": {"cpu": "1"}}}}), false),
         (json!({"metadata": {"labels": {"a": "b"}}}), false),

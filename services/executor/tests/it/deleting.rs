@@ -80,7 +80,7 @@ pub fn placeholder(world: &World) -> Option<Value> {
 }
 
 /// A Work was deleted while its copy was wanted, and has gone.
-fn replaced_by_a_stand_in() -> (World, Value) {
+fn replaced_by_a_placeholder() -> (World, Value) {
     let mut world = doomed();
     world.put(claimed());
     world.put(binding(&["one"]));
@@ -91,8 +91,8 @@ fn replaced_by_a_stand_in() -> (World, Value) {
 }
 
 #[test]
-fn stand_in_is_suspended_and_goes_when_the_next_work_comes() {
-    let (mut world, gone) = replaced_by_a_stand_in();
+fn placeholder_is_suspended_and_goes_when_the_next_work_comes() {
+    let (mut world, gone) = replaced_by_a_placeholder();
     assert_eq!(placeholder(&world).unwrap()["spec"]["suspendDispatching"], true);
     world.put(with(
         gone,
@@ -103,8 +103,8 @@ fn stand_in_is_suspended_and_goes_when_the_next_work_comes() {
 }
 
 #[test]
-fn stand_in_takes_the_copy_along_if_the_hub_loses_interest_first() {
-    let (mut world, _) = replaced_by_a_stand_in();
+fn placeholder_takes_the_copy_along_if_the_hub_loses_interest_first() {
+    let (mut world, _) = replaced_by_a_placeholder();
     world.put(binding(&["two"]));
     world.put(with(placeholder(&world).unwrap(), terminating()));
     assert_eq!(world.settle(), DELETES);
@@ -122,7 +122,7 @@ fn stranded() -> (World, Value) {
 }
 
 #[test]
-fn copy_goes_with_its_template_while_the_hub_takes_no_stand_in() {
+fn copy_goes_with_its_template_while_the_hub_takes_no_placeholder() {
     for (cluster_uid, writes) in [("c", &["delete ConfigMap"][..]), ("restored", &[])] {
         let (mut world, _) = stranded();
         world.objects.remove(&Target::of(&claimed()));

@@ -1,4 +1,4 @@
-//! Old news is never acted on.
+//! An outdated Work is never acted on.
 
 use fleetwake_events::Target;
 use fleetwake_schemas::keys::{annotation, label};

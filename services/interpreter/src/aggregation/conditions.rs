@@ -1,4 +1,4 @@
-//! Conditions of built-in kinds, whose times move only when they do.
+//! Conditions of built-in kinds, whose timestamps change only when the condition does.
 
 use fleetwake_schemas::{
     ReasonCode,

@@ -49,7 +49,7 @@ fn is_available(rollup: &Rollup) -> bool {
         && (is_whole || rollup.sum("availableReplicas") >= minimum(total, &spec["strategy"]))
 }
 
-/// How many of `wanted` pods must be available. Never none of some: a fleet that serves nothing is not available.
+/// How many of `wanted` pods must be available: at least one if any is wanted, or the fleet would serve nothing.
 fn minimum(wanted: i64, strategy: &Value) -> i64 {
     let wanted = wanted.clamp(0, i32::MAX.into());
     if strategy["type"] == "Recreate" {
@@ -61,7 +61,7 @@ fn minimum(wanted: i64, strategy: &Value) -> i64 {
         Value::Null => percent(DEFAULT_PERCENT),
         pods => number(pods),
     };
-    // Without room to surge, a rollout always may take one pod down.
+    // When `maxSurge` is 0, a rollout may always take one pod down.
     let surge = &strategy["rollingUpdate"]["maxSurge"];
     let spare = limit("maxUnavailable").max(i64::from(*surge == 0 || *surge == "0%"));
     (wanted - spare).max(wanted.min(1))

@@ -125,7 +125,7 @@ impl Contribution {
 }
 
 impl Rollup<'_> {
-    /// Takes out of the counts what a lost or outgoing copy can no longer vouch for.
+    /// Stops counting a lost copy's pods as ready, and an outdated leaving copy's pods as updated.
     pub(crate) fn discounted(mut self) -> Self {
         for copy in &mut self.copies {
             if copy.is_lost {
@@ -138,7 +138,7 @@ impl Rollup<'_> {
         self
     }
 
-    /// A script's result, with its `observedGeneration` put back while a copy is behind in a way that it cannot see.
+    /// A script's result, with the stored `observedGeneration` while a copy is behind in a way the script cannot see.
     pub(crate) fn held_back(&self, mut status: Value) -> Value {
         let stored = &self.template["status"]["observedGeneration"];
         let is_behind = !self.all_staying(|copy| copy.is_current && copy.report.status.is_some());

@@ -28,7 +28,8 @@ pub(super) fn status(rollup: &Rollup, kind: Native) -> Value {
     if is_finished && let Some(revision) = status.get("updateRevision").cloned() {
         set_optional(&mut status, "currentRevision", revision);
     }
-    // One member's pods can hide another's lack of them in a sum. Only the generation can keep kubectl waiting then.
+    // In a sum, one member's extra pods can hide another's missing ones. Then only the generation keeps kubectl
+    // waiting.
     let would_mislead = !is_finished && stalled.is_none() && looks_finished(&status, kind, &template["spec"]);
     if is_observed && !would_mislead {
         set_optional(&mut status, "observedGeneration", template.generation());

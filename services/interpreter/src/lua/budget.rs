@@ -12,7 +12,7 @@ const TIME_LIMIT: Duration = Duration::from_millis(250);
 #[error("the script ran for more than {} ms", TIME_LIMIT.as_millis())]
 pub(super) struct OutOfTime;
 
-/// A stopwatch that forgives its longest pause, so that one stall of a busy machine does not fail a quick script.
+/// A stopwatch that ignores its longest pause, so that one stall of a busy machine does not fail a quick script.
 pub(super) struct Budget {
     last_check: Cell<Instant>,
     longest_pause: Cell<Duration>,

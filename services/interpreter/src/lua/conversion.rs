@@ -7,7 +7,7 @@ use super::budget::Budget;
 
 /// Below the depth at which the log's readers give up.
 const MAX_DEPTH: usize = 100;
-/// With these two, a table that holds another many times over cannot grow without bound.
+/// This limit and the next keep a table that holds another many times over from growing without bound.
 const MAX_VALUES: usize = 250_000;
 const MAX_TEXT_BYTES: usize = 8 << 20;
 /// From here on, a Lua number cannot hold every integer.

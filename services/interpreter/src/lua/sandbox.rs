@@ -13,7 +13,7 @@ use super::{
 use crate::limits::MAX_SCRIPT_BYTES;
 
 const MEMORY_LIMIT_MIB: usize = 64;
-/// Few, because one instruction can copy megabytes.
+/// The time is checked this often because one instruction can copy megabytes.
 const INSTRUCTIONS_PER_CHECK: u32 = 100;
 const MAX_MESSAGE_BYTES: usize = 512;
 const CHUNK: &str = "=script";

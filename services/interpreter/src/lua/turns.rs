@@ -7,14 +7,14 @@ use std::{
 };
 
 const AT_ONCE: usize = 4;
-/// Fewer, so that a script which always runs into its time limit leaves room for those of other kinds.
+/// This is below `AT_ONCE`, so that a script which always runs into its time limit does not block other kinds.
 const AT_ONCE_OF_ONE_CUSTOMIZATION: usize = 2;
 
 /// The customization of each script that runs.
 static RUNNING: Mutex<Vec<String>> = Mutex::new(Vec::new());
 static ENDED: Condvar = Condvar::new();
 
-/// Runs one script of a customization, as soon as there is room for it.
+/// Runs one script of a customization, as soon as both limits allow it.
 ///
 /// It gets a thread of its own, because the allocator keeps the memory that a thread has freed until that thread ends.
 pub(super) fn run<T: Send>(customization: &str, script: impl FnOnce() -> T + Send) -> T {

@@ -37,7 +37,7 @@ pub(crate) fn revise(mut object: Value, share: i32) -> Value {
 /// What a pod with this spec needs; `None` if any node would do.
 pub(crate) fn requirements(pod: &Value) -> Result<Option<ReplicaRequirements>, Error> {
     let mut total = requests_of_containers(pod)?;
-    // The pod's own requests replace its containers'. Its limits stand in only for what nothing requests.
+    // The pod's own requests replace its containers'. Its limits count only for resources that nothing requests.
     for (name, limit) in field::<Resources>(&pod["resources"], "limits")? {
         total.entry(name).or_insert(limit);
     }

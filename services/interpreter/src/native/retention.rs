@@ -57,7 +57,7 @@ fn job(manifest: &mut Value, observed: &Value) {
 
 fn service(manifest: &mut Value, observed: &Value) {
     let spec = &manifest["spec"];
-    // A change to or from headless is the user's, and the member should refuse it aloud.
+    // A change to or from headless is the user's, so it is sent and the member's refusal is reported.
     let has_address = spec["type"] != "ExternalName" && spec["clusterIP"] != "None";
     let has_health_check = spec["type"] == "LoadBalancer" && spec["externalTrafficPolicy"] == "Local";
     if has_address && observed["spec"]["clusterIP"] != "None" {

@@ -1,4 +1,4 @@
-//! The built-in rules against a real API server and kubectl. One server serves all of these promises in turn.
+//! The built-in rules against a real API server and kubectl. One server serves all of these checks in turn.
 
 use std::path::PathBuf;
 

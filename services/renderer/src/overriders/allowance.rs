@@ -1,4 +1,4 @@
-//! How much work the overrides of one copy may cause, so that one policy cannot take the renderer from everyone else.
+//! Limits the work that the overrides of one copy may cause, so that one policy cannot monopolize the renderer.
 
 use super::Misfit;
 

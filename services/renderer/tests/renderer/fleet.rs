@@ -148,7 +148,7 @@ fn agent_of_a_leaving_cluster_is_told_to_keep_each_copy_before_its_work_goes() {
 }
 
 #[test]
-fn cluster_change_wakes_only_what_it_concerns() {
+fn cluster_change_enqueues_only_what_it_concerns() {
     let mut hub = Hub::new();
     let mut policy = override_policy("shop", "gold", json!({}));
     policy["spec"]["overrideRules"][0]["targetCluster"] = json!({"labelSelector": {"matchLabels": {"tier": "gold"}}});
