@@ -102,8 +102,8 @@ fn key_of_work(work: &Value) -> Reference {
     }
 }
 
-/// A rendered copy is keyed by its own identity and any other by a Work of its own cluster, so an edited
-/// annotation can neither pass it off as another object nor reach another cluster.
+/// A rendered copy is keyed by its own identity and any other by a Work of its own cluster, so an edited annotation can
+/// neither disguise it as another object nor reach another cluster.
 fn key_of_copy(cluster: &str, copy: &Value) -> Reference {
     match copy.annotation(annotation::WORK_NAME) {
         Some(work) if !is_rendered(copy, copy, work) => {

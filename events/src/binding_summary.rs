@@ -54,7 +54,8 @@ pub struct Pods {
     /// The permanent ID of the policy that places them.
     pub policy: String,
     pub is_divided: bool,
-    /// What they refer to and their policy may place itself. Unlike a link's dependencies, it is not propagated for them.
+    /// Objects that they refer to and that their policy may place itself. Unlike dependencies, these are not propagated
+    /// along with the pods.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub uses: Vec<Dependency>,
     /// The clusters in which they have run to completion.
@@ -68,7 +69,7 @@ pub fn policy_id(binding: &Binding) -> &str {
 }
 
 impl BindingSummary {
-    /// The link of a binding, if it matters to other keys. A binding that is being deleted counts until it is gone.
+    /// The summary of a binding, if it matters to other keys. A binding that is being deleted counts until it is gone.
     pub fn of(binding: &Binding) -> Option<Self> {
         let summary = Self::of_any(binding);
         let is_alone =
@@ -76,7 +77,7 @@ impl BindingSummary {
         (!is_alone && !binding.metadata.namespace.is_empty()).then_some(summary)
     }
 
-    /// The link that a binding would have if it mattered.
+    /// The summary of a binding, whether or not it matters to other keys.
     pub fn of_any(binding: &Binding) -> Self {
         let spec = &binding.spec;
         let reported = binding.status.aggregated_status.iter().map(|report| &report.cluster_name);
@@ -111,12 +112,12 @@ impl BindingSummary {
         named.filter(|name| self.pods.as_ref().is_none_or(|pods| !pods.finished.contains(name))).map(String::as_str)
     }
 
-    /// What its pods refer to without its being propagated for them.
+    /// The objects that its pods refer to, but that are not propagated as its dependencies.
     pub fn uses(&self) -> &[Dependency] {
         self.pods.as_ref().map_or(&[], |pods| &pods.uses)
     }
 
-    /// Whether a binding may have a link, without the cost of reading all of it.
+    /// Whether a binding may have a summary, without the cost of reading all of it.
     pub fn is_possible(binding: &Value) -> bool {
         [annotation::DEPENDENCIES, annotation::POD_LABELS].iter().any(|key| binding.annotation(key).is_some())
             || binding["spec"].get("workloadAffinityGroups").is_some()
@@ -160,7 +161,7 @@ pub fn is_among(dependencies: &[Dependency], namespace: &str, object: &Value) ->
     })
 }
 
-/// What links are looked up by. A dependency by label is an object without a name.
+/// What summaries are looked up by. A dependency by label is an object without a name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Topic {
     Object(Reference),
@@ -170,7 +171,7 @@ enum Topic {
     Divided(String),
 }
 
-/// All links, indexed so that no decision scans them.
+/// All binding summaries, indexed so that no decision scans them.
 #[derive(Clone, Debug, Default)]
 pub struct BindingSummaries {
     by_key: OrdMap<Reference, Arc<BindingSummary>>,
@@ -178,7 +179,7 @@ pub struct BindingSummaries {
 }
 
 impl BindingSummaries {
-    /// The link of one key.
+    /// The summary of one key's binding.
     pub fn get(&self, key: &Reference) -> Option<&Arc<BindingSummary>> {
         self.by_key.get(key)
     }

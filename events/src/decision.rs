@@ -26,9 +26,9 @@ pub struct Decision {
     pub kube_events: Vec<KubeEvent>,
     /// When to decide again even if nothing changes.
     pub requeue_at: Option<Timestamp>,
-    /// Whether to decide again on [`Affected::Waiting`](crate::Affected::Waiting), and when a watcher's marker changes.
+    /// Whether to decide again on [`Affected::Waiting`](crate::Affected::Waiting), and when a sync status changes.
     pub waiting: bool,
-    /// Room to reserve before the writes are sent. If another key got it first, the service decides again instead.
+    /// Capacity to reserve before the writes are sent. If another key got it first, the service decides again instead.
     pub reservation: Option<Reservation>,
     /// What history keeps so that the decision can be made again later.
     pub inputs: Option<Value>,

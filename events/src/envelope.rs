@@ -41,7 +41,7 @@ pub struct Header {
     pub name: String,
     pub uid: String,
     pub resource_version: String,
-    /// Changes with all but the status, so that a reader can pass over status changes without decoding them.
+    /// A hash of all but the status, so that a reader can skip status changes without decoding them.
     pub content: RefHash,
     pub body: Body,
     /// The key that the object belongs to. Fleet-wide inputs have none.
@@ -59,7 +59,7 @@ pub struct Event {
 /// An event that this release cannot read.
 #[derive(Debug, thiserror::Error)]
 pub enum Undecodable {
-    /// The decoder's own message may quote the payload, so only its kind is told.
+    /// The decoder's own message is left out, because it may quote the payload.
     #[error("the payload is not a Fleetwake event")]
     Malformed,
     #[error("the event has format version {0}, and this release reads up to {VERSION}")]
@@ -149,7 +149,7 @@ impl Event {
         Self::carrying(object, key, Body::Whole, now)
     }
 
-    /// The same, for a caller that tells changes of content by itself.
+    /// Like [`in_memory`](Self::in_memory), for a caller that computes the content hash itself.
     pub fn with_content(object: &Value, content: RefHash, now: Timestamp) -> Self {
         Self::encode(Header::of(object, None, Body::Whole, content, now), Some(Carried::Plain(object)))
     }
@@ -239,7 +239,8 @@ fn encoded(value: &impl Serialize) -> Vec<u8> {
 }
 
 fn content_of(object: &Value, body: Body) -> RefHash {
-    // What is left out may have changed with any version. A hash of it would let a reader test guesses.
+    // The omitted part may change with any version, so the version is hashed too. A hash of that part itself would let
+    // a reader test guesses.
     if body == Body::Whole { semantic::content_digest(object) } else { semantic::digest(object) }
 }
 
@@ -249,8 +250,8 @@ pub(crate) fn read<'a, T: Deserialize<'a>>(payload: &'a [u8]) -> Result<T, rmp_s
     T::deserialize(&mut decoder)
 }
 
-/// Takes from an object what no event carries: `managedFields`. A member's copy keeps those outside its status,
-/// because they tell drift from the member's own defaults.
+/// Removes `managedFields`, which events do not carry. A member's copy keeps those outside its status, because they
+/// distinguish drift from the member's own defaults.
 pub fn trim(object: &mut Value, is_copy: bool) {
     match object.pointer_mut("/metadata/managedFields") {
         Some(Value::Array(managers)) if is_copy => managers.retain(|manager| manager["subresource"] != "status"),

@@ -55,7 +55,7 @@ impl<T> Edit<T> {
     }
 }
 
-/// A change of the [`Fleet`], from which each service works out whom it concerns.
+/// A change of the [`Fleet`], from which each service works out which keys are affected.
 #[derive(Clone, Debug)]
 pub enum Change {
     Cluster(Edit<Cluster>),
@@ -66,7 +66,7 @@ pub enum Change {
     Rebalancer(Edit<Rebalancer>),
     PriorityClass,
     BindingSummary(Edit<BindingSummary>),
-    /// Promised room has become free.
+    /// Reserved capacity has become free.
     ReservationExpired,
 }
 
@@ -76,7 +76,7 @@ impl Fleet {
         self.clusters.get(cluster).is_none_or(|cluster| cluster.metadata.is_terminating())
     }
 
-    /// Records an input, or with `None` its deletion. Objects of other kinds are passed over.
+    /// Records an input, or with `None` its deletion. Objects of other kinds are ignored.
     pub fn set(&mut self, input: &Reference, object: Option<&Value>) -> Option<Change> {
         self.unreadable.remove(input);
         self.store(input, object).unwrap_or_else(|error| {
@@ -85,7 +85,7 @@ impl Fleet {
         })
     }
 
-    /// Records the link of a key, or with `None` that it has none.
+    /// Records the binding summary of a key, or with `None` that it has none.
     pub fn set_summary(&mut self, key: &Reference, summary: Option<BindingSummary>) -> Option<Change> {
         let new = summary.map(Arc::new);
         let old = self.summaries.set(key, new.clone());

@@ -39,7 +39,7 @@ pub struct Record {
     pub at: i64,
     pub service: String,
     pub key: Reference,
-    /// What woke the key.
+    /// Why the key was enqueued.
     pub cause: String,
     pub reasons: Vec<Reason>,
     pub writes: Vec<Sent>,

@@ -41,14 +41,14 @@ pub fn outline(object: &Value) -> Value {
     let mut stub = json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": object["metadata"]});
     json::remove(&mut stub, &["metadata", "managedFields"]);
     if let Some(Value::Object(annotations)) = stub.pointer_mut("/metadata/annotations") {
-        // These three are made from the content.
+        // These three annotations are derived from the content, so they could reveal it.
         let telling = [annotation::APPLIED, annotation::APPLIED_OVERRIDES, annotation::APPLIED_CLUSTER_OVERRIDES];
         annotations.retain(|key, _| keys::is_bookkeeping(key) && !telling.contains(&key.as_str()));
     }
     stub
 }
 
-/// Whether an object is, carries or may set a Secret, so that what others say of it may quote that Secret.
+/// Whether an object is, carries or may set a Secret, so that an error message about it may quote that Secret.
 pub fn holds_secrets(object: &Value) -> bool {
     let spec = &object["spec"];
     object.is_secret()
@@ -56,7 +56,7 @@ pub fn holds_secrets(object: &Value) -> bool {
         || (is_override(object) && may_write_secrets(spec))
 }
 
-/// A script's complaint about an object, unless it could quote a Secret in some form.
+/// A script's error message about an object, unless it could quote a Secret in some form.
 pub fn script_words(words: &impl Display, about: &Value) -> String {
     if holds_secrets(about) {
         "the script failed; its words are withheld for a Secret".into()

@@ -1,7 +1,7 @@
-//! Room that the scheduler has given away but that no Cluster's summary shows yet.
+//! Capacity that the scheduler has given away but that no Cluster's status shows yet.
 //!
-//! A scheduler publishes its promise before it writes the placement. Every replica folds promises in the order of the
-//! log and admits the same ones, so two that raced for the same room agree on who got it.
+//! A scheduler publishes its reservation before it writes the placement. Every replica admits reservations in the order
+//! of the log, so two schedulers that raced for the same capacity agree on who got it.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -20,14 +20,14 @@ pub struct Reservation {
     /// By cluster, the replicas of the placement that it is for. That placement may never have been written.
     #[serde(default)]
     pub shares: BTreeMap<String, i32>,
-    /// By cluster, what all promises together must stay within. Empty when the placement ignores capacity.
+    /// By cluster, the capacity that all reservations must share. Empty when the placement ignores capacity.
     pub room: BTreeMap<String, Resources>,
-    /// Its affinity groups, since a binding's link follows its placement only after a delay.
+    /// Its affinity groups, since a binding's summary shows its placement only after a delay.
     pub groups: AffinityGroups,
     pub expires: Timestamp,
 }
 
-/// The promises in force.
+/// The reservations in force.
 #[derive(Clone, Debug, Default)]
 pub struct Reservations {
     by_key: OrdMap<Reference, Arc<Reservation>>,
@@ -36,22 +36,22 @@ pub struct Reservations {
 }
 
 impl Reservations {
-    /// The promise to one key.
+    /// The reservation of one key.
     pub fn get(&self, key: &Reference) -> Option<&Reservation> {
         self.by_key.get(key).map(AsRef::as_ref)
     }
 
-    /// All that is promised in one cluster.
+    /// All that is reserved in one cluster.
     pub fn taken_in(&self, cluster: &str) -> Option<&Resources> {
         self.totals.get(cluster)
     }
 
-    /// The promises to workloads of this namespace that are in an affinity or anti-affinity group.
+    /// The reservations of this namespace's workloads that are in an affinity or anti-affinity group.
     pub fn grouped_in(&self, namespace: &str) -> impl Iterator<Item = &Reservation> {
         self.grouped.iter().filter(move |key| key.namespace == namespace).filter_map(|key| self.get(key))
     }
 
-    /// Replaces a key's promise, unless an earlier one of another key stands in its way.
+    /// Replaces a key's reservation, unless it conflicts with another key's. Returns whether it was admitted.
     pub fn offer(&mut self, reservation: Reservation) -> bool {
         let previous = self.withdraw(&reservation.key);
         let admitted = self.fits(&reservation)
@@ -66,7 +66,7 @@ impl Reservations {
         admitted
     }
 
-    /// Drops the promises whose time is up, and says whether there were any.
+    /// Drops the expired reservations, and returns whether there were any.
     pub fn expire(&mut self, now: Timestamp) -> bool {
         let expired: Vec<_> = self
             .by_key
@@ -95,8 +95,8 @@ impl Reservations {
 
     fn fits(&self, reservation: &Reservation) -> bool {
         let amount = |of: Option<&Resources>, name: &str| of.and_then(|all| all.get(name)).copied().unwrap_or_default();
-        reservation.room.iter().all(|(cluster, room)| {
-            room.iter().all(|(name, limit)| {
+        reservation.room.iter().all(|(cluster, available)| {
+            available.iter().all(|(name, limit)| {
                 let wanted = amount(reservation.taken.get(cluster), name);
                 !wanted.is_positive() || amount(self.taken_in(cluster), name) + wanted <= *limit
             })
@@ -132,7 +132,7 @@ mod tests {
     }
 
     #[test]
-    fn of_two_that_race_for_the_same_room_the_first_in_the_log_wins() {
+    fn of_two_that_race_for_the_same_capacity_the_first_in_the_log_wins() {
         let mut reservations = Reservations::default();
         assert!(reservations.offer(reservation("a", 6)));
         assert!(!reservations.offer(reservation("b", 6)));

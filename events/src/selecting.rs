@@ -7,20 +7,20 @@ use imbl::{OrdMap, OrdSet};
 use serde_json::Value;
 
 /// A policy's namespace, then the kind and name in a selector. An empty kind or name stands for any.
-/// A selector that needs a label has that in place of a name: see [`label_slot`].
-type Slot = (String, String, String);
+/// A selector that needs a label has that in place of a name: see [`label_key`].
+type IndexKey = (String, String, String);
 
 /// Policies of one type in both scopes. A cluster-wide one has the empty namespace.
 #[derive(Clone, Debug)]
 pub struct Selecting<T> {
-    by_name: OrdMap<(String, String), (Arc<T>, Vec<Slot>)>,
-    /// Each slot with the name of a policy that has it.
-    by_slot: OrdSet<(Slot, String)>,
+    by_name: OrdMap<(String, String), (Arc<T>, Vec<IndexKey>)>,
+    /// Each index key, with the name of a policy that has it.
+    by_index_key: OrdSet<(IndexKey, String)>,
 }
 
 impl<T> Default for Selecting<T> {
     fn default() -> Self {
-        Self { by_name: OrdMap::new(), by_slot: OrdSet::new() }
+        Self { by_name: OrdMap::new(), by_index_key: OrdSet::new() }
     }
 }
 
@@ -41,23 +41,24 @@ impl<T> Selecting<T> {
         rest.take_while(move |((own, _), _)| own == namespace).map(|(_, (policy, _))| policy)
     }
 
-    /// The policies of `namespace` that may match the object, by name. Those that cannot are passed over unseen.
+    /// The policies of `namespace` that may match the object, by name. The index skips those that cannot.
     pub fn candidates(&self, namespace: &str, object: &Value) -> Vec<&Arc<T>> {
         let labels = object["metadata"]["labels"].as_object().into_iter().flatten();
-        let by_label = labels.filter_map(|(key, value)| Some((object.kind(), label_slot(key, value.as_str()?))));
+        let by_label = labels.filter_map(|(key, value)| Some((object.kind(), label_key(key, value.as_str()?))));
         let by_name = [(object.kind(), object.meta("name")), (object.kind(), ""), ("", "")];
-        let slots = by_name.into_iter().map(|(kind, name)| (kind, name.to_owned())).chain(by_label);
-        let slots = slots.map(|(kind, name)| (namespace.to_owned(), kind.to_owned(), name));
-        let holders =
-            |slot: Slot| self.by_slot.range((slot.clone(), String::new())..).take_while(move |it| it.0 == slot);
-        let names: BTreeSet<_> = slots.flat_map(holders).map(|(_, name)| name).collect();
+        let index_keys = by_name.into_iter().map(|(kind, name)| (kind, name.to_owned())).chain(by_label);
+        let index_keys = index_keys.map(|(kind, name)| (namespace.to_owned(), kind.to_owned(), name));
+        let holders = |index_key: IndexKey| {
+            self.by_index_key.range((index_key.clone(), String::new())..).take_while(move |it| it.0 == index_key)
+        };
+        let names: BTreeSet<_> = index_keys.flat_map(holders).map(|(_, name)| name).collect();
         names.into_iter().filter_map(|name| self.get(namespace, name)).collect()
     }
 
     /// Whether a policy of `namespace` has a selector for this kind.
     pub fn selects_kind(&self, namespace: &str, kind: &str) -> bool {
         let first =
-            self.by_slot.range(((namespace.to_owned(), kind.to_owned(), String::new()), String::new())..).next();
+            self.by_index_key.range(((namespace.to_owned(), kind.to_owned(), String::new()), String::new())..).next();
         first.is_some_and(|((own, selected, _), _)| own == namespace && selected == kind)
     }
 
@@ -70,19 +71,19 @@ impl<T> Selecting<T> {
     ) -> Option<Arc<T>> {
         let id = (namespace.to_owned(), name.to_owned());
         let old = self.by_name.remove(&id);
-        for slot in old.iter().flat_map(|(_, slots)| slots) {
-            self.by_slot.remove(&(slot.clone(), name.to_owned()));
+        for index_key in old.iter().flat_map(|(_, index_keys)| index_keys) {
+            self.by_index_key.remove(&(index_key.clone(), name.to_owned()));
         }
         if let Some(policy) = new {
-            let mut slots: Vec<Slot> =
+            let mut index_keys: Vec<IndexKey> =
                 selectors(&policy).iter().map(|s| (namespace.to_owned(), s.kind.clone(), narrowest(s))).collect();
-            if slots.is_empty() {
-                slots.push((namespace.to_owned(), String::new(), String::new()));
+            if index_keys.is_empty() {
+                index_keys.push((namespace.to_owned(), String::new(), String::new()));
             }
-            for slot in &slots {
-                self.by_slot.insert((slot.clone(), name.to_owned()));
+            for index_key in &index_keys {
+                self.by_index_key.insert((index_key.clone(), name.to_owned()));
             }
-            self.by_name.insert(id, (policy, slots));
+            self.by_name.insert(id, (policy, index_keys));
         }
         old.map(|(policy, _)| policy)
     }
@@ -92,12 +93,12 @@ impl<T> Selecting<T> {
 fn narrowest(selector: &ResourceSelector) -> String {
     let label = selector.label_selector.iter().flat_map(|labels| &labels.match_labels).next();
     match label {
-        Some((key, value)) if selector.name.is_empty() => label_slot(key, value),
+        Some((key, value)) if selector.name.is_empty() => label_key(key, value),
         _ => selector.name.clone(),
     }
 }
 
-/// A label in a form that no name has.
-fn label_slot(key: &str, value: &str) -> String {
+/// Encodes a label so that it cannot collide with an object's name.
+fn label_key(key: &str, value: &str) -> String {
     format!("/{key}={value}")
 }

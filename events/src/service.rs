@@ -12,12 +12,12 @@ pub struct Context<'a> {
     pub sync_statuses: &'a SyncStatuses,
     pub settings: &'a Settings,
     pub now: Timestamp,
-    /// Whether a person is asking. The reasons then tell the whole story, also when there is nothing to do.
-    /// The writes must not depend on it.
+    /// Whether a person asked for an explanation. The reasons are then complete, even when there is nothing to do. The
+    /// writes must not depend on it.
     pub explain: bool,
 }
 
-/// Which changes of an object wake its key.
+/// Which changes of an object enqueue its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interest {
     /// Every change.
@@ -48,7 +48,7 @@ pub enum Affected {
     Cluster(String),
     /// The keys whose last decision was [`waiting`](Decision::waiting).
     Waiting,
-    /// Every input that the service tends.
+    /// Every fleet-wide input that the service reconciles.
     Inputs,
 }
 
@@ -96,12 +96,12 @@ pub struct Service {
     pub reads: &'static [(Role, Interest)],
     /// Whether its views hold Secrets whole, fetched from the API servers. Otherwise they may hold only their outline.
     pub reads_secrets: bool,
-    /// Whether it reads the fleet's links and promises.
+    /// Whether it reads binding summaries and reservations.
     pub reads_across_keys: bool,
     /// Whether it decides each cluster of a key apart, with workers of that cluster's own.
     pub per_cluster: bool,
     pub decide: Decide,
-    /// Fleet-wide inputs that it looks after. Each is decided on its own changes, with an empty view of its identity.
+    /// Fleet-wide inputs that it reconciles. Each is decided when it changes, with a view that holds only its key.
     pub input_reconcilers: &'static [(Kind, Decide)],
     /// The keys to decide again after a change of the fleet.
     pub affected: fn(&Change, &Fleet) -> Vec<Affected>,
@@ -113,7 +113,7 @@ impl Service {
         self.reads.iter().find(|(read, _)| *read == role).map(|(_, interest)| *interest)
     }
 
-    /// The function that looks after this input, if the service has one.
+    /// The function that reconciles this input, if the service has one.
     pub fn input_reconciler(&self, input: &Reference) -> Option<Decide> {
         self.input_reconcilers
             .iter()

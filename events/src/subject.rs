@@ -31,7 +31,7 @@ pub enum Subject {
     BindingSummary(RefHash),
     /// How far a watcher has come with one kind.
     SyncStatus { source: String, kind: RefHash },
-    /// Capacity promised to a key.
+    /// Capacity reserved for a key.
     Reservation(RefHash),
 }
 
@@ -42,7 +42,7 @@ impl Subject {
         Self::Keyed { partition: key.partition(partitions), role: address.role, cluster, key, object: object.hash() }
     }
 
-    /// The subject of a source's marker for a kind, in any version.
+    /// The subject of a source's sync status for a kind, in any version.
     pub fn sync_status(source: &str, kind: &Kind) -> Self {
         Self::SyncStatus { source: source.to_owned(), kind: RefHash::of_parts(&[kind.group(), &kind.kind]) }
     }
@@ -55,7 +55,7 @@ pub fn filter(partition: Option<u16>, role: Option<Role>, cluster: Option<&str>,
     format!("fw.{partition}.{}.{}.{key}.*", role.map_or("*", Role::as_str), cluster.map_or("*", token))
 }
 
-/// Matches one source's markers.
+/// Matches one source's sync statuses.
 pub fn sync_statuses_of(source: &str) -> String {
     format!("fw.g.listed.{}.*", token(source))
 }

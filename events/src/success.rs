@@ -20,29 +20,29 @@ type Subject = (Target, String);
 
 /// The Events for the `accepted` writes of one step, which was decided from `view`.
 pub fn events<'a>(accepted: impl IntoIterator<Item = &'a Write>, view: &View, fleet: &Fleet) -> Vec<KubeEvent> {
-    let mut news = News { view, fleet, events: Vec::new() };
+    let mut collector = Collector { view, fleet, events: Vec::new() };
     for write in accepted.into_iter().filter(|write| write.target.cluster.is_none()) {
         let target = &write.target;
         if target.kind == kind::WORK {
-            news.of_work(write);
+            collector.of_work(write);
         } else if [kind::RESOURCE_BINDING, kind::CLUSTER_RESOURCE_BINDING].contains(&target.kind) {
-            news.of_binding(write);
+            collector.of_binding(write);
         } else if view.key.kind == kind::CLUSTER.kind && view.key.group == kind::CLUSTER.group() {
-            news.of_cluster(write);
+            collector.of_cluster(write);
         } else if target.identity() == view.key {
-            news.of_template(write);
+            collector.of_template(write);
         }
     }
-    news.events
+    collector.events
 }
 
-struct News<'a> {
+struct Collector<'a> {
     view: &'a View,
     fleet: &'a Fleet,
     events: Vec<KubeEvent>,
 }
 
-impl News<'_> {
+impl Collector<'_> {
     fn tell(&mut self, subjects: &[&Subject], reason: ReasonCode, message: impl Into<String>) {
         let message = message.into();
         for (about, uid) in subjects {
@@ -186,7 +186,8 @@ impl News<'_> {
 
     fn of_cluster(&mut self, write: &Write) -> Option<()> {
         let name = &self.view.key.name;
-        // The last write to a Cluster removes it from the fleet, so its UID comes from the precondition.
+        // The last write to a Cluster removes it from the fleet, so its UID is then taken from the write's
+        // precondition.
         let (body, known) = (write.action.body(), self.fleet.clusters.get(name));
         let uid = known.map_or(body.meta("uid"), |cluster| &cluster.metadata.uid);
         let (cluster, namespace) =

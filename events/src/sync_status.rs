@@ -1,4 +1,4 @@
-//! The watchers' markers, which say where absence from the log starts to mean something.
+//! The watchers' sync statuses. An object's absence from the log means something only once its kind is listed.
 
 use std::collections::BTreeMap;
 
@@ -41,7 +41,7 @@ pub enum Progress {
     Failed(String),
 }
 
-/// The markers that a reader has seen, in the order of its own events.
+/// The sync statuses that a reader has seen, in the order of its own events.
 #[derive(Clone, Debug, Default)]
 pub struct SyncStatuses {
     statuses: BTreeMap<Subject, SyncStatus>,
@@ -54,7 +54,7 @@ impl SyncStatuses {
         Self { assumed: true, ..Self::default() }
     }
 
-    /// Records a marker, or with `None` its removal.
+    /// Records a sync status, or with `None` its removal.
     pub fn set(&mut self, subject: Subject, sync_status: Option<SyncStatus>) {
         match sync_status {
             Some(sync_status) => self.statuses.insert(subject, sync_status),
@@ -62,7 +62,7 @@ impl SyncStatuses {
         };
     }
 
-    /// Every marker.
+    /// Every sync status.
     pub fn iter(&self) -> impl Iterator<Item = &SyncStatus> {
         self.statuses.values()
     }
@@ -72,12 +72,12 @@ impl SyncStatuses {
         self.assumed || self.progress(source, kind) == Some(&Progress::Listed)
     }
 
-    /// The same for the marker on this subject.
+    /// Whether the sync status on this subject says that its kind is listed.
     pub fn says_listed(&self, status: &Subject) -> bool {
         self.statuses.get(status).is_some_and(|sync_status| sync_status.progress == Progress::Listed)
     }
 
-    /// A source's marker for this kind, in any version.
+    /// A source's sync status for this kind, in any version.
     pub fn get(&self, source: &str, kind: &Kind) -> Option<&SyncStatus> {
         self.statuses.get(&Subject::sync_status(source, kind))
     }

@@ -1,4 +1,4 @@
-//! Holding a policy's selectors against the kinds that the fleet is known to have.
+//! Checks a policy's selectors against the kinds that the fleet is known to have.
 
 use fleetwake_schemas::{
     Kind, Time,
@@ -9,10 +9,10 @@ use fleetwake_schemas::{
 
 use crate::{Context, Decision, sync_status::HUB};
 
-/// How often a selector that cannot match is checked again. A member's new kind brings no marker.
+/// How often a selector that cannot match is checked again, since a member's new kind changes no sync status.
 const RECHECK_SECONDS: i64 = 30;
 
-/// The selectors of a policy in `namespace` that can never match. The decision asks to be woken when that may change.
+/// The selectors of a policy in `namespace` that can never match. Asks to decide again when that may change.
 pub fn selectors(
     selectors: &[ResourceSelector],
     namespace: &str,

@@ -1,9 +1,9 @@
-//! The little that is read of a binding before any decision.
+//! The few fields of a binding that the queue reads before any decision.
 
 use fleetwake_schemas::condition::Truth;
 use serde::Deserialize;
 
-/// How a binding bears on when its key is decided. It is read from the whole binding.
+/// The facts that set how soon a binding's key is reconciled. They are deserialized from the whole binding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Binding")]
 pub struct Urgency {

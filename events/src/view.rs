@@ -21,15 +21,15 @@ pub struct View {
     pub works: Vec<Work>,
     /// By cluster.
     pub copies: Vec<MemberCopy>,
-    /// Whether a Work was logged before this process reached the log, which may be one restored from an older store.
+    /// Whether a Work was logged before this process connected. It may then come from a log restored from a backup.
     pub is_replayed: bool,
     /// Whether a copy that existed a moment ago has gone.
     pub has_lost_copy: bool,
     /// The last state of the Jobs and Pods among those copies, where their tombstones carry it.
     pub removed_copies: Vec<MemberCopy>,
-    /// What live reads have found since the key was woken; `None` where the object does not exist.
+    /// What live reads have found during this reconcile; `None` where the object does not exist.
     pub live: BTreeMap<Target, Option<Value>>,
-    /// The writes that a server has refused since the key was woken. The runtime retries the key later.
+    /// The writes that a server has refused during this reconcile. The runtime retries the key later.
     pub refusals: BTreeMap<Target, Refusal>,
 }
 
@@ -48,17 +48,17 @@ pub enum Live<'a> {
     Present(&'a Value),
 }
 
-/// An API server's "no" to a write, for a reason that sending it again at once would not cure.
+/// An API server's refusal of a write, for a reason that sending it again at once would not cure.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
     /// The HTTP status.
     pub code: u16,
-    /// The server's words, without any Secret's bytes.
+    /// The server's message, without any Secret's bytes.
     pub message: String,
     pub causes: Vec<Cause>,
 }
 
-/// One entry of a refusal's `details.causes`, without its words, which quote the request's values.
+/// One entry of a refusal's `details.causes`, without its message, which quotes the request's values.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Cause {
@@ -69,9 +69,9 @@ pub struct Cause {
 impl Cause {
     /// Kubernetes' reason for a create in a namespace that is being deleted.
     pub const NAMESPACE_TERMINATING: &str = "NamespaceTerminating";
-    /// An apply does not fit the kind's schema. Kubernetes says so only in words.
+    /// An apply does not fit the kind's schema. Kubernetes says so only in the message.
     pub const SCHEMA_MISMATCH: &str = "SchemaMismatch";
-    /// All else is in order, but a ResourceQuota has no room. Kubernetes says so only in words.
+    /// The write is valid, but would exceed a ResourceQuota. Kubernetes says so only in the message.
     pub const QUOTA_EXCEEDED: &str = "QuotaExceeded";
 }
 
@@ -93,7 +93,7 @@ impl View {
         self.bindings.iter().find(|binding| !binding.metadata.is_terminating()).or(self.bindings.first())
     }
 
-    /// The key's Work in a cluster: the first that is not being deleted, or else the first. A stand-in is none.
+    /// The key's Work in a cluster: the first that is not being deleted, or else the first. Placeholders are skipped.
     pub fn work_in(&self, cluster: &str) -> Option<&Work> {
         let there = self.works.iter().filter(|work| work.cluster() == cluster && !work.is_placeholder());
         there.min_by_key(|work| work.metadata.is_terminating())

@@ -1,4 +1,4 @@
-//! Writes as values. An update exists only if it changes a meaning, and it always has a precondition.
+//! Writes as values. An update exists only if the object would change, and it always has a precondition.
 
 use std::fmt;
 
@@ -63,7 +63,7 @@ impl Target {
         Self { cluster: Some(cluster.to_owned()), ..self }
     }
 
-    /// A question about this place.
+    /// The same target, with a query to answer in place of a plain read.
     pub fn asking(self, query: Query) -> Self {
         Self { query: Some(query), ..self }
     }
@@ -95,7 +95,7 @@ pub enum Precondition {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
     Now,
-    /// It may wait a moment, because more news is likely and one write can then carry both.
+    /// It may wait a moment, because another change is likely and one write can then carry both.
     Soon,
     /// It moves work off a cluster, so it waits its turn under the eviction rate limit.
     Eviction,
@@ -152,7 +152,7 @@ pub struct Write {
     pub cascade: Cascade,
     /// For people. It goes to logs and history, so it never quotes an object's content.
     pub why: String,
-    /// The hub objects that can answer for what it creates. If it lands late and all are gone, it is taken back.
+    /// The hub objects that justify what it creates. If it lands late and all are gone, the object is deleted again.
     pub made_for: Vec<Target>,
     /// Whether the object holds a Secret. Of a refusal, only reasons and field paths are then passed on.
     pub is_secret: bool,

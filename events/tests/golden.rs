@@ -77,7 +77,7 @@ fn packed_event_reads_back_whole() {
 }
 
 #[test]
-fn links_and_promises_keep_their_bytes_and_read_back_whole() {
+fn binding_summaries_and_reservations_keep_their_bytes_and_read_back_whole() {
     let key = json!({"group": "apps", "kind": "Deployment", "namespace": "shop", "name": "web"});
     let summary: BindingSummary = serde_json::from_value(json!({
         "key": key, "bindingName": "web-deployment", "bindingId": "id", "clusters": [{"name": "one", "replicas": 2}],

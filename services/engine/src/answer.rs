@@ -1,4 +1,4 @@
-//! What an API server makes of a request.
+//! An API server's answers to reads and writes.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,10 +16,10 @@ pub enum Answer {
     Written {
         /// `None` if the write has removed it.
         object: Option<Observed>,
-        /// Whether a write of the status has left the status that it meant to, and so nobody else's change.
+        /// Whether a status write has left exactly the intended status, so that it holds nobody else's change.
         has_intended_status: bool,
     },
-    /// The object was not as the cache had it. This is how it is, and what the server said.
+    /// The object differs from the cached one. Holds the object as it is now, and the server's message.
     Conflict(Found, String),
     Refused(Refusal),
     /// The kind has no status subresource to write to.

@@ -1,4 +1,4 @@
-//! The log, folded. The services of one process share it.
+//! The latest state of each object in the log. The services of one process share this cache.
 
 use std::collections::BTreeMap;
 

@@ -84,7 +84,7 @@ impl Consumer {
     }
 
     pub fn fleet_changed(&mut self, cache: &Cache, change: &Change, request: &Request) {
-        // If working out whom it concerns panics, all keys are reconciled, and each fails alone.
+        // If the service panics while it selects the affected keys, all keys are reconciled, and each fails alone.
         let concerned = catch_unwind(AssertUnwindSafe(|| (self.service.affected)(change, &cache.inputs.fleet)));
         for selection in concerned.unwrap_or_else(|_| vec![Affected::ALL, Affected::Inputs]) {
             self.enqueue(cache, selection, request);

@@ -97,7 +97,7 @@ impl Engine {
         }
     }
 
-    /// An engine that writes to no real server. It owns every key, and believes the log without a watcher's word.
+    /// An engine that writes to no real server. It owns every key, and trusts the log without asking a watcher.
     pub fn offline(config: Config, sync_statuses: SyncStatuses) -> Self {
         let (mut engine, sync) = (Self::new(config, 1), SyncState::trusting(sync_statuses));
         engine.cache.inputs = Inputs::new(sync.clone());
@@ -211,7 +211,7 @@ impl Engine {
         unvouched.map(str::to_owned).or_else(|| self.sync_statuses().missing_core())
     }
 
-    /// Whether watchers answer, but none of them for the hub.
+    /// Whether some watcher has answered, but none has vouched for the hub's sync statuses.
     pub fn lacks_voucher_for_hub(&self) -> bool {
         self.cache.inputs.sync.is_answered && self.cache.inputs.sync.awaits(HUB)
     }

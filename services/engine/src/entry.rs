@@ -1,4 +1,4 @@
-//! One cached object: the log's latest event, and a newer answer of the API server that is assumed until the log has it.
+//! One cached object: the log's latest event, and a newer API server answer that is assumed until the log has it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,7 +10,7 @@ use crate::clock::Now;
 /// How long an answer is assumed. After that the watcher is not going to publish it, or the hub was restored.
 /// A tombstone is kept as long, so that a late answer cannot bring its object back.
 pub(crate) const ASSUMED_FOR: Duration = Duration::from_secs(60);
-/// How long a tombstone is kept that carries a last state, which an executor that starts late needs. So does the log.
+/// How long the cache, like the log, keeps a tombstone with a last state. An executor that starts late needs it.
 const LAST_STATE_KEPT_FOR: Duration = Duration::from_secs(600);
 
 /// How much of an object changed.
@@ -51,7 +51,7 @@ impl Entry {
         self.latest().is_none()
     }
 
-    /// Makes a change, and says what a reader sees of it.
+    /// Applies a change, and returns how much of the visible object has changed, if any.
     pub fn change(&mut self, change: impl FnOnce(&mut Self)) -> Option<ChangeType> {
         let before = self.current().cloned();
         change(self);
@@ -76,9 +76,10 @@ impl Entry {
         self.logged = Some(event);
     }
 
-    /// Takes in an API server's answer, or with `None` its word that the object is gone.
+    /// Stores an API server's answer. `None` means that the server reported the object gone.
     ///
-    /// `before` is the object from before the request. While it stands the answer is the newer, whatever its version.
+    /// `before` is the object from before the request. While the cache still has that, the answer counts as newer,
+    /// whatever its version.
     pub fn answer(&mut self, answer: Option<Arc<Event>>, before: Option<&Event>, now: Now) {
         let (current, latest) = (self.current().cloned(), self.latest().map(|it| it.header.version()));
         let assumed = match (answer, current) {
@@ -86,12 +87,12 @@ impl Entry {
                 Some(Arc::new(Event::tombstone(&gone.header, now.wall)))
             }
             (None, _) => None,
-            // The same object in another API version would pass for an edit.
+            // The same object in another API version would be mistaken for an edit.
             (Some(new), Some(known)) if new.header.api_version != known.header.api_version => None,
             (Some(new), Some(known)) if new.header.version() == known.header.version() => {
                 match &mut self.assumed {
                     Some((assumed, _)) => *assumed = new,
-                    // The log's event is the same, in less memory.
+                    // The log's event holds the same object in less memory, so it is kept.
                     None if known.header.content == new.header.content && known.header.body == Body::Whole => {}
                     None => self.logged = Some(new),
                 }
@@ -127,7 +128,7 @@ fn is_same(Event { header: a, .. }: &Event, Event { header: b, .. }: &Event) -> 
     (&a.uid, &a.resource_version, a.content) == (&b.uid, &b.resource_version, b.content)
 }
 
-/// Whether the log has reached an assumed object. Its own event may have been overwritten, so any later one does.
+/// Whether the log has reached an assumed object. Its own event may have been overwritten, so any later one counts.
 fn overtakes(logged: &Event, assumed: &Event) -> bool {
     match (logged.header.uid == assumed.header.uid, logged.is_tombstone(), assumed.is_tombstone()) {
         (true, true, _) => true,

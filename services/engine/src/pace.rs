@@ -27,7 +27,7 @@ pub struct Load {
 pub(crate) struct Pacer {
     /// For the whole fleet.
     evictions_per_second: f64,
-    /// The evictions that the rate has yet to pay for, as of `paid_at`.
+    /// The level of a leaky bucket as of `paid_at`. Each eviction adds one, and it drains at the eviction rate.
     debt: f64,
     paid_at: Duration,
 }

@@ -15,7 +15,8 @@ pub(crate) struct Partition {
     pub keys: BTreeMap<RefHash, Box<Key>>,
     /// The statuses come through the partition's own consumer, so each follows the events that it covers.
     pub sync: SyncState,
-    /// Replayed copies, by the subject of their sync status. They may be from a restored log until that says `listed`.
+    /// Replayed copies, by the subject of their sync status. They are hidden until it says `listed`, because they may
+    /// come from a restored log.
     unconfirmed: BTreeMap<Subject, Copies>,
 }
 

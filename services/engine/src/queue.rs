@@ -112,7 +112,7 @@ impl Workers {
     }
 }
 
-/// It holds one entry for each key with something pending, however many events there were.
+/// One service's queue. It holds one entry for each key with something pending, however many events there were.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Queue {
     pending: BTreeMap<Task, Box<Pending>>,
@@ -188,7 +188,7 @@ impl Queue {
         started
     }
 
-    /// Notes that a started task is about to read the cache, which answers all requests so far.
+    /// Drops the pending request of a started task that is about to read the cache, since it will see those changes.
     ///
     /// Returns since when one of its writes has been held back.
     pub fn begin(&mut self, task: &Task) -> Option<Duration> {
@@ -218,7 +218,7 @@ impl Queue {
         if let Some(due) = outcome.due.into_iter().chain(retry).min() {
             let request = match (retry, outcome.held_since) {
                 (Some(_), _) => request.clone(),
-                // A held write is still the effect of its cause, but it is in no hurry.
+                // A held write keeps its original cause, but is no more urgent than a status change.
                 (None, Some(_)) => Request { class: request.class.max(Class::Status), ..request.clone() },
                 (None, None) => Request { priority: request.priority, ..Request::new(Class::Spec, "a timer", now) },
             };

@@ -19,7 +19,7 @@ pub(crate) struct SyncState {
     pub is_replayed: bool,
     /// Whether it is replayed and the core kinds are listed.
     pub is_ready: bool,
-    /// Tells this reading from the next, for which an earlier answer does not hold. `None` needs no voucher.
+    /// Identifies this reading, since a watcher's answer holds only for the one that asked. `None` trusts the log.
     reading: Option<u64>,
     vouchers: Vouchers,
     /// Whether any watcher has answered, which shows that NATS lets the question through.
@@ -112,7 +112,7 @@ mod tests {
         assert_eq!((listed(sync), sync.unvouched()), ([false; 3], Some(2)), "that answer is from before the replay");
         sync.vouch(2, from("a", 5));
         assert_eq!((listed(sync), sync.awaits("a"), sync.awaits("b")), ([false, true, false], false, true));
-        // A successor's answer takes nothing back, since this reading has not been broken.
+        // A later watcher's answer invalidates no status, since this reading has not been broken.
         sync.vouch(2, from("a", 9));
         store(sync, "a", kind::SECRET, 7);
         sync.vouch(2, from("b", 6));

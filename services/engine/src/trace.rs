@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-/// What happens to a key this long after its last edit has a cause of its own.
+/// A change that comes this long after a key's last edit no longer counts as an effect of that edit.
 const TRACE_LIFE_MS: i64 = 10 * 60 * 1000;
 
 /// The trace of a key's latest edit.

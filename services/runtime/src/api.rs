@@ -156,7 +156,7 @@ impl Api {
 
     /// The object as it would be after a create, a merge patch or a forced apply by `manager`. Nothing is stored.
     ///
-    /// An error holds the server's own words, which may quote the object.
+    /// An error holds the server's own message, which may quote the object.
     pub async fn rehearse(&self, target: &Target, action: &Action, manager: &str) -> Result<Value, Error> {
         let (method, path, media) = self.served(&target.kind).await?.request_for(target, action)?;
         let path = format!("{path}dryRun=All&fieldManager={}", discovery::escape(manager));

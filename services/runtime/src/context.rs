@@ -32,7 +32,7 @@ pub struct Context {
     pub problems: Arc<Problems>,
 }
 
-/// What fills the log. Its replicas share its sources as those of a service share partitions.
+/// The watcher, which fills the log. Its replicas share the sources as those of a service share partitions.
 pub trait Source: Send + Sync {
     /// The service's name.
     fn name(&self) -> &'static str;

@@ -31,7 +31,7 @@ use crate::{
 const EXPIRE_EVERY: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(15));
 /// Well within the time for which the server keeps an unused consumer.
 const LONGEST_WAIT_TO_REPLAY: Duration = Duration::from_secs(12);
-/// A replay that hears nothing for this long lets the next one start.
+/// A replay that receives nothing for this long lets the next one start.
 const STALLED_REPLAY: Duration = Duration::from_millis(300);
 
 /// One feed that is being read.
@@ -73,7 +73,7 @@ impl Follower {
             () = expire => Ok(()),
             () = self.stopped.cancelled() => Ok(()),
         };
-        // It may have held a turn to replay, which a resync waits for.
+        // Polls the engine, because a resync may be waiting for the replay permit that this feed has just released.
         context.views.update(|_, _| ());
         ended
     }

@@ -29,7 +29,7 @@ const RENEW_EVERY: Duration = Duration::from_millis(500);
 pub(crate) const LIFE: Duration = Duration::from_secs(5);
 /// How long work in flight may finish before a lease is handed on. A hand-over must fit in one second.
 const DRAIN: Duration = Duration::from_millis(500);
-/// Clears away the heartbeat of a replica that nobody outlived.
+/// Removes the heartbeat of a dead replica when no other replica is left to fence it.
 const HEARTBEAT_TTL: Duration = Duration::from_secs(60);
 
 /// The right to serve one item.
@@ -158,7 +158,8 @@ impl Replica<'_> {
         loop {
             match consumer.next().await? {
                 Item::Message(delivery) => {
-                    // Its own heartbeat is this replica's clock. The others' change nothing.
+                    // This replica's own heartbeat acts as its clock, so it triggers a rebalance. Other renewals do
+                    // not.
                     if !table.lock().fold(&delivery) && delivery.subject.as_str() != own {
                         continue;
                     }

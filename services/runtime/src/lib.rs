@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! log ──feed──▶ views (the engine) ──▶ workers ──▶ gate ──▶ API servers
-//!     ──tail──▶ lease (who serves which partition)  └─────▶ history
+//!     ──read──▶ lease (who serves which partition)  └─────▶ history
 //! ```
 //!
 //! A [`Process`] runs one session after another. A session ends when its view of NATS can no longer be trusted, and

@@ -68,7 +68,7 @@ impl Default for Limit {
 }
 
 impl Limit {
-    /// Sends a write once there is room for it. `lag` says how far the log is behind this server.
+    /// Sends a write once the limit allows it. `lag` says how far the log is behind this server.
     pub(crate) async fn send<T>(
         &self,
         write: impl Future<Output = Result<T, Error>>,
@@ -105,7 +105,7 @@ impl Limit {
         let took = now - sent;
         let fresh = Latency { fastest: took, usual: took, usual_in_all: Duration::ZERO, measured_at: now };
         let last = state.latency.filter(|last| queued < last.measured_at + LATE).unwrap_or(fresh);
-        // One request that hangs says little about the rest.
+        // Each sample is capped, because one request that hangs says little about the rest.
         let average = |usual: Duration, next: Duration| (usual * 15 + next.min(LATE / 2)) / 16;
         let (fastest, usual) = (last.fastest.min(took), average(last.usual, took));
         state.latency =

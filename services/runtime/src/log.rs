@@ -36,7 +36,7 @@ use crate::api::with_causes;
 const OLDEST_SERVER: (i64, i64, i64) = (2, 12, 6);
 const LOCAL_API: &str = "$JS.API";
 const REQUEST_DEADLINE: Duration = Duration::from_secs(5);
-/// Room for headers under the payload limit.
+/// The bytes of the payload limit that are left for headers.
 const HEADER_ALLOWANCE: usize = 1024;
 /// A replicated stream has the second code for a race with a message that is still in flight.
 const RACED: [ErrorCode; 2] = [ErrorCode::STREAM_WRONG_LAST_SEQUENCE, ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT];
@@ -157,7 +157,7 @@ pub struct Publication {
     /// Removes it after this long.
     pub ttl: Option<Duration>,
     /// Whether the message at `after` may be deleted first, if the state stream is full. The subject stays empty if
-    /// another publisher takes that room.
+    /// another publisher takes the freed space.
     pub may_vacate: bool,
 }
 

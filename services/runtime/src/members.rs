@@ -1,4 +1,4 @@
-//! Clients of member clusters. Each reaches only the member that its Cluster speaks for.
+//! Clients of member clusters. Each reaches only the member that its Cluster represents.
 
 pub mod identity;
 mod route;
@@ -92,7 +92,7 @@ impl Members {
         }
     }
 
-    /// The member that a Cluster may speak for, whatever its status says.
+    /// The member that a Cluster may represent, whatever its status says.
     pub(crate) async fn admit(
         &self,
         cluster: &Cluster,
@@ -147,7 +147,7 @@ impl Members {
         route.renew(&self.hub, cluster).await
     }
 
-    /// The identity that this process has let a Cluster speak for, where that is all there is to go by.
+    /// The identity that this process has accepted for a Cluster, if the Cluster has none on record.
     fn admitted(&self, cluster: &Cluster) -> Option<String> {
         let known = identity::recorded(cluster).is_none().then(|| self.known(cluster))?;
         known.admitted.lock().as_ref().map(|member| member.identity().to_owned())

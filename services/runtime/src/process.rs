@@ -29,7 +29,7 @@ use crate::{
 
 const HUB_PROBE_EVERY: Duration = Duration::from_secs(5);
 
-/// A service to run. It cannot be named without its concurrency, so none runs at a silent default.
+/// A service to run. Its concurrency is required, so that none runs at an unnoticed default.
 #[derive(Clone, Copy)]
 pub struct Consume {
     pub service: Service,

@@ -50,11 +50,11 @@ impl Session {
     ) -> Result<(), Error> {
         let Context { log, tasks, history, .. } = &*self.context;
         let _ends_all_tasks = tasks.ended.clone().drop_guard();
-        let (session, sender, witness) = (Arc::clone(self), Arc::clone(&self.context), Arc::clone(&self.context));
+        let (session, sender, watcher) = (Arc::clone(self), Arc::clone(&self.context), Arc::clone(&self.context));
         tasks.spawn(async move { session.workers.run(outputs, &session.sources_changed).await });
         tasks.spawn(async move { sender.history.keep_sending(&sender.log).await }.map(Ok));
         if self.source.is_some() {
-            tasks.spawn(async move { vouch::answer(&witness.log, || witness.witness.vouchers(&witness.log)).await });
+            tasks.spawn(async move { vouch::answer(&watcher.log, || watcher.witness.vouchers(&watcher.log)).await });
         }
         let services = (0..self.workers.services.len()).map(|service| self.group_of_service(service));
         let groups = self.source.iter().map(|source| self.group_of_source(source)).chain(services).collect();
@@ -112,8 +112,8 @@ impl Session {
         }
     }
 
-    /// Whether this watcher waits only for another, which holds the hub and does not vouch for it. It then counts as
-    /// ready, since a rolling update stops the other only after that. The lease of a dead one has run out by then.
+    /// Whether this watcher waits only for another, which holds the hub's lease and does not vouch for it. It then
+    /// counts as ready, since a rolling update stops the other only after that. A dead one's lease has expired by then.
     fn is_standing_by(&self) -> bool {
         let Context { views, witness, .. } = &*self.context;
         self.source.is_some()

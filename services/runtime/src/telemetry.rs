@@ -112,7 +112,7 @@ pub fn install(options: &Options) -> Result<Telemetry, Error> {
 /// Logs where a panic happened in place of its message, which may quote a Secret.
 pub fn log_panics() {
     std::panic::set_hook(Box::new(|panic| {
-        // A literal holds no value.
+        // A literal message is safe to log, because it cannot quote a value.
         let literal = panic.payload().downcast_ref::<&str>().copied();
         tracing::error!(location = panic.location().map(tracing::field::display), what = literal, "panicked");
     }));

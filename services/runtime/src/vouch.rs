@@ -1,8 +1,8 @@
-//! Telling a log that watchers keep from one that NATS has restored from an older store.
+//! Detecting a log that NATS has restored from a backup.
 //!
-//! A restored log holds `listed` markers that were true once. So after each replay a reader asks the running watchers,
-//! and each names the sequence at which it took its sources on. A watcher that may have lost its log starts again, at
-//! a sequence past all that the restored one holds.
+//! A restored log holds sync statuses that are no longer true. So after each replay a reader asks the running watchers,
+//! and each answers with the sequence at which it took over each source. A watcher that may have lost its log starts
+//! again, at a sequence past all that the restored one holds.
 
 use std::{
     collections::BTreeMap,
@@ -62,7 +62,7 @@ pub(crate) async fn keep_asking(
     }
 }
 
-/// Answers readers until `vouchers` fails. Those who ask together share one call of it.
+/// Answers readers until `vouchers` fails. Requests that arrive together share one call of it.
 pub async fn answer<F>(log: &Log, vouchers: impl Fn() -> F) -> Result<(), Error>
 where
     F: Future<Output = Result<Vouchers, Error>>,
@@ -78,16 +78,16 @@ where
     Ok(())
 }
 
-/// What the watcher of one session can vouch for.
+/// The sources that this session's watcher follows, each with the sequence from which its sync statuses count.
 #[derive(Default)]
 pub struct Witness {
     sources: Mutex<BTreeMap<String, (u64, Arc<Lease>)>>,
-    /// The log is known to have come this far.
+    /// The highest sequence that the state stream is known to have reached.
     reached: AtomicU64,
 }
 
 impl Witness {
-    /// Vouches for the markers of `source` that are stored from now on, while the lease lasts.
+    /// Vouches for the sync statuses of `source` that are stored from now on, while the lease lasts.
     pub async fn take_on(&self, log: &Log, source: &str, lease: Arc<Lease>) -> Result<(), Error> {
         let end = self.end_of(log).await?;
         self.sources.lock().insert(source.to_owned(), (end + 1, lease));
@@ -113,7 +113,7 @@ impl Witness {
     pub(crate) async fn vouchers(&self, log: &Log) -> Result<Vouchers, Error> {
         match self.end_of(log).await {
             Err(error @ Error::Lost(_)) => return Err(error),
-            // The reader asks again.
+            // An empty answer is safe, because the reader asks again.
             Err(_) => return Ok(Vouchers::new()),
             Ok(_) => {}
         }

@@ -66,7 +66,7 @@ impl Keeper<'_> {
         let probed = self.probe(cluster, status).await;
         match &probed {
             Err(Unusable::Api(Error::Busy { retry_after, .. })) => *pause = PROBE_EVERY.max(*retry_after),
-            // It may come back upgraded.
+            // The version and APIs are read again after a failure, since the member may come back upgraded.
             Err(_) => (self.version, self.survey_at) = (None, Instant::now()),
             Ok(()) => {}
         }
@@ -106,7 +106,8 @@ impl Keeper<'_> {
                 self.quiet_until = Instant::now() + retry_after;
                 Ok(())
             }
-            // Before it answers 429 it queues, and a request can wait twice: behind its connection's identity check.
+            // A busy server queues requests before it answers 429, and a request can wait twice, because its
+            // connection's identity check is queued first.
             Err(Error::Unreachable(problem)) if has_survey && now.elapsed() > PROBE_DEADLINE => {
                 member.api.probe(PROBE_DEADLINE).await?;
                 tracing::debug!(

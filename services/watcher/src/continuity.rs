@@ -1,13 +1,13 @@
 //! Whether a watch that has ended may be resumed, rather than followed by a list.
 //!
-//! A busy API server cuts off watches that fall behind, and a list is then the last thing that it needs. But a server that
-//! stopped may come back restored, and only a list shows that. So a watch resumes only if there was no time for a restore.
+//! A busy API server cuts off watches that fall behind, and a list would add to its load. But a server that stopped may
+//! come back restored, and only a list shows that. So a watch resumes only if there was no time for a restore.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// How soon a purged stream is noticed. A mirror that has not woken for much longer was frozen.
+/// How soon a purged stream is noticed. A reflector that has not run for much longer was frozen.
 pub(crate) const AUDIT_EVERY: Duration = Duration::from_secs(10);
 /// The longest time from the last event or bookmark of one watch to the start of the next.
 const LONGEST_GAP: Duration = Duration::from_secs(3);
@@ -17,7 +17,7 @@ const LIST_AFTER: (Duration, Duration) = (Duration::from_secs(600), Duration::fr
 /// What has happened since a list.
 pub(crate) struct Continuity {
     listed_at: Instant,
-    woke_at: Instant,
+    ran_at: Instant,
     heard_at: Option<Instant>,
     /// Events that are read after a freeze are older than they seem.
     was_frozen: bool,
@@ -25,16 +25,16 @@ pub(crate) struct Continuity {
 
 impl Continuity {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { listed_at: now, woke_at: now, heard_at: None, was_frozen: false }
+        Self { listed_at: now, ran_at: now, heard_at: None, was_frozen: false }
     }
 
-    pub(crate) fn woke(&mut self, now: Instant) {
-        self.was_frozen |= now - self.woke_at > AUDIT_EVERY + LONGEST_GAP;
-        self.woke_at = now;
+    pub(crate) fn ran(&mut self, now: Instant) {
+        self.was_frozen |= now - self.ran_at > AUDIT_EVERY + LONGEST_GAP;
+        self.ran_at = now;
     }
 
     pub(crate) fn heard(&mut self, now: Instant) {
-        self.woke(now);
+        self.ran(now);
         self.heard_at = Some(now);
     }
 
@@ -43,9 +43,9 @@ impl Continuity {
         !self.was_frozen && now - self.listed_at < list_after && self.heard_at.is_some_and(|at| now - at < LONGEST_GAP)
     }
 
-    /// Notes that a watch has started, and says whether that was in time. It must bring news before it can resume too.
+    /// Notes that a watch has started, and returns whether that was in time. It can resume only after its first event.
     pub(crate) fn connected(&mut self, now: Instant) -> bool {
-        self.woke(now);
+        self.ran(now);
         self.heard_at.take().is_none_or(|at| now - at < LONGEST_GAP)
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Notify;
 
-/// Of a group, a version and a kind together. No server has a longer one, and its marker might not fit in a message.
+/// The longest group, version and kind together. No server has more, and the sync status might not fit in a message.
 const LONGEST_NAME: usize = 253 + 1 + 63 + 63;
 
 /// A kind in any version.

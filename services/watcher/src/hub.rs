@@ -28,7 +28,7 @@ pub(crate) async fn follow(source: &Arc<Source>) -> Result<(), Error> {
         .chain(keyed);
     let mut indexes: PublishedIndexes = published::read(source, filters.collect()).await?;
 
-    // Every kind is announced before any is listed, so that no stale kind is ever taken for complete beside a fresh one.
+    // All kinds are marked pending before any is listed, so that no stale kind counts as complete beside a fresh one.
     let core: Vec<_> =
         core_kinds().map(|kind| (indexes.remove(&group_kind(&kind)).unwrap_or_default().1, kind)).collect();
     let mut announced = Vec::new();

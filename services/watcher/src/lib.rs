@@ -2,12 +2,12 @@
 //!
 //! ```text
 //! hub ────▶ core kinds ──▶ which other kinds are needed ──▶ templates ─┐
-//!                                   │ markers in the log               ├─▶ one mirror for each kind ─▶ state stream
+//!                                   │ sync statuses in the log         ├─▶ one reflector a kind ─▶ state stream
 //! member ─▶ managed copies of those kinds ─────────────────────────────┘
 //!        └▶ health, APIs, nodes and pods ─▶ the Cluster's status
 //! ```
 //!
-//! A mirror always lists, publishes what differs from the log, and then watches. It keeps no checkpoint.
+//! A reflector always lists, publishes what differs from the log, and then watches. It keeps no checkpoint.
 
 mod cluster;
 mod continuity;

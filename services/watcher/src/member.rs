@@ -1,4 +1,4 @@
-//! Following a member: its managed objects, of the kinds that the hub's markers name.
+//! Following a member: its managed objects, of the kinds that the hub's sync statuses name.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -57,7 +57,7 @@ pub(crate) async fn follow(source: &Arc<Source>, name: &str) -> Result<(), Error
             });
             sync_statuses.missing_core().is_none().then(|| kinds.collect())
         };
-        // During a replay the markers can arrive before the Cluster, which would look like its departure.
+        // During a replay the sync statuses can arrive before the Cluster, which would look like its departure.
         if let Some(wanted) = wanted.filter(|_| is_replayed) {
             let unwanted: Vec<_> = reflectors.extract_if(.., |id, _| !wanted.contains_key(id)).collect();
             for (_, reflector) in unwanted {

@@ -30,17 +30,17 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct PublishedIndex {
     objects: HashMap<RefHash, Tracked>,
-    /// The sequence of the kind's marker.
+    /// The sequence of the kind's sync status.
     pub status_sequence: u64,
-    /// The marker that an earlier watcher left.
+    /// The sync status that an earlier watcher left.
     pub inherited: Option<SyncStatus>,
-    /// What NATS said when it had no room for an object's body.
+    /// NATS's refusal, if it had no space for an object's body.
     pub shortage: Option<Error>,
 }
 
 #[derive(Default)]
 struct Tracked {
-    /// One, or two for a binding with a link and for a PriorityClass.
+    /// One, or two for a binding with a summary and for a PriorityClass.
     entries: Vec<Entry>,
     needs: Vec<Kind>,
     is_work: bool,
@@ -56,7 +56,7 @@ struct Entry {
     header: Header,
 }
 
-/// A source's ledgers, each with a version of its kind.
+/// A source's published indexes, each with a version of its kind.
 pub(crate) type PublishedIndexes = BTreeMap<GroupKind, (Kind, PublishedIndex)>;
 
 /// Reads from the log what a source has published, under each of these filters.
@@ -103,7 +103,7 @@ impl PublishedIndex {
         self.objects.keys().copied()
     }
 
-    /// Takes on the objects of a later reading of the log that this ledger lacks.
+    /// Adds the objects of a later reading of the log that this index lacks.
     pub(crate) fn adopt(&mut self, logged: Self) {
         for (object, tracked) in logged.objects {
             self.objects.entry(object).or_insert(tracked);
@@ -145,7 +145,7 @@ impl PublishedIndex {
 }
 
 impl Tracked {
-    /// Passes over an object that causes a panic, since it would end every process that took its kind on.
+    /// Skips an object that causes a panic, since it would end every process that followed its kind.
     async fn reconcile_alone(&mut self, source: &Source, object: Option<Value>) -> Result<Option<Error>, Error> {
         let identity = object.as_ref().map(Reference::of);
         AssertUnwindSafe(self.reconcile(source, object)).catch_unwind().await.unwrap_or_else(|_| {
@@ -201,8 +201,8 @@ impl Tracked {
             let after = last.map_or(0, |last| last.sequence);
             let has_body = !event.is_tombstone() && !matches!(subject, Subject::BindingSummary(_));
             let sequence = match (source.publish(&subject, &event, after, trace.as_ref()).await, &object) {
-                // A full stream takes only overwrites that are smaller. Without this, the very deletions that would
-                // make room could not get through, since an object grows when it is marked for deletion.
+                // A full stream takes only overwrites that are smaller. Without this, the deletions that would free
+                // space could not get through, since an object grows when it is marked for deletion.
                 (Err(refusal @ Error::Refused(_)), Some(object)) if has_body => {
                     (event, shortage) = (Event::bodiless(object, event.header.key.as_ref(), now), Some(refusal));
                     if last.is_some_and(|last| says_the_same(&subject, &last.header, &event.header)) {
@@ -232,9 +232,9 @@ fn is_authored(subject: &Subject) -> bool {
     matches!(subject, Subject::Input(_) | Subject::Keyed { role: Role::Template, .. })
 }
 
-/// By equality, never by "newer", since a restored server goes back to lower versions.
+/// Whether the log has this state already. Versions are compared for equality, since a restore lowers them.
 fn says_the_same(subject: &Subject, logged: &Header, new: &Header) -> bool {
-    // A link outlasts the versions of its binding.
+    // A binding summary is published again only when its content changes, not for each version of its binding.
     let same_version = matches!(subject, Subject::BindingSummary(_))
         || (logged.uid == new.uid && logged.resource_version == new.resource_version);
     same_version && logged.content == new.content && new.body != Body::Tombstone

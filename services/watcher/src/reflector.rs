@@ -1,4 +1,4 @@
-//! Keeping one kind of one source mirrored in the log: list, publish the difference, watch.
+//! Keeping one kind of one source current in the log: list, publish the difference, watch.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -35,12 +35,12 @@ use crate::{
     watch::{CHUNK, Failure, Listed, Sink},
 };
 
-/// How long a first list may take before the hub's is reported, and a member must have shown that it is alive.
+/// How long the hub's first list may take before it is reported, and a member's probe before its first list.
 const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(3);
-/// Keeps a marker small, whatever a conversion webhook has to say.
+/// Keeps a sync status small, whatever a conversion webhook has to say.
 const LONGEST_PROBLEM: usize = 1024;
 
-/// A running mirror. Dropping it stops the mirror and leaves the log as it is.
+/// A running reflector. Dropping it stops the reflector and leaves the log as it is.
 pub(crate) struct Handle {
     retire: CancellationToken,
     task: AbortOnDropHandle<()>,
@@ -80,7 +80,7 @@ impl Reflector {
     /// Says in the log that the kind is about to be listed, so that nobody acts on what an earlier watcher left.
     pub(crate) async fn announce(&mut self) -> Result<(), log::Error> {
         match self.mark(Progress::Pending).await {
-            // The list's tombstones are what can make room, and no new reader believes the earlier marker.
+            // A full log must not stop the list, whose tombstones free space. No new reader trusts the earlier status.
             Err(log::Error::Refused(_)) => Ok(()),
             marked => marked,
         }
@@ -101,7 +101,7 @@ impl Reflector {
         Handle { retire, task: AbortOnDropHandle::new(task) }
     }
 
-    /// Takes the kind's marker and then its events out of the log.
+    /// Takes the kind's sync status and then its events out of the log.
     pub(crate) async fn withdraw(&mut self) -> Result<(), log::Error> {
         let (subject, now) = (Subject::sync_status(self.source.name(), &self.kind), Timestamp::now());
         let tombstone = Event::tombstone(&Event::record(&(), now).header, now);
@@ -114,16 +114,16 @@ impl Reflector {
     async fn follow(&mut self) -> log::Error {
         let (source, mut backoff) = (Arc::clone(&self.source), Backoff::up_to(Duration::from_secs(3)));
         loop {
-            // From before the list, which may go to an address that changes meanwhile.
+            // Subscribed before the list, because the member's address may change while the list runs.
             let (started, recovered) = (Instant::now(), source.recovered.notified());
-            let (is_listed, ended) = match self.list_audibly().await {
+            let (is_listed, ended) = match self.list_and_report_delay().await {
                 Ok(Some(listed)) => (true, self.watch(listed, recovered).await),
                 Ok(None) => (true, self.await_installation().await),
                 Err(failure) => (false, Err(failure)),
             };
             let failure = match ended {
                 Ok(()) => continue,
-                // A full stream still takes tombstones, and those are what can make room.
+                // A full stream is retried too, since it still takes the tombstones that free space.
                 Err(failure @ (Failure::Api(_) | Failure::Log(log::Error::Refused(_)))) => failure,
                 Err(Failure::Log(error)) => return error,
             };
@@ -167,8 +167,8 @@ impl Reflector {
         self.status.as_ref().map_or(&Progress::Pending, |status| &status.progress)
     }
 
-    /// Lists, and says so on `/readyz` if the hub keeps a kind's keys waiting.
-    async fn list_audibly(&mut self) -> Result<Option<Listed>, Failure> {
+    /// Lists, and reports on `/readyz` if the hub's first list is slow, since the kind's keys wait for it.
+    async fn list_and_report_delay(&mut self) -> Result<Option<Listed>, Failure> {
         let (source, kind) = (Arc::clone(&self.source), self.kind.clone());
         let is_awaited = source.member.is_none() && self.progress() == &Progress::Pending;
         let mut list = pin!(self.list());
@@ -259,7 +259,7 @@ impl Reflector {
         Ok(Listed { api, resource, selector, version })
     }
 
-    /// The version to follow. `None` is confirmed, unless the log has nothing of the kind to lose by it.
+    /// The version to follow. If the log has objects of the kind, `None` is returned only once the server confirms it.
     async fn locate(&self, api: &Api) -> Result<Option<Resource>, api::Error> {
         let may_be_absent =
             !self.is_own && self.index.is_empty() && matches!(self.served, Served::Unknown | Served::No);
@@ -331,7 +331,7 @@ impl Reflector {
         Ok(self.adopt_strays().await?)
     }
 
-    /// A frozen predecessor's last publish can bring back an object that this mirror never saw. Live reads make that
+    /// A frozen predecessor's last publish can bring back an object that this reflector never saw. Live reads make that
     /// harmless for a template or a Work, but a policy would stay in force, so the next list has to know of it.
     async fn adopt_strays(&mut self) -> Result<(), log::Error> {
         if self.is_of_inputs() {
@@ -341,8 +341,8 @@ impl Reflector {
         Ok(())
     }
 
-    /// Checks that the log still has the marker. A purge tells nobody.
-    async fn check_marker(&self) -> Result<(), log::Error> {
+    /// Checks that the log still has the sync status, because NATS does not announce a purge.
+    async fn check_sync_status(&self) -> Result<(), log::Error> {
         if self.kind != kind::NAMESPACE {
             return Ok(());
         }
@@ -403,13 +403,13 @@ impl Sink for Reflector {
     }
 
     async fn audit(&mut self) -> Result<bool, Failure> {
-        self.check_marker().await?;
-        // A list puts the bodies back once there is room.
+        self.check_sync_status().await?;
+        // Asks for a list if bodies were left out, which puts them back once the log has space.
         Ok(self.report_shortage())
     }
 
     fn list_cost(&self) -> usize {
-        // A stray input would stay in force until the next list, so theirs is never put off.
+        // A stray input would stay in force until the next list, so the lists of inputs are never put off.
         if self.is_of_inputs() { 0 } else { self.index.len() }
     }
 }

@@ -1,4 +1,4 @@
-//! One leased API server, and the only way for its mirrors to publish.
+//! One leased API server, and the only way for its reflectors to publish.
 
 use std::{sync::Arc, time::Duration};
 
@@ -29,7 +29,7 @@ pub(crate) struct Source {
     /// The part of the demand that comes from Works.
     pub carried: Demand,
     pub discovery: Discovery,
-    /// Tells mirrors that their connection may be dead, because the member has just come back.
+    /// Tells reflectors that their connection may be dead, because the member has just come back.
     pub recovered: Notify,
     lease: Arc<Lease>,
 }
@@ -53,7 +53,7 @@ impl Source {
         Self::new(Arc::clone(&self.context), Some(member.to_owned()), Arc::clone(&self.lease))
     }
 
-    /// Its name in markers.
+    /// Its name in sync statuses.
     pub(crate) fn name(&self) -> &str {
         self.member.as_deref().unwrap_or(HUB)
     }
@@ -88,7 +88,8 @@ impl Source {
         trace: Option<&Trace>,
     ) -> Result<u64, Error> {
         let (log, name) = (&self.context.log, subject.to_string());
-        // Nothing is deleted for the lack of a marker or a key's object, but a missing policy or link is believed.
+        // A missing sync status or keyed object causes no deletion, but readers would act on a missing policy or
+        // binding summary.
         let may_vacate = match subject {
             Subject::SyncStatus { .. } => true,
             Subject::Keyed { .. } if event.header.body == Body::Oversize => true,

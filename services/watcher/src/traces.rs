@@ -41,7 +41,7 @@ impl Traces {
         };
         if traces.len() == traces.capacity() {
             traces.retain(|_, trace| trace.is_current(now));
-            // Room for as many again keeps these sweeps rare.
+            // Doubling the capacity keeps this clean-up rare.
             let kept = traces.len();
             traces.reserve(kept);
         }

@@ -74,7 +74,7 @@ impl Listed {
                         None => return Ok(()),
                     },
                     _ = audits.tick() => {
-                        continuity.woke(Instant::now());
+                        continuity.ran(Instant::now());
                         if sink.audit().await? {
                             return Ok(());
                         }

@@ -119,11 +119,11 @@ impl Engine {
     /// Takes in a watcher's answer for the reading that [`unvouched`](Self::unvouched) named.
     pub fn vouch(&mut self, feed: Feed, reading: u64, vouchers: Vouchers, now: Now) {
         self.change_sync(feed, now, |sync| sync.vouch(reading, vouchers));
-        // An answer is no reason to ask again at once.
+        // Without this, each answer would make the caller ask the watchers again at once.
         self.notices.remove(&Notice::Unvouched(feed));
     }
 
-    /// Lets reservations run out, and the assumed objects and tombstones of one feed.
+    /// Expires the assumed objects and tombstones of one feed, and for the fleet's feed the reservations too.
     pub fn expire(&mut self, feed: Feed, now: Now) {
         if let Feed::Partition(number) = feed {
             self.cache.partitions.get_mut(&number).into_iter().for_each(|partition| {
@@ -207,7 +207,7 @@ impl Engine {
     }
 
     fn fleet_changed(&mut self, change: &Change, cause: String, trace: Option<Trace>, now: Now) {
-        // Until then nothing is enqueued, since a resync follows when the inputs become ready.
+        // Nothing is enqueued until the inputs are ready, since a resync follows at that moment.
         if self.cache.inputs.sync.is_ready {
             let request = Request { trace, ..Request::new(Class::Resync, cause, now.monotonic) };
             self.consumers.iter_mut().for_each(|consumer| consumer.fleet_changed(&self.cache, change, &request));

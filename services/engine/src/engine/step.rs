@@ -19,7 +19,7 @@ use crate::{
 const MOST_STEPS: usize = 32;
 /// When to look again after a lease has lapsed without being lost.
 const LEASE_PAUSE: Duration = Duration::from_millis(500);
-/// Keeps a deadline that has just passed from spinning.
+/// Keeps a key from being reconciled in a tight loop when its deadline has just passed.
 const SHORTEST_TIMER: Duration = Duration::from_millis(50);
 
 impl Engine {

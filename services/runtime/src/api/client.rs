@@ -48,7 +48,7 @@ fn host(url: &http::Uri) -> &str {
 
 fn route(config: &kube::Config) -> String {
     let (url, user) = (&config.cluster_url, &config.auth_info);
-    // Only a Pod's own settings have that file, and the Pods of all clusters see much the same address.
+    // Only in-cluster settings have `root_cert_file`, and the Pods of all clusters see much the same address.
     if config.accept_invalid_certs || config.root_cert_file.is_some() || url.scheme_str() == Some("http") {
         return String::new();
     }

@@ -121,7 +121,7 @@ impl Api {
     async fn confirm_unserved(&self, kind: &Kind, without: &[&str]) -> Result<(), Error> {
         let unsure = || Error::Unreachable(format!("{} has {kind} but does not serve it yet", self.address));
         match self.probe(DEADLINE).await {
-            // The others still answer for a caller who may not ask this.
+            // The checks below still work for a caller who may not read `/readyz`.
             Ok(()) | Err(Error::Refused { code: 403 | 404, .. }) => {}
             Err(error) => return Err(error),
         }

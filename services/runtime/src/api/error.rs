@@ -92,7 +92,7 @@ impl Error {
         }
     }
 
-    /// The same failure, told by reasons and field paths alone. A server's words may quote a Secret in any form.
+    /// The same failure with only reasons and field paths, since a server's message may quote a Secret in any form.
     pub(super) fn without_words(self) -> Self {
         match self {
             Self::Refused { code, message, mut causes } => {
@@ -129,10 +129,10 @@ fn is_field_path(text: &str) -> bool {
     SECRET_FIELDS.contains(&first) && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/[]".contains(c))
 }
 
-/// The causes that the server names, and the two that it only puts in words.
+/// The causes that the server lists, and the two that it mentions only in its message.
 fn causes(code: u16, status: &Value, message: &str) -> Vec<Cause> {
     let mut causes = Vec::deserialize(&status["details"]["causes"]).unwrap_or_default();
-    // The server's own words come before any value that it quotes.
+    // Only the start of the message is matched, because the values that it quotes come later.
     let words = message.split_once(" is forbidden: ").map_or(message, |(_, words)| words);
     let worded = match code {
         403 if words.starts_with("exceeded quota") => Some(Cause::QUOTA_EXCEEDED),

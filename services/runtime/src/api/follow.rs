@@ -91,7 +91,7 @@ impl Lister<'_> {
 pub enum Observed {
     Changed(Value),
     Deleted(Value),
-    /// Nothing up to this version.
+    /// Nothing else has changed up to this version.
     Bookmark(String),
 }
 

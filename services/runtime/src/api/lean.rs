@@ -23,7 +23,7 @@ impl From<Lean> for Value {
     }
 }
 
-/// Reads a map, and passes over the field at this path.
+/// Reads a map, and skips the field at this path.
 struct Without(&'static [&'static str]);
 
 impl<'de> DeserializeSeed<'de> for Without {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Error;
 
 const DEEPEST_READ: usize = 127;
-/// Leaves room for `managedFields`, and is less than the depth of a cut manifest taken out of its Work or override.
+/// Leaves spare levels for `managedFields`, and is below the depth of a cut manifest from a Work or an override.
 const DEEPEST_SENT: usize = 120;
 
 /// Refuses a request that could not be read back.

@@ -143,7 +143,7 @@ where
     Ok(kube::Client::new(config.base_uri_layer().layer(send), "default"))
 }
 
-/// An answer to the check that is about the caller or the server's load, and so holds for the request behind it too.
+/// A 401, 403 or 429 to the identity check. It is returned for the waiting request too, which would fare the same.
 #[derive(Debug, thiserror::Error)]
 #[error("the server answered {}", .0.status())]
 struct Rebuff(Response<Bytes>);
@@ -172,7 +172,8 @@ impl Check {
         })
     }
 
-    /// A proxy that takes one request on a connection leaves no better way than to use the very next.
+    /// Checks the cluster's identity on `first`. If a proxy then closes that connection, `second` is used unchecked,
+    /// since the very next connection is the best that can be had.
     async fn connect<T>(self: Arc<Self>, first: Connecting<T>, second: Connecting<T>) -> Result<T, BoxError>
     where
         T: Read + Write + Send + Unpin + 'static,

@@ -44,7 +44,8 @@ impl Api {
                 Query::WouldCreate(object) => {
                     let path = served().await?.collection_path(&target.namespace);
                     match self.would_take(Method::POST, &path, JSON, object).await {
-                        // The name is checked last, and a quota just before. The object in the way counts for both.
+                        // The server checks the quota and then the name last of all, and the existing object can fail
+                        // both.
                         Err(Error::Conflict(_)) => Ok(true.into()),
                         Err(Error::Refused { causes, .. })
                             if causes.iter().any(|cause| cause.reason == Cause::QUOTA_EXCEEDED) =>
@@ -108,7 +109,7 @@ impl Api {
             let lists = stream::iter(kinds).map(|kind| async move { self.items(&kind, namespace, Some("")).await });
             lists.buffered(FAN_OUT).try_concat().await
         };
-        // The server has just answered, so it is an aggregated API or a conversion webhook that does not.
+        // The server has just answered, so the silence comes from an aggregated API or a conversion webhook.
         listed.await.map(Value::from).map_err(|error| match error {
             Error::Unreachable(message) => Error::refused(503, message),
             other => other,

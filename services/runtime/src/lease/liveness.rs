@@ -1,7 +1,7 @@
 //! Noticing at once that a replica has died, rather than when its lease runs out.
 //!
-//! Each replica holds a subscription, which NATS drops with its connection. A replica without a connection has ended its
-//! session, if it lives at all. One that is frozen or cut off silently keeps its subscription, and so its full lease.
+//! Each replica holds a subscription, which NATS drops with its connection. A replica without a connection has ended
+//! its session, if it lives at all. One that is frozen or silently cut off keeps its subscription and its full lease.
 
 use std::time::Duration;
 
@@ -12,8 +12,9 @@ use parking_lot::Mutex;
 use super::{Table, fence};
 use crate::log::{Error, Log};
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
-/// They span a heartbeat, so a replica that renews on time is safe even if its subscription does not reach this server.
+const PROBE_EVERY: Duration = Duration::from_millis(200);
+/// Failed probes before a replica is fenced. They span a heartbeat, so a replica that renews on time is safe even if
+/// its subscription does not reach this server.
 const MISSES: usize = 4;
 
 fn subject(id: &str) -> String {
@@ -25,7 +26,7 @@ pub(super) async fn appear(log: &Log, id: &str) -> Result<Subscriber, Error> {
     log.client().subscribe(subject(id)).await.map_err(|error| Error::Unreachable(error.to_string()))
 }
 
-/// Answers the replica that watches this one.
+/// Answers the liveness probes of the replica that checks this one.
 pub(super) async fn answer(log: &Log, calls: &mut Subscriber) {
     while let Some(call) = calls.next().await {
         if let Some(reply) = call.reply {
@@ -35,13 +36,13 @@ pub(super) async fn answer(log: &Log, calls: &mut Subscriber) {
     std::future::pending().await
 }
 
-/// Fences the next replica in the order of ids when it has gone, so each has one watcher however many there are.
+/// Probes the next replica in the order of ids, and fences it when it has gone. So each has just one prober.
 pub(super) async fn watch(log: &Log, id: &str, table: &Mutex<Table>) {
     let mut missed = Vec::new();
     loop {
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(PROBE_EVERY).await;
         let Some(neighbour) = table.lock().neighbour(id) else { continue };
-        let call = log.client().send_request(subject(&neighbour.0), Request::new().timeout(Some(LOOK_EVERY)));
+        let call = log.client().send_request(subject(&neighbour.0), Request::new().timeout(Some(PROBE_EVERY)));
         let is_gone = call.await.is_err_and(|error| error.kind() == RequestErrorKind::NoResponders);
         // A new heartbeat starts the count again.
         missed.retain(|earlier| is_gone && *earlier == neighbour);

@@ -1,4 +1,4 @@
-//! The lease bucket, folded.
+//! The current contents of the lease bucket.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -55,7 +55,7 @@ impl Table {
         owners.filter(|(_, owner)| replicas.contains(owner)).collect()
     }
 
-    /// Returns whether it was more than the renewal of a heartbeat.
+    /// Stores an entry, and returns whether it was more than the renewal of a heartbeat.
     pub(super) fn fold(&mut self, delivery: &Delivery) -> bool {
         let (value, subject) = (String::from_utf8_lossy(&delivery.payload).into_owned(), delivery.subject.as_str());
         let is_heartbeat = subject.starts_with(REPLICAS);

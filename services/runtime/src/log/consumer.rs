@@ -1,7 +1,7 @@
 //! Replaying a part of a stream and then following it.
 //!
 //! The client library's ordered consumer resumes after its last sequence, so after data loss it looks healthy and
-//! hears nothing. A tail starts again from the beginning whenever it may have missed something.
+//! receives nothing. A [`StreamConsumer`] starts again from the beginning whenever it may have missed something.
 
 use async_nats::{HeaderMap, jetstream::consumer::DeliverPolicy};
 use bytes::Bytes;
@@ -13,7 +13,7 @@ use super::{
     reader::{BATCH, Reader},
 };
 
-/// Where a tail begins.
+/// Where a stream consumer begins.
 #[derive(Clone, Copy, Debug)]
 pub enum Start {
     Beginning,
@@ -27,7 +27,7 @@ impl Start {
     }
 }
 
-/// What a tail yields.
+/// What a stream consumer yields.
 pub enum Item {
     Message(Delivery),
     /// All that the stream held at the start has been yielded.
@@ -73,7 +73,7 @@ struct Backlog {
     filter: usize,
     /// The stream's last sequence at the start. What follows it is read with all filters, and so in order.
     end: u64,
-    /// Of all filters.
+    /// How many messages of the backlog remain, over all filters.
     left: u64,
 }
 

@@ -8,10 +8,10 @@ use tokio::sync::Notify;
 use super::Log;
 use crate::batching;
 
-/// More than this waits only when NATS cannot keep up, and history is then the first thing to give.
+/// Entries beyond this are dropped. So many wait only when NATS cannot keep up, and history matters least.
 const MOST_BYTES: usize = 32 << 20;
 
-/// History never holds up the work that it records.
+/// Buffers history entries, so that they never hold up the work that they record.
 #[derive(Default)]
 pub struct Outbox {
     waiting: Mutex<Waiting>,

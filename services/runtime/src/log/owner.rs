@@ -19,7 +19,7 @@ const TURN: Duration = Duration::from_secs(3);
 /// How long a command waits to hear from the hub, or from running services, before it does without.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// Which hub one is.
+/// What identifies a hub.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Identity {
     /// That of the namespace `kube-system`, which a restore of etcd keeps.
@@ -88,7 +88,7 @@ impl Log {
         Ok(layout)
     }
 
-    /// Refuses the log if it is known to be another hub's. It changes nothing, and lets a hub that is down pass.
+    /// Refuses the log if it is known to be another hub's. It changes nothing, and accepts a hub that is down.
     pub async fn check_owner(&self, hub: &Api) -> Result<(), Error> {
         let Some(owner) = self.owner().await?.filter(|owner| !owner.is_reached_by(hub.route())) else { return Ok(()) };
         match tokio::time::timeout(PATIENCE, Identity::of(hub)).await {

@@ -58,9 +58,9 @@ pub(super) struct Cursor {
 #[derive(PartialEq)]
 enum Replay {
     Running,
-    /// Its server has no more.
+    /// The consumer's server has no more messages.
     Drained,
-    /// The same, but short of the horizon since then.
+    /// The server has no more messages, but the position has been short of the horizon since this moment.
     Behind(Instant),
     Ended,
     Broken,
@@ -155,7 +155,7 @@ impl Reader {
         self.cursor.delivered(consumer_sequence, sequence, pending).then_some(delivery)
     }
 
-    /// Whether the consumer is still sound after this word from the server.
+    /// Handles a status message from the server, and returns whether the consumer can still be trusted.
     fn heed(&mut self, status: StatusCode, message: &Message) -> bool {
         if status == StatusCode::IDLE_HEARTBEAT {
             let number = |name| message.headers.as_ref()?.get(name)?.as_str().parse().ok();

@@ -1,4 +1,4 @@
-//! Every stream has a limit, for which NATS reserves room.
+//! Sizing the streams. Every stream has a limit, for which NATS reserves space.
 //!
 //! At its own limit a stream still takes tombstones, and so can empty again. At the server's limit it takes nothing.
 //! NATS does not say how much it has left, so a size is found by asking for half as much after each refusal.
@@ -17,7 +17,7 @@ pub(super) const STATE_BYTES: i64 = 1 << 30;
 const LEAST_BYTES: i64 = 64 << 10;
 /// The limit that Fleetwake last gave a stream. Any other is an operator's, and stays.
 const RESERVED: &str = "fleetwake.reserved";
-/// A full stream refuses many messages at once, and one attempt to enlarge it answers for them all.
+/// A full stream refuses many messages at once, so one attempt to enlarge it counts for all within this time.
 const GROWTH_PAUSE: Duration = Duration::from_secs(2);
 
 /// When the state stream was last found full, and whether it grew then.
@@ -27,7 +27,7 @@ fn halves(most: i64) -> impl Iterator<Item = i64> {
     std::iter::successors(Some(most), |bytes| Some(bytes / 2).filter(|half| *half >= LEAST_BYTES))
 }
 
-pub(super) fn is_lack_of_room(error: &jetstream::Error) -> bool {
+pub(super) fn is_out_of_space(error: &jetstream::Error) -> bool {
     let code = error.error_code();
     [ErrorCode::STORAGE_RESOURCES_EXCEEDED, ErrorCode::STREAM_MAX_STREAM_BYTES_EXCEEDED].contains(&code)
         // A cluster has one code for all that keeps it from placing a stream.
@@ -44,10 +44,11 @@ fn has_our_limit(info: &Value) -> bool {
 }
 
 impl Log {
-    /// Creates a stream with as much of `bytes` as NATS has room for.
+    /// Creates a stream with as much of `bytes` as NATS has space for.
     ///
-    /// A cluster places a new stream by figures that may not show the last one yet. Once it has promised too much, it
-    /// refuses every update, even to a lower limit. So the room is asked for in an update, which is checked exactly.
+    /// A NATS cluster places a new stream by figures that may not show the last one yet. Once it has reserved too much,
+    /// it refuses every update, even to a lower limit. So the space is asked for in an update, which is checked
+    /// exactly.
     pub(super) async fn create_within(
         &self,
         stream: Stream,
@@ -63,7 +64,7 @@ impl Log {
         Ok(self.fit(stream, "STREAM.UPDATE", small["config"].clone(), halves(bytes)).await?.or(created))
     }
 
-    /// Creates or updates a stream with the first of these limits that NATS has room for.
+    /// Creates or updates a stream with the first of these limits that NATS has space for.
     ///
     /// An update replaces all settings, so `config` is the server's own JSON. The library's `stream::Config` would drop
     /// those that it does not know, such as a newer server's.
@@ -80,13 +81,13 @@ impl Log {
             config["max_bytes"] = json!(limit);
             config["metadata"][RESERVED] = json!(limit.to_string());
             match self.call(stream, action, &config).await? {
-                Err(error) if is_lack_of_room(&error) && limits.peek().is_some() => {}
+                Err(error) if is_out_of_space(&error) && limits.peek().is_some() => {}
                 answer => return Ok(answer),
             }
         }
     }
 
-    /// Changes how much history is kept. It gets fewer bytes if NATS has no room for so many.
+    /// Changes how much history is kept. It gets fewer bytes if NATS has no space for so many.
     pub async fn limit_history(&self, age: Duration, bytes: i64) -> Result<(), Error> {
         let mut info = self.info(Stream::History).await?;
         let least = limit_and_use(&info).0.clamp(LEAST_BYTES.min(bytes), bytes);
@@ -134,9 +135,9 @@ impl Log {
 
     /// Raises the state stream's limit, at the cost of history if nothing else is left.
     async fn enlarge(&self, state: Value, from: i64, by: i64) -> Result<Result<(), jetstream::Error>, Error> {
-        // No other stream's room helps against a limit on each stream.
+        // Shrinking another stream does not help when the account limits the size of each stream.
         let is_crowded = |error: &jetstream::Error| {
-            is_lack_of_room(error) && error.error_code() != ErrorCode::STREAM_MAX_STREAM_BYTES_EXCEEDED
+            is_out_of_space(error) && error.error_code() != ErrorCode::STREAM_MAX_STREAM_BYTES_EXCEEDED
         };
         loop {
             let limits = halves(by).map(move |more| from + more);
@@ -151,9 +152,9 @@ impl Log {
         }
     }
 
-    /// Deletes a subject's message if it is still the one at `sequence`, and leaves room for `bytes`. Says if it did.
+    /// Deletes a subject's message if it is still the one at `sequence`, and leaves space for `bytes`. Says if it did.
     ///
-    /// A single server counts the message that an overwrite replaces as free room. A replicated stream does not.
+    /// A single server counts the message that an overwrite replaces as free space. A replicated stream does not.
     pub(super) async fn vacate(&self, subject: &str, sequence: u64, bytes: usize) -> Result<bool, Error> {
         let last = self.last_message(Stream::State, subject).await?;
         let held = STANDARD.decode(last["data"].as_str().unwrap_or_default()).unwrap_or_default();
@@ -163,7 +164,7 @@ impl Log {
         Ok(self.call(Stream::State, "STREAM.MSG.DELETE", &json!({"seq": sequence, "no_erase": true})).await?.is_ok())
     }
 
-    /// Gives up half of a stream's room for another's sake. Only history may lose messages by that.
+    /// Halves a stream's limit to free space for another. Only history may lose messages by that.
     pub(super) async fn halve(&self, stream: Stream) -> Result<bool, Error> {
         let Some(mut info) = self.find(stream).await? else { return Ok(false) };
         let (limit, used) = limit_and_use(&info);

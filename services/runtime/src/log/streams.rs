@@ -44,7 +44,7 @@ pub struct Layout {
     /// Copies of each stream. `None` means three, or one where the server or the account allows no more.
     pub replicas: Option<u8>,
     pub history_age: Duration,
-    /// History gets less where NATS has no room for so much.
+    /// History gets less where NATS has no space for so much.
     pub history_bytes: i64,
 }
 
@@ -68,7 +68,7 @@ impl Log {
         if found.is_some() {
             self.bound_state().await?;
         }
-        // Where room is short, each takes what those before it have left.
+        // The order matters: where space is short, each stream takes what those before it have left.
         self.ensure(Stream::Leases, layout, None).await?;
         let layout = layout_of(&self.ensure(Stream::State, layout, hub).await?, wanted)?;
         let history = &self.ensure(Stream::History, layout, None).await?["config"];
@@ -101,7 +101,7 @@ impl Log {
             return Ok(found);
         }
         let mut created = self.create(stream, layout, hub).await?;
-        if created.as_ref().is_err_and(room::is_lack_of_room)
+        if created.as_ref().is_err_and(room::is_out_of_space)
             && self.find(stream).await?.is_none()
             && (self.halve(Stream::History).await? || self.halve(Stream::State).await?)
         {

@@ -1,4 +1,4 @@
-//! Which Cluster may speak for a member. A member's identity is the UID of its `kube-system` namespace.
+//! Which Cluster may represent a member. A member's identity is the UID of its `kube-system` namespace.
 //!
 //! `spec.id` may be any text, so the identity that a Cluster first led to is kept in a condition. A condition survives
 //! in Karmada's schema and in that of every release, where a new field would be pruned.
@@ -38,7 +38,7 @@ pub fn is_bar(reason: &ReasonCode) -> bool {
     [ReasonCode::WrongMember, ReasonCode::MemberTaken, ReasonCode::MemberIsHub].contains(reason)
 }
 
-/// A Cluster, and the identity that this process has let it speak for.
+/// A Cluster, and the identity that this process has accepted for it.
 #[derive(Clone, Copy)]
 pub(super) struct Claim<'a> {
     pub cluster: &'a Cluster,
@@ -50,7 +50,7 @@ impl<'a> Claim<'a> {
         recorded(self.cluster).or(self.admitted)
     }
 
-    /// Whether its address has to be tried before `own` can speak for the member `seen`.
+    /// Whether this Cluster's address has to be tried before `own` may represent the member `seen`.
     pub(super) fn may_displace(self, own: Self, seen: &str) -> bool {
         let may_answer = !self.cluster.is_lost() || bar(self.cluster).is_some();
         let matters = own.yields_to(self) || self.rank(seen) < own.rank(seen);
@@ -63,7 +63,8 @@ impl<'a> Claim<'a> {
         own.is_terminating() && !own.is_set(annotation::DELETE_WORKLOADS) && !other.cluster.metadata.is_terminating()
     }
 
-    /// The lowest has the member. Every process must come to the same order, so a record outranks what one remembers.
+    /// The Cluster with the lowest rank gets the member. Every process must reach the same order, so a recorded
+    /// identity outranks one that only this process remembers.
     fn rank(self, seen: &str) -> impl Ord + use<'a> {
         let Cluster { metadata, spec, .. } = self.cluster;
         let is_recorded = recorded(self.cluster) == Some(seen);
@@ -72,7 +73,7 @@ impl<'a> Claim<'a> {
     }
 }
 
-/// Whether `own` may speak for the member `seen`, at its address. `rivals` are the other Clusters for that member.
+/// Whether `own` may represent the member `seen` at its address. `rivals` are the other Clusters for that member.
 pub(super) fn judge(own: Claim, seen: &str, is_hub: bool, rivals: &[Claim]) -> Result<(), Fault> {
     let fault = |reason, message: String| Err(Fault { reason, message });
     if is_hub {

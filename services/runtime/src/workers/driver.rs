@@ -149,7 +149,7 @@ impl Driver {
     /// Raises the Events for the writes that went through, and measures how long an edit took to reach its member.
     async fn report(&self, written: &[&Write]) {
         let (context, view, service) = (&self.gate.context, self.reconcile.view(), self.reconcile.service.name);
-        // A repair of drift is no answer to an edit.
+        // Only Works that are not yet applied count, because a repair of drift is not caused by an edit.
         for trace in self.reconcile.trace().iter().filter(|_| view.works.iter().any(|work| !work.is_surely_applied())) {
             let applies = written.iter().filter(|write| matches!(write.action, Action::Apply(_)));
             applies.for_each(|_| context.metrics.applied(trace, Timestamp::now()));

@@ -83,7 +83,7 @@ impl Gate {
 
     /// Returns `None`, and sends nothing, if the lease has lapsed.
     async fn send(&self, api: &Api, write: &Write) -> Result<Option<Value>, Error> {
-        // Dated before the lease is checked, so that a freeze after the check shows.
+        // The write is dated before the lease is checked, so that the date reveals a freeze after the check.
         let dated = retraction::dated(write);
         let write = dated.as_ref().unwrap_or(write);
         let Some(lease) = self.lease.as_ref().filter(|lease| lease.is_valid()) else { return Ok(None) };

@@ -1,9 +1,10 @@
-//! Taking back a create that landed after its lease had passed on.
+//! Deleting a copy that this replica created after its lease had gone to another.
 //!
 //! No precondition ties a copy to its Work. A replica that froze with the request in hand may create a copy whose Work
 //! has come and gone since. Nobody else can tell that copy from one that a restored hub has forgotten.
 //!
-//! Nor does one tie a Work to its binding. A Work therefore says when it was sent, and the executor doubts a late one.
+//! Nor does one tie a Work to its binding. A Work therefore says when it was sent, and the executor checks a late one
+//! against the hub.
 
 use std::{sync::Arc, time::Duration};
 
@@ -68,10 +69,10 @@ pub(super) async fn send(api: Api, hub: Api, lease: Arc<Lease>, write: Write) ->
 
 /// `created` is the copy's UID, if the write was answered.
 async fn retract(api: &Api, hub: &Api, write: &Write, created: Option<&str>) -> Result<(), Error> {
-    // The first is read again, since the last may have handed back to it meanwhile.
+    // The first owner is read again, since the last may have handed the copy back to it meanwhile.
     for owner in write.made_for.iter().chain(write.made_for.first()) {
         match hub.get(owner).await? {
-            // It may already have found its copy absent, so its end is awaited.
+            // The owner's removal may already have found no copy, so this retries until the owner is gone.
             Some(owner) if owner.is_terminating() => return Err(Error::Unreachable("it is being deleted".into())),
             Some(_) => return Ok(()),
             None => {}

@@ -72,7 +72,7 @@ impl Capacity {
     }
 }
 
-/// A node that takes no new pods is no room, and the pods on it take none of the room that there is.
+/// A node that takes no new pods adds no capacity, and the pods on it do not count against the other nodes.
 fn summarize<'a>(nodes: impl Iterator<Item = &'a Share>, pods: impl Iterator<Item = &'a Share>) -> ResourceSummary {
     let (mut summary, mut closed) = (ResourceSummary::default(), HashSet::new());
     for node in nodes {
@@ -174,7 +174,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn cordoned_and_unready_nodes_are_no_room_and_their_pods_take_none() {
+    fn cordoned_and_unready_nodes_add_no_capacity_and_their_pods_take_none() {
         let nodes =
             [("open", "True", false), ("cordoned", "True", true), ("down", "False", false), ("lost", "Unknown", false)];
         let nodes = nodes.map(|(name, ready, is_cordoned)| {

@@ -37,7 +37,7 @@ impl Health {
         current: Option<&Condition>,
         now: Instant,
     ) -> Option<Condition> {
-        // A server that asks for a pause is there, but has shown neither who it is nor that it is ready.
+        // A 429 shows that a server is there, but neither which cluster it is nor that it is ready.
         if current.is_some() && matches!(probed, Err(Unusable::Api(Error::Busy { .. }))) {
             self.streak = self.streak.map(|(is_healthy, _)| (is_healthy, now));
             return None;
@@ -50,7 +50,7 @@ impl Health {
             Ok(()) | Err(Unusable::Fault(_)) => SHORT_THRESHOLD.min(self.failure_threshold),
             Err(Unusable::Api(_)) => self.failure_threshold,
         };
-        // The words for an outage vary from probe to probe, and are not worth a write each.
+        // An outage's message varies from probe to probe, and is not worth a write each time.
         let has_steady_words = matches!(probed, Err(Unusable::Fault(_)));
         let found = condition_for(probed);
         let is_due = current.is_none_or(|current| match (current.status == Truth::True, is_healthy) {

@@ -24,7 +24,7 @@ impl Legacy {
                 match api.read::<Value>(&format!("{root}/{api_version}")).await {
                     Ok(list) => drop(self.0.insert(api_version.clone(), (Instant::now(), resources(&list)))),
                     Err(error @ (Error::Busy { .. } | Error::Unauthorized(_))) => return Err(error),
-                    // The server has just answered, so it is an aggregated API that does not.
+                    // The server has just answered, so the failure comes from an aggregated API.
                     Err(_) => {}
                 }
             }
