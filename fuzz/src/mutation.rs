@@ -1,4 +1,4 @@
-//! Mutations that leave a document valid JSON. Nearly all of libFuzzer's own would end at the parser.
+//! Mutations that leave a document valid JSON. The parser would reject nearly all of libFuzzer's own mutations.
 
 use fastrand::Rng;
 use libfuzzer_sys::fuzzer_mutate;
@@ -41,9 +41,9 @@ pub fn mutate(bytes: &mut [u8], size: usize, max_size: usize, seed: u32) -> usiz
 }
 
 fn mutated(text: &str) -> String {
-    let (mut bytes, room) = (text.as_bytes().to_vec(), 2 * text.len() + 16);
-    bytes.resize(room, 0);
-    let size = fuzzer_mutate(&mut bytes, text.len(), room);
+    let (mut bytes, max_size) = (text.as_bytes().to_vec(), 2 * text.len() + 16);
+    bytes.resize(max_size, 0);
+    let size = fuzzer_mutate(&mut bytes, text.len(), max_size);
     String::from_utf8_lossy(&bytes[..size]).into_owned()
 }
 

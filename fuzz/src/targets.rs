@@ -80,7 +80,7 @@ pub fn lua(case: &Value) -> bool {
         interpreter.reflect_status(&template).ok().flatten(),
         interpreter.aggregate_status(&template, &[Default::default()], Timestamp::UNIX_EPOCH).ok().flatten(),
     ];
-    // A result lies deepest as a manifest of a Work.
+    // Each result is read back as a Work's manifest, because that is where it is nested most deeply.
     values.iter().flatten().for_each(|value| read_back(&json!({"spec": {"workload": {"manifests": [value]}}})));
     let typed = [
         interpreter.replicas(&template).is_ok(),
@@ -153,7 +153,7 @@ fn created(service: &Service, view: &mut View, fleet: &Fleet) -> Vec<Value> {
     writes.filter(|write| matches!(write.action, Action::Create(_))).map(|write| write.action.body().clone()).collect()
 }
 
-/// The watcher gets an object inside a list, and the services get it from the log.
+/// Checks that the object can be read inside a list, as the watcher gets it, and from the log, as services do.
 fn read_back(object: &Value) {
     serde_json::from_str::<Value>(&json!({"items": [object]}).to_string()).expect("a list that holds it is readable");
     let event = Event::published(object, None, Timestamp::UNIX_EPOCH, usize::MAX);

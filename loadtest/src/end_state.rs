@@ -30,7 +30,7 @@ struct Holdings {
 }
 
 impl EndState {
-    /// Lists everything.
+    /// Lists the namespace's templates, bindings, Works and copies.
     pub async fn read(site: &Site, namespace: &str) -> Result<Self> {
         let on_hub = async |kind: Kind, namespace: &str| site.hub.list(&kind.api_version, &kind.kind, namespace).await;
         let mut members = Vec::new();

@@ -15,9 +15,9 @@ const MIB: f64 = 1024.0 * 1024.0;
 
 /// A running control plane.
 pub struct Engine {
-    /// What a restart kills.
+    /// The processes that a restart kills.
     controllers: Mutex<Vec<Controller>>,
-    /// What a restart leaves running. It counts towards CPU and memory.
+    /// The processes that a restart leaves running. They count towards CPU and memory.
     servers: Vec<Arc<Process>>,
     workdir: Workdir,
     /// Whatever else has to live as long as the engine.

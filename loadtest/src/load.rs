@@ -25,7 +25,7 @@ const SENDERS: usize = 8;
 /// How long no write must be served for an engine to count as finished.
 const STILLNESS: Duration = Duration::from_secs(3);
 /// How often a wrong end state is read again, since status may trail behind.
-const SECOND_LOOKS: usize = 5;
+const CHECK_RETRIES: usize = 5;
 
 /// The load on one site.
 pub struct Load<'a> {
@@ -131,8 +131,8 @@ impl<'a> Load<'a> {
     /// No update waits for an earlier one's effect, and each is timed from when it was due, so a stall shows in full.
     pub async fn update_steadily(&self, among: usize, most: usize, stop: &CancellationToken) -> Result<Vec<Ticket>> {
         let start = Instant::now();
-        // One lane for each Deployment keeps its updates in order.
-        let lane = async |index: usize| {
+        // Each Deployment has a loop of its own, which keeps its updates in order.
+        let update_one = async |index: usize| {
             let mut tickets = Vec::new();
             for number in (index..most).step_by(among) {
                 let due = start + Duration::from_secs_f64(number as f64 / self.options.rate);
@@ -143,7 +143,7 @@ impl<'a> Load<'a> {
             }
             anyhow::Ok(tickets)
         };
-        Ok(try_join_all((0..among.min(most)).map(lane)).await?.concat())
+        Ok(try_join_all((0..among.min(most)).map(update_one)).await?.concat())
     }
 
     /// Edits the policy so that the first member gets all replicas, and the others none.
@@ -165,12 +165,12 @@ impl<'a> Load<'a> {
         self.await_steps("delivered", tickets, 1).await
     }
 
-    /// Waits until, besides, the hub reports them ready.
+    /// Waits until every member has these changes and the hub reports them ready.
     pub async fn ready(&self, tickets: &[Ticket]) -> Result<Vec<Journey>> {
         self.await_steps("delivered, then ready", tickets, 2).await
     }
 
-    /// The running totals. There are none for the user's own clusters.
+    /// The writes and CPU time so far. They are not measured on the user's own clusters.
     pub async fn reading(&self) -> Result<Option<Reading>> {
         let Some(local) = &self.site.local else { return Ok(None) };
         let own = self.own_writes.lock().clone();
@@ -195,7 +195,7 @@ impl<'a> Load<'a> {
     /// Fails unless the clusters hold exactly what was asked for.
     pub async fn check(&self) -> Result<()> {
         let wanted = self.workloads.lock().clone();
-        for _ in 0..SECOND_LOOKS {
+        for _ in 0..CHECK_RETRIES {
             if EndState::read(self.site, &self.namespace).await?.check(&wanted).is_ok() {
                 return Ok(());
             }

@@ -30,7 +30,7 @@ use fleetwake_runtime::shutdown;
 
 use crate::{options::Options, results::Results};
 
-/// The tool shares its cores with what it measures.
+/// A fast allocator matters, because the tool shares its cores with the engine that it measures.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -21,14 +21,14 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Ticket(usize);
 
-/// How one change has fared.
+/// When one change reached each stage.
 #[derive(Clone, Copy)]
 pub struct Journey {
     /// When it was due to be sent, which may be before it could be.
     pub due: Instant,
     /// When every member had it.
     pub delivered: Option<Instant>,
-    /// When, besides, the hub reported it ready.
+    /// When every member had it and the hub reported it ready.
     pub ready: Option<Instant>,
 }
 
@@ -54,7 +54,7 @@ impl Observer {
         self.tracker.lock().expect(workload, due)
     }
 
-    /// How these changes have fared so far.
+    /// The stages that these changes have reached so far.
     pub fn journeys(&self, tickets: &[Ticket]) -> Vec<Journey> {
         let tracker = self.tracker.lock();
         tickets.iter().map(|ticket| tracker.journeys[ticket.0]).collect()

@@ -11,10 +11,10 @@ pub type Writes = BTreeMap<String, u64>;
 
 /// Running totals, or the difference of two.
 pub struct Reading {
-    /// The engine's alone.
+    /// The engine's write requests, without those of this tool.
     pub writes: Writes,
     pub engine_cpu: Option<f64>,
-    /// The API servers, etcd and the hub's garbage collector.
+    /// The CPU seconds of the API servers, etcd and the hub's garbage collector.
     pub server_cpu: Option<f64>,
 }
 
@@ -24,7 +24,7 @@ impl Reading {
         let mut writes = Writes::new();
         writes.extend(fleet.hub().api().writes().await?.iter().map(|(kind, count)| (format!("hub {kind}"), count)));
         for member in fleet.members() {
-            // The stand-in for the members' controllers writes those.
+            // The sandbox's fake controllers write a Deployment's status, so those writes are not the engine's.
             let counts = member.api().writes().await?.filter(|kind| kind.resource != "deployments/status");
             counts.iter().for_each(|(kind, count)| *writes.entry(format!("member {kind}")).or_default() += count);
         }

@@ -58,7 +58,7 @@ pub async fn run(options: &Options, sheet: &mut Sheet) -> Result<()> {
     let _server = AbortOnDropHandle::new(tokio::spawn(hub::serve(listener, Arc::clone(&hub))));
     let simulation = Simulation { options, fleetwake, feed: feed.clone(), hub };
     let _vouching = AbortOnDropHandle::new(tokio::spawn(feed.clone().vouch()));
-    // A task of its own, so that the hub can use a second core.
+    // Publishing runs in a task of its own, so that the hub can use a second core.
     let feeding = AbortOnDropHandle::new(tokio::spawn(feed.follow(changed)));
     tokio::select! {
         ended = feeding => ended?.context("the simulated watcher failed"),
@@ -127,8 +127,9 @@ impl Simulation<'_> {
         Ok(replica)
     }
 
-    /// Starts a second replica, and ends the first once they share the partitions. A partition counts as taken over when
-    /// a change made in it after that end has been placed, and its status, which is held back for a second, says so.
+    /// Starts a second replica, and ends the first once they share the partitions. A partition counts as taken over
+    /// when a change made in it after that end has been placed, and its status, which is held back for a second, says
+    /// so.
     async fn take_over(&self, leaver: Process, signal: Signal, cause: &str, sheet: &mut Sheet) -> Result<Process> {
         let heir = self.fleetwake.spawn("scheduler", &[format!("--scheduler-concurrency={CONCURRENCY}")])?;
         let held = self.at_rest(&[&leaver, &heir]).await?.swap_remove(0).owned;
@@ -168,7 +169,7 @@ impl Simulation<'_> {
     async fn at_rest(&self, replicas: &[&Process]) -> Result<Vec<ServiceReport>> {
         let share = usize::from(self.feed.partitions) / replicas.len();
         let resting = async || {
-            // Asking is not free for the replicas.
+            // Each request for a report costs the replicas CPU time, so pause between requests.
             tokio::time::sleep(Duration::from_millis(200)).await;
             replicas.iter().try_for_each(|replica| check_running(replica))?;
             let reports = report::gather(&self.feed.log, replicas.len(), Duration::from_secs(2)).await?;

@@ -22,7 +22,8 @@ const SERVICE: &str = "karmada-aggregated-apiserver";
 const START_LIMIT: Duration = Duration::from_secs(120);
 
 const ANY_WRITE: &[&str] = &["CREATE", "UPDATE"];
-/// The admission hooks that a Karmada install has for the objects of this load: path, group, version, plural, operations.
+/// The admission hooks that a Karmada install has for the objects of this load: path, group, version, plural,
+/// operations.
 const HOOKS: [(&str, &str, &str, &str, &[&str]); 5] = [
     ("mutate-propagationpolicy", "policy", "v1alpha1", "propagationpolicies", ANY_WRITE),
     ("mutate-resourcebinding", "work", "v1alpha2", "resourcebindings", &["CREATE"]),

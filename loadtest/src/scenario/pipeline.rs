@@ -46,7 +46,7 @@ pub async fn restart(load: &Load<'_>, engine: &Engine, mut sheet: Sheet) -> Resu
 
     let before = load.settle().await?;
     engine.restart()?;
-    // An engine that has not begun is still too, so first allow what it has just needed, and more.
+    // An engine that is still starting writes nothing either, so first wait longer than the last restart took.
     tokio::time::sleep(outage + Duration::from_secs(2)).await;
     let used = used_since(load, &before).await?;
     add_writes(&mut sheet, "writes with nothing changed", 1, used.as_ref());

@@ -57,7 +57,7 @@ pub async fn run(options: &Options, sheet: &mut Sheet) -> Result<()> {
     load.check().await
 }
 
-/// With SIGTERM, so that the next round need not wait for leases to run out.
+/// Stops the processes with SIGTERM, so that the next round need not wait for their leases to expire.
 async fn stop(processes: &[Process]) -> Result<()> {
     try_join_all(processes.iter().map(|process| process.terminate(Duration::from_secs(30)))).await?;
     Ok(())

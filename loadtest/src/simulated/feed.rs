@@ -1,4 +1,4 @@
-//! Publishes the simulated hub's objects as the watcher would, but for history and traces.
+//! Publishes the simulated hub's objects as the watcher would, but without history and traces.
 
 use std::collections::BTreeMap;
 
@@ -17,10 +17,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::mpsc::Receiver;
 
-/// Publishes in flight at once.
+/// How many events are published concurrently.
 pub const CHUNK: usize = 128;
 
-/// The way into the log.
+/// Publishes events to the log in place of a watcher.
 #[derive(Clone)]
 pub struct Feed {
     pub log: Log,
@@ -39,7 +39,7 @@ impl Feed {
         self.store(subject, Event::published(object, key, Timestamp::now(), self.log.max_event_bytes())).await
     }
 
-    /// Says that the log holds every object, without which no service writes.
+    /// Publishes a sync status for every kind. No service writes until those say that the kinds are listed.
     pub async fn mark_listed(&self) -> Result<()> {
         let deployment = Kind::new("apps/v1", "Deployment");
         for of in core_kinds().chain([deployment.clone()]) {
@@ -57,12 +57,12 @@ impl Feed {
         Ok(())
     }
 
-    /// Vouches for the whole log, without which no service believes its markers.
+    /// Confirms to the services that all sync statuses in the log are current. Until then they ignore them.
     pub async fn vouch(self) -> Result<()> {
         Ok(vouch::answer(&self.log, || std::future::ready(Ok([(HUB.to_owned(), 0)].into()))).await?)
     }
 
-    /// Publishes each change, or of several that wait for one binding the last. It ends only by failing.
+    /// Publishes each change. If several wait for one binding, only the last is published. It ends only by failing.
     pub async fn follow(self, mut changes: Receiver<(usize, Value)>) -> Result<()> {
         let mut chunk = Vec::new();
         while changes.recv_many(&mut chunk, CHUNK).await > 0 {

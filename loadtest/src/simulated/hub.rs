@@ -24,13 +24,13 @@ pub struct Hub {
     version: AtomicU64,
     settled: AtomicUsize,
     changes: Sender<(usize, Value)>,
-    /// Requests that a real hub would have served, so that a run which needs them cannot pass.
+    /// Requests that only a real hub could have served. Any of them fails the run.
     unexpected: Mutex<BTreeSet<String>>,
 }
 
 #[derive(Default)]
 struct Stored {
-    /// As text, which is a tenth the size of a tree. Empty until the first write.
+    /// The binding as text, which takes a tenth of the memory of a parsed value. Empty until the first write.
     json: Bytes,
     /// When its clusters were last written.
     placed_at: Option<Instant>,
@@ -61,7 +61,7 @@ impl Hub {
         self.settled.load(Relaxed)
     }
 
-    /// If that holds for one binding: when it was placed, and when that was reported.
+    /// When a binding was placed and when that was reported, if it is scheduled in its present generation.
     pub fn placed_and_settled_at(&self, index: usize) -> Option<(Instant, Instant)> {
         let stored = self.bindings[index].lock();
         stored.placed_at.zip(stored.settled_at)
@@ -84,8 +84,8 @@ impl Hub {
     }
 
     async fn patch(&self, index: usize, mut patch: Value, is_status: bool) -> Result<Bytes, StatusCode> {
-        // Room comes first, so that changes are queued in the order in which they were made.
-        let room = self.changes.reserve().await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+        // Reserve space in the channel before locking, so that changes are queued in the order in which they were made.
+        let permit = self.changes.reserve().await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
         let mut stored = self.bindings[index].lock();
         let mut binding = stored.binding(index);
         let differs =
@@ -108,7 +108,7 @@ impl Hub {
             _ => {}
         }
         stored.json = serde_json::to_vec(&binding).unwrap_or_default().into_boxed_slice().into();
-        room.send((index, binding));
+        permit.send((index, binding));
         Ok(stored.json.clone())
     }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 const COPIES: usize = 3;
 const NAMESPACES: usize = 100;
 
-/// A ready Cluster. They differ in size, and each has room for the whole load.
+/// A ready Cluster. Clusters differ in size, and each has the capacity for the whole load.
 pub fn cluster(index: usize) -> Value {
     let cpus = 10_000_000 + index * 10;
     let served = json!({"groupVersion": "apps/v1", "resources": [{"name": "deployments", "kind": "Deployment"}]});
@@ -34,7 +34,7 @@ pub fn index_of(name: &str) -> Option<usize> {
     name.strip_prefix("app-")?.strip_suffix("-deployment")?.parse().ok()
 }
 
-/// A binding that awaits its place: six replicas, on the three of all clusters that have the most room.
+/// An unplaced binding that asks for six replicas on the three clusters with the most available capacity.
 pub fn binding(index: usize) -> Value {
     let Reference { namespace, name, .. } = key(index);
     let owner = json!({

@@ -11,7 +11,7 @@ use fleetwake_runtime::{
 
 use crate::commands::run::service_names;
 
-/// It is used up only when a replica that holds leases does not answer.
+/// How long to wait for reports. The whole time passes only if a replica that holds leases does not answer.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The leases, and the replicas' own reports. A replica counts as live when it has answered.

@@ -40,7 +40,7 @@ pub struct Enrollment {
 }
 
 impl Enrollment {
-    /// Those of the Cluster with this name.
+    /// The objects for the Cluster with this name.
     pub fn of(cluster: &str) -> Self {
         let (account, role) = (format!("karmada-{cluster}"), format!("karmada-controller-manager:karmada-{cluster}"));
         let mut all = Self {
@@ -109,7 +109,7 @@ impl Enrollment {
     }
 }
 
-/// The hub's Secret with a member's credentials, still without them.
+/// The hub's Secret for a member's credentials, with no data yet.
 ///
 /// It has no owner: after a restore gives the Cluster a new UID, the garbage collector would delete it.
 pub fn hub_secret(cluster: &str) -> Value {
@@ -134,7 +134,7 @@ pub async fn clusters(hub: &Api) -> Result<Vec<Cluster>> {
 
 /// Whether a Cluster is that of the member with this identity, which is at this address.
 pub fn is_for(cluster: &Cluster, id: &str, address: &str) -> bool {
-    // One that was made by hand may have no id, or one that is no UID.
+    // A Cluster that was made by hand may have no id, or an id that is not a UID.
     let is_uid = cluster.spec.id.len() == 36 && cluster.spec.id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     cluster.spec.id == id || identity::recorded(cluster).map_or(!is_uid && is_at(cluster, address), |known| known == id)
 }

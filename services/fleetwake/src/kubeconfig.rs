@@ -73,12 +73,12 @@ fn tidy_user(user: &mut AuthInfo) {
     }
 }
 
-/// The library has joined each path to the kubeconfig's directory.
+/// Whether the path was empty in the file. The library has since joined it to the kubeconfig's directory.
 fn was_empty_path(path: &mut String) -> bool {
     path.is_empty() || path.ends_with('/')
 }
 
-/// Without the line breaks that `base64` and YAML's blocks add.
+/// The text without the line breaks that `base64` and YAML's blocks add; `None` if it is empty.
 fn unwrapped(text: &str) -> Option<String> {
     Some(text.replace(['\r', '\n'], "")).filter(|text| !text.is_empty())
 }

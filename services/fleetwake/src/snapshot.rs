@@ -50,7 +50,7 @@ pub async fn hub_objects(hub: &Api, extra_kinds: impl IntoIterator<Item = Kind>)
     Ok(objects)
 }
 
-/// What users write keeps its `managedFields`, which tell how they apply it.
+/// Lists a kind. Objects that users write keep their `managedFields`, which show how they were applied.
 async fn list(hub: &Api, kind: &Kind) -> Result<Vec<Value>> {
     let mut objects = hub.list(kind, "").await.with_context(|| format!("cannot list {kind} on the hub"))?;
     objects.iter_mut().for_each(|object| envelope::trim(object, kind.group() != kind::WORK.group()));

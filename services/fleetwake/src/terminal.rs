@@ -130,8 +130,9 @@ impl Page {
                     &pad_str(&cell.tone.style().apply_to(&cell.text).to_string(), width + GAP, Alignment::Left, None);
             }
             let margin = measure_text_width(&line);
-            let room = self.width.map(|width| width.saturating_sub(margin)).filter(|room| *room >= NARROWEST_COLUMN);
-            for part in wrap(&last.text, room.unwrap_or(usize::MAX)) {
+            let available =
+                self.width.map(|width| width.saturating_sub(margin)).filter(|available| *available >= NARROWEST_COLUMN);
+            for part in wrap(&last.text, available.unwrap_or(usize::MAX)) {
                 if !part.is_empty() {
                     line += &last.tone.style().apply_to(part).to_string();
                 }
@@ -149,11 +150,13 @@ impl Page {
     }
 }
 
-fn wrap(text: &str, room: usize) -> Vec<String> {
+fn wrap(text: &str, available: usize) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in text.split(' ') {
         match lines.last_mut() {
-            Some(line) if room == usize::MAX || measure_text_width(line) + measure_text_width(word) < room => {
+            Some(line)
+                if available == usize::MAX || measure_text_width(line) + measure_text_width(word) < available =>
+            {
                 line.extend([" ", word]);
             }
             _ => lines.push(word.to_owned()),

@@ -34,7 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             let Effect::Decide(fleet) = engine.next(&mut reconcile, now) else {
                 return Err("nothing to decide".into());
             };
-            // The decision holds its snapshot of the fleet while the log moves on.
+            // Another binding changes while the decision holds its snapshot of the fleet.
             bind(&mut engine, step * 7919 % bindings, &format!("step-{step}"), now)?;
             let decision = reconcile.decide(&fleet, now.wall).ok_or("the template cannot be read")?;
             if !decision.writes.iter().any(|write| write.action.body()["spec"]["replicas"] == 3) {

@@ -1,7 +1,7 @@
 //! What a plan takes the members to do, so that it shows where a move or a rollout ends.
 //!
 //! Old copies, and the dependencies of old pods, go only once the new copies have reported. A plan has no members, so
-//! a stand-in for the executor reports that all went well, and the real aggregator passes that on.
+//! a fake executor reports that all went well, and the real aggregator passes that on.
 
 use fleetwake_events::{Context, Decision, Interest, Precondition, Role, Service, View, Write};
 use fleetwake_interpreter::{Interpreter, lifecycle};
@@ -16,7 +16,7 @@ use fleetwake_schemas::{
 };
 use serde_json::{Value, json};
 
-/// The services that stand between a rendered Work and the decisions that wait for it.
+/// The services that report on a rendered Work, which other decisions wait for.
 pub const SERVICES: [Service; 2] = [
     Service {
         name: "members",
@@ -77,7 +77,7 @@ pub fn rolled_out(generation: i64, replicas: i64) -> Value {
     status
 }
 
-/// A template keeps the status that it has, since it too says whether a Job has finished.
+/// Runs the aggregator but leaves the template's status alone, since that also says whether a Job has finished.
 fn aggregate(view: &View, ctx: &Context) -> Decision {
     let mut decision = (fleetwake_aggregator::SERVICE.decide)(view, ctx);
     decision.writes.retain(|write| write.target.identity() != view.key);

@@ -71,7 +71,7 @@ impl Plan {
         }
         let kinds = template_kinds(&objects);
         notes.extend(defaults::assume_status(&mut objects, &kinds));
-        // Only what runs already can have to wait for members.
+        // Members' reports are simulated only if the files hold bindings or Works, since nothing else waits for them.
         let is_running = objects.iter().any(|object| Kind::of(object).group() == kind::WORK.group());
         let services = [&PLANNING[..], if is_running { &members::SERVICES } else { &[] }].concat();
         let mut world = World::new(&services, options.settings, moment_after(&objects));

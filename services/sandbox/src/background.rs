@@ -1,4 +1,4 @@
-//! A runtime of the sandbox's own, so that proxies and stand-ins go on while their caller blocks or its runtime ends.
+//! The sandbox's own runtime, so that proxies and fake controllers go on while their caller blocks or its runtime ends.
 
 use std::{io, sync::LazyLock};
 

@@ -125,7 +125,7 @@ impl Cluster {
             .flag("service-account-key-file", &serving.cert)
             .flag("service-account-signing-key-file", &serving.key)
             .flag("service-account-issuer", format!("https://{name}.localhost"))
-            // Both wait for controllers that do not run here.
+            // Both admission plugins wait for controllers that do not run here.
             .arg("--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection")
             .flag("proxy-client-cert-file", &front_proxy.cert)
             .flag("proxy-client-key-file", &front_proxy.key)

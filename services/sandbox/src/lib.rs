@@ -1,4 +1,5 @@
-//! Finds and starts NATS, etcd and Kubernetes API servers on loopback, for `fleetwake dev`, the tests and the load test.
+//! Finds and starts NATS, etcd and Kubernetes API servers on loopback, for `fleetwake dev`, the tests and the load
+//! test.
 //!
 //! ```text
 //! Tool ── PATH, cache, apt, conda-forge, the makers' releases

@@ -25,7 +25,8 @@ impl Port {
         let attempt = || -> io::Result<Self> {
             let address = SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(RANGE)));
             let claim = UdpSocket::bind(address)?;
-            // It must not listen: a child that is forked meanwhile would hold the port until it runs its program.
+            // The probe must not listen: a child that is forked meanwhile would hold the port until it runs its
+            // program.
             let probe = tokio::net::TcpSocket::new_v4()?;
             probe.set_reuseaddr(true)?;
             probe.bind(address)?;

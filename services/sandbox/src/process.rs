@@ -15,7 +15,7 @@ use rustix::process::{self as system, Pid};
 
 use crate::{Result, Workdir, error::Doing, eventually};
 
-/// Becomes the program only once the guardian knows its pid, so there is no moment at which it could be orphaned.
+/// This script runs the program only once the cleanup process knows its pid, so that it can never be orphaned.
 const GATE: &str = r#"read -r _ && exec "$0" "$@" </dev/null"#;
 
 /// A program with its arguments and additions to the environment.

@@ -64,7 +64,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // Someone may still hold the process to measure it.
+        // Kill it explicitly, because someone may still hold the process to measure it.
         self.kill();
     }
 }

@@ -1,4 +1,4 @@
-//! A private directory, and the guardian that clears up after this process however it ends.
+//! A private directory, and a shell process (the guardian) that cleans up after this process however it ends.
 
 use std::{
     fs,
@@ -82,7 +82,7 @@ impl Workdir {
         self.tell_guardian(&format!("+ {group}\n"))
     }
 
-    /// Keeps the guardian from killing a stranger that is later given the same number.
+    /// Keeps the guardian from killing an unrelated process group that is later given the same number.
     pub(crate) fn release(&self, group: u32) {
         let _ = self.tell_guardian(&format!("- {group}\n"));
     }

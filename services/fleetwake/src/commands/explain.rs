@@ -53,15 +53,15 @@ struct Explanation {
     object: Reference,
     exists: bool,
     /// In the order of the pipeline.
-    services: Vec<Testimony>,
-    /// Those of the binding, or of a policy or Cluster itself.
+    services: Vec<ServiceResult>,
+    /// The conditions of the binding, or of the object itself if it is a policy or a Cluster.
     conditions: Vec<Condition>,
     waiting: Vec<Reason>,
 }
 
-/// What one service makes of the object.
+/// One service's reasons and pending writes for the object.
 #[derive(Serialize)]
-struct Testimony {
+struct ServiceResult {
     service: &'static str,
     reasons: Vec<Reason>,
     /// The writes that it would send now.
@@ -112,8 +112,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let reader = Reader::new(&hub, &evidence);
     let (mut services, mut waiting) = (Vec::new(), Vec::new());
     for (index, service) in CONSUMERS.iter().enumerate() {
-        let (testimony, waits) = reader.ask(index, service.name).await;
-        services.push(testimony);
+        let (result, waits) = reader.ask(index, service.name).await;
+        services.push(result);
         waiting.extend(waits);
     }
     waiting.splice(..0, waits::on_services(&evidence, census.as_ref(), &services));
@@ -123,7 +123,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 fn describe(explanation: &Explanation, page: &mut Page) {
     page.heading(key_title(&explanation.object) + if explanation.exists { "" } else { " (not on the hub)" });
-    for Testimony { service, reasons, .. } in explanation.services.iter().filter(|told| !told.reasons.is_empty()) {
+    for ServiceResult { service, reasons, .. } in explanation.services.iter().filter(|told| !told.reasons.is_empty()) {
         page.heading(match *service {
             "detector" => "Policy",
             "scheduler" => "Placement",
@@ -152,7 +152,7 @@ fn describe(explanation: &Explanation, page: &mut Page) {
     page.rows(2, explanation.waiting.is_empty().then(|| vec![Tone::Plain.of("nothing")]));
 }
 
-/// What concerns the whole object, then each cluster.
+/// Prints the reasons about the whole object first, and then those of each cluster.
 fn describe_reasons(all: &[Reason], page: &mut Page) {
     let (general, mut local): (Vec<_>, Vec<_>) = all.iter().partition(|reason| reason.cluster.is_none());
     local.sort_by_key(|reason| &reason.cluster);

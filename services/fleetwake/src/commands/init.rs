@@ -71,7 +71,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         "--only=crds leaves out what --take-over-log asks for"
     );
     if args.only != Some(Part::Streams) {
-        // A cluster that is not the log's hub gets no CRDs. Any other trouble with NATS is for the second half to tell.
+        // Install no CRDs on a cluster that is not the log's hub. Other NATS errors are reported with the streams.
         if args.only.is_none()
             && !args.take_over_log
             && let Err(error) = args.nats.connect(&args.hub).await
@@ -148,7 +148,7 @@ pub async fn install(hub: &Api, log: &Log, wanted: Layout) -> Result<Layout> {
 }
 
 async fn prepare_hub(hub: &Api) -> Result<()> {
-    // It goes first, because the hub takes a second to start enforcing it.
+    // Deletion protection is installed first, because the hub takes a second to start enforcing it.
     let unprotected = protection::install(hub).await.context("cannot install deletion protection")?;
     install_crds(hub).await?;
     unprotected.inspect(|why| tracing::warn!("{why}"));

@@ -207,7 +207,7 @@ fn own_cluster<'a>(
     let secret = enrollment::hub_secret(name);
     for other in clusters.iter().filter(|cluster| cluster.metadata.name != name) {
         let other_name = &other.metadata.name;
-        // A second Cluster that the services have turned away must not keep the first from renewing its token.
+        // A duplicate Cluster that the services refuse to use must not keep the original from renewing its token.
         let is_turned_away = own.is_some_and(|own| identity::bar(own).is_none()) && identity::bar(other).is_some();
         ensure!(
             is_turned_away || !enrollment::is_for(other, id, endpoint),
@@ -216,7 +216,8 @@ fn own_cluster<'a>(
         ensure!(!enrollment::uses_secret(other, &secret), "{other_name} uses the Secret {CLUSTER_NAMESPACE}/{name}");
     }
     let Some(own) = own else { return Ok(None) };
-    // The address proves nothing: a flag can name any, and a tunnel's leads to whichever cluster it was opened for.
+    // An equal address does not prove that it is the same member: a flag can name any address, and a tunnel can lead to
+    // any cluster.
     ensure!(
         replaces || enrollment::is_for(own, id, endpoint),
         "the name {name} belongs to another member than this kubeconfig leads to. Check the kubeconfig and its \

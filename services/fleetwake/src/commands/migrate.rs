@@ -78,7 +78,7 @@ pub async fn run(Args { command: Command::Check(args) }: Args) -> Result<ExitCod
 }
 
 async fn survey(hub: &Api) -> Result<Survey> {
-    // An empty hub would pass for a safe one.
+    // A cluster without Karmada's API has nothing to check, and would wrongly be reported as safe.
     let is_hub = hub.resource(&kind::WORK).await?.is_some() && hub.resource(&kind::CLUSTER).await?.is_some();
     anyhow::ensure!(is_hub, "{} does not serve Karmada's API; is it the hub?", hub.address());
     let objects = snapshot::hub_objects(hub, karmadas_kinds()).await?;
@@ -100,7 +100,7 @@ async fn survey(hub: &Api) -> Result<Survey> {
     Ok(Survey { hub: objects, members, own_crds })
 }
 
-/// A server answers 429 to the first list of a custom kind, while it fills its cache.
+/// Retries a read after a 429, which a server answers to the first list of a custom kind while it fills its cache.
 async fn patiently<T, F: Future<Output = Result<T, api::Error>>>(read: impl Fn() -> F) -> Result<T, api::Error> {
     for _ in 0..BUSY_RETRIES {
         match read().await {

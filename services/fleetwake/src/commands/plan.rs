@@ -14,7 +14,7 @@ use fleetwake_runtime::api::Api;
 
 use crate::{connection::HubArgs, settings::SettingsArgs};
 
-/// Clear of 1 and 2, which mean an error and wrong usage.
+/// These exit codes avoid 1 and 2, which mean an error and wrong usage.
 const EXIT_CHANGES: u8 = 3;
 const EXIT_FAILURES: u8 = 4;
 
@@ -85,7 +85,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Format::Json => plan.write_json(&mut out),
         Format::Yaml => plan.write_yaml(&mut out),
     };
-    // A reader such as `head` may have seen enough.
+    // A closed pipe is no error, because a reader such as `head` may stop early.
     written.and_then(|()| out.flush()).or_else(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Ok(()),
         _ => Err(error),

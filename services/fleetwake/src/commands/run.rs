@@ -137,7 +137,7 @@ impl Args {
 }
 
 pub async fn run(mut args: Args) -> Result<ExitCode> {
-    // Huge pages suit a short `plan`. A service would only hold more memory.
+    // Huge pages speed up a short `plan`, but would only make a long-running service hold more memory.
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(true);
     let stop = shutdown::on_signal()?;
@@ -155,10 +155,10 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
         let http = listener.as_ref().map(|listener| TcpListener::from_std(listener.try_clone()?)).transpose()?;
         let (process, fence) =
             (Process::held(args.config(hub.clone())?), Fence::new(&args.fence, hub.clone(), args.rivals()));
-        // Dropping the services stops their writes at once, which a drain would not.
+        // If Karmada is seen running, the services are dropped: unlike a graceful stop, that ends their writes at once.
         let Alive { leader, evidence } = tokio::select! {
             ended = Arc::clone(&process).run(http, stop.clone()) => return Ok(ended.map(|()| ExitCode::SUCCESS)?),
-            alive = fence.precondition(&process) => alive,
+            alive = fence.watch(&process) => alive,
         };
         if leader == Leader::Scheduler {
             bail!("refusing to run the scheduler while Karmada's runs ({evidence}); stop one of the two");

@@ -124,7 +124,7 @@ async fn member(args: &Args, cluster: Option<&Cluster>) -> Result<Option<Api>> {
 async fn leave(hub: &Api, cluster: &Cluster, args: &Args) -> Result<()> {
     let (name, inventory) = (&args.name, Inventory::read(hub, &args.name).await?);
     let deletes = is_deletion_asked(cluster, args.delete_workloads, args.keep_workloads)?;
-    // Such a Cluster has no member of its own to wait for.
+    // A Cluster that the services refuse to use has no member of its own to wait for.
     let is_barred = identity::bar(cluster).is_some();
     if cluster.is_lost() && !args.force && !inventory.is_empty() && (deletes || !is_barred) {
         bail!(

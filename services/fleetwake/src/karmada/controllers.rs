@@ -50,15 +50,15 @@ impl Controllers {
         (!switches.is_empty()).then(|| format!("the {service} needs {}", switches.join(",")))
     }
 
-    /// The service without the side jobs that these controllers do.
+    /// The service without the input reconcilers and the failover whose work these controllers already do.
     pub fn trim(&self, mut service: Service) -> Service {
-        let is_theirs = |reconciled: &kind::Kind| {
-            (*reconciled == kind::CLUSTER && self.is_on("cluster"))
-                || (*reconciled == kind::REBALANCER && self.is_on("workloadRebalancer"))
+        let is_theirs = |input_kind: &kind::Kind| {
+            (*input_kind == kind::CLUSTER && self.is_on("cluster"))
+                || (*input_kind == kind::REBALANCER && self.is_on("workloadRebalancer"))
         };
-        // A service lives as long as its process.
+        // Leaking the list is harmless, because a service lives as long as its process.
         service.input_reconcilers = Vec::leak(
-            service.input_reconcilers.iter().filter(|(reconciled, _)| !is_theirs(reconciled)).cloned().collect(),
+            service.input_reconcilers.iter().filter(|(input_kind, _)| !is_theirs(input_kind)).cloned().collect(),
         );
         if service.name == fleetwake_scheduler::SERVICE.name && self.is_on("gracefulEviction") {
             service.decide = fleetwake_scheduler::decide_without_failover;
@@ -92,13 +92,13 @@ mod tests {
 
     #[test]
     fn side_jobs_stay_with_the_karmada_controllers_that_run() {
-        let reconciled = |list: &str, service| {
+        let reconciled_kinds = |list: &str, service| {
             let trimmed = list.parse::<Controllers>().unwrap().trim(service);
             trimmed.input_reconcilers.iter().map(|(kind, _)| kind.clone()).collect::<Vec<_>>()
         };
-        assert_eq!(reconciled("*", fleetwake_scheduler::SERVICE), []);
-        assert_eq!(reconciled("*,-workloadRebalancer", fleetwake_scheduler::SERVICE), [kind::REBALANCER]);
-        assert!(!reconciled("*", fleetwake_renderer::SERVICE).contains(&kind::CLUSTER));
-        assert!(reconciled("*,-cluster", fleetwake_renderer::SERVICE).contains(&kind::CLUSTER));
+        assert_eq!(reconciled_kinds("*", fleetwake_scheduler::SERVICE), []);
+        assert_eq!(reconciled_kinds("*,-workloadRebalancer", fleetwake_scheduler::SERVICE), [kind::REBALANCER]);
+        assert!(!reconciled_kinds("*", fleetwake_renderer::SERVICE).contains(&kind::CLUSTER));
+        assert!(reconciled_kinds("*,-cluster", fleetwake_renderer::SERVICE).contains(&kind::CLUSTER));
     }
 }

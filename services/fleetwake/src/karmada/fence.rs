@@ -1,7 +1,7 @@
 //! Telling from Karmada's leader Leases whether it runs.
 //!
-//! A holder is alive if its Lease is seen to change, and gone if the Lease stays the same for its whole duration on this
-//! process's own monotonic clock. Other clocks only spare that wait for a Lease that was abandoned long ago.
+//! A holder is alive if its Lease is seen to change, and gone if the Lease stays the same for its whole duration on
+//! this process's own monotonic clock. Other clocks only spare that wait for a Lease that was abandoned long ago.
 
 use std::time::Duration;
 
@@ -18,9 +18,9 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 const POLL: Duration = Duration::from_secs(1);
-/// The same where there is no Lease at all, as on most hubs.
+/// The interval between polls when no Lease exists, as on most hubs.
 const IDLE_POLL: Duration = Duration::from_secs(2);
-/// Far more than working clocks disagree by.
+/// A Lease that was last renewed this long ago is abandoned, since working clocks disagree by far less.
 const LONG_AGO_SECONDS: i64 = 600;
 const TOPIC: &str = "Karmada's Leases";
 
@@ -75,7 +75,7 @@ impl Fence {
     }
 
     /// Lets the process start once every leader is known to be gone, and ends as soon as one is seen alive.
-    pub async fn precondition(mut self, process: &Process) -> Alive {
+    pub async fn watch(mut self, process: &Process) -> Alive {
         let mut has_warned = false;
         loop {
             let mut doubt = None;

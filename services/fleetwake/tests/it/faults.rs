@@ -43,7 +43,7 @@ async fn replica_frozen_past_its_lease_writes_nothing_that_lasts() {
         member.requests().into_iter().any(|r| is_stale_write(r.method, &r.path))
     })
     .await;
-    // A Work that was created late would pass for a restored one, and last for ten minutes.
+    // A Work that was created late would be mistaken for a restored one, and last for ten minutes.
     rig.placed(&shop.app("round-1"), &["member1", "member2"]).await;
     frozen.process.signal(Signal::Stop).unwrap();
 

@@ -139,7 +139,8 @@ async fn works_of_a_leaving_pull_cluster_tell_its_agent_to_keep_the_copies() {
     expect("the Cluster", None, async || rig.hub().get(&edge).await.unwrap()).await;
 }
 
-/// Runs `dev --once` with a temporary directory of its own, and returns its exit code and output once that is empty again.
+/// Runs `dev --once` with a temporary directory of its own, and returns its exit code and output once that is empty
+/// again.
 async fn dev_once(interrupts: bool) -> (Option<i32>, String) {
     let (_turn, logs, scratch) = (turn().await, Workdir::new().unwrap(), Workdir::new().unwrap());
     let process =

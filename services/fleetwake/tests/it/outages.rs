@@ -1,4 +1,4 @@
-//! NATS and the hub fail, lose data or run out of room while the services run.
+//! NATS and the hub fail, lose data or run out of space while the services run.
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use fleetwake_runtime::log::{Log, Publication, Stream};

@@ -71,7 +71,7 @@ async fn replicas_share_the_work_evenly_and_hand_it_over() {
 async fn burst_across_two_schedulers_gives_no_room_away_twice() {
     let rig = Rig::start().await;
     for member in MEMBERS {
-        // Room for ten replicas. No Pod is made, so the summaries never show any of it as used.
+        // Ten replicas fit. No Pod is made, so the resource summaries never show any capacity as used.
         rig.stand_in.resize(member, &Capacity::new("1", "4Gi", 100)).await.unwrap();
         rig.stand_in.hold(member, &rig.ns).unwrap();
     }

@@ -1,7 +1,7 @@
 //! Checking Kubernetes' common kinds against their Rust types, which know each field's name and type.
 //!
 //! The types are those of the oldest supported Kubernetes. An unknown field is therefore an error only if it looks
-//! like a misspelling, and otherwise a doubt.
+//! like a misspelling, and otherwise only gets a note.
 
 use std::{cell::RefCell, fmt};
 
@@ -82,7 +82,7 @@ struct Fault {
 }
 
 impl de::Error for Fault {
-    /// Such a message may quote the value.
+    /// Drops serde's message, because it may quote a secret value.
     fn custom<T: fmt::Display>(_: T) -> Self {
         Self { path: String::new(), problem: "is not in the form that this field needs".to_owned() }
     }

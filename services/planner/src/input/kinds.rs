@@ -125,7 +125,7 @@ impl Kinds {
             Some(false) => Served::ClusterScoped,
             _ if self.existing.iter().any(is_same) => Served::Namespaced,
             _ if self.is_discovered || !kind.kind.starts_with(char::is_uppercase) => Served::No,
-            // Without a hub, only a slip in the name or group of one of Kubernetes' common kinds is sure to be one.
+            // Without a hub, a kind is sure not to exist only if it misspells the name or group of a common one.
             _ if is_built_in(kind.group())
                 && built_in::kinds().any(|it| closest(&kind.kind, [&*it.kind]).is_some()) =>
             {
@@ -218,7 +218,7 @@ fn identity_problems(object: &Value) -> Vec<String> {
     [missing(object, "", "apiVersion"), missing(object, "", "kind"), name].into_iter().flatten().collect()
 }
 
-/// What a schema cannot say about one of Fleetwake's own objects.
+/// The problems in one of Fleetwake's own objects that its schema cannot catch.
 fn meaning_problems(object: &Value) -> Vec<String> {
     let mut fleet = Fleet::default();
     fleet.set(&Reference::of(object), Some(object));

@@ -8,15 +8,15 @@ use serde_saphyr::{
     DuplicateKeyPolicy, Error, NonFiniteFloatPolicy, Spanned, UserMessageFormatter, budget::BudgetBreach,
 };
 
-/// The size of one file.
+/// The largest file that is read.
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
-/// Maps and lists within each other.
+/// How deeply maps and lists may be nested.
 const MAX_DEPTH: usize = 100;
 /// The values that the aliases of one document may expand to.
 const MAX_ALIAS_VALUES: usize = 100_000;
 /// Aliases may make a file this much larger than twice its size.
 const MAX_GROWTH_BYTES: usize = 4 << 20;
-/// A larger file is read in two halves, side by side.
+/// A larger file is parsed in two halves, in parallel.
 const LARGE_FILE_BYTES: usize = 1 << 20;
 
 /// The documents of a file, each with the line that it starts on. Empty ones are left out.

@@ -27,7 +27,7 @@ pub fn manifest_diff(before: &Value, after: &Value) -> Vec<String> {
 pub fn line_diff(before: &Value, after: &Value) -> Vec<String> {
     let [before, after] = [before, after].map(|object| serde_saphyr::to_string(object).unwrap_or_default());
     let mut config = TextDiff::configure();
-    // Past this the diff is still right, only longer.
+    // After this timeout the diff is still correct, but may be longer than necessary.
     config.timeout(std::time::Duration::from_secs(2));
     config.diff_lines(&before, &after).unified_diff().to_string().lines().map(printable).collect()
 }

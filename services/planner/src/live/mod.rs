@@ -44,7 +44,8 @@ pub struct Hub {
     pub kinds: BTreeMap<Kind, bool>,
 }
 
-/// Files that have been checked against a hub. The caller may put each [`Update`] to the hub before it asks for the plan.
+/// Files that have been checked against a hub. The caller may put each [`Update`] to the hub before it asks for the
+/// plan.
 #[derive(Debug)]
 pub struct Preview {
     pub updates: Vec<Update>,
@@ -57,7 +58,7 @@ pub struct Preview {
 /// The fleet without the files, and what the files do to the hub's own objects.
 #[derive(Debug)]
 pub struct Baseline {
-    /// As far as it gets with what the members have reported, but with the Works that it has yet to delete.
+    /// The state that the fleet reaches on the members' present reports, plus the Works that it has yet to delete.
     pub outcomes: Outcomes,
     /// Where it ends once the moves and rollouts that are under way have succeeded.
     pub ends: Outcomes,
@@ -115,8 +116,8 @@ impl Preview {
         let Self { updates, created, hub, options, mut notes } = self;
         let mut world = World::new(&PLANNING, options.settings, now);
         world.load_hub(hub.objects);
-        // What the fleet has yet to write is not the files' doing. But no copy is taken to become healthy before the
-        // files are in, since they may be what it lacks, or may call its move off.
+        // Settle first, so that pending writes are not blamed on the files. Assume no copy healthy before the
+        // files are applied, since they may supply what it lacks, or may cancel its move.
         let stored = outcomes(&world);
         world.finish()?;
         let before = with_works_of(&stored, outcomes(&world));
@@ -200,7 +201,7 @@ fn lag(stored: &Outcomes, settled: &Outcomes) -> Option<String> {
 }
 
 fn doubts(updates: &[Update]) -> impl Iterator<Item = String> + use<> {
-    // A server's words name the object, so one of them speaks for all that have the same cause.
+    // A server's error names the object, so objects are grouped by cause and one error is shown for each group.
     let mut by_cause = BTreeMap::<_, (String, Vec<_>)>::new();
     for (why, update) in updates.iter().filter_map(|update| Some((update.doubt()?, update))) {
         let cause = why.split('(').next().unwrap_or_default().to_owned();
@@ -211,7 +212,7 @@ fn doubts(updates: &[Update]) -> impl Iterator<Item = String> + use<> {
     })
 }
 
-/// Adds the stored Works that the outcomes have lost.
+/// Adds the stored Works that are missing from the outcomes.
 fn with_works_of(stored: &Outcomes, mut outcomes: Outcomes) -> Outcomes {
     for (key, outcome) in stored {
         let works = &mut outcomes.entry(key.clone()).or_default().works;

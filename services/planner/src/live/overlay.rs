@@ -24,13 +24,14 @@ pub fn drop_servers_fields(object: &mut Value) {
     }
 }
 
-/// The object that the hub would hold after a client-side apply of `written`, where the one before was of `last`.
+/// The object that the hub would hold after a client-side apply of `written`, if `last` was applied before.
 pub fn applied(stored: &Value, mut last: Value, mut written: Value) -> Value {
     for object in [&mut written, &mut last] {
         defaults::encode_string_data(object);
         drop_servers_fields(object);
         json::remove(object, &["status"]);
-        // Labels and annotations go one by one, so that a claim outlives the user's last label.
+        // Labels and annotations are removed one by one, so that a policy's claim stays when the user's last label
+        // goes.
         for section in ["labels", "annotations"] {
             if object.is_object() && object["metadata"][section].is_null() {
                 json::set(object, &["metadata", section], serde_json::Map::new());
@@ -61,7 +62,7 @@ impl Merge {
                 let mut merged = kept.clone();
                 merged.retain(|name, _| last[name].is_null() || fields.contains_key(name));
                 for (name, value) in fields {
-                    // The server has dropped this zero value before.
+                    // The server dropped this zero value at the last apply, so it would drop it again.
                     let is_dropped = stored[name].is_null() && is_zero(value) && same(&last[name], value);
                     if value.is_null() || is_dropped {
                         merged.remove(name);

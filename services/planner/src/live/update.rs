@@ -30,7 +30,7 @@ pub(super) enum Applier {
     ServerSide(String),
     /// By a comparison with this earlier manifest.
     ClientSide(Value),
-    /// The same, but the manifest is in the release's Secret.
+    /// By a comparison with the manifest in this release's Secret.
     Helm(Release),
     Unknown,
 }
@@ -53,12 +53,12 @@ pub struct Update {
     pub(super) written: Value,
     pub(super) stored: Value,
     pub(super) applier: Applier,
-    /// Without one, the plan merges as kubectl would.
+    /// The result of the dry run. Without one, the plan merges as kubectl would.
     pub answer: Option<Answer>,
 }
 
 impl Update {
-    /// `stored` has its `managedFields`.
+    /// `stored` must still have its `managedFields`, which show how it was applied.
     pub(super) fn new(mut written: Value, mut stored: Value, field_manager: Option<&str>) -> Self {
         overlay::drop_servers_fields(&mut written);
         json::remove(&mut written, &["status"]);

@@ -19,7 +19,7 @@ use crate::{
 /// How far ahead to look for what a timer would do to members, such as removing a Work that nothing wants.
 const HORIZON_SECONDS: i64 = 3600;
 
-/// The fleet once the services have had their say.
+/// The fleet once the services have nothing more to write.
 pub struct Rehearsal {
     pub world: World,
     pub outcomes: Outcomes,
@@ -30,7 +30,7 @@ impl Rehearsal {
     pub fn run(survey: &Survey, services: &[Service], settings: Settings, now: Timestamp) -> Result<Self, Unsettled> {
         let mut world = World::new(services, settings, now);
         let mut hub = survey.hub.clone();
-        // The copies of a member that was not read would look missing. The executor passes over a pull-mode one.
+        // The copies of an unread member would look missing, so mark it as pull-mode, which the executor skips.
         for cluster in hub.iter_mut().filter(|it| kind::CLUSTER.describes(it) && !is_read(survey, it.meta("name"))) {
             json::set(cluster, &["spec", "syncMode"], "Pull");
         }

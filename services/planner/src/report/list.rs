@@ -12,8 +12,8 @@ use serde_json::Value;
 use self::item::Item;
 use crate::{Plan, members, world::Entry};
 
-/// Items that are spelt side by side.
-const ABREAST: usize = 256;
+/// How many items are serialized in parallel.
+const PARALLEL_ITEMS: usize = 256;
 
 pub fn write_json(plan: &Plan, out: &mut dyn io::Write) -> io::Result<()> {
     write!(out, "{{\n  \"apiVersion\": \"v1\",\n  \"kind\": \"List\",\n  \"items\": [")?;
@@ -44,7 +44,7 @@ fn spell_each(
     mut write: impl FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     let spell = |(entry, stored): &Listed| {
-        // Offline, a Secret is the user's own text. Live, it may have come from the hub.
+        // A live plan redacts Secrets, which may have come from the hub. Offline, they are the user's own text.
         let event = entry.outline.as_deref().filter(|_| plan.baseline.is_some()).unwrap_or(&entry.whole);
         if plan.stored.is_none() {
             return spell(event);
@@ -53,7 +53,7 @@ fn spell_each(
         members::restore_reports(&mut object, &stored.and_then(|entry| entry.object()).unwrap_or_default());
         spell(&Event::with_content(&object, event.header.content, Timestamp::UNIX_EPOCH))
     };
-    for some in items.chunks(ABREAST) {
+    for some in items.chunks(PARALLEL_ITEMS) {
         let texts: Vec<_> = some.par_iter().map(spell).collect();
         texts.into_iter().try_for_each(|text| write(&text?))?;
     }

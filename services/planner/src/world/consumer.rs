@@ -42,7 +42,7 @@ impl Consumer {
         self.engine.load(entry.observed_by(&self.service), now);
     }
 
-    /// The same for a binding's link, which travels apart from the binding.
+    /// Delivers a binding summary, which the log carries separately from its binding.
     pub fn observe_summary(&mut self, entry: &Entry, now: Now) {
         if let Some(binding) = entry.location.as_ref().filter(|at| at.place.role == Role::Binding)
             && self.service.reads_across_keys

@@ -25,7 +25,7 @@ pub struct Entry {
     pub owners: Vec<String>,
     /// What a service that does not read Secrets gets instead.
     pub outline: Option<Arc<Event>>,
-    /// Of a binding: its link, and how it bears on when its key is decided.
+    /// For a binding: its summary, and the `urgency` that decides how soon its key is reconciled.
     pub summary: Option<Box<BindingSummary>>,
     pub urgency: Urgency,
 }
@@ -34,7 +34,7 @@ impl Entry {
     pub(super) fn new(id: RefHash, member: Option<&str>, object: &Value, content: RefHash, now: Timestamp) -> Self {
         let address = Address::of(member, object);
         let binding = address.as_ref().filter(|address| address.role == Role::Binding).map(|_| object);
-        let linked = binding.filter(|binding| BindingSummary::is_possible(binding));
+        let summarized = binding.filter(|binding| BindingSummary::is_possible(binding));
         let owners = object["metadata"]["ownerReferences"].items().iter().filter_map(|owner| owner["uid"].as_str());
         Self {
             id,
@@ -45,7 +45,9 @@ impl Entry {
             is_terminating: object.is_terminating(),
             owners: owners.map(str::to_owned).collect(),
             outline: redaction::without_secrets(object).map(|stub| Arc::new(Event::with_content(&stub, content, now))),
-            summary: linked.and_then(|binding| BindingSummary::of(&Binding::deserialize(binding).ok()?)).map(Box::new),
+            summary: summarized
+                .and_then(|binding| BindingSummary::of(&Binding::deserialize(binding).ok()?))
+                .map(Box::new),
             urgency: binding.and_then(|binding| Urgency::deserialize(binding).ok()).unwrap_or_default(),
         }
     }

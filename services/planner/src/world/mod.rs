@@ -24,12 +24,12 @@ pub(crate) use entry::Entry;
 use store::Store;
 use versions::Versions;
 
-/// Far more turns than the services take in answering each other.
+/// Far more batches than the services need to settle.
 const MAX_BATCHES: usize = 500;
-/// Far more times than a service has to look again for the progress of another.
+/// Far more polls than a service needs while it waits for another's progress.
 const MAX_POLLS: usize = 32;
 /// How many keys are decided in parallel.
-const ABREAST: usize = 256;
+const PARALLEL_KEYS: usize = 256;
 
 /// API servers in memory, and the services that write to them. Time moves only when told to.
 ///
@@ -117,7 +117,7 @@ impl World {
         &self.versions
     }
 
-    /// Deletes an object, and lets its finalizers pass.
+    /// Deletes an object at once, ignoring its finalizers.
     pub(crate) fn remove(&mut self, target: &Target) {
         if let Some(stored) = self.store.get(target) {
             let mut released = stored.clone();
@@ -158,16 +158,16 @@ impl World {
             let Some((service, batch)) = batches.find(|(_, batch)| !batch.is_empty()) else { break };
             let mut batch = batch.into_iter();
             while batch.len() > 0 {
-                self.run(service, batch.by_ref().take(ABREAST).collect(), round >= MAX_BATCHES)?;
+                self.run(service, batch.by_ref().take(PARALLEL_KEYS).collect(), round >= MAX_BATCHES)?;
                 self.deliver();
             }
         }
         Ok(())
     }
 
-    /// Settles, and lets the services that poll for each other's progress look again until none has news.
+    /// Settles, and fires the timers of services that wait for each other's progress, until nothing changes.
     ///
-    /// The clock stands still, so no deadline passes and no promise expires.
+    /// The clock stands still, so no deadline passes and no reservation expires.
     pub(crate) fn finish(&mut self) -> Result<(), Unsettled> {
         for _ in 0..MAX_POLLS {
             let delivered = self.delivered;
@@ -180,7 +180,7 @@ impl World {
         Ok(())
     }
 
-    /// Moves the clock on, so that timers fire and promises expire at the next [`settle`](Self::settle).
+    /// Moves the clock on, so that timers fire and reservations expire at the next [`settle`](Self::settle).
     pub fn advance(&mut self, now: Timestamp) {
         self.store.now = now;
         for Consumer { engine, .. } in &mut self.consumers {
@@ -224,7 +224,7 @@ impl World {
         batch
     }
 
-    /// With a `cluster`, the dry run for that one alone.
+    /// A service's dry runs for a key; with a `cluster`, only the one for that cluster.
     fn dry_runs(&self, service: usize, key: &Reference, cluster: Option<&str>) -> Vec<Decision> {
         let decide = |mut run: fleetwake_engine::DryRun| loop {
             match run.decide(self.store.now) {

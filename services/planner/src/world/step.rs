@@ -14,7 +14,7 @@ use super::{
 pub(super) type Prepared = Vec<(Transition, bool)>;
 
 impl World {
-    /// Takes reconciles to their end in lockstep. If they are `overdue`, any write shows that they never settle.
+    /// Runs reconciles to their end in lockstep. With `is_overdue`, any write fails as a key that never settles.
     pub(super) fn run(&mut self, service: usize, batch: Vec<Reconcile>, is_overdue: bool) -> Result<(), Unsettled> {
         let mut running: Vec<_> = batch.into_iter().map(|mut it| (self.next(service, &mut it), it)).collect();
         // Keys that compete for capacity decide in order, each knowing what the one before it has reserved.

@@ -85,7 +85,7 @@ impl Store {
         Place { id, member: target.cluster.as_deref(), last: self.entries.get(&id).map(AsRef::as_ref), now: self.now }
     }
 
-    /// Stores a transition, and says whether it was accepted. One that another has overtaken is a conflict.
+    /// Stores a transition, and says whether it was accepted. It is refused if the object has changed since.
     pub fn commit(&mut self, Transition { id, after, next }: Transition) -> bool {
         let last = self.entries.get(&id).cloned();
         if last.as_ref().map(|last| last.sequence) != after {

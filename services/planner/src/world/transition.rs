@@ -1,4 +1,4 @@
-//! What an API server makes of a write. Nothing is stored here, so many can be worked out side by side.
+//! What an API server makes of a write. Nothing is stored here, so many writes can be worked out in parallel.
 
 use fleetwake_events::{Action, semantic};
 use fleetwake_schemas::{
@@ -14,7 +14,7 @@ use super::{Entry, ownership};
 pub struct Place<'a> {
     pub id: RefHash,
     pub member: Option<&'a str>,
-    /// It may be a tombstone.
+    /// The object's latest entry, which may be a tombstone.
     pub last: Option<&'a Entry>,
     pub now: Timestamp,
 }
@@ -93,7 +93,7 @@ impl Place<'_> {
         };
         let mut content =
             patch.as_object().into_iter().flatten().filter(|(field, _)| *field != "metadata" && *field != "status");
-        // Kubernetes counts a Deployment's annotations, because they are copied to its ReplicaSets.
+        // A Deployment's annotations raise its generation, because Kubernetes copies them to its ReplicaSets.
         let annotations_count = object.kind() == "Deployment" && object.api_version() == "apps/v1";
         let starts_generation = content.any(|(field, part)| alters(part, &object[field]))
             || alters_at("/metadata/deletionTimestamp")

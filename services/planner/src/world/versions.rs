@@ -9,7 +9,7 @@ use fleetwake_schemas::{
 };
 use serde_json::Value;
 
-/// What a real hub has said. An object of which it has said nothing is taken to be the same in each version.
+/// The versions that a real hub has returned. Any other object is taken to be the same in each version.
 #[derive(Clone, Debug, Default)]
 pub struct Versions {
     /// For each object that came in several versions: the one that was loaded, then the others.

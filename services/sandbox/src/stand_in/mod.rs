@@ -1,4 +1,4 @@
-//! A stand-in for the kubelets and workload controllers that sandbox members lack. No Pod is made or run.
+//! Fakes the kubelets and workload controllers that sandbox members lack. No Pod is made or run.
 
 mod status;
 
@@ -18,7 +18,7 @@ use crate::{Api, ApiError, Change, Cluster, Error, Result, WatchEvent, backgroun
 const WRITES_IN_FLIGHT: usize = 8;
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
-/// The room on a member's one node, as Kubernetes quantities.
+/// The capacity of a member's one node, as Kubernetes quantities.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Capacity {
     /// Such as `8` or `500m`.
@@ -69,7 +69,7 @@ impl StandIn {
         Ok(stand_in)
     }
 
-    /// Sets the room on a member's node.
+    /// Sets the capacity of a member's node.
     pub async fn resize(&self, member: &str, capacity: &Capacity) -> Result<()> {
         let (api, node) = (&self.member(member)?.api, object("v1", "Node", "", "stand-in"));
         if api.get(&node).await?.is_none() {

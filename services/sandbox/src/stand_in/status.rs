@@ -70,10 +70,10 @@ fn condition(workload: &Value, now: Timestamp, name: &str, reason: &str, message
 
 pub(super) fn node(capacity: &Capacity, now: Timestamp) -> Value {
     let Capacity { cpu, memory, pods } = capacity;
-    let room = json!({"cpu": cpu, "memory": memory, "pods": pods.to_string(), "ephemeral-storage": "100Ti"});
+    let resources = json!({"cpu": cpu, "memory": memory, "pods": pods.to_string(), "ephemeral-storage": "100Ti"});
     let ready =
         json!({"type": "Ready", "status": "True", "reason": "StandIn", "lastHeartbeatTime": whole_seconds(now)});
-    json!({"capacity": room, "allocatable": room, "conditions": [ready]})
+    json!({"capacity": resources, "allocatable": resources, "conditions": [ready]})
 }
 
 fn whole_seconds(time: Timestamp) -> String {

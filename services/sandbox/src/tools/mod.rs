@@ -66,7 +66,7 @@ pub enum Kubernetes {
 }
 
 impl Kubernetes {
-    /// One that both conda-forge and the makers have.
+    /// A patch release that both conda-forge and the makers publish.
     pub fn version(self) -> &'static str {
         match self {
             Self::V1_25 => "1.25.3",
@@ -112,7 +112,7 @@ impl Tool {
             located.extend(Toolbox::from_env().provide(&missing)?);
             Ok(tools.iter().filter_map(|tool| Some((*tool, located.get(tool)?.clone()))).collect())
         };
-        // Not one of the runtime's blocking threads: it would wait for those to finish after Ctrl-C.
+        // Use a plain thread, because after Ctrl-C the runtime would wait for its own blocking threads to finish.
         std::thread::Builder::new().spawn(move || drop(sender.send(search()))).map_err(ToolError::Interrupted)?;
         outcome.await.map_err(|error| ToolError::Interrupted(io::Error::other(error)))?
     }
@@ -180,7 +180,7 @@ trait Source {
     fn fetch(&self, tool: Tool, scratch: &Path) -> io::Result<PathBuf>;
 }
 
-/// Runs a command to its end and returns its output. A failure quotes its last words.
+/// Runs a command to its end and returns its output. A failure quotes the last lines of its stderr.
 fn run(command: &mut Command) -> io::Result<String> {
     let program = command.get_program().display().to_string();
     let output =

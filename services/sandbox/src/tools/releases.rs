@@ -25,7 +25,7 @@ const SUMS_LIMIT: u64 = 1 << 20;
 pub(super) struct Releases {
     /// Serves `<mirror>/<host>/<path>`.
     pub(super) mirror: Option<String>,
-    /// As Go spells them.
+    /// The operating system and the architecture, as Go spells them.
     pub(super) os: &'static str,
     pub(super) arch: &'static str,
 }

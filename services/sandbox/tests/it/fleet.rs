@@ -1,4 +1,4 @@
-//! A fleet takes seconds to start, so one serves all of these promises in turn.
+//! A fleet takes seconds to start, so all of these checks share one and run in turn.
 
 use std::time::Instant;
 

@@ -7,7 +7,7 @@ use fleetwake_sandbox::{Fleet, Tool};
 
 /// The text, with commands that work as pasted into a POSIX shell.
 pub async fn text(fleet: &Fleet, nats_url: &str, metrics: SocketAddr) -> Result<String> {
-    // Neither program need be on the user's PATH.
+    // Link fleetwake and kubectl into one folder, because neither may be on the user's PATH.
     let bin = fleet.workdir().path().join("bin");
     fs::create_dir(&bin)?;
     symlink(std::env::current_exe()?, bin.join("fleetwake"))?;

@@ -11,9 +11,9 @@ use futures::{StreamExt, future::try_join_all, stream};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Evidence, Intent, Testimony};
+use super::{Evidence, Intent, ServiceResult};
 
-/// A person is waiting, and a member that is down is a likely reason for the question.
+/// Kept short, because a person is waiting and may well be asking because a member is down.
 const MEMBER_DEADLINE: Duration = Duration::from_secs(4);
 const CLUSTERS_AT_ONCE: usize = 32;
 /// Far more rounds of reads than any decision needs.
@@ -31,11 +31,11 @@ impl<'a> Reader<'a> {
         Self { hub, members: Members::new(hub.clone()), evidence }
     }
 
-    /// What a service says, and what it has yet to do.
-    pub(super) async fn ask(&self, index: usize, service: &'static str) -> (Testimony, Vec<Reason>) {
+    /// Dry-runs one service, and returns its reasons and writes, and what it is waiting for.
+    pub(super) async fn ask(&self, index: usize, service: &'static str) -> (ServiceResult, Vec<Reason>) {
         let runs = self.evidence.engine.dry_runs(index, &self.evidence.key);
         let decisions = stream::iter(runs).map(async |run| (run.cluster().map(str::to_owned), self.decide(run).await));
-        let mut testimony = Testimony { service, reasons: Vec::new(), writes: Vec::new() };
+        let mut result = ServiceResult { service, reasons: Vec::new(), writes: Vec::new() };
         let mut waits = Vec::new();
         for (cluster, decided) in decisions.buffered(CLUSTERS_AT_ONCE).collect::<Vec<_>>().await {
             let decision = decided.unwrap_or_else(|error| {
@@ -44,15 +44,15 @@ impl<'a> Reader<'a> {
                 Decision { reasons: vec![reason], ..Decision::default() }
             });
             waits.extend(super::waits::of_decision(service, cluster.as_deref(), &decision));
-            testimony.reasons.extend(decision.reasons);
-            testimony.writes.extend(decision.writes.into_iter().map(Intent::from));
+            result.reasons.extend(decision.reasons);
+            result.writes.extend(decision.writes.into_iter().map(Intent::from));
         }
-        (testimony, waits)
+        (result, waits)
     }
 
     async fn decide(&self, mut run: DryRun) -> Result<Decision> {
         for _ in 0..MOST_STEPS {
-            // The parser's message may quote a value.
+            // The parser's message is dropped, because it may quote a secret value.
             let decision = run.decide(Timestamp::now()).map_err(|_| anyhow!("an object does not fit its type"))?;
             if decision.reads.is_empty() {
                 return Ok(decision);

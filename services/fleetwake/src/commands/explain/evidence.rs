@@ -42,7 +42,7 @@ impl Evidence {
         Self { key: target.identity(), engine, subject: None, is_log_behind: false, withheld: Vec::new() }
     }
 
-    /// The key's subjects and the fleet-wide ones.
+    /// Reads the key's subjects and the fleet-wide ones from the log.
     pub(super) async fn from_log(log: &Log, target: &Target, settings: Settings) -> Result<Self> {
         let mut evidence = Self::new(target, settings, SyncStatuses::default());
         let hash = evidence.key.hash();
@@ -81,7 +81,7 @@ impl Evidence {
         }
     }
 
-    /// The same without the log. Copies are left to the executor's own reads.
+    /// Reads the key's objects from the hub instead of the log. The executor's dry run reads the copies itself.
     pub(super) async fn from_hub(hub: &Api, target: &Target, settings: Settings) -> Result<Self> {
         let mut evidence = Self::new(target, settings, SyncStatuses::complete());
         let inputs = try_join_all(INPUT_KINDS.iter().map(|kind| hub.list(kind, ""))).await?;
@@ -120,7 +120,7 @@ impl Evidence {
         }
         let template = |evidence: &Self| evidence.in_role(Role::Template).next().map(|(_, event)| event.header.clone());
         let logged = template(self);
-        // Selectors name a version, so the services' version counts, and not the one that was typed.
+        // Selectors name an API version, so read the version that the services use, and not the one that was typed.
         let kind = match &logged {
             Some(header) => header.object_kind(),
             None => hub.preferred(&target.kind).await?.map_or_else(|| target.kind.clone(), |served| served.kind),

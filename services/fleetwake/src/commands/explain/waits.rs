@@ -1,4 +1,4 @@
-//! What stands between an object and its final state.
+//! What an object is still waiting for.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use fleetwake_schemas::{
 };
 use fleetwake_watcher::{HUB_SOURCE, NAME as WATCHER};
 
-use super::{Evidence, Testimony};
+use super::{Evidence, ServiceResult};
 use crate::census::Census;
 
 fn reason(code: ReasonCode, cluster: Option<&str>, message: String) -> Reason {
@@ -17,12 +17,12 @@ fn reason(code: ReasonCode, cluster: Option<&str>, message: String) -> Reason {
 }
 
 /// The writes that a service has yet to send, and the waits that it names.
-pub(super) fn of_decision(service: &str, lane: Option<&str>, decision: &Decision) -> Vec<Reason> {
+pub(super) fn of_decision(service: &str, cluster: Option<&str>, decision: &Decision) -> Vec<Reason> {
     let pending = decision.writes.iter().map(|Write { target, action, pace, why, .. }| {
         let verb = action.verb().replace("status", "update the status of");
         let why = why.replace(&target.to_string(), "it");
         let turn = if *pace == Pace::Eviction { ", under the eviction rate limit" } else { "" };
-        reason(ReasonCode::WritePending, lane, format!("the {service} has yet to {verb} {target}{turn}: {why}"))
+        reason(ReasonCode::WritePending, cluster, format!("the {service} has yet to {verb} {target}{turn}: {why}"))
     });
     let named = decision.reasons.iter().filter(|reason| reason.code.is_waiting());
     pending.chain(named.cloned()).collect()
@@ -32,7 +32,7 @@ pub(super) fn of_decision(service: &str, lane: Option<&str>, decision: &Decision
 pub(super) fn on_services(
     evidence: &Evidence,
     census: Result<&Census, &anyhow::Error>,
-    services: &[Testimony],
+    services: &[ServiceResult],
 ) -> Vec<Reason> {
     let clusters: BTreeSet<_> = evidence.in_role(Role::Work).map(|(cluster, _)| cluster).collect();
     let mut waits = Vec::new();

@@ -10,10 +10,11 @@ use serde_json::{Map, Value};
 /// The fields by which Kubernetes and Karmada tell the items of a list apart.
 const ITEM_KEYS: [&str; 6] = ["name", "type", "clusterName", "fromCluster", "groupVersion", "key"];
 
-/// Metadata that changes by itself.
-const RESTLESS: [&str; 4] = ["resourceVersion", "generation", "managedFields", "deletionGracePeriodSeconds"];
+/// Metadata that the API server changes by itself.
+const VOLATILE_METADATA: [&str; 4] = ["resourceVersion", "generation", "managedFields", "deletionGracePeriodSeconds"];
 /// Annotations that only repeat the object, or count its changes.
-const ECHOES: [&str; 2] = ["kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision"];
+const REDUNDANT_ANNOTATIONS: [&str; 2] =
+    ["kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision"];
 
 /// One field. It is `null` where it is absent.
 #[derive(Debug, PartialEq, Serialize)]
@@ -27,7 +28,7 @@ pub(super) struct FieldChange {
 pub(super) fn between(before: &Value, after: &Value, role: &str, shows_all: bool) -> Vec<FieldChange> {
     let [before, after] = [before, after].map(|object| {
         let mut object = object.clone();
-        retain(object.get_mut("metadata"), |field| !RESTLESS.contains(&field));
+        retain(object.get_mut("metadata"), |field| !VOLATILE_METADATA.contains(&field));
         if !shows_all {
             quieten(&mut object, role);
         }
@@ -94,13 +95,13 @@ fn drop_bookkeeping(object: &mut Value) {
     for section in ["/metadata/labels", "/metadata/annotations"] {
         let is_users = |key: &str| {
             let is_switch = [keys::label::RETAIN_REPLICAS, keys::label::CLAIMED_BY, keys::annotation::KEEP_WORKLOADS];
-            is_switch.contains(&key) || !(keys::is_bookkeeping(key) || ECHOES.contains(&key))
+            is_switch.contains(&key) || !(keys::is_bookkeeping(key) || REDUNDANT_ANNOTATIONS.contains(&key))
         };
         retain(object.pointer_mut(section), is_users);
     }
 }
 
-/// A condition as its type and a sentence, without its times. A true one needs no words.
+/// A condition as its type and one line of text, without its times. A true one omits its reason and message.
 fn one_line(condition: &Value) -> (String, Value) {
     let text = |field: &str| condition[field].as_str().unwrap_or_default();
     let state = match (text("status"), text("message")) {
@@ -127,7 +128,7 @@ fn compare(path: &str, old: &Value, new: &Value, found: &mut Vec<FieldChange>) {
             };
             compare(&step, &old[key], &new[key], found);
         }
-        // Such as `emptyDir: {}`, which says something by being there.
+        // An empty map that appears or goes, such as `emptyDir: {}`, is a change too, except in metadata.
         if found.len() > before || (old.is_object() && new.is_object()) || path.contains("metadata.") {
             return;
         }
@@ -181,7 +182,7 @@ mod tests {
     }
 
     #[test]
-    fn bookkeeping_and_capacity_are_no_news() {
+    fn bookkeeping_and_capacity_are_not_shown_as_changes() {
         let cluster = |version: &str, cpu: i32, ready: &str| {
             json!({
                 "apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster",

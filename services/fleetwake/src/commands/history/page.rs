@@ -22,7 +22,7 @@ const DETAIL_INDENT: usize = 16;
 const LONGEST_VALUE: usize = 200;
 const MOST_CHANGES: usize = 20;
 
-/// Tells entries, with a heading wherever the day or the trace changes.
+/// Prints entries, with a heading wherever the day or the trace changes.
 pub(super) struct Narrator {
     key: Reference,
     chapter: Option<(String, Option<String>)>,
@@ -42,7 +42,7 @@ impl Narrator {
             self.chapter = Some(Default::default());
         }
         for Entry { at, trace_id, what } in entries {
-            // A member's events carry no trace, and stay with the one that is being told.
+            // A member's events carry no trace, so they are printed under the current trace's heading.
             let trace = trace_id.clone().or_else(|| self.chapter.as_ref()?.1.clone());
             let chapter = (at.strftime("%Y-%m-%d UTC").to_string(), trace);
             if self.chapter.as_ref() != Some(&chapter) {
@@ -91,7 +91,7 @@ impl Narrator {
         }
     }
 
-    /// A target as the events call it.
+    /// Names a write's target as the lines for events do, such as "Work for member1".
     fn short(&self, target: &Target) -> String {
         match (&target.cluster, names::cluster_of_namespace(&target.namespace)) {
             (Some(cluster), _) if target.identity() == self.key => format!("copy on {cluster}"),

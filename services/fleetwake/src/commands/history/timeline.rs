@@ -19,7 +19,7 @@ use serde_json::Value;
 use super::changes::{self, FieldChange};
 use crate::moment;
 
-/// An object that was older than this when history first heard of it was not created then.
+/// An object that is older than this at its first event in history is shown as "seen", and not as "created".
 const NEW_FOR: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Serialize)]
@@ -62,7 +62,7 @@ pub(super) struct Timeline {
     latest: BTreeMap<(String, Option<String>, Reference), Event>,
     /// The error of each write that failed the last time that it was sent.
     failing: BTreeMap<(Target, String), String>,
-    /// A tail that has lost its place starts again from the beginning.
+    /// The last sequence number added. A stream consumer that loses its place starts over, and repeats are skipped.
     sequence: u64,
     entries: Vec<Entry>,
 }
@@ -115,7 +115,7 @@ impl Timeline {
             let request = (target.clone(), verb.clone());
             is_shown |= match error {
                 Some(error) => self.failing.insert(request, error.clone()).as_ref() != Some(error),
-                // What a write of status says shows in the event that follows it.
+                // A successful status write is hidden, because the event that follows it shows the same change.
                 None => self.failing.remove(&request).is_some() || verb != "status",
             };
         }

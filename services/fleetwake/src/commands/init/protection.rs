@@ -17,7 +17,7 @@ fn parts() -> [Value; 2] {
             "resourceRules": [rule], "objectSelector": {"matchLabels": {LABEL: "Always"}},
             "namespaceSelector": {}, "matchPolicy": "Equivalent",
         },
-        // The words are Karmada's, which scripts may look for.
+        // The message is the same as Karmada's, because scripts may look for it.
         "validations": [{
             "expression": "false", "reason": "Forbidden",
             "message": format!("This resource is protected, please make sure to remove the label: {LABEL}"),
@@ -58,7 +58,7 @@ async fn install_part(hub: &Api, part: &Value) -> Result<(), Error> {
     let target = Target::of(part);
     let action = match hub.get(&target).await? {
         None => Action::Apply(part.clone()),
-        // An apply would keep what someone else has added, such as an exemption.
+        // Patch it, because an apply would keep what someone else has added, such as an exemption.
         Some(stored) => match semantic::merge_patch(&stored["spec"], &part["spec"]) {
             Some(spec) => Action::Patch(json!({"spec": spec})),
             None => return Ok(()),

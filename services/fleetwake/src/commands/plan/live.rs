@@ -23,7 +23,7 @@ pub async fn plan(api: &Api, input: Input, options: Options) -> Result<Plan> {
     let hub = Hub { objects: snapshot::hub_objects(api, named).await?, kinds };
     let mut preview = Preview::new(input, hub, options)?;
     for release in preview.releases() {
-        // The plan names the objects whose release it has not seen.
+        // A failed read is no error here, because the plan notes each object whose release it could not read.
         if let Ok(secrets) = api.read(&release.path()).await {
             preview.recall(&release, &secrets);
         }
@@ -44,7 +44,8 @@ async fn dry_run(api: &Api, update: &Update) -> Option<Answer> {
         None => error.to_string(),
     };
     Some(match error {
-        // The server validates a new object before it finds that the name is taken.
+        // The server validates a create before it checks the name, so a conflict means that the object is valid as a
+        // new one.
         Error::Refused { code: 422, .. } | Error::Conflict(_) => {
             match api.rehearse(&target, &Action::Create(update.written().clone()), manager).await {
                 Err(Error::Conflict(_)) => Answer::Immutable(why),

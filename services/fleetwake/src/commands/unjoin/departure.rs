@@ -34,7 +34,7 @@ impl Departure<'_> {
     /// Returns, once the Cluster is gone, the part of its inventory that the executor did not deal with.
     pub async fn complete(&self, inventory: Inventory) -> Result<Inventory> {
         let cluster = to_json(self.cluster);
-        // First, so that the executor never sees the deletion without them.
+        // Set the annotations first, so that the executor never sees the deletion without them.
         let [deletes, keeps] = [self.deletes, !self.deletes].map(|is_set| is_set.then_some("true"));
         let annotations = json!({annotation::DELETE_WORKLOADS: deletes, annotation::KEEP_WORKLOADS: keeps});
         self.patch_metadata(&cluster, json!({"annotations": annotations})).await?;
@@ -52,7 +52,7 @@ impl Departure<'_> {
         Ok(left)
     }
 
-    /// Takes back what was asked of a deletion that did not happen, or a later one would act on it.
+    /// Puts the annotations back after a deletion failed, so that a later deletion does not act on them.
     async fn restore_annotations(&self) -> Result<()> {
         // The deletion may have been carried out, and only its answer lost.
         let Some(stored) = self.stored().await?.filter(|stored| !stored.metadata.is_terminating()) else {
@@ -64,12 +64,13 @@ impl Departure<'_> {
             .await
     }
 
-    /// Waits for the services, unless force takes over.
+    /// Waits until the services have removed the Cluster. With `--force`, returns once it is lost or nothing moves.
     async fn watch(&self, mut left: Inventory) -> Result<Inventory> {
         let name = &self.cluster.metadata.name;
         let (mut was_lost, mut moved_at, mut count) = (self.cluster.is_lost(), Instant::now(), left.works.len());
         loop {
-            // Works first: the executor abandons those of a lost cluster, and their absence then says nothing.
+            // Read the Works before the Cluster: the executor abandons a lost cluster's Works, so their absence does
+            // not show that the copies are gone.
             let (now, stored) = (Inventory::read(self.hub, name).await?, self.stored().await?);
             was_lost |= stored.as_ref().is_some_and(Cluster::is_lost);
             if now.works.len() < count {
@@ -94,7 +95,7 @@ impl Departure<'_> {
         }
     }
 
-    /// Removes whatever the services have not.
+    /// Deletes the execution namespace and any Works that the services have left in it.
     async fn clear_namespace(&self) -> Result<()> {
         let name = &self.cluster.metadata.name;
         let namespace = self.hub.get(&Target::hub(kind::NAMESPACE, "", &names::execution_namespace(name))).await?;

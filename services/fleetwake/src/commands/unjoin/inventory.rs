@@ -35,7 +35,7 @@ impl Inventory {
         self.lines(|_, _| "")
     }
 
-    /// The same, with what is special about deleting it.
+    /// A line for each object, with a remark if a deletion spares it or takes other objects along.
     pub fn listing(&self, is_push: bool) -> String {
         self.lines(|work, manifest| {
             let keeps_data = holds_data(manifest) && work.annotation(annotation::DELETE_DATA) != Some("true");

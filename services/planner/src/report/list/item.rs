@@ -1,4 +1,4 @@
-//! One item of a `List` as JSON text, spelt straight from its event. A tree of values in between would double the cost.
+//! One item of a `List` as JSON text, written straight from its event. Parsing it first would double the cost.
 
 use std::{fmt, io};
 

@@ -57,7 +57,8 @@ impl Simulation {
         self.calm(false)?;
         self.replace_hub(self.hub_objects(), &["resourceVersion", "uid", "creationTimestamp", "ownerReferences"]);
         self.tell("THE HUB IS REBUILT");
-        // The user waits, since until then a deletion looks like an orphaning one, and a new Job like the restored one.
+        // The user waits for adoption. Before it, a deletion looks like an orphaning one, and a new Job like the
+        // restored one.
         for step in 0..10 * STEPS_PER_ROUND {
             self.pass_time((step % 100 == 0).into());
             if self.is_adopted() {

@@ -15,7 +15,7 @@ use crate::{
 const CONCURRENCY: usize = 3;
 const EVICTIONS_PER_SECOND: f64 = 0.5;
 
-/// A binding's link is an event of its own, which can overtake the binding or fall behind it.
+/// A binding summary is an event of its own, which can overtake the binding or fall behind it.
 #[derive(Clone)]
 pub struct Message {
     entry: Arc<Entry>,
@@ -26,7 +26,7 @@ pub struct Message {
 struct Replica {
     /// How much of the stream it has read.
     cursor: usize,
-    /// The world may move between a decision and its writes.
+    /// The reconciles under way, each with its next effect. Objects may change between a decision and its writes.
     running: Vec<(Effect, Reconcile)>,
 }
 
@@ -145,7 +145,8 @@ impl Faults {
         }
     }
 
-    /// Carries out one effect of one reconcile, which the server turns down if it `is_unlucky`. Says whether there was any.
+    /// Carries out one effect of one reconcile, which the server turns down if it `is_unlucky`. Says whether there was
+    /// any.
     fn work(&mut self, service: usize, is_unlucky: bool, rng: &mut Rng, world: &mut World) -> bool {
         let running = &mut self.replicas[service].running;
         for (_, mut reconcile) in world.consumers[service].engine.poll(Load::default(), world.store.now.into()) {

@@ -47,7 +47,7 @@ pub struct App {
 #[derive(Clone, Debug)]
 pub struct Files {
     pub apps: Vec<App>,
-    /// Of the two objects of shared settings.
+    /// The revisions of the ConfigMap and the Secret with the shared settings.
     pub revisions: [u32; 2],
 }
 
@@ -82,7 +82,7 @@ impl Files {
         objects.extend((0..SETTINGS.len()).map(|index| settings(index, self.revisions[index])));
         for app in &self.apps {
             objects.push(app.policy());
-            objects.extend(app.mirrored.then(|| app.reflector()));
+            objects.extend(app.mirrored.then(|| app.mirror_override()));
             if app.shape == Shape::Web {
                 objects.extend(app.configs.clone().map(|number| app.config_map(number)));
                 objects.extend(app.has_claim.then(|| app.claim()));
@@ -188,7 +188,7 @@ impl App {
         self.selecting("PropagationPolicy", spec, service)
     }
 
-    fn reflector(&self) -> Value {
+    fn mirror_override(&self) -> Value {
         let overriders =
             json!({"imageOverrider": [{"component": "Registry", "operator": "replace", "value": "mirror.test"}]});
         let rule = json!({"targetCluster": {"clusterNames": ["a", "b"]}, "overriders": overriders});

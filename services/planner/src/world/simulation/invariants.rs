@@ -1,4 +1,4 @@
-//! What no single write may do, however late the news that it was decided from.
+//! What no single write may do, however stale the events that it was decided from.
 //!
 //! A deletion that is already on its way cannot be called back. So a need counts if it has lasted since the fleet was
 //! last at rest, or if nothing has let go of that copy since.
@@ -29,7 +29,7 @@ pub struct Invariants {
     /// The life that each UID belongs to.
     lives: BTreeMap<String, Life>,
     lives_at_rest: BTreeMap<Target, Life>,
-    /// Lives that a restored hub has never heard of.
+    /// Lives that began after the backup from which the hub was restored.
     forgotten: BTreeSet<Life>,
     /// The runs of Jobs that have had a copy, and those that were over when the fleet was at rest.
     pub started: BTreeSet<Life>,
@@ -74,7 +74,7 @@ impl Invariants {
         }
     }
 
-    /// Takes in that the hub has lost what came after a backup, when the user and the Jobs were as given.
+    /// Records that the hub was restored from a backup. `then` and `finished` are the user and the Jobs at that backup.
     pub fn forget(&mut self, now: &User, then: &User, finished: BTreeSet<(Life, String)>, pods: &Pods) {
         let newer = now.lives.iter().filter(|(target, life)| then.lives.get(target) != Some(life));
         self.forgotten.extend(newer.map(|(_, life)| life.clone()));

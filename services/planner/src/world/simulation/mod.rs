@@ -29,7 +29,7 @@ const STEPS_PER_ROUND: usize = 4000;
 const MOST_TURNS: usize = 100;
 
 #[test]
-fn fleet_keeps_its_promises_at_every_write_and_ends_in_what_plan_gives() {
+fn fleet_keeps_its_invariants_at_every_write_and_ends_in_what_plan_gives() {
     let seeds = std::env::var("FLEETWAKE_SIMULATION_SEEDS").unwrap_or_else(|_| "0..8".to_owned());
     let (first, end) = seeds.split_once("..").expect("seeds are given as FIRST..END");
     let (mut faults, mut last_story) = (Vec::new(), Vec::new());
@@ -160,7 +160,7 @@ impl Simulation {
         Err("the fleet never comes to rest".to_owned())
     }
 
-    /// Lets all events arrive and all work end. Nothing is woken that the events do not wake.
+    /// Lets all events arrive and all work end. Only the events enqueue keys, so a missed enqueue shows.
     fn drain(&mut self) -> Result<(), String> {
         for _ in 0..MOST_TURNS * STEPS_PER_ROUND {
             self.review()?;
@@ -178,7 +178,7 @@ impl Simulation {
         self.world.advance(Time(self.world.store.now).plus_seconds(seconds));
     }
 
-    /// Adds what someone other than the services has done.
+    /// Adds to the story what someone other than the services has done, and updates the invariants.
     fn tell(&mut self, deed: &str) {
         self.story.push(deed.to_owned());
         self.invariants.follow(&self.user, &self.pods, &self.world);

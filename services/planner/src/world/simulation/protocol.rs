@@ -1,4 +1,4 @@
-//! Holds every write against the table in `docs/protocol.md`.
+//! Checks every write against the table in `docs/protocol.md`.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
@@ -62,12 +62,12 @@ pub fn check(written: &Written) -> Result<(), String> {
         let Some(row) = TABLE.iter().filter(|row| row.covers(object, &field)).find(may_write) else {
             return Err(format!("docs/protocol.md does not let the {service} write {field} of {target}"));
         };
-        let is_guarded = match row.precondition {
+        let has_precondition = match row.precondition {
             "version" => given["resourceVersion"].is_string(),
             "UID" => given["resourceVersion"].is_string() || given["uid"].is_string(),
             _ => true,
         };
-        if !is_creation && !is_guarded {
+        if !is_creation && !has_precondition {
             return Err(format!("the {service} wrote {field} of {target} without its {}", row.precondition));
         }
     }
@@ -153,7 +153,7 @@ fn write_that_the_table_does_not_allow_is_rejected() {
     let clusters = (&["spec", "clusters"][..], json!([{"name": "one"}]));
     let unlisted = (&["metadata", "annotations", "fleetwake.io/new"][..], json!("x"));
     let scheduled = (&["status", "conditions"][..], json!([{"type": "Scheduled", "status": "True"}]));
-    // Without a guard, the write is a creation.
+    // Without a precondition, the write is a creation.
     for (service, (path, value), precondition, fault) in [
         ("scheduler", &clusters, Some(Precondition::Version), None),
         ("scheduler", &clusters, Some(Precondition::Uid), Some("without its version")),

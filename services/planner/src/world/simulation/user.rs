@@ -102,9 +102,9 @@ impl User {
         self.applied = objects;
     }
 
-    /// Replaces a template or policy by its like with a new UID: from a backup, with its claims, or from the file.
+    /// Creates a template or policy again with a new UID: from a backup, with its claims, or from the file.
     ///
-    /// For a Job alone that would be a new run.
+    /// Jobs are left out, because a new UID would be a new run.
     fn restore(&self, rng: &mut Rng, world: &mut World) -> String {
         let files = self.applied.iter().filter(|file| file.meta("namespace") == NAMESPACE && file.kind() != "Job");
         let file = rng.choice(files.collect::<Vec<_>>()).unwrap();

@@ -1,10 +1,10 @@
 //! Switching from and to Karmada, on objects that a real Karmada wrote.
 //!
 //! The recordings are `[place, object]` lines, listed from the hub and two members (kube-apiserver, no kubelets) under
-//! Karmada's controller-manager, scheduler, webhook and aggregated API server, built from its master branch before 1.19.
-//! `under-karmada.jsonl` is a fleet that only Karmada has run. `handed-back.jsonl` has objects that Fleetwake created and
-//! Karmada then ran. Left out are the hub's `managedFields`, those of statuses, resource models, APIs that are not used,
-//! and all credentials; the members' addresses are replaced.
+//! Karmada's controller-manager, scheduler, webhook and aggregated API server, built from its master branch before
+//! 1.19. `under-karmada.jsonl` is a fleet that only Karmada has run. `handed-back.jsonl` has objects that Fleetwake
+//! created and Karmada then ran. Left out are the hub's `managedFields`, those of statuses, resource models, APIs that
+//! are not used, and all credentials; the members' addresses are replaced.
 
 mod handing_back;
 mod taking_over;
