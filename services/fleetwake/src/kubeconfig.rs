@@ -56,7 +56,7 @@ fn read(path: &Path) -> Result<Kubeconfig> {
 
 fn tidy_cluster(cluster: &mut Cluster) {
     cluster.tls_server_name.take_if(|name| name.is_empty());
-    cluster.certificate_authority.take_if(was_empty_path);
+    cluster.certificate_authority.take_if(|path| was_empty_path(path));
     cluster.certificate_authority_data = cluster.certificate_authority_data.as_deref().and_then(unwrapped);
 }
 
@@ -65,7 +65,7 @@ fn tidy_user(user: &mut AuthInfo) {
         text.take_if(|text| text.is_empty());
     }
     for path in [&mut user.token_file, &mut user.client_certificate, &mut user.client_key] {
-        path.take_if(was_empty_path);
+        path.take_if(|path| was_empty_path(path));
     }
     user.client_certificate_data = user.client_certificate_data.as_deref().and_then(unwrapped);
     for secret in [&mut user.token, &mut user.client_key_data] {
@@ -74,7 +74,7 @@ fn tidy_user(user: &mut AuthInfo) {
 }
 
 /// Whether the path was empty in the file. The library has since joined it to the kubeconfig's directory.
-fn was_empty_path(path: &mut String) -> bool {
+fn was_empty_path(path: &str) -> bool {
     path.is_empty() || path.ends_with('/')
 }
 

@@ -129,7 +129,7 @@ impl Limit {
 mod tests {
     use std::cell::Cell;
 
-    use futures::future::{join, join_all};
+    use futures::future::{FutureExt, join, join_all};
     use tokio::time::sleep;
 
     use super::*;
@@ -195,7 +195,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn writes_that_hang_hold_up_the_others_only_briefly() {
         let (limit, start) = (Limit::default(), Instant::now());
-        let after = |wait| limit.send(async move { Ok(sleep(wait).await) }, || Duration::ZERO);
+        let after = |wait| limit.send(sleep(wait).map(Ok), || Duration::ZERO);
         let next = async { after(Duration::ZERO).await.map(|()| start.elapsed()) };
         assert_eq!(join(join_all((0..16).map(|_| after(LATE * 10))), next).await.1.unwrap(), LATE);
     }

@@ -12,6 +12,8 @@ fn spec(fields: Value) -> Value {
     json!({"spec": fields})
 }
 
+type TakesPatch = fn(&str) -> bool;
+
 #[test]
 fn manifest_that_no_apply_can_carry_is_created_whole() {
     let mut world = World::rendered(object("apps/v1", "Deployment", json!({})));
@@ -22,7 +24,7 @@ fn manifest_that_no_apply_can_carry_is_created_whole() {
 
 #[test]
 fn refused_apply_is_made_in_place_and_keeps_as_much_of_the_members_as_it_can() {
-    let (any, no_probe): (fn(&str) -> bool, fn(&str) -> bool) = (|_| true, |patch| patch.contains("\"probe\":null"));
+    let (any, no_probe): (TakesPatch, TakesPatch) = (|_| true, |patch| patch.contains("\"probe\":null"));
     for (takes, probe) in [(any, json!("theirs")), (no_probe, json!(null))] {
         let mut world =
             World::rendered(object("apps/v1", "Deployment", json!({"old": 1, "strategy": {"type": "A"}}))).settled();
@@ -170,7 +172,7 @@ fn variables(world: &World) -> String {
 
 #[test]
 fn replacement_keeps_a_controllers_variables_unless_they_are_in_the_way() {
-    let (any, without_b): (fn(&str) -> bool, fn(&str) -> bool) =
+    let (any, without_b): (TakesPatch, TakesPatch) =
         (|_| true, |patch| patch.contains("\"env\"") && !patch.contains("\"B\""));
     for (manager, takes, left) in [("operator", any, "ABC"), ("kubectl", without_b, "AC"), ("operator", without_b, "A")]
     {

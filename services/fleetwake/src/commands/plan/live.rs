@@ -29,7 +29,7 @@ pub async fn plan(api: &Api, input: Input, options: Options) -> Result<Plan> {
         }
     }
     let ask = async |update: &mut Update| update.answer = dry_run(api, update).await;
-    stream::iter(&mut preview.updates).for_each_concurrent(DRY_RUNS_AT_ONCE, |update| ask(update)).await;
+    stream::iter(&mut preview.updates).for_each_concurrent(DRY_RUNS_AT_ONCE, ask).await;
     Ok(preview.plan(Timestamp::now())?)
 }
 
