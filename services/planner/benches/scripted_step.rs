@@ -8,7 +8,13 @@ use fleetwake_engine::{Config, Effect, Engine, Load, Now, Observed};
 use fleetwake_events::{
     Settings, binding_summary::BindingSummary, reservation::Reservation, sync_status::SyncStatuses,
 };
-use fleetwake_schemas::{Binding, keys::annotation::DEPENDENCIES};
+use fleetwake_schemas::{
+    Binding,
+    keys::{
+        annotation::{DEPENDENCIES, POLICY_NAME, POLICY_NAMESPACE},
+        label::POLICY_ID,
+    },
+};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -56,7 +62,7 @@ fn bind(engine: &mut Engine, index: usize, settings: &str, now: Now) -> Result<(
     }))?;
     engine.observe_summary(
         &binding.reference(),
-        Some(BindingSummary::of(&binding).ok_or("the binding has no link")?),
+        Some(BindingSummary::of(&binding).ok_or("the binding has no summary")?),
         None,
         now,
     );
@@ -68,9 +74,12 @@ fn bind(engine: &mut Engine, index: usize, settings: &str, now: Now) -> Result<(
     Ok(())
 }
 
+/// A template that the policy has claimed already, so that the next step reads its replicas.
 fn pool(index: usize) -> Value {
-    let metadata =
-        json!({"namespace": "shop", "name": format!("pool-{index}"), "uid": index.to_string(), "resourceVersion": "1"});
+    let metadata = json!({
+        "namespace": "shop", "name": format!("pool-{index}"), "uid": index.to_string(), "resourceVersion": "1",
+        "labels": {POLICY_ID: "p"}, "annotations": {POLICY_NAMESPACE: "shop", POLICY_NAME: "pools"},
+    });
     json!({"apiVersion": "example.com/v1", "kind": "Pool", "metadata": metadata, "spec": {"size": 3}})
 }
 
@@ -84,7 +93,8 @@ fn inputs() -> [Value; 2] {
         }),
         json!({
             "apiVersion": "policy.karmada.io/v1alpha1", "kind": "PropagationPolicy",
-            "metadata": {"namespace": "shop", "name": "pools", "uid": "p"}, "spec": {"resourceSelectors": [pools], "placement": {}},
+            "metadata": {"namespace": "shop", "name": "pools", "labels": {POLICY_ID: "p"}},
+            "spec": {"resourceSelectors": [pools], "placement": {}},
         }),
     ]
 }

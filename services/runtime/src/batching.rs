@@ -1,7 +1,7 @@
 //! Working in batches while the hub is slow, so that the process wakes up less often.
 //!
 //! Waking up costs more than most of the work that it is for: in the kernel, in NATS, and in caches that have gone cold.
-//! In a burst, batching saves over a third of the engine's CPU time, and its delays are small beside the hub's.
+//! In a burst, batching saves about a third of the engine's CPU time, and its delays are small beside the hub's.
 
 use std::{sync::LazyLock, time::Duration};
 
