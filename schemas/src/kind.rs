@@ -29,6 +29,7 @@ pub const CLUSTER: Kind = Kind::known("cluster.karmada.io/v1alpha1", "Cluster");
 pub const CUSTOMIZATION: Kind = Kind::known("config.karmada.io/v1alpha1", "ResourceInterpreterCustomization");
 pub const REBALANCER: Kind = Kind::known("apps.karmada.io/v1alpha1", "WorkloadRebalancer");
 pub const PRIORITY_CLASS: Kind = Kind::known("scheduling.k8s.io/v1", "PriorityClass");
+pub const CRD: Kind = Kind::known("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 pub const NAMESPACE: Kind = Kind::known("v1", "Namespace");
 pub const DISRUPTION_BUDGET: Kind = Kind::known("policy/v1", "PodDisruptionBudget");
 pub const SECRET: Kind = Kind::known("v1", "Secret");

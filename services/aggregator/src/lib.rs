@@ -64,7 +64,9 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     } else if picture.has_begun() || picture.needs_no_copy() {
         let is_urgent = !picture.has_begun() || picture.is_settled() || picture.has_new_failure();
         let pace = if is_urgent { Pace::Now } else { Pace::Soon };
-        let updated = summed.map_or(Ok(None), |template| update_template(template, &picture, ctx));
+        let updated = summed
+            .zip(view.template.as_ref())
+            .map_or(Ok(None), |(summed, it)| update_template(it, summed, &picture, ctx));
         let failure = updated.as_ref().err().map(|error| format!("the template's status stays as it is: {error}"));
         let of_binding = picture.has_begun().then(|| binding_status::update(&picture, failure.as_deref(), ctx.now));
         let writes = [of_binding.flatten(), updated.unwrap_or_default()];
@@ -84,8 +86,10 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     decision
 }
 
-fn update_template(template: &Value, picture: &Picture, ctx: &Context) -> Result<Option<Write>, Error> {
-    let Some(status) = Interpreter::new(ctx.fleet).aggregate(picture.rollup(template, ctx))? else { return Ok(None) };
+/// `summed` is the template in its script's API version. The write does not go through that version, because the hub
+/// would then prune the fields of the spec that only a newer one has.
+fn update_template(template: &Value, summed: &Value, picture: &Picture, ctx: &Context) -> Result<Option<Write>, Error> {
+    let Some(status) = Interpreter::new(ctx.fleet).aggregate(picture.rollup(summed, ctx))? else { return Ok(None) };
     let [before, after] = [template["status"].clone(), status].map(|status| {
         let mut object = outline(template);
         json::set(&mut object, &["status"], status);

@@ -15,8 +15,6 @@ use crate::{
     step::{Step, UNWATCHED_SECONDS},
 };
 
-const DEFINITION: Kind = Kind::known("apiextensions.k8s.io/v1", "CustomResourceDefinition");
-
 /// What Kubernetes, OpenShift or Istio put into every namespace.
 const FIXTURES: [(&str, &str); 4] = [
     ("ServiceAccount", "default"),
@@ -27,7 +25,7 @@ const FIXTURES: [(&str, &str); 4] = [
 
 /// Whether deleting an object deletes others that it does not own.
 pub fn is_container(object: &Value) -> bool {
-    kind::NAMESPACE.describes(object) || DEFINITION.describes(object)
+    kind::NAMESPACE.describes(object) || kind::CRD.describes(object)
 }
 
 /// Why the Namespace or CRD must stay, if it must. `Pending` while copies in it are on their way out.

@@ -32,7 +32,13 @@ pub fn departed(step: &mut Step, work: &Work, manifest: &Value, interpreter: &In
     let recorded: Option<Run> = work.metadata.parsed(annotation::FINISHED).filter(|_| is_alone);
     let (copy, reported) = (step.watched_copy(manifest), reported(work, manifest));
     let is_there = copy.is_some_and(|copy| !copy.is_terminating());
-    let copy = copy.or_else(|| last_state(step, work, manifest));
+    // A kubelet gives every deleted Pod a final phase. One that an earlier Work deleted was stopped, and has not finished.
+    let was_stopped = |copy: &Value| {
+        copy.kind() == "Pod"
+            && copy.is_terminating()
+            && !condition::is_true(&work.status.conditions, condition::APPLIED)
+    };
+    let copy = copy.or_else(|| last_state(step, work, manifest)).filter(|copy| !was_stopped(copy));
     let seen = copy.filter(|copy| has_finished(&copy["status"]) && !manifest::is_of_another_template(manifest, copy));
     let seen = seen.map(|copy| Run {
         status: interpreter.reflect_status(copy).ok().flatten(),

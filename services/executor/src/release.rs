@@ -66,7 +66,7 @@ fn leads_back_to(digest: RefHash, manifest: &Value, copy: &Value) -> bool {
     let mut earlier = manifest.clone();
     for section in ["labels", "annotations"] {
         let entries = manifest["metadata"][section].as_object().into_iter().flat_map(|entries| entries.keys());
-        for key in entries.filter(|key| is_bookkeeping(key)) {
+        for key in entries.filter(|key| is_incidental(key)) {
             json::set(&mut earlier, &["metadata", section, key], copy["metadata"][section][key].clone());
         }
     }
@@ -90,8 +90,13 @@ fn essence(object: &Value, interpreter: &Interpreter) -> Value {
     }
     for section in ["/metadata/labels", "/metadata/annotations"] {
         if let Some(Value::Object(entries)) = essence.pointer_mut(section) {
-            entries.retain(|key, _| !is_bookkeeping(key));
+            entries.retain(|key, _| !is_incidental(key));
         }
     }
     essence
+}
+
+/// Whether a label or annotation says nothing about the app. Velero labels every object that it restores.
+fn is_incidental(key: &str) -> bool {
+    is_bookkeeping(key) || key.starts_with("velero.io/")
 }

@@ -78,7 +78,7 @@ pub fn share(
     } else if let Some(initial) = work.initial_replicas() {
         desired = with_count(desired, running().unwrap_or(initial), interpreter);
     } else if let Some(count) = given.and_then(|_| running())
-        && let Some(given) = given.filter(|given| *given == receipt(count, manifest))
+        && let Some(given) = given.filter(|given| given.starts_with(&format!("{count}/")))
         && ready!(is_autoscaled(step, copy))
     {
         // An autoscaler that agrees with the carried count never writes it, and so does not become its manager.

@@ -7,6 +7,7 @@ use fleetwake_schemas::{
     Binding, ReasonCode,
     binding::TargetCluster,
     keys::annotation,
+    run::Finished,
     webster::{Party, apportion},
 };
 
@@ -58,9 +59,11 @@ pub fn preserve(request: &Request, survey: &Survey, wanted: Vec<TargetCluster>) 
     let qualifies = |candidate: &&Candidate| request.strategy != Strategy::Static || candidate.weight > 0;
     let could_take_over = |candidate: &&Candidate| run.parts > 0 && request.strategy.limit(candidate) > 0;
     let others = survey.candidates.iter().filter(qualifies).filter(could_take_over).map(Candidate::name);
+    // The renderer never runs a second part where one has finished, even if that one no longer counts.
+    let finished = Finished::of(request.binding).clusters;
     let mut newcomers: Vec<_> = (wanted.iter().map(|target| target.name.as_str()))
         .chain(others.filter(|name| share(name).is_none()))
-        .filter(|name| !run.finished.contains(*name) && before.iter().all(|target| target.name != *name))
+        .filter(|name| !finished.contains_key(*name) && before.iter().all(|target| target.name != *name))
         .map(|name| TargetCluster { name: name.to_owned(), ..TargetCluster::default() })
         .collect();
     // A Work keeps the completions that it was given, so a cluster that may still have one for another part would lose

@@ -8,7 +8,7 @@ use std::{
 };
 
 use fleetwake_events::{
-    Event, Subject,
+    Event, Subject, Target,
     address::INPUT_KINDS,
     subject,
     sync_status::{HUB, Progress, SyncStatus, core_kinds},
@@ -195,11 +195,19 @@ impl Reflector {
         let Some(resource) = self.locate(&api).await?.filter(|resource| resource.can_watch) else {
             return self.mark_absent(&api).await.map(|()| None);
         };
-        let tried = resource.kind.clone();
+        let (tried, plural) = (resource.kind.clone(), resource.plural.clone());
         let failure = match self.list_in(api.clone(), resource).await {
             Err(Failure::Api(error)) if self.may_do_without(&tried, &error) => error,
             listed => return listed.map(Some),
         };
+        // Without a conversion webhook the failure is a passing one, and the services' writes to templates in an older
+        // version would prune the fields that only this one has.
+        if self.index.is_empty() && source.member.is_none() {
+            let definition = Target::hub(kind::CRD, "", &format!("{plural}.{}", tried.group()));
+            if api.get(&definition).await?.is_none_or(|it| it["spec"]["conversion"]["strategy"] != "Webhook") {
+                return Err(failure.into());
+            }
+        }
         for other in api.versions(&tried).await.unwrap_or_default() {
             // Going back from the version in the log could take fields from the copies.
             if other.kind != tried && other.can_watch && (other.kind == self.kind || self.index.is_empty()) {

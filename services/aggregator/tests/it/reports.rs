@@ -37,7 +37,7 @@ fn report_names_its_generation_while_a_count_is_carried() {
 }
 
 #[test]
-fn status_is_worked_out_and_written_in_the_version_of_the_script() {
+fn status_is_worked_out_in_the_scripts_version_and_written_in_the_templates() {
     let mut scene = Scene::rolled_out();
     scene.template["apiVersion"] = "a.test/v2".into();
     let script = "function AggregateStatus(object) object.status = {seen = object.spec.count} return object end";
@@ -54,5 +54,5 @@ fn status_is_worked_out_and_written_in_the_version_of_the_script() {
     (old["apiVersion"], old["spec"]) = ("a.test/v1".into(), json!({"count": 4}));
     scene.converted = Some(old);
     let write = scene.decide(false, Timestamp::UNIX_EPOCH).writes.pop().unwrap();
-    assert_eq!((&*write.target.kind.api_version, &write.action.body()["status"]["seen"]), ("a.test/v1", &json!(4)));
+    assert_eq!((&*write.target.kind.api_version, &write.action.body()["status"]["seen"]), ("a.test/v2", &json!(4)));
 }

@@ -127,3 +127,23 @@ fn recreated_pod_inherits_neither_account_nor_placing() {
         assert_eq!(world.copy()["spec"], sent, "{uid}");
     }
 }
+
+#[test]
+fn restore_that_labels_a_pod_leaves_it_what_the_member_added() {
+    // A stamp has three parts now, and had two before.
+    for parts in [3, 2] {
+        let mut world = World::rendered(object("v1", "Pod", json!({"tolerations": [1]}))).settled();
+        let copy = world.copy();
+        let stamp = Vec::from_iter(
+            copy["metadata"]["annotations"][annotation::APPLIED].as_str().unwrap().split('/').take(parts),
+        );
+        world.edit_copy(with(
+            annotated(annotation::APPLIED, &stamp.join("/")),
+            json!({"spec": {"tolerations": [1, 2]}}),
+        ));
+        let restored = json!({"metadata": {"labels": {"velero.io/restore-name": "monday"}}});
+        world.edit_manifest(with(restored, annotated(annotation::TEMPLATE_UID, "restored")));
+        world.settle();
+        assert_eq!((&world.copy()["spec"]["tolerations"], world.cascade()), (&json!([1, 2]), None), "{parts}");
+    }
+}

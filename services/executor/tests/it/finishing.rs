@@ -92,3 +92,15 @@ fn copy_that_is_removed_before_anyone_saw_it_finish_does_not_run_again() {
         assert_eq!((!world.copy().is_null(), world.reported()["succeeded"] != 2), (runs, runs), "{story}");
     }
 }
+
+#[test]
+fn pod_that_a_move_stopped_runs_when_the_move_is_reverted() {
+    for phase in ["Succeeded", "Failed"] {
+        let pod = object("v1", "Pod", json!({"restartPolicy": "Never"}));
+        let stopped = with(World::rendered(pod.clone()).settled().copy(), terminating());
+        let mut world = World::rendered(pod);
+        world.removed_copy = Some(with(stopped, json!({"status": {"phase": phase}})));
+        world.settle();
+        assert!(!world.copy().is_null() && world.reported()["phase"] != phase, "{phase}");
+    }
+}

@@ -85,7 +85,7 @@ fn carried_count_raises_an_autoscaled_copy_once() {
 }
 
 #[test]
-fn carried_count_outlasts_its_move_only_under_an_autoscaler_and_until_the_template_is_scaled() {
+fn carried_count_outlasts_its_move_only_under_an_autoscaler() {
     for (aim, expected) in [("web", 7), ("api", 2)] {
         let mut world = web();
         world.plant(scaler("Deployment", aim));
@@ -98,7 +98,7 @@ fn carried_count_outlasts_its_move_only_under_an_autoscaler_and_until_the_templa
         assert_eq!(world.copy()["spec"]["replicas"], expected);
         world.edit_manifest(replicas(3));
         world.settle();
-        assert_eq!(world.copy()["spec"]["replicas"], 3);
+        assert_eq!(world.copy()["spec"]["replicas"], expected.max(3));
     }
 }
 

@@ -77,6 +77,16 @@ fn cluster_whose_part_was_called_off_takes_another_only_in_need_and_once_its_wor
 }
 
 #[test]
+fn cluster_that_finished_a_part_which_was_called_off_takes_no_other() {
+    let mut hub = job(4, weighted(&[("a", 1), ("b", 3)]));
+    assert_eq!(hub.move_to(weighted(&[("c", 1)])), "b1 c3 -a");
+    finish(&mut hub, &["a"]);
+    assert_eq!(finish(&mut hub, &["a", "c"]), "a1 b3");
+    hub.fleet.clusters.remove("b");
+    assert_eq!((hub.placed().as_str(), hub.condition("Scheduled").reason.as_str()), ("a1", "CompletionsUnplaced"));
+}
+
+#[test]
 fn once_a_duplicated_copy_has_finished_a_cluster_joins_only_in_place_of_a_running_one() {
     let mut hub = job(1, on(&["a", "b"]));
     finish(&mut hub, &["a"]);
