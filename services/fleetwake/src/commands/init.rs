@@ -119,7 +119,8 @@ async fn create_streams(args: &Args) -> Result<Layout> {
     }
     let history = (args.history_age.unwrap_or(layout.history_age), history_bytes.unwrap_or(layout.history_bytes));
     if history != (layout.history_age, layout.history_bytes) {
-        log.limit_history(history.0, history.1).await?;
+        // A NATS cluster may not answer an update that crosses that of another init container.
+        patiently(args.wait, || async { Ok(log.limit_history(history.0, history.1).await?) }).await?;
     }
     Ok(layout)
 }
