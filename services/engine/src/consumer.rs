@@ -13,7 +13,7 @@ use fleetwake_schemas::{RefHash, Reference};
 use crate::{
     cache::Cache,
     clock::Now,
-    entry::{ASSUMED_FOR, ChangeType},
+    entry::ChangeType,
     key::{Key, Place},
     queue::{Class, Queue, Request, Task},
     trace::Trace,
@@ -21,6 +21,8 @@ use crate::{
 
 /// How many of a partition's recently changed keys go before the resync at a take-over.
 const MOST_RECENT: usize = 32;
+/// How lately a key must have changed to be among them.
+const RECENT_MS: i64 = 60_000;
 const TAKE_OVER: &str = "a start or take-over";
 
 /// How one service is doing.
@@ -133,7 +135,7 @@ impl Consumer {
     pub fn resync(&mut self, cache: &Cache, only: Option<u16>, now: Now) {
         let request = Request::new(Class::Resync, TAKE_OVER, now.monotonic);
         self.resync_inputs(cache, only, &request);
-        let recently = now.wall.as_millisecond() - ASSUMED_FOR.as_millis() as i64;
+        let recently = now.wall.as_millisecond() - RECENT_MS;
         for (number, partition) in cache.partitions.iter().filter(|(number, _)| only.is_none_or(|it| it == **number)) {
             if !partition.sync.is_ready || !self.owned.contains(number) {
                 continue;

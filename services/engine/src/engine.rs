@@ -139,16 +139,15 @@ impl Engine {
         self.consumers[service].queue.running().any(|task| self.cache.number_of(task.key) == number)
     }
 
-    /// Starts the reconciles that are due and have a free worker. Each comes with the index of its service.
-    pub fn poll(&mut self, load: Load, now: Now) -> Vec<(usize, Reconcile)> {
+    /// Starts the reconciles that are due and have a free worker.
+    pub fn poll(&mut self, load: Load, now: Now) -> Vec<Reconcile> {
         self.load = load;
         let mut started = Vec::new();
         for (index, consumer) in self.consumers.iter_mut().enumerate() {
             consumer.scan(&self.cache);
             consumer.queue.fire_timers(now.monotonic, now.monotonic);
             for (task, request) in consumer.queue.start(consumer.concurrency, &load) {
-                started
-                    .push((index, Reconcile::new(index, consumer.service, Arc::clone(&self.settings), task, request)));
+                started.push(Reconcile::new(index, consumer.service, Arc::clone(&self.settings), task, request));
             }
         }
         started

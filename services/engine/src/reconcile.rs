@@ -52,7 +52,8 @@ pub struct Reconcile {
     pub service: Service,
     pub task: Task,
     pub request: Request,
-    pub(crate) consumer: usize,
+    /// The index of its service in the [`Config`](crate::Config).
+    pub consumer: usize,
     pub(crate) settings: Arc<Settings>,
     pub(crate) phase: Phase,
     pub(crate) steps: usize,

@@ -36,7 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let started = Instant::now();
         for step in 0..STEPS {
             engine.load(Observed::of(None, &pool(step), now.wall), now);
-            let (_, mut reconcile) = engine.poll(Load::default(), now).pop().ok_or("the edit enqueued nothing")?;
+            let mut reconcile = engine.poll(Load::default(), now).pop().ok_or("the edit enqueued nothing")?;
             let Effect::Decide(fleet) = engine.next(&mut reconcile, now) else {
                 return Err("nothing to decide".into());
             };

@@ -19,8 +19,7 @@ const REPLAYS_AT_ONCE: usize = 2;
 
 /// What a change of the engine has led to.
 pub(crate) enum Output {
-    /// With the index of its service.
-    Started(usize, Box<Reconcile>),
+    Started(Box<Reconcile>),
     Notice(Notice),
     /// The engine wants to be polled at this time, which is sooner than it wanted before.
     Timer(Instant),
@@ -96,7 +95,7 @@ impl Views {
         let result = update(engine, now);
         let is_replaying = self.replays.available_permits() < REPLAYS_AT_ONCE;
         let load = Load { is_replaying, ..self.hub_limit.load() };
-        let started = engine.poll(load, now).into_iter().map(|(service, it)| Output::Started(service, Box::new(it)));
+        let started = engine.poll(load, now).into_iter().map(Box::new).map(Output::Started);
         announced.take_if(|due| *due <= now.monotonic);
         let timer = engine.next_timer().filter(|due| announced.is_none_or(|earlier| *due < earlier));
         *announced = timer.or(*announced);

@@ -75,8 +75,8 @@ impl Workers {
             tokio::select! {
                 biased;
                 Some(output) = outputs.recv() => match output {
-                    Output::Started(service, reconcile) => {
-                        let lease = self.lease(service, reconcile.task.key);
+                    Output::Started(reconcile) => {
+                        let lease = self.lease(reconcile.consumer, reconcile.task.key);
                         let driver = Driver::new(Arc::clone(&self.context), Arc::clone(&self.breakers), lease, reconcile);
                         self.context.tasks.spawn(driver.run().map(Ok).boxed());
                     }

@@ -103,7 +103,7 @@ impl Rig {
     }
 
     pub fn poll(&mut self) -> Vec<Reconcile> {
-        self.engine.poll(self.load, self.now).into_iter().map(|(_, reconcile)| reconcile).collect()
+        self.engine.poll(self.load, self.now)
     }
 
     /// The next effect apart from deciding.

@@ -216,8 +216,7 @@ impl World {
     /// Starts all that is due: inputs first, then keys by their binding's priority and by name.
     fn take_batch(&mut self, service: usize) -> Vec<Reconcile> {
         let engine = &mut self.consumers[service].engine;
-        let mut batch: Vec<_> =
-            engine.poll(Load::default(), self.store.now.into()).into_iter().map(|(_, it)| it).collect();
+        let mut batch = engine.poll(Load::default(), self.store.now.into());
         batch.sort_by_cached_key(|Reconcile { task, request, .. }| {
             (!task.is_input, Reverse(request.priority), engine.key_of(task).map(|(key, _)| key), task.cluster.clone())
         });

@@ -149,7 +149,7 @@ impl Faults {
     /// any.
     fn work(&mut self, service: usize, is_unlucky: bool, rng: &mut Rng, world: &mut World) -> bool {
         let running = &mut self.replicas[service].running;
-        for (_, mut reconcile) in world.consumers[service].engine.poll(Load::default(), world.store.now.into()) {
+        for mut reconcile in world.consumers[service].engine.poll(Load::default(), world.store.now.into()) {
             running.push((world.next(service, &mut reconcile), reconcile));
         }
         if running.is_empty() {
