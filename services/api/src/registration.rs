@@ -177,9 +177,21 @@ pub(crate) async fn register(hub: &Api, wiring: &Wiring, stored: Option<&Value>)
 }
 
 /// Deletes the APIService if it passes the test. A replica that runs creates it again.
-pub(crate) async fn withdraw(hub: &Api, test: fn(&Value) -> bool) -> Result<bool, api::Error> {
+async fn withdraw(hub: &Api, test: fn(&Value) -> bool) -> Result<bool, api::Error> {
     let Some(stored) = read(hub).await?.filter(test) else { return Ok(false) };
     hub.send(&Write::delete(&stored, Precondition::Version, "nothing serves it")).await.map(|_| true)
+}
+
+/// For a replica that has stopped listening: withdraws the APIService unless the hub still reaches another.
+pub(crate) async fn withdraw_unless_served(hub: &Api) -> Result<bool, api::Error> {
+    for _ in 0..GUARD_PATIENCE {
+        // The hub needs a moment to give up its connections to this replica.
+        sleep(Duration::from_millis(200)).await;
+        if hub.fetch(ROOT).await.is_ok_and(|answer| answer.status().is_success()) {
+            return Ok(false);
+        }
+    }
+    withdraw(hub, |_| true).await
 }
 
 /// Withdraws the APIService when the hub has not reached a replica for half a minute. Every watcher runs this.

@@ -71,8 +71,9 @@ pub async fn run(config: Config, wiring: Wiring, probes: Option<TcpListener>, st
             None => std::future::pending().await,
         }
     };
+    let serving = axum::serve(tls::Listener::new(listener, trusted), routes::router(Arc::clone(&context)));
     tokio::select! {
-        ended = axum::serve(tls::Listener::new(listener, trusted), routes::router(Arc::clone(&context))).into_future() => ended?,
+        ended = serving.with_graceful_shutdown(stop.clone().cancelled_owned()).into_future() => ended?,
         ended = probes => ended?,
         never = feed::follow(&config.nats, &config.hub, &phase) => match never {},
         never = stay_registered(&config.hub, phase.subscribe(), &trust) => match never {},
@@ -81,7 +82,7 @@ pub async fn run(config: Config, wiring: Wiring, probes: Option<TcpListener>, st
     }
     // Behind a Service, other replicas are sure to run. Elsewhere this may be the last Fleetwake process of all.
     if matches!(wiring.address, Address::Host { .. }) {
-        let _ = timeout(Duration::from_secs(2), registration::withdraw(&config.hub, |_| true)).await;
+        let _ = timeout(Duration::from_secs(2), registration::withdraw_unless_served(&config.hub)).await;
     }
     Ok(())
 }

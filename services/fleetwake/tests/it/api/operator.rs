@@ -155,6 +155,13 @@ async fn only_the_hub_connects_prune_deletes_what_is_named_and_a_dead_api_holds_
 
     let api = rig.spawn(&["api"]);
     admin.sees(&format!("get apps -n {ns}"), &["deployment/web"]).await;
+    let (port, registered) =
+        (fleetwake_sandbox::Port::claim().unwrap(), hub.get(&registration).await.unwrap().unwrap());
+    let spare = rig.spawn(&["api", &format!("--api-listen={}", port.address)]);
+    spare.ready().await;
+    spare.stop().await;
+    let kept = hub.get(&registration).await.unwrap().unwrap();
+    assert_eq!(kept["metadata"]["uid"], registered["metadata"]["uid"], "the hub still reaches a replica");
     assert!(api.process.terminate(PATIENCE).await.unwrap().success());
     assert_eq!(hub.get(&registration).await.unwrap(), None);
     hub.delete(&object("v1", "Secret", "karmada-system", "fleetwake-api")).await.unwrap();
