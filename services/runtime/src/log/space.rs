@@ -15,6 +15,9 @@ use super::{Error, Log, Stream};
 /// What the state stream starts with.
 pub(super) const STATE_BYTES: i64 = 1 << 30;
 const LEAST_BYTES: i64 = 64 << 10;
+/// NATS chooses a stream's block size by its first limit. Below this one a block has 32 KB instead of 4 MiB, and a reader
+/// that moves on to the next block searches all subjects.
+const FIRST_BYTES: i64 = 128 << 10;
 /// The limit that Fleetwake last gave a stream. Any other is an operator's, and stays.
 const RESERVED: &str = "fleetwake.reserved";
 /// A full stream refuses many messages at once, so one attempt to enlarge it counts for all within this time.
@@ -59,7 +62,7 @@ impl Log {
         if stream == Stream::Leases {
             return self.fit(stream, "STREAM.CREATE", config, halves(bytes)).await;
         }
-        let created = self.fit(stream, "STREAM.CREATE", config, [LEAST_BYTES.min(bytes)]).await?;
+        let created = self.fit(stream, "STREAM.CREATE", config, halves(FIRST_BYTES.min(bytes))).await?;
         let Ok(small) = &created else { return Ok(created) };
         Ok(self.fit(stream, "STREAM.UPDATE", small["config"].clone(), halves(bytes)).await?.or(created))
     }
