@@ -8,7 +8,7 @@
 name: fleetwake
 
 x-fleetwake: &fleetwake
-  image: fleetwake:0.1.0
+  image: fleetwake:0.2.0
   pull_policy: never
   # The kubeconfig is readable by its owner alone.
   user: ${HUB_UID:?set HUB_UID to the user id that owns the kubeconfig}
