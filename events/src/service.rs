@@ -44,7 +44,7 @@ pub enum Affected {
     },
     /// The keys of one namespace, or with an empty namespace all keys.
     Namespace(String),
-    /// For a service that decides each cluster apart: this cluster's keys.
+    /// The keys with a Work or a copy in this cluster.
     Cluster(String),
     /// The keys whose last decision was [`waiting`](Decision::waiting).
     Waiting,

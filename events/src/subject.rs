@@ -72,6 +72,11 @@ pub fn sync_statuses_of(source: &str) -> String {
     format!("fw.g.listed.{}.*", token(source))
 }
 
+/// Where the watcher of one shard of the hub leaves its checkpoint. No service reads it.
+pub fn checkpoint(shard: &str) -> String {
+    format!("fw.checkpoint.{shard}")
+}
+
 fn token(cluster: &str) -> &str {
     if cluster.is_empty() { NO_CLUSTER } else { cluster }
 }

@@ -1,18 +1,67 @@
 //! The watchers' sync statuses. An object's absence from the log means something only once its kind is listed.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use fleetwake_schemas::{Kind, kind, matchability::Served};
+use fleetwake_schemas::{Kind, RefHash, kind, matchability::Served};
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Subject, address::INPUT_KINDS};
+use crate::{Role, Subject, address::INPUT_KINDS};
 
 /// The source name of the hub.
 pub const HUB: &str = "";
 
-/// The kinds that the hub's watcher always follows. No service writes before all of them are listed.
+/// The kinds that the hub's watcher always follows. A service writes nothing before those that it reads are listed.
 pub fn core_kinds() -> impl Iterator<Item = Kind> {
     INPUT_KINDS.into_iter().chain([kind::RESOURCE_BINDING, kind::CLUSTER_RESOURCE_BINDING, kind::WORK, kind::NAMESPACE])
+}
+
+/// The kinds of the hub that one replica of the watcher follows, under one lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HubShard {
+    /// What users write: templates, policies, Clusters and the other inputs.
+    Authored,
+    Bindings,
+    Works,
+}
+
+impl HubShard {
+    pub const ALL: [Self; 3] = [Self::Authored, Self::Bindings, Self::Works];
+
+    /// The shard of a kind, in any version.
+    pub fn of(kind: &Kind) -> Self {
+        let is = |known: Kind| known.kind == kind.kind && known.group() == kind.group();
+        if is(kind::WORK) {
+            Self::Works
+        } else if is(kind::RESOURCE_BINDING) || is(kind::CLUSTER_RESOURCE_BINDING) {
+            Self::Bindings
+        } else {
+            Self::Authored
+        }
+    }
+
+    /// Its name among the watcher's leases. No cluster can have it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Authored => "_hub",
+            Self::Bindings => "_bindings",
+            Self::Works => "_works",
+        }
+    }
+
+    /// The shard of this name, unless that is a member's.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|shard| shard.name() == name)
+    }
+
+    /// The role of its keyed objects.
+    pub fn role(self) -> Role {
+        match self {
+            Self::Authored => Role::Template,
+            Self::Bindings => Role::Binding,
+            Self::Works => Role::Work,
+        }
+    }
 }
 
 /// How far a watcher has come with one kind of one source.
@@ -26,6 +75,22 @@ pub struct SyncStatus {
     pub propagated: bool,
     #[serde(default, skip_serializing_if = "fleetwake_schemas::is_empty")]
     pub served: Served,
+    /// For bindings and Works: the kinds that they name, and that whoever follows the templates must follow too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<Kind>,
+}
+
+impl SyncStatus {
+    /// The status of a kind that is listed, and of which members may hold copies.
+    pub fn listed(source: &str, of: Kind) -> Self {
+        let (source, progress) = (source.to_owned(), Progress::Listed);
+        Self { source, of, progress, propagated: true, served: Served::default(), needs: Vec::new() }
+    }
+
+    /// The name of the lease whose holder writes it.
+    pub fn lease(&self) -> &str {
+        if self.source == HUB { HubShard::of(&self.of).name() } else { &self.source }
+    }
 }
 
 /// Whether the log holds every object of a kind.
@@ -40,7 +105,8 @@ pub enum Progress {
 /// The sync statuses that a reader has seen, in the order of its own events.
 #[derive(Clone, Debug, Default)]
 pub struct SyncStatuses {
-    statuses: BTreeMap<Subject, SyncStatus>,
+    /// The map is persistent, because running decisions keep their copy while thousands of members report.
+    statuses: OrdMap<Subject, Arc<SyncStatus>>,
     assumed: bool,
 }
 
@@ -53,13 +119,20 @@ impl SyncStatuses {
     /// Records a sync status, or with `None` its removal.
     pub fn set(&mut self, subject: Subject, sync_status: Option<SyncStatus>) {
         match sync_status {
-            Some(sync_status) => self.statuses.insert(subject, sync_status),
+            Some(sync_status) => self.statuses.insert(subject, Arc::new(sync_status)),
             None => self.statuses.remove(&subject),
         };
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &SyncStatus> {
-        self.statuses.values()
+        self.statuses.values().map(AsRef::as_ref)
+    }
+
+    /// Those of one source.
+    pub fn of_source(&self, source: &str) -> impl Iterator<Item = &SyncStatus> + use<'_> {
+        let [first, last] =
+            [0, u128::MAX].map(|kind| Subject::SyncStatus { source: source.to_owned(), kind: RefHash(kind) });
+        self.statuses.range(first..=last).map(|(_, sync_status)| sync_status.as_ref())
     }
 
     /// Whether the log holds every object of this kind, in any version.
@@ -74,7 +147,7 @@ impl SyncStatuses {
 
     /// A source's sync status for this kind, in any version.
     pub fn get(&self, source: &str, kind: &Kind) -> Option<&SyncStatus> {
-        self.statuses.get(&Subject::sync_status(source, kind))
+        self.statuses.get(&Subject::sync_status(source, kind)).map(AsRef::as_ref)
     }
 
     /// How a source served this kind when it was last listed.
@@ -84,15 +157,33 @@ impl SyncStatuses {
 
     /// Whether there is no use in waiting: the kind is listed, or listing it has failed.
     pub fn is_settled(&self, source: &str, kind: &Kind) -> bool {
-        self.assumed || self.progress(source, kind).is_some_and(|progress| *progress != Progress::Pending)
+        self.first_unsettled([source], kind).is_none()
     }
 
-    /// Why nothing may be written yet, if so.
+    /// The first of these sources that has yet to [settle](Self::is_settled) the kind.
+    pub fn first_unsettled<'a>(&self, sources: impl IntoIterator<Item = &'a str>, kind: &Kind) -> Option<&'a str> {
+        let mut subject = Subject::sync_status(HUB, kind);
+        sources.into_iter().take_while(|_| !self.assumed).find(|name| {
+            if let Subject::SyncStatus { source, .. } = &mut subject {
+                (*name).clone_into(source);
+            }
+            self.statuses.get(&subject).is_none_or(|sync_status| sync_status.progress == Progress::Pending)
+        })
+    }
+
+    /// Why some service may not write yet, if so.
     pub fn missing_core(&self) -> Option<String> {
+        self.missing_for(|_| true)
+    }
+
+    /// Why a service that `reads` these roles may not write yet, if so. Each needs the inputs.
+    pub fn missing_for(&self, reads: impl Fn(Role) -> bool) -> Option<String> {
+        let is_read = |shard: HubShard| shard == HubShard::Authored || reads(shard.role());
         // A hub without the CRD of staged rollouts, or a watcher that does not know them, must not stop all other apps.
         let is_spared =
             |kind: &Kind| *kind == kind::STAGED_ROLLOUT && self.progress(HUB, kind) != Some(&Progress::Pending);
-        let kind = core_kinds().find(|kind| !self.is_listed(HUB, kind) && !is_spared(kind))?;
+        let kind =
+            core_kinds().find(|kind| is_read(HubShard::of(kind)) && !self.is_listed(HUB, kind) && !is_spared(kind))?;
         Some(match self.progress(HUB, &kind) {
             Some(Progress::Failed(problem)) => format!("the watcher cannot list {} on the hub: {problem}", kind.kind),
             Some(_) => format!("the watcher is still listing {} on the hub", kind.kind),

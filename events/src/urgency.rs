@@ -1,7 +1,7 @@
 //! The few fields of a binding that the queue reads before any decision.
 
 use fleetwake_schemas::condition::Truth;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 /// The facts that set how soon a binding's key is reconciled. They are deserialized from the whole binding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -11,6 +11,8 @@ pub struct Urgency {
     pub priority: i32,
     /// Whether one of its conditions is false.
     pub is_troubled: bool,
+    /// Whether a member has reported on a copy, so that a change concerns an app that runs.
+    pub is_running: bool,
 }
 
 #[derive(Deserialize)]
@@ -30,9 +32,11 @@ struct Priority {
     priority: Option<i32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Status {
     conditions: Option<Vec<Condition>>,
+    aggregated_status: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -42,10 +46,11 @@ struct Condition {
 
 impl From<Binding> for Urgency {
     fn from(Binding { spec, status }: Binding) -> Self {
-        let conditions = status.and_then(|status| status.conditions).unwrap_or_default();
+        let Status { conditions, aggregated_status } = status.unwrap_or_default();
         Self {
             priority: spec.and_then(|spec| spec.schedule_priority?.priority).unwrap_or_default(),
-            is_troubled: conditions.iter().any(|condition| condition.status == Truth::False),
+            is_troubled: conditions.iter().flatten().any(|condition| condition.status == Truth::False),
+            is_running: aggregated_status.is_some(),
         }
     }
 }

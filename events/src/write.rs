@@ -109,6 +109,8 @@ pub enum Pace {
     Now,
     /// It may wait a moment, because another change is likely and one write can then carry both.
     Soon,
+    /// It waits for as long as changes keep coming, because it only tells of progress that a later write repeats.
+    WhenQuiet,
     /// It moves work off a cluster, so it waits its turn under the eviction rate limit.
     Eviction,
 }

@@ -43,6 +43,7 @@ fn events_keep_their_bytes_and_read_back_whole() {
     assert!(Event::decode(tombstone.payload()).unwrap().is_tombstone());
 
     let sync_status = SyncStatus {
+        needs: Vec::new(),
         source: "one".into(),
         of: Kind::of(&object()),
         progress: Progress::Failed("down".into()),

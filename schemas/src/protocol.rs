@@ -4,14 +4,17 @@
 
 use std::{cmp::Ordering, collections::BTreeMap};
 
+use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    Binding, Condition, Meta, Work,
+    Binding, Condition, Meta, ReasonCode, Time, Work,
     binding::{Handover, Hold},
     condition::{self, APPLIED, FULLY_APPLIED, SCHEDULED, Truth},
     json::Untyped,
     keys::annotation,
+    placement::Placement,
 };
 
 /// Which generation of its object a condition speaks of.
@@ -50,6 +53,11 @@ pub enum Scheduled {
     Failed,
 }
 
+/// The condition of a binding that has its clusters.
+pub fn placed() -> Condition {
+    Condition::new(SCHEDULED, true, ReasonCode::Success, "The binding is placed.")
+}
+
 impl Binding {
     /// How far the scheduler has come.
     pub fn scheduled(&self) -> Scheduled {
@@ -60,6 +68,32 @@ impl Binding {
             (Some(Truth::True), _) => Scheduled::Stale,
             (Some(Truth::False), Age::Current | Age::Undated) => Scheduled::Failed,
             _ => Scheduled::Pending,
+        }
+    }
+
+    /// Whether its only change since its creation is a whole placement, of which the status does not tell yet.
+    ///
+    /// The aggregator's first write then tells of it too, which saves the scheduler's.
+    pub fn has_unreported_first_placement(&self) -> bool {
+        self.metadata.generation == 2
+            && self.status.conditions.is_empty()
+            && !self.was_ever_scheduled()
+            && !self.is_moving()
+            && !self.spec.suspension.scheduling
+            && !self.spec.clusters.is_empty()
+            && self.spec.shares_fit()
+            && self.metadata.annotation(annotation::SCHEDULED).is_some()
+            && self.applied_placement() == self.spec.placement.clone().map(Placement::with_defaults)
+    }
+
+    /// Puts in the status what the scheduler would, if it [has yet to](Self::has_unreported_first_placement).
+    pub fn report_first_placement(&mut self, now: Timestamp) {
+        if self.has_unreported_first_placement() {
+            let record: Value = self.metadata.parsed(annotation::SCHEDULED).unwrap_or_default();
+            self.status.last_scheduled_time = Time::deserialize(&record["at"]).ok();
+            self.status.scheduler_observing_affinity_name = record["affinity"].as_str().unwrap_or_default().to_owned();
+            self.status.scheduler_observed_generation = self.metadata.generation;
+            condition::set(&mut self.status.conditions, placed(), now);
         }
     }
 

@@ -39,8 +39,8 @@ rights:
       - $KV.fleetwake-leases.claim
       - fleetwake.status
   write-log:
-    publish: [fw.>, fwh.>, $JS.API.STREAM.MSG.DELETE.FLEETWAKE_STATE]
-    subscribe: [fleetwake.vouch]
+    publish: [fw.>, fwh.>, $JS.API.STREAM.MSG.DELETE.FLEETWAKE_STATE, fleetwake.trace]
+    subscribe: [fleetwake.vouch, fleetwake.trace]
   reserve:
     publish: [fw.g.promise.*]
   use-tunnels:

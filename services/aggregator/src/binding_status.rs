@@ -25,6 +25,7 @@ const ABRIDGED: &str = "StatusAbridged";
 pub(crate) fn update(picture: &Picture, failure: Option<&str>, now: Timestamp) -> Option<Write> {
     let before = picture.binding;
     let mut after = before.clone();
+    after.report_first_placement(now);
     let is_abridged;
     (after.status.aggregated_status, is_abridged) = picture.reports();
     let mut verdict = fully_applied(picture, &after.status.aggregated_status);

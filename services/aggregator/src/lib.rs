@@ -121,7 +121,7 @@ fn affected(change: &Change, _: &Fleet) -> Vec<Affected> {
     match change {
         Change::Cluster(edit) => match [&edit.old, &edit.new].map(|side| side.as_deref().is_some_and(Cluster::is_lost))
         {
-            [false, true] => vec![Affected::ALL],
+            [false, true] => edit.new.iter().map(|it| Affected::Cluster(it.metadata.name.clone())).collect(),
             [true, false] => vec![Affected::Waiting],
             _ => Vec::new(),
         },

@@ -1,12 +1,12 @@
 //! Who runs, how far behind it is, and what fails.
 
+use fleetwake_events::sync_status::HubShard;
 use fleetwake_planner::some_of;
 use fleetwake_runtime::report::{FailingKey, Report, ServiceReport};
 use fleetwake_schemas::{
     Cluster, ReasonCode, Time,
     condition::{self, READY, Truth},
 };
-use fleetwake_watcher::HUB_SOURCE;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -74,7 +74,10 @@ impl Status {
     /// Judges the services by their reports, and the clusters by their conditions.
     pub fn of(census: &Census, consumers: &[fleetwake_events::Service], clusters: Vec<Cluster>, apps: Tally) -> Self {
         let mut problems = Vec::new();
-        let sources = [HUB_SOURCE.to_owned()].into_iter().chain(clusters.iter().map(|it| it.metadata.name.clone()));
+        let sources = HubShard::ALL
+            .iter()
+            .map(|it| it.name().to_owned())
+            .chain(clusters.iter().map(|it| it.metadata.name.clone()));
         let (sources, partitions): (Vec<_>, Vec<_>) =
             (sources.collect(), (0..census.partitions).map(|number| number.to_string()).collect());
         let services = service_names(consumers).map(|name| {
@@ -149,12 +152,20 @@ impl Member {
     }
 }
 
+/// One of the watcher's sources, for people.
+pub(crate) fn source_name(item: &str) -> &str {
+    match HubShard::named(item) {
+        Some(HubShard::Authored) => "the hub",
+        Some(HubShard::Bindings) => "the hub's bindings",
+        Some(HubShard::Works) => "the hub's Works",
+        None => item,
+    }
+}
+
 /// Partitions as `0-3, 7`, or the first few of the watcher's sources.
 pub fn ranges(items: &[String]) -> String {
     let Ok(numbers) = items.iter().map(|item| item.parse()).collect::<Result<Vec<u32>, _>>() else {
-        return some_of(
-            &items.iter().map(|item| if item == HUB_SOURCE { "the hub" } else { item }).collect::<Vec<_>>(),
-        );
+        return some_of(&items.iter().map(|item| source_name(item)).collect::<Vec<_>>());
     };
     let runs = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
@@ -171,7 +182,7 @@ mod tests {
     fn neighbouring_partitions_are_shown_as_ranges() {
         let shown = |items: &[&str]| ranges(&items.iter().map(ToString::to_string).collect::<Vec<_>>());
         assert_eq!(shown(&["0", "1", "2", "7", "9", "10"]), "0-2, 7, 9-10");
-        assert_eq!(shown(&[HUB_SOURCE, "member1"]), "the hub, member1");
+        assert_eq!(shown(&[HubShard::Authored.name(), "member1"]), "the hub, member1");
         assert_eq!(shown(&[]), "nothing");
     }
 }

@@ -10,7 +10,7 @@ use crate::{claim::PolicyName, contenders::contenders, step::Step};
 pub fn will_return(namespace: &str, binding: &str, step: &mut Step) -> Option<bool> {
     let ctx = step.ctx;
     let name = binding.rsplit_once('-').map_or(binding, |(name, _)| name);
-    let kinds = ctx.sync_statuses.iter().filter(|it| it.source == HUB).map(|it| &it.of);
+    let kinds = ctx.sync_statuses.of_source(HUB).map(|it| &it.of);
     let is_named_so = |key: Reference| names::binding_names(&key).iter().any(|candidate| candidate == binding);
     let templates =
         kinds.filter(|kind| !ctx.settings.skips_kind(kind)).map(|kind| Target::hub(kind.clone(), namespace, name));

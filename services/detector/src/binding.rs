@@ -162,6 +162,18 @@ pub fn is_inherited(binding: &Binding) -> bool {
     binding.template_digest().is_none()
 }
 
+/// The rules that a binding's starting shares follow, if they are edited before the scheduler has seen them. It would
+/// otherwise take the shares to follow the new ones.
+fn outdated_rules(stored: &Binding, new: &Binding) -> Option<String> {
+    let is_unrecorded =
+        [annotation::APPLIED_PLACEMENT, annotation::RULES].iter().all(|key| stored.metadata.annotation(key).is_none());
+    if !is_unrecorded || stored.spec.clusters.is_empty() {
+        return None;
+    }
+    let [old, new] = [stored, new].map(|it| Some(it.spec.placement.clone()?.with_defaults().digest()));
+    old.filter(|old| new.is_some_and(|new| new != *old))
+}
+
 /// Brings the stored binding to the draft. Returns whether it is there already.
 pub fn update(stored: &Binding, mut draft: Draft, template: &Template, view: &View, decision: &mut Decision) -> bool {
     draft.adopt(template, view);
@@ -178,11 +190,15 @@ pub fn update(stored: &Binding, mut draft: Draft, template: &Template, view: &Vi
     if draft.binding == *stored {
         return true;
     }
-    if draft.standing == Standing::Current {
+    // By itself the version would raise the binding's generation, which the scheduler answers with one more write.
+    if draft.standing == Standing::Current && draft.binding.spec != stored.spec {
         draft.binding.spec.resource.resource_version.clone_from(&template.meta.resource_version);
     }
+    let outdated_rules = outdated_rules(stored, &draft.binding);
+    draft.binding.metadata.annotations.extend(outdated_rules.clone().map(|it| (annotation::RULES.to_owned(), it)));
     let (precondition, why) = match (changes_owner, changes_meaning) {
         (true, _) => (Precondition::Version, "adopt the binding for the template as it is now"),
+        _ if outdated_rules.is_some() => (Precondition::Version, "refresh the binding before its first placement"),
         (false, true) => (Precondition::Uid, "refresh the binding from its template, policy and dependents"),
         (false, false) => (Precondition::Uid, "record the template's version"),
     };

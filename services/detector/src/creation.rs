@@ -44,8 +44,8 @@ pub fn create(mut draft: Draft, template: &Template, step: &mut Step) {
     let view = step.view;
     let is_placed = draft.binding.spec.placement.is_some();
     let kind = Kind::of(template.object);
-    let mut followed = step.ctx.fleet.clusters.iter().filter(|(_, cluster)| is_placed && is_followed(cluster));
-    if let Some((name, _)) = followed.find(|(name, _)| !step.ctx.sync_statuses.is_settled(name, &kind)) {
+    let followed = step.ctx.fleet.clusters.iter().filter(|(_, cluster)| is_placed && is_followed(cluster));
+    if let Some(name) = step.ctx.sync_statuses.first_unsettled(followed.map(|(name, _)| name.as_str()), &kind) {
         step.decision.waiting = true;
         let why = format!("it is not yet known which {} run there", kind.kind);
         return step.decision.note_on(name, ReasonCode::AwaitingListing, why);

@@ -15,7 +15,8 @@ use crate::{
     clock::Now,
     entry::ChangeType,
     key::{Key, Place},
-    queue::{Class, Queue, Request, Task},
+    queue::Queue,
+    request::{Class, Flow, Request, Task},
     trace::Trace,
 };
 
@@ -68,13 +69,18 @@ impl Consumer {
             _ if !self.owned.contains(&number) => return,
             (Some(Interest::ContentOrTrouble), ChangeType::Status) => (Class::Spec, !key.urgency.is_troubled),
             (Some(Interest::LowPriority), _) | (_, ChangeType::Status) => (Class::Status, false),
-            (_, ChangeType::Content) => (Class::Spec, false),
+            (_, ChangeType::Added | ChangeType::Content) => (Class::Spec, false),
         };
         let cluster = self.service.per_cluster.then(|| place.cluster.as_str().into());
         let task = Task { key: hash, cluster, is_input: false };
         if !only_if_waiting || self.queue.is_waiting(&task) {
             let request = Request::new(class, cause_of(place, change), now.monotonic);
-            self.queue.push(task, Request { priority: key.urgency.priority, ..request });
+            // A new app goes through several changes before it runs, and only its binding tells them from edits.
+            let is_new = match self.service.interest(Role::Binding) {
+                Some(_) => !key.urgency.is_running,
+                None => change == ChangeType::Added,
+            };
+            self.queue.push(task, request_for(key, is_new, request));
         }
     }
 
@@ -124,10 +130,10 @@ impl Consumer {
             let candidates = [key.reference.namespace.as_str(), ""].into_iter().filter_map(|it| scans.get(it));
             for (selection, request) in candidates.flatten() {
                 let cluster = if let Affected::Cluster(name) = selection { Some(name.as_str()) } else { None };
-                if cluster.is_some() || selection.covers(&key.reference) {
-                    let tasks = tasks(&self.service, *hash, key);
-                    for task in tasks.filter(|task| cluster.is_none() || task.cluster.as_deref() == cluster) {
-                        self.queue.push(task, Request { priority: key.urgency.priority, ..request.clone() });
+                if cluster.map_or_else(|| selection.covers(&key.reference), |name| key.is_in(name)) {
+                    let is_there = |task: &Task| task.cluster.as_deref().zip(cluster).is_none_or(|(own, it)| own == it);
+                    for task in tasks(&self.service, *hash, key).filter(is_there) {
+                        self.queue.push(task, request_for(key, false, request.clone()));
                     }
                 }
             }
@@ -184,7 +190,7 @@ impl Consumer {
 
     fn push_key(&mut self, hash: RefHash, key: &Key, request: &Request) {
         for task in tasks(&self.service, hash, key) {
-            self.queue.push(task, Request { priority: key.urgency.priority, ..request.clone() });
+            self.queue.push(task, request_for(key, false, request.clone()));
         }
     }
 }
@@ -194,6 +200,10 @@ pub(crate) fn tasks<'a>(service: &Service, hash: RefHash, key: &'a Key) -> impl 
     let places = key.objects().map(|(place, _)| place).filter(|place| service.interest(place.role).is_some());
     let clusters: BTreeSet<_> = places.map(|place| service.per_cluster.then_some(place.cluster.as_str())).collect();
     clusters.into_iter().map(move |cluster| Task { key: hash, cluster: cluster.map(Arc::from), is_input: false })
+}
+
+fn request_for(key: &Key, is_new: bool, request: Request) -> Request {
+    Request { priority: key.urgency.priority, flow: Flow::new(&key.reference.namespace, is_new), ..request }
 }
 
 fn cause_of(place: &Place, change: ChangeType) -> String {

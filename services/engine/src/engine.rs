@@ -24,8 +24,8 @@ use crate::{
     lag::Lag,
     pace::{Load, Pacer},
     partition::Partition,
-    queue::{Class, Request, Task},
     reconcile::Reconcile,
+    request::{Class, Request, Task},
     snapshot::Snapshot,
     sync::SyncState,
     trace::Trace,
@@ -59,7 +59,7 @@ pub enum Notice {
     /// The newest version of this input does not fit its type, so its last readable one stays in force.
     Unreadable(Reference),
     ClusterRemoved(String),
-    /// A Cluster or a sync status has changed.
+    /// A Cluster has come, gone or moved, or one of the hub's sync statuses has changed.
     SourcesChanged,
     /// This feed may have sync statuses that no watcher has vouched for.
     Unvouched(Feed),

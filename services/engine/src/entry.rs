@@ -18,6 +18,7 @@ const LAST_STATE_KEPT_FOR: Duration = Duration::from_secs(600);
 pub(crate) enum ChangeType {
     Status,
     Content,
+    Added,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -47,6 +48,11 @@ impl Entry {
         self.assumed.is_some()
     }
 
+    /// Whether it holds anything that [expires](Self::expire).
+    pub fn is_transient(&self) -> bool {
+        self.is_assumed() || self.logged.as_ref().is_none_or(|event| event.is_tombstone())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.latest().is_none()
     }
@@ -57,6 +63,7 @@ impl Entry {
         change(self);
         match (before, self.current()) {
             (None, None) => None,
+            (None, Some(_)) => Some(ChangeType::Added),
             (Some(before), Some(after)) if is_same(&before, after) => None,
             (Some(before), Some(after)) if before.header.content == after.header.content => Some(ChangeType::Status),
             _ => Some(ChangeType::Content),
@@ -206,7 +213,7 @@ mod tests {
         let entry = &mut logged(event("a", 1, 1));
         answer(entry, None, false);
         assert_eq!(log(entry, event("a", 2, 2)), (None, None));
-        assert_eq!(log(entry, event("b", 4, 2)), (Some(Content), Some(4)));
+        assert_eq!(log(entry, event("b", 4, 2)), (Some(ChangeType::Added), Some(4)));
     }
 
     #[test]

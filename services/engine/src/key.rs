@@ -65,6 +65,16 @@ impl Key {
         self.objects().map(|(_, event)| event.header.at).max().unwrap_or_default()
     }
 
+    /// Whether it has, or has just had, a Work or a copy in this cluster.
+    pub fn is_in(&self, cluster: &str) -> bool {
+        self.entries.iter().any(|(place, _)| place.cluster == cluster)
+    }
+
+    /// Whether it holds anything that [expires](Self::expire).
+    pub fn is_transient(&self) -> bool {
+        self.entries.iter().any(|(_, entry)| entry.is_transient())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

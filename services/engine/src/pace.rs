@@ -9,6 +9,8 @@ use fleetwake_events::{Pace, Write};
 const MERGE_WINDOW: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(20));
 /// The wait in units of the hub's write latency. On a slow hub, status changes arrive later and each write costs more.
 const WRITES_PER_WINDOW: u32 = 40;
+/// How many of those waits must pass without a change before progress is reported, and how long it waits at most.
+const QUIET: (u32, Duration) = (5, Duration::from_secs(30));
 /// Evictions that may go at once, in seconds' worth of the rate.
 const EVICTION_BURST: f64 = 5.0;
 
@@ -17,7 +19,7 @@ const EVICTION_BURST: f64 = 5.0;
 pub struct Load {
     /// How long the hub's recent writes took, including their wait for the concurrency limit.
     pub write_latency: Duration,
-    /// Whether writes to the hub are waiting for that limit. Status changes then get only their minimum share.
+    /// Whether writes to the hub are waiting for that limit. Bursts then leave some workers free.
     pub is_at_limit: bool,
     /// Whether a partition is being replayed. A resync rarely finds anything, so it waits for the replays.
     pub is_replaying: bool,
@@ -39,9 +41,12 @@ impl Pacer {
 
     /// Until when a write must wait, if it must. `share` is this replica's share of the partitions.
     pub fn hold(&mut self, write: &Write, waits: &Waits, share: f64, rng: &mut Rng) -> Option<Duration> {
+        let window = (waits.write_latency * WRITES_PER_WINDOW).clamp(MERGE_WINDOW.0, MERGE_WINDOW.1);
         let until = match write.pace {
             Pace::Now => return None,
-            Pace::Soon => waits.since + (waits.write_latency * WRITES_PER_WINDOW).clamp(MERGE_WINDOW.0, MERGE_WINDOW.1),
+            Pace::Soon => waits.since + window,
+            Pace::WhenQuiet if waits.is_quiet => return None,
+            Pace::WhenQuiet => (waits.now + window * QUIET.0).min(waits.since + QUIET.1),
             Pace::Eviction if self.admit_eviction(share, waits.now) => return None,
             Pace::Eviction => waits.now + Duration::from_secs_f64(0.5 + rng.f64() * EVICTION_BURST / 2.0),
         };
@@ -64,12 +69,27 @@ pub(crate) struct Waits {
     /// When one of the key's writes was first held.
     pub since: Duration,
     pub now: Duration,
+    /// Whether the last hold has run out without a change.
+    pub is_quiet: bool,
     pub write_latency: Duration,
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn progress_waits_for_a_pause_but_not_for_ever() {
+        let write = Write::create(&serde_json::json!({}), "").paced(Pace::WhenQuiet);
+        for (now, is_quiet, until) in
+            [(0, false, Some(5)), (3, false, Some(8)), (8, true, None), (28, false, Some(30)), (30, false, None)]
+        {
+            let (since, now) = (Duration::ZERO, Duration::from_secs(now));
+            let waits = Waits { since, now, is_quiet, write_latency: Duration::ZERO };
+            let held = Pacer::new(1.0).hold(&write, &waits, 1.0, &mut Rng::with_seed(1));
+            assert_eq!(held, until.map(Duration::from_secs), "at {now:?}");
+        }
+    }
 
     #[test]
     fn evictions_keep_to_the_replicas_share_of_the_rate() {

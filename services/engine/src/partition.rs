@@ -1,6 +1,10 @@
 //! The cached keys of one partition.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound::{Included, Unbounded},
+    sync::Arc,
+};
 
 use fleetwake_events::{Event, Role, Subject};
 use fleetwake_schemas::RefHash;
@@ -18,6 +22,8 @@ pub(crate) struct Partition {
     /// Replayed copies, by the subject of their sync status. They are hidden until it says `listed`, because they may
     /// come from a restored log.
     unconfirmed: BTreeMap<Subject, Copies>,
+    /// The keys that may hold something that expires, so that a fleet at rest is never scanned.
+    transient: BTreeSet<RefHash>,
 }
 
 type Copies = BTreeMap<(RefHash, Place), (Location, Arc<Event>)>;
@@ -27,8 +33,19 @@ impl Partition {
         Self { sync, ..Self::default() }
     }
 
+    /// The key, for a change.
     pub fn key(&mut self, location: &Location) -> &mut Key {
+        self.transient.insert(location.hash);
         self.keys.entry(location.hash).or_insert_with(|| Box::new(Key::new(location.key.clone())))
+    }
+
+    /// Lets `expire` change each key that may need it, and drops those that it leaves empty.
+    pub fn expire(&mut self, mut expire: impl FnMut(RefHash, &mut Key)) {
+        self.transient.retain(|hash| {
+            let Some(key) = self.keys.get_mut(hash).filter(|key| key.is_transient()) else { return false };
+            expire(*hash, key);
+            !key.is_empty() || self.keys.remove(hash).is_none()
+        });
     }
 
     /// Holds back the event if it is that of a replayed copy, and says whether it did.
@@ -49,8 +66,11 @@ impl Partition {
     }
 
     /// Shows the held copies whose kind is now listed. Their keys are waiting, and are enqueued with the sync status.
-    pub fn confirm(&mut self) {
-        let listed = self.unconfirmed.extract_if(.., |status, _| self.sync.sync_statuses.says_listed(status));
+    ///
+    /// `only` names the one status that has changed, if there is just one.
+    pub fn confirm(&mut self, only: Option<&Subject>) {
+        let range = only.map_or((Unbounded, Unbounded), |it| (Included(it.clone()), Included(it.clone())));
+        let listed = self.unconfirmed.extract_if(range, |status, _| self.sync.sync_statuses.says_listed(status));
         for (location, event) in listed.flat_map(|(_, copies)| copies.into_values()).collect::<Vec<_>>() {
             self.key(&location).change(&location.place, |entry| entry.log(event));
         }

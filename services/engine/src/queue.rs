@@ -1,58 +1,25 @@
 //! When each key runs: never twice at once, bursts merged, failures backed off alone, and the urgent ones first.
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
 
 use fastrand::Rng;
-use fleetwake_schemas::RefHash;
 
-use crate::{pace::Load, trace::Trace};
+use crate::{
+    pace::Load,
+    request::{Class, Flow, Request, Task},
+    turns::{Rank, Turns},
+};
 
 /// The first wait after a failure, and the longest. The first is short, since a namespace or CRD may be on its way.
 const BACKOFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(15));
-/// Status changes get at least one in this many starts and workers, and a resync half as many starts.
-const STATUS_SHARE: usize = 4;
 
-/// What one worker reconciles.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Task {
-    pub key: RefHash,
-    /// For a service that decides each cluster apart. Each cluster has a queue and workers of its own.
-    pub cluster: Option<Arc<str>>,
-    /// Whether the key is that of a policy, a Cluster or another fleet-wide input.
-    pub is_input: bool,
-}
-
-/// What a request is for, the most urgent first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Class {
-    Spec,
-    Status,
-    Resync,
-}
-
-/// Why a task should be reconciled.
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub(crate) class: Class,
-    /// The binding's `schedulePriority`.
-    pub priority: i32,
-    pub cause: Arc<str>,
-    /// The trace of the fleet-wide input that is the cause, if one is.
-    pub trace: Option<Trace>,
-    /// The monotonic time at which it was made.
-    pub since: Duration,
-}
-
-impl Request {
-    pub(crate) fn new(class: Class, cause: impl Into<Arc<str>>, since: Duration) -> Self {
-        Self { class, priority: 0, cause: cause.into(), trace: None, since }
-    }
-}
+/// So many busy clusters each get the full concurrency. More share that many workers, since each worker holds decoded
+/// objects and a connection, but every cluster keeps two of its own.
+const FULLY_SERVED: usize = 32;
 
 /// How a reconcile ended. Its times are monotonic.
 #[derive(Clone, Debug, Default)]
@@ -63,8 +30,6 @@ pub(crate) struct Outcome {
     /// Since when a write has been held back.
     pub held_since: Option<Duration>,
 }
-
-type Rank = (Class, Reverse<i32>, u64);
 
 #[derive(Clone, Debug, Default)]
 struct Pending {
@@ -77,50 +42,20 @@ struct Pending {
     failure: Option<Box<(String, Duration)>>,
 }
 
-/// The tasks of one cluster, or all tasks of a service that does not decide clusters apart.
-#[derive(Clone, Debug, Default)]
-struct Workers {
-    ready: BTreeMap<Rank, Task>,
-    /// How many run, for each class.
-    running: [usize; 3],
-    starts: usize,
-}
-
-impl Workers {
-    fn next(&self, concurrency: usize, load: &Load) -> Option<Rank> {
-        if self.ready.is_empty() || self.running.iter().sum::<usize>() >= concurrency {
-            return None;
-        }
-        let may_start = |class: &Class| match class {
-            Class::Spec => true,
-            Class::Status => {
-                !load.is_at_limit || self.running[Class::Status as usize] < concurrency.div_ceil(STATUS_SHARE)
-            }
-            Class::Resync => !load.is_replaying,
-        };
-        let first = |class: Class| {
-            let (rank, _) = self.ready.range((class, Reverse(i32::MAX), 0)..).next()?;
-            (rank.0 == class).then_some(*rank)
-        };
-        let favoured = match self.starts + 1 {
-            start if start % (2 * STATUS_SHARE) == 0 => Class::Resync,
-            start if start % STATUS_SHARE == 2 => Class::Status,
-            _ => Class::Spec,
-        };
-        [favoured, Class::Spec, Class::Status, Class::Resync].into_iter().filter(may_start).find_map(first)
-    }
-}
-
 /// One service's queue. It holds one entry for each key with something pending, however many events there were.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Queue {
     pending: BTreeMap<Task, Box<Pending>>,
-    workers: BTreeMap<Option<Arc<str>>, Workers>,
+    /// By cluster.
+    turns: BTreeMap<Option<Arc<str>>, Turns>,
+    /// The clusters in which a task may be able to start, so that the others cost nothing.
+    stirred: BTreeSet<Option<Arc<str>>>,
+    /// The load at the last start.
+    load: Load,
     timers: BTreeSet<(Duration, Task)>,
-    waiting: BTreeSet<Task>,
+    waiting: BTreeMap<Task, Flow>,
     /// For each running task, whether something has happened meanwhile that a waiting task would be enqueued for.
     running: BTreeMap<Task, bool>,
-    arrivals: u64,
 }
 
 impl Queue {
@@ -129,28 +64,27 @@ impl Queue {
         if pending.request.as_ref().is_some_and(|earlier| earlier.class <= request.class) {
             return;
         }
-        self.arrivals += 1;
-        let rank = (request.class, Reverse(request.priority), self.arrivals);
-        pending.request = Some(request);
         if !self.running.contains_key(&task) {
-            let ready = &mut self.workers.entry(task.cluster.clone()).or_default().ready;
-            pending.rank.replace(rank).inspect(|old| drop(ready.remove(old)));
-            ready.insert(rank, task);
+            let turns = self.turns.entry(task.cluster.clone()).or_default();
+            self.stirred.insert(task.cluster.clone());
+            pending.rank.take().into_iter().for_each(|old| turns.remove(old));
+            pending.rank = Some(turns.add(task, &request));
         }
+        pending.request = Some(request);
     }
 
     /// Enqueues every task that ended waiting, or that is running and will.
     pub fn push_waiting(&mut self, request: &Request) {
         self.running.values_mut().for_each(|has_missed| *has_missed = true);
-        for task in std::mem::take(&mut self.waiting) {
-            self.push(task, request.clone());
+        for (task, flow) in std::mem::take(&mut self.waiting) {
+            self.push(task, Request { flow, ..request.clone() });
         }
     }
 
     /// Whether a task ended waiting. If it is running and ends that way, it runs again.
     pub fn is_waiting(&mut self, task: &Task) -> bool {
         self.running.get_mut(task).into_iter().for_each(|has_missed| *has_missed = true);
-        self.waiting.contains(task)
+        self.waiting.contains_key(task)
     }
 
     /// Enqueues the tasks whose timers end by `until`.
@@ -159,16 +93,22 @@ impl Queue {
             && let Some((_, task)) = self.timers.pop_first()
         {
             if let Some((_, request)) = self.pending.get_mut(&task).and_then(|pending| pending.timer.take()) {
-                self.push(task, Request { since: now, ..request });
+                self.push(task, Request { since: now, is_timed: true, ..request });
             }
         }
     }
 
     /// The tasks to start, so that no cluster's queue runs more than `concurrency`.
     pub fn start(&mut self, concurrency: usize, load: &Load) -> Vec<(Task, Request)> {
-        let mut started = Vec::new();
-        for workers in self.workers.values_mut() {
-            while let Some(task) = workers.next(concurrency, load).and_then(|rank| workers.ready.remove(&rank))
+        let share = concurrency.saturating_mul(FULLY_SERVED) / self.turns.len().max(1);
+        let (concurrency, mut started) = (concurrency.min(share.max(2)), Vec::new());
+        let last = std::mem::replace(&mut self.load, *load);
+        if (last.is_at_limit && !load.is_at_limit) || (last.is_replaying && !load.is_replaying) {
+            self.stirred.extend(self.turns.keys().cloned());
+        }
+        while let Some(cluster) = self.stirred.pop_first() {
+            let Some(turns) = self.turns.get_mut(&cluster) else { continue };
+            while let Some((task, is_alone)) = turns.start(concurrency, load)
                 && let Some(pending) = self.pending.get_mut(&task)
                 && let Some(request) = pending.request.take()
             {
@@ -176,14 +116,14 @@ impl Queue {
                     self.timers.remove(&(due, task.clone()));
                 }
                 pending.rank = None;
-                workers.running[request.class as usize] += 1;
-                workers.starts += 1;
                 self.waiting.remove(&task);
                 self.running.insert(task.clone(), false);
-                started.push((task, request));
+                started.push((task, Request { is_alone, ..request }));
+            }
+            if turns.is_idle() {
+                self.turns.remove(&cluster);
             }
         }
-        self.workers.retain(|_, workers| workers.running != [0; 3] || !workers.ready.is_empty());
         started
     }
 
@@ -200,7 +140,8 @@ impl Queue {
     /// Ends a reconcile. Returns whether it has failed in a new way.
     pub fn finish(&mut self, task: &Task, request: &Request, outcome: Outcome, now: Duration, rng: &mut Rng) -> bool {
         let Some(mut pending) = self.pending.remove(task) else { return false };
-        self.workers.entry(task.cluster.clone()).and_modify(|workers| workers.running[request.class as usize] -= 1);
+        self.turns.entry(task.cluster.clone()).and_modify(|turns| turns.finish(request));
+        self.stirred.insert(task.cluster.clone());
         let last = pending.failure.take();
         let is_new_failure =
             outcome.failure.as_ref().is_some_and(|new| last.as_ref().is_none_or(|last| last.0 != *new));
@@ -212,14 +153,18 @@ impl Queue {
         let has_missed = self.running.remove(task) == Some(true) && outcome.is_waiting;
         let again = pending.request.take().or_else(|| has_missed.then(|| request.clone()));
         if outcome.is_waiting {
-            self.waiting.insert(task.clone());
+            self.waiting.insert(task.clone(), request.flow);
         }
         if let Some(due) = outcome.due.into_iter().chain(retry).min() {
             let request = match (retry, outcome.held_since) {
                 (Some(_), _) => request.clone(),
                 // A held write keeps its original cause, but is no more urgent than a status change.
                 (None, Some(_)) => Request { class: request.class.max(Class::Status), ..request.clone() },
-                (None, None) => Request { priority: request.priority, ..Request::new(Class::Spec, "a timer", now) },
+                (None, None) => Request {
+                    priority: request.priority,
+                    flow: request.flow,
+                    ..Request::new(Class::Spec, "a timer", now)
+                },
             };
             pending.timer = Some((due, request));
             self.timers.insert((due, task.clone()));
@@ -237,7 +182,7 @@ impl Queue {
 
     /// How many tasks could run now, not counting those in back-off.
     pub fn depth(&self) -> usize {
-        self.workers.values().map(|workers| workers.ready.len()).sum()
+        self.turns.values().map(Turns::depth).sum()
     }
 
     pub fn holding(&self) -> usize {
@@ -255,6 +200,8 @@ impl Queue {
 
 #[cfg(test)]
 mod tests {
+    use fleetwake_schemas::RefHash;
+
     use super::{Class::*, *};
 
     const NOW: Duration = Duration::ZERO;
@@ -323,6 +270,27 @@ mod tests {
     }
 
     #[test]
+    fn edit_and_another_namespace_overtake_a_burst_and_find_a_worker_free() {
+        let (queue, at_limit) = (&mut Queue::default(), Load { is_at_limit: true, ..Load::default() });
+        let push = |queue: &mut Queue, keys: std::ops::Range<u128>, namespace, is_new| {
+            let request = Request { flow: Flow::new(namespace, is_new), ..Request::new(Spec, "", NOW) };
+            keys.for_each(|key| queue.push(task(key), request.clone()));
+        };
+        push(queue, 0..100, "busy", true);
+        // A task that passes its flow by priority must not move the others' rounds on to the end of the burst.
+        queue.push(task(999), Request { flow: Flow::new("busy", true), priority: 1, ..Request::new(Spec, "", NOW) });
+        assert_eq!(start(queue, 8, at_limit), [999, 0, 1, 2, 3, 4]);
+        push(queue, 100..101, "busy", false);
+        push(queue, 200..201, "other", true);
+        let started = queue.start(8, &at_limit);
+        let started: Vec<_> = started.iter().map(|(task, request)| (task.key.0, request.is_alone)).collect();
+        assert_eq!(started, [(100, true), (200, true)]);
+
+        push(queue, 300..303, "third", true);
+        assert_eq!(start(queue, 16, Load::default()), [300, 5, 301, 6, 302, 7, 8, 9], "two bursts take turns");
+    }
+
+    #[test]
     fn full_queue_of_one_cluster_holds_up_no_other() {
         let queue = &mut Queue::default();
         for (keys, cluster, started) in [(1..10, "hung", 2), (1..2, "well", 1)] {
@@ -330,6 +298,18 @@ mod tests {
                 queue.push(Task { cluster: Some(cluster.into()), ..task(key) }, Request::new(Spec, "", NOW))
             });
             assert_eq!(start(queue, 2, Load::default()).len(), started);
+        }
+    }
+
+    #[test]
+    fn many_busy_clusters_share_the_workers_but_each_keeps_two() {
+        for (clusters, each) in [(32, 16), (64, 8), (1000, 2)] {
+            let queue = &mut Queue::default();
+            for (cluster, key) in (0..clusters).flat_map(|cluster| (0..20).map(move |key| (cluster, key))) {
+                let task = Task { cluster: Some(cluster.to_string().into()), ..task(key) };
+                queue.push(task, Request::new(Spec, "", NOW));
+            }
+            assert_eq!(start(queue, 16, Load::default()).len(), clusters * each);
         }
     }
 

@@ -9,7 +9,8 @@ use jiff::Timestamp;
 
 use crate::{
     answer::{Answer, Found, Interruption},
-    queue::{Outcome, Request, Task},
+    queue::Outcome,
+    request::{Request, Task},
     snapshot::{Objects, Snapshot},
     trace::Trace,
 };

@@ -11,7 +11,7 @@ use fleetwake_events::{
 use fleetwake_schemas::{Kind, Reference};
 use jiff::Timestamp;
 
-use crate::{cache::Cache, key::Place, queue::Task, webhooks};
+use crate::{cache::Cache, key::Place, request::Task, webhooks};
 
 pub(crate) type Objects = Vec<(Place, Arc<Event>)>;
 

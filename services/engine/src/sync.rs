@@ -4,11 +4,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fleetwake_events::{
-    Subject,
+    Role, Subject,
     sync_status::{Progress, SyncStatus, SyncStatuses},
 };
 
-/// For each source, the first sequence of the log from which its sync statuses count.
+/// For each [lease](SyncStatus::lease), the first sequence of the log from which its sync statuses count.
 pub type Vouchers = BTreeMap<String, u64>;
 
 /// What one unbroken reading of the log knows of the watchers' progress.
@@ -17,7 +17,7 @@ pub(crate) struct SyncState {
     pub sync_statuses: Arc<SyncStatuses>,
     /// Whether the reading has reached the end of the log once.
     pub is_replayed: bool,
-    /// Whether it is replayed and the core kinds are listed.
+    /// Whether it is replayed, and the core kinds that the process reads are listed.
     pub is_ready: bool,
     /// Identifies this reading, since a watcher's answer holds only for the one that asked. `None` trusts the log.
     reading: Option<u64>,
@@ -41,7 +41,7 @@ impl SyncState {
     /// Takes in a sync status, or with `None` its removal.
     pub fn fold(&mut self, subject: Subject, sequence: u64, sync_status: Option<SyncStatus>) {
         self.held.remove(&subject);
-        let sync_status = sync_status.map(|sync_status| match self.vouchers.get(&sync_status.source) {
+        let sync_status = sync_status.map(|sync_status| match self.vouchers.get(sync_status.lease()) {
             since if self.reading.is_none() || since.is_some_and(|since| sequence >= *since) => sync_status,
             since => {
                 self.held.extend(since.is_none().then(|| (subject.clone(), (sequence, sync_status.clone()))));
@@ -65,9 +65,9 @@ impl SyncState {
         }
     }
 
-    /// Works out whether it is ready, and returns whether it was before.
-    pub fn refresh(&mut self) -> bool {
-        std::mem::replace(&mut self.is_ready, self.is_replayed && self.sync_statuses.missing_core().is_none())
+    /// Works out whether it is ready, for a process that `reads` these roles.
+    pub fn refresh(&mut self, reads: impl Fn(Role) -> bool) {
+        self.is_ready = self.is_replayed && self.sync_statuses.missing_for(reads).is_none();
     }
 
     /// This reading, if it has statuses to ask the watchers about.
@@ -92,12 +92,7 @@ mod tests {
         let sync = &mut SyncState { is_replayed: true, ..SyncState::reading(2) };
         let store = |sync: &mut SyncState, source: &str, of, sequence| {
             let subject = Subject::sync_status(source, &of);
-            let (progress, served) = (Progress::Listed, Default::default());
-            sync.fold(
-                subject,
-                sequence,
-                Some(SyncStatus { source: source.into(), of, progress, propagated: true, served }),
-            );
+            sync.fold(subject, sequence, Some(SyncStatus::listed(source, of)));
         };
         let listed = |sync: &SyncState| {
             [("a", kind::SECRET), ("a", kind::WORK), ("b", kind::WORK)]

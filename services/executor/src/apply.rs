@@ -85,7 +85,13 @@ fn obstacle(step: &Step, work: &Work) -> Option<(ReasonCode, String)> {
     if step.view.works.iter().any(is_earlier_run) {
         return Some((ReasonCode::Terminating, "waiting for the copy of the earlier run to go".into()));
     }
-    if !condition::is_true(&work.status.conditions, condition::APPLIED) {
+    let is_new = !condition::is_true(&work.status.conditions, condition::APPLIED);
+    // A run needs the list, since only that tells how a copy which has gone had ended.
+    let is_edit = work.report_age() == Age::Stale
+        && !work.spec.suspend_dispatching
+        && !work.spec.workload.manifests.iter().any(runs_to_completion);
+    // Both are worth a live read. A kept copy is only ever looked for in the list.
+    if (is_new || is_edit) && !work.is_kept() {
         return None;
     }
     // Until the watcher has listed the kind, every copy would look absent and cost a live read.

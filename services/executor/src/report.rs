@@ -70,6 +70,12 @@ pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &
     // A refused repair is reported at once, or its retries would make the copy look contested.
     let is_final =
         is_lasting || if failures.is_empty() { is_healthy || work.spec.suspend_dispatching } else { streak.is_some() };
+    let pace = match (is_final, status.conditions == work.status.conditions && tells_only_of_pods(work, &status)) {
+        (false, true) => Pace::WhenQuiet,
+        (true, true) if is_healthy && is_about_to_finish(work, &status) => Pace::WhenQuiet,
+        (false, false) => Pace::Soon,
+        (true, _) => Pace::Now,
+    };
     let needs_event = |new: &Condition| {
         let was_reported =
             old.is_some_and(|old| old.status == Truth::False && old.reason == new.reason) && work.is_reported();
@@ -86,7 +92,30 @@ pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &
     let (before, after) = (outline(work.status.clone()), outline(status));
     let write = Write::update_status(&before, &after, Precondition::Uid, "report on the copies");
     let is_secret = work.spec.workload.manifests.iter().any(Untyped::is_secret);
-    step.write(write.map(|write| Write { is_secret, ..write.paced(if is_final { Pace::Now } else { Pace::Soon }) }));
+    step.write(write.map(|write| Write { is_secret, ..write.paced(pace) }));
+}
+
+/// Whether a copy that is known to be unhealthy has nothing new but its counts, as at each step of a rollout.
+fn tells_only_of_pods(work: &Work, status: &WorkStatus) -> bool {
+    let ([old], [new]) = (&work.status.manifest_statuses[..], &status.manifest_statuses[..]) else { return false };
+    let words = |entry: &ManifestStatus| {
+        let fields = entry.status.as_ref().and_then(Value::as_object).into_iter().flatten();
+        fields
+            .filter(|(_, value)| !value.is_number())
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect::<Vec<_>>()
+    };
+    old.health == Some(Health::Unhealthy)
+        && new.health != Some(Health::Unknown)
+        && !work.is_kept()
+        && words(old) == words(new)
+}
+
+/// Whether a Deployment's new pods are ready and only its last old ones are left, which go within a moment.
+fn is_about_to_finish(work: &Work, status: &WorkStatus) -> bool {
+    let count = |name: &str| status.manifest_statuses.first().and_then(|entry| entry.status.as_ref()?[name].as_i64());
+    work.manifest().is_some_and(|it| it.kind() == "Deployment" && it["spec"]["paused"] != true)
+        && count("replicas") > count("updatedReplicas")
 }
 
 fn dispatching(work: &Work) -> Condition {
@@ -113,6 +142,14 @@ fn applied(step: &Step, work: &Work, outcomes: &[Outcome], failures: &[&Failure]
         let shared = [ReasonCode::Contested, ReasonCode::Terminating].into_iter().find(is_shared);
         let reason = shared.unwrap_or(ReasonCode::AppliedFailed);
         return Some(Condition::new(APPLIED, false, reason, messages.join("; ")).at_generation(generation));
+    }
+    let is_absent = |(manifest, outcome): (&Value, &Outcome)| {
+        matches!(outcome, Outcome::Kept(None)) && step.ctx.sync_statuses.is_listed(step.cluster, &Kind::of(manifest))
+    };
+    // Others wait for this copy's pods to stop, and would wait for ever.
+    if !work.spec.suspend_dispatching && work.spec.workload.manifests.iter().zip(outcomes).any(is_absent) {
+        let message = "The cluster was left, and has no copy to stop.";
+        return Some(Condition::new(APPLIED, true, ReasonCode::Kept, message).at_generation(generation));
     }
     if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Kept(_))) {
         let kept = Condition::new(APPLIED, true, ReasonCode::Kept, "The cluster was left, and its data stays.");

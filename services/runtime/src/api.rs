@@ -84,6 +84,31 @@ impl Api {
         self.parse(&self.exchange(Method::GET, path, (header::ACCEPT, accept), Vec::new(), DEADLINE).await?)
     }
 
+    /// The same with the answer's ETag, unless that is the `known` one. The server then sends no body.
+    pub async fn read_if_changed<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        accept: &str,
+        known: Option<&header::HeaderValue>,
+    ) -> Result<Option<(T, Option<header::HeaderValue>)>, Error> {
+        let request = Request::get(path).header(header::ACCEPT, accept);
+        let request = known.into_iter().fold(request, |request, tag| request.header(header::IF_NONE_MATCH, tag));
+        let request = request.body(Body::empty()).map_err(|error| Error::refused(400, error.to_string()))?;
+        let read = async {
+            let response = self.client.send(request).await;
+            let (head, body) = response.map_err(|error| Error::unreachable(&self.address, &error))?.into_parts();
+            let body = self.collect(body).await?;
+            match head.status {
+                http::StatusCode::NOT_MODIFIED => Ok(None),
+                status if status.is_success() => {
+                    Ok(Some((self.parse(&body)?, head.headers.get(header::ETAG).cloned())))
+                }
+                _ => Err(Error::of_response(&self.address, &head, &body)),
+            }
+        };
+        self.within(DEADLINE, read).await?
+    }
+
     /// Sends a GET, and returns the answer unread, whatever its status. Only its head has a deadline.
     pub async fn fetch(&self, path: &str) -> Result<http::Response<Body>, Error> {
         let request = Request::get(path).body(Body::empty()).map_err(|error| Error::refused(400, error.to_string()))?;

@@ -1,6 +1,6 @@
 //! What the watcher and the services' workers are given to work with.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use fleetwake_events::{Service, Settings};
 use futures::future::BoxFuture;
@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use crate::{
     api::{Api, Error},
     health::Problems,
-    lease::Lease,
+    lease::{Lease, Pools},
     log::{Log, Outbox},
     members::Members,
     metrics::Metrics,
@@ -22,6 +22,8 @@ pub struct Context {
     pub log: Log,
     /// How many partitions the log has.
     pub partitions: u16,
+    /// Whether an earlier session of this process has ended, so that NATS may have come back with an older log.
+    pub is_reconnected: bool,
     pub settings: Settings,
     pub views: Views,
     /// Each with its concurrency, in the engine's order.
@@ -49,8 +51,8 @@ impl Context {
 pub trait Source: Send + Sync {
     /// The service's name.
     fn name(&self) -> &'static str;
-    /// The sources to follow, as plain tokens; `None` while they are not known.
-    fn items(&self, context: &Context) -> Option<BTreeSet<String>>;
+    /// The sources to follow; `None` while they are not known.
+    fn items(&self, context: &Context) -> Option<Pools>;
     /// Follows one source until the lease ends.
     fn follow(&self, context: Arc<Context>, item: String, lease: Arc<Lease>) -> BoxFuture<'static, ()>;
 }

@@ -11,6 +11,7 @@ use fleetwake_events::{
     Event, Role, Subject, Target,
     envelope::{self, Body},
     subject,
+    sync_status::HUB,
 };
 use jiff::Timestamp;
 use tokio::{
@@ -113,7 +114,10 @@ impl Follower {
             context.views.read(|it| Role::ALL.into_iter().filter(|role| it.reads(*role)).map(Some).collect());
         let roles = if roles.len() == Role::ALL.len() { vec![None] } else { roles };
         let filters = roles.into_iter().map(|role| subject::filter(Some(number), role, None, None));
-        let filters = filters.chain([subject::SYNC_STATUSES.to_owned()]).collect();
+        // A wide fleet has thousands of sync statuses, and those of members matter only with their copies.
+        let reads_copies = context.views.read(|engine| engine.reads(Role::Member));
+        let statuses = if reads_copies { subject::SYNC_STATUSES.to_owned() } else { subject::sync_statuses_of(HUB) };
+        let filters = filters.chain([statuses]).collect();
         let mut consumer = context.log.consume(Stream::State, filters, Start::Beginning).await?;
         // Replays take turns, so that the first partitions are served long before the last.
         let mut turn = timeout(LONGEST_WAIT_TO_REPLAY, context.views.replays.acquire()).await.ok();

@@ -1,16 +1,29 @@
 //! The moments at which the process sends what it has gathered for NATS.
 //!
 //! Waking up costs more than most of the work that it is for: in the kernel, in NATS, and in caches that have gone cold.
-//! So all batches of the process share these moments.
+//! So all batches share these moments, and as far as their clocks agree all processes do.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    sync::LazyLock,
+    time::{Duration, SystemTime},
+};
 
 use tokio::time::Instant;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
-static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+/// Some moment, and the time of day then.
+static ORIGIN: LazyLock<(Instant, Duration)> =
+    LazyLock::new(|| (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()));
 
-pub(crate) fn next() -> Instant {
-    Instant::now() + INTERVAL - Duration::from_nanos((ORIGIN.elapsed().as_nanos() % INTERVAL.as_nanos()) as u64)
+/// The next of those moments.
+pub fn next() -> Instant {
+    after(Instant::now())
+}
+
+/// The first of those moments after this one.
+pub fn after(moment: Instant) -> Instant {
+    let (origin, time_of_day) = *ORIGIN;
+    let time = time_of_day + moment.saturating_duration_since(origin);
+    moment + INTERVAL - Duration::from_nanos((time.as_nanos() % INTERVAL.as_nanos()) as u64)
 }

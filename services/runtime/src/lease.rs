@@ -56,11 +56,14 @@ impl Lease {
     }
 }
 
+/// Items as plain tokens. Each pool is shared evenly by itself, so that many light items do not outweigh a few heavy ones.
+pub type Pools = Vec<BTreeSet<String>>;
+
 /// Items that the replicas of one service share.
 pub struct Group {
     pub name: &'static str,
-    /// The items, as plain tokens; `None` while they are not known.
-    pub items: Box<dyn Fn() -> Option<BTreeSet<String>> + Send + Sync>,
+    /// `None` while they are not known.
+    pub items: Box<dyn Fn() -> Option<Pools> + Send + Sync>,
     /// Serves one item until its lease ends.
     pub serve: Box<dyn Fn(String, Arc<Lease>) -> BoxFuture<'static, ()> + Send + Sync>,
 }
@@ -125,7 +128,7 @@ impl Replica<'_> {
     /// Serves this replica's share until `stop`, then hands it over. `changes` says when a group's items may differ.
     pub(crate) async fn run(&self, mut changes: watch::Receiver<()>, stop: &CancellationToken) -> Result<(), Error> {
         let good_until = Arc::new(Mutex::new(Instant::now()));
-        let (table, table_changed) = (Mutex::new(Table::default()), Notify::new());
+        let (table, [table_changed, renewed]) = (Mutex::new(Table::default()), [Notify::new(), Notify::new()]);
         let (mut serving, mut presence) = (BTreeMap::new(), self.log.subscribe(liveness::subject(self.id)).await?);
         let groups: Vec<_> = self.groups.iter().map(|group| group.name).collect();
         let share = async {
@@ -135,32 +138,37 @@ impl Replica<'_> {
                     Ok(()) = changes.changed() => {}
                 }
                 let table = table.lock().clone();
-                if table.is_complete {
-                    self.rebalance(&table, &mut serving, &good_until).await;
+                if table.is_complete && !self.rebalance(&table, &mut serving, &good_until).await {
+                    tokio::time::sleep(RENEW_EVERY).await;
+                    table_changed.notify_one();
                 }
             }
         };
         tokio::select! {
             lost = renew(&good_until, |after| self.log.publish(heartbeat(self.id, &groups, after))) => return Err(lost),
-            ended = self.follow(&table, &table_changed) => return ended,
+            ended = self.follow(&table, &table_changed, &renewed) => return ended,
             () = share => {}
             () = self.log.answer(&mut presence, Vec::new) => {}
-            () = liveness::watch(self.log, self.id, &table) => {}
+            () = liveness::watch(self.log, self.id, &table, &renewed) => {}
             () = stop.cancelled() => {}
         }
         join_all(serving.into_values().map(Serving::drain)).await;
         self.log.publish(heartbeat(self.id, &[], None)).await.map(drop)
     }
 
-    async fn follow(&self, table: &Mutex<Table>, changed: &Notify) -> Result<(), Error> {
+    async fn follow(&self, table: &Mutex<Table>, changed: &Notify, renewed: &Notify) -> Result<(), Error> {
         let mut consumer = self.log.consume(Stream::Leases, vec![LEASES.to_owned()], Start::Beginning).await?;
         let own = replica_subject(self.id);
         loop {
             match consumer.next().await? {
                 Item::Message(delivery) => {
-                    // This replica's own heartbeat acts as its clock, so it triggers a rebalance. Other renewals do
-                    // not.
-                    if !table.lock().fold(&delivery) && delivery.subject.as_str() != own {
+                    let (table, is_own) = (&mut *table.lock(), delivery.subject.as_str() == own);
+                    let is_news = table.fold(&delivery);
+                    // This replica's own heartbeat acts as its clock.
+                    if is_own {
+                        renewed.notify_one();
+                    }
+                    if !is_news && (!is_own || table.silent(self.id, LIFE).next().is_none()) {
                         continue;
                     }
                 }
@@ -172,21 +180,26 @@ impl Replica<'_> {
     }
 
     /// Takes one step towards the balance. Each write comes back through the table and brings on the next step.
+    /// Returns false if a write has failed, so that the caller has to try again.
     async fn rebalance(
         &self,
         table: &Table,
         serving: &mut BTreeMap<String, Serving>,
         good_until: &Arc<Mutex<Instant>>,
-    ) {
+    ) -> bool {
         let mut writes: Vec<_> = table.silent(self.id, LIFE).map(|(id, sequence)| fence(id, sequence)).collect();
         let mut leaving = Vec::new();
         for group in &self.groups {
-            let Some(items) = (group.items)() else { continue };
-            let owners = table.owners(group.name);
-            let wanted = balance::assign(&items, &table.replicas(group.name), &owners);
+            let Some(pools) = (group.items)() else { continue };
+            let (owners, replicas) = (table.owners(group.name), table.replicas(group.name));
+            let wanted: BTreeMap<_, _> =
+                pools.iter().flat_map(|pool| balance::assign(pool, &replicas, &owners)).collect();
             let served = serving.keys().filter_map(|subject| subject.strip_prefix(&owner_subject(group.name, "")));
-            let known: BTreeSet<String> =
-                served.chain(owners.keys().copied()).map(str::to_owned).chain(items.iter().cloned()).collect();
+            let known: BTreeSet<String> = served
+                .chain(owners.keys().copied())
+                .map(str::to_owned)
+                .chain(pools.iter().flatten().cloned())
+                .collect();
             for item in known {
                 let (subject, owner) = (owner_subject(group.name, &item), owners.get(item.as_str()).copied());
                 let set = |owner: &str| Publication {
@@ -214,7 +227,8 @@ impl Replica<'_> {
         }
         join_all(leaving.into_iter().map(Serving::drain)).await;
         // A write that loses its race has been overtaken by one that the table is about to show.
-        join_all(writes.into_iter().map(|write| self.log.publish(write))).await;
+        let answers = join_all(writes.into_iter().map(|write| self.log.publish(write))).await;
+        answers.iter().all(|answer| matches!(answer, Ok(_) | Err(Error::Raced)))
     }
 }
 

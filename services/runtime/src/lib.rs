@@ -14,7 +14,7 @@ mod causes;
 mod context;
 mod crypto;
 mod feed;
-mod flush;
+pub mod flush;
 pub mod health;
 pub mod http;
 pub mod lease;

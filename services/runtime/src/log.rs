@@ -19,6 +19,7 @@ use async_nats::{
         response::Response,
     },
 };
+use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use fleetwake_events::subject;
 use fleetwake_schemas::names;
@@ -230,7 +231,8 @@ impl Log {
         &self.client
     }
 
-    pub(crate) async fn subscribe(&self, subject: String) -> Result<Subscriber, Error> {
+    /// Subscribes to a subject that no stream stores.
+    pub async fn subscribe(&self, subject: String) -> Result<Subscriber, Error> {
         self.client.subscribe(subject).await.map_err(|error| Error::Unreachable(error.to_string()))
     }
 
@@ -302,6 +304,14 @@ impl Log {
     /// The sequence of a subject's last message, from the stream's leader; 0 for none.
     pub async fn last_sequence(&self, stream: Stream, subject: &str) -> Result<u64, Error> {
         Ok(self.last_message(stream, subject).await?["seq"].as_u64().unwrap_or_default())
+    }
+
+    /// The payload of a subject's last message in the state stream, and its age by the server's clock.
+    pub async fn last_with_age(&self, subject: &str) -> Result<Option<(Vec<u8>, Duration)>, Error> {
+        let (message, info) = (self.last_message(Stream::State, subject).await?, self.info(Stream::State).await?);
+        let [stored, now] = [&message["time"], &info["ts"]].map(|time| time.as_str()?.parse::<jiff::Timestamp>().ok());
+        let age = stored.zip(now).and_then(|(stored, now)| Duration::try_from(now.duration_since(stored)).ok());
+        Ok(message["data"].as_str().and_then(|data| STANDARD.decode(data).ok()).zip(age))
     }
 
     /// A subject's last message, or null.

@@ -19,7 +19,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 
 use self::{
-    identity::Claim,
+    identity::{Claim, Claimants},
     route::{Route, SUSPECT_LIFE},
     transport::Tunnels,
 };
@@ -57,6 +57,7 @@ pub struct Members {
     hub: Api,
     tunnels: Tunnels,
     known: Mutex<HashMap<String, Arc<Known>>>,
+    claimants: Mutex<Claimants>,
 }
 
 /// One Cluster.
@@ -71,7 +72,7 @@ struct Known {
 impl Members {
     /// Members whose Secrets are on this hub.
     pub fn new(hub: Api) -> Self {
-        Self { hub, tunnels: Tunnels::default(), known: Mutex::default() }
+        Self { hub, tunnels: Tunnels::default(), known: Mutex::default(), claimants: Mutex::default() }
     }
 
     /// Also reaches the members that have an agent. It connects to NATS when the first of them is needed.
@@ -107,7 +108,10 @@ impl Members {
         let member = self.reach(cluster, has_failed).await?;
         let (seen, admitted) = (member.identity(), self.admitted(cluster));
         let own = Claim { cluster, admitted: admitted.as_deref() };
-        let others = fleet.clusters.values().filter(|other| other.metadata.name != cluster.metadata.name);
+        // Every request comes through here, so the usual case must not look at each Cluster of a wide fleet.
+        let is_unrivalled = self.claimants.lock().is_only(own, seen, fleet);
+        let others = fleet.clusters.values().take_while(|_| !is_unrivalled);
+        let others = others.filter(|other| other.metadata.name != cluster.metadata.name);
         let others: Vec<_> = others.map(|other| (&**other, self.admitted(other))).collect();
         let others: Vec<_> =
             others.iter().map(|(cluster, admitted)| Claim { cluster, admitted: admitted.as_deref() }).collect();
@@ -128,6 +132,7 @@ impl Members {
             member.pin.set_suspect(true);
             return Err(Unusable::Fault(fault));
         }
+        self.claimants.lock().note_admitted(cluster, seen);
         *self.known(cluster).admitted.lock() = Some(member.clone());
         Ok(member)
     }

@@ -160,6 +160,7 @@ impl Process {
         let context = Context {
             log: log.clone(),
             partitions,
+            is_reconnected: self.metrics.sessions.get() > 0,
             settings: settings.clone(),
             views,
             services,

@@ -6,7 +6,6 @@ use std::{
     time::Duration,
 };
 
-use fleetwake_events::sync_status::HUB;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::{sync::mpsc::UnboundedReceiver, time::timeout};
@@ -67,7 +66,7 @@ impl Session {
         let session = Arc::clone(self);
         Group {
             name: self.context.services[service].0.name,
-            items: Box::new(move || Some(items.clone())),
+            items: Box::new(move || Some(vec![items.clone()])),
             serve: Box::new(move |item, lease| {
                 let own = Arc::clone(&session);
                 let serve = async move { own.workers.serve(service, item.parse().unwrap_or_default(), lease).await };
@@ -105,13 +104,13 @@ impl Session {
         }
     }
 
-    /// Whether this watcher waits only for another, which holds the hub's lease and does not vouch for it. It then
+    /// Whether this watcher waits only for another, which keeps a part of the hub from being vouched for. It then
     /// counts as ready, since a rolling update stops the other only after that. A dead one's lease has expired by then.
     fn is_standing_by(&self) -> bool {
         let Context { views, witness, source, .. } = &*self.context;
         source.is_some()
-            && views.now().monotonic > lease::LIFE
-            && !witness.follows(HUB)
+            && views.age() > lease::LIFE
+            && !witness.follows_whole_hub()
             && views.read(|engine| engine.lacks_voucher_for_hub())
     }
 }

@@ -12,7 +12,7 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{flush, limit::Limit};
+use crate::limit::Limit;
 
 /// Two, so that NATS searches for one while this process decodes the other.
 const REPLAYS_AT_ONCE: usize = 2;
@@ -74,14 +74,14 @@ impl Views {
         self.read(Engine::has_inputs)
     }
 
-    /// Is marked whenever a Cluster or a watcher's sync status changes.
+    /// Is marked whenever a Cluster comes, goes or moves, or one of the hub's sync statuses changes.
     pub fn input_changes(&self) -> watch::Receiver<()> {
         self.sources_changed.subscribe()
     }
 
-    /// Until when the watcher may gather events. While writes queue for the hub, those that the events cause would too.
-    pub fn gather_until(&self) -> Option<Instant> {
-        self.hub_limit.is_queueing().then(flush::next)
+    /// How long ago this session began.
+    pub fn age(&self) -> Duration {
+        self.origin.elapsed()
     }
 
     pub(crate) fn now(&self) -> Now {

@@ -14,6 +14,7 @@ use std::{
 };
 
 pub use fleetwake_engine::Vouchers;
+use fleetwake_events::sync_status::HubShard;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -86,16 +87,21 @@ pub struct Witness {
 }
 
 impl Witness {
-    /// Vouches for the sync statuses of `source` that are stored from now on, while the lease lasts.
+    /// Vouches for the sync statuses under the lease of `source` that are stored from now on, while the lease lasts.
     pub async fn take_on(&self, log: &Log, source: &str, lease: Arc<Lease>) -> Result<(), Error> {
         let end = self.end_of(log).await?;
         self.sources.lock().insert(source.to_owned(), (end + 1, lease));
         Ok(())
     }
 
-    /// Whether this watcher is the one to vouch for a source.
-    pub(crate) fn follows(&self, source: &str) -> bool {
-        self.sources.lock().get(source).is_some_and(|(_, lease)| !lease.has_ended())
+    /// Whether no other watcher follows a shard of the hub.
+    pub fn follows_whole_hub(&self) -> bool {
+        HubShard::ALL.into_iter().all(|shard| self.follows(shard))
+    }
+
+    /// Whether this watcher is the one to vouch for a shard.
+    pub fn follows(&self, shard: HubShard) -> bool {
+        self.sources.lock().get(shard.name()).is_some_and(|(_, lease)| !lease.has_ended())
     }
 
     /// Awaits a sequence of the state stream, and fails if that shows that the stream has gone back.

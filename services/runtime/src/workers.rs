@@ -67,7 +67,8 @@ impl Workers {
                     Output::Started(reconcile) => {
                         let lease = self.lease(reconcile.consumer, reconcile.task.key);
                         let (context, breakers) = (Arc::clone(&self.context), Arc::clone(&self.breakers));
-                        let gate = Gate { context, breakers, webhooks: Arc::clone(&self.webhooks), lease };
+                        let is_alone = reconcile.request.is_alone;
+                        let gate = Gate { context, breakers, webhooks: Arc::clone(&self.webhooks), lease, is_alone };
                         self.context.tasks.spawn(Driver::new(gate, reconcile).run().map(Ok).boxed());
                     }
                     Output::Notice(notice) => self.act_on(notice),

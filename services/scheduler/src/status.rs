@@ -5,6 +5,7 @@ use fleetwake_schemas::{
     Binding, Condition, Meta, ReasonCode,
     binding::{BindingSpec, BindingStatus},
     condition::{self, SCHEDULED},
+    protocol,
 };
 
 use crate::{memory::Scheduling, request::Request, spread};
@@ -63,8 +64,7 @@ pub fn report(
     } else {
         after.scheduler_observed_generation = binding.metadata.generation;
         if !condition::is_true(&old.conditions, SCHEDULED) {
-            let placed = Condition::new(SCHEDULED, true, ReasonCode::Success, "The binding is placed.");
-            condition::set(&mut after.conditions, placed, now);
+            condition::set(&mut after.conditions, protocol::placed(), now);
         }
     }
     if let Some(problem) = failover.as_ref().filter(|problem| is_new(FAILOVER, problem)) {
@@ -79,11 +79,17 @@ pub fn report(
     }
     condition::note_ignored(&mut after.conditions, &ignored_fields(request), now);
     if after != before {
+        // Karmada's aggregator does not tell of a placement, and a run must be known as placed before it can end.
+        let is_left_to_aggregator = request.fails_over
+            && last.run.is_none()
+            && failure.is_none()
+            && after.conditions.len() == 1
+            && binding.has_unreported_first_placement();
         // Other services own entries of the same list.
         let (precondition, pace) = if after.conditions == before.conditions {
             (Precondition::Uid, Pace::Soon)
         } else {
-            (Precondition::Version, Pace::Now)
+            (Precondition::Version, if is_left_to_aggregator { Pace::WhenQuiet } else { Pace::Now })
         };
         let [before, after] = [before, after].map(|status| Binding { status, ..outline(binding) });
         let write = Write::update_status(&before, &after, precondition, "record how scheduling went");

@@ -13,12 +13,13 @@ use std::{sync::Arc, time::Duration};
 use fleetwake_events::{Precondition, Target, Write};
 use fleetwake_runtime::{
     api::Error,
+    flush,
     members::{Member, Unusable, identity},
 };
 use fleetwake_schemas::{Cluster, Condition, Kind, ReasonCode, cluster::ClusterStatus, condition, keys};
 use jiff::Timestamp;
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 pub(crate) use self::capacity::Record;
 pub use self::summary::capacity_event;
@@ -26,11 +27,15 @@ use self::{capacity::Meter, health::Health};
 use crate::{discovery::UPGRADE_NOTICED_WITHIN, source::Source};
 
 const PROBE_EVERY: Duration = Duration::from_secs(2);
+/// In a wide fleet, healthy members are probed and surveyed less often: there is one probe of any member in this time.
+const PROBE_SPACING: Duration = Duration::from_millis(10);
+/// The scheduler counts on capacity being refreshed this often.
+const LONGEST_PERIOD: Duration = Duration::from_secs(10);
 /// A new Cluster's first status loses the race with its finalizer and taint, and the log shows those in a moment.
 const CONFLICT_PAUSE: Duration = Duration::from_millis(200);
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
-/// How often APIs and capacity are refreshed. The status is written only if they changed.
-const SURVEY_EVERY: Duration = Duration::from_secs(6);
+/// At every third probe, APIs and capacity are refreshed. The status is written only if they changed.
+const PROBES_PER_SURVEY: u32 = 3;
 /// How long a pull-mode cluster's agent may leave its Lease unrenewed.
 const AGENT_SILENCE_SECONDS: i64 = 40;
 const LEASE: Kind = Kind::known("coordination.k8s.io/v1", "Lease");
@@ -57,10 +62,16 @@ pub(crate) async fn keep_status(source: &Arc<Source>, name: &str, failure_thresh
                 keeper.check_agent(&cluster, &mut status).await;
             }
             if let Err(Error::Conflict(_)) = keeper.write(&cluster, status).await {
-                pause = CONFLICT_PAUSE;
+                // Until the log shows the other change, another attempt would meet the same conflict.
+                let (views, since) = (&source.context.views, Instant::now());
+                while since.elapsed() < pause && views.cluster(name).is_some_and(|it| Arc::ptr_eq(&it, &cluster)) {
+                    sleep(CONFLICT_PAUSE).await;
+                }
+                continue;
             }
         }
-        sleep(pause).await;
+        // Probes that start together share the cost of waking up.
+        sleep_until(flush::after(Instant::now() + pause)).await;
     }
 }
 
@@ -78,12 +89,18 @@ struct Keeper<'a> {
 }
 
 impl Keeper<'_> {
+    /// The time between two probes of a healthy member.
+    fn period(&self) -> Duration {
+        (PROBE_SPACING * self.source.context.views.fleet().clusters.len() as u32).clamp(PROBE_EVERY, LONGEST_PERIOD)
+    }
+
     async fn observe(&mut self, cluster: &Cluster, status: &mut ClusterStatus, pause: &mut Duration) {
         let probed = self.probe(cluster, status).await;
         match &probed {
             Err(Unusable::Api(Error::Busy { retry_after, .. })) => *pause = PROBE_EVERY.max(*retry_after),
             // The version and APIs are read again after a failure, since the member may come back upgraded.
             Err(_) => (self.version, self.survey_at) = (None, Instant::now()),
+            Ok(()) if cluster.is_ready() => *pause = self.period(),
             Ok(()) => {}
         }
         let current = condition::find(&status.conditions, condition::READY);
@@ -108,6 +125,12 @@ impl Keeper<'_> {
         }
         let (now, has_survey) = (Instant::now(), !status.api_enablements.is_empty());
         if has_survey && (now < self.quiet_until || (now < self.survey_at && cluster.is_ready())) {
+            // Capacity comes from watches, so it does not have to wait for the rarer surveys of a wide fleet.
+            if self.period() * PROBES_PER_SURVEY > LONGEST_PERIOD
+                && let Some(meter) = &mut self.meter
+            {
+                meter.refresh(cluster, status, &mut self.record).await;
+            }
             return Ok(());
         }
         match self.survey(&member, cluster, status).await {
@@ -121,7 +144,7 @@ impl Keeper<'_> {
             Err(Error::Unreachable(problem)) if has_survey && now.elapsed() > PROBE_DEADLINE => {
                 member.api.probe(PROBE_DEADLINE).await?;
                 tracing::debug!(cluster = self.source.name(), problem, "the member is ready, but too busy to survey");
-                self.quiet_until = Instant::now() + SURVEY_EVERY;
+                self.quiet_until = Instant::now() + self.period() * PROBES_PER_SURVEY;
                 Ok(())
             }
             surveyed => Ok(surveyed?),
@@ -144,7 +167,7 @@ impl Keeper<'_> {
         status.kubernetes_version = self.version.as_ref().map(|(version, _)| version.clone()).unwrap_or_default();
         apis::refresh([&core, &named], status);
         self.meter.get_or_insert_with(|| Meter::follow(self.source)).refresh(cluster, status, &mut self.record).await;
-        self.survey_at = Instant::now() + SURVEY_EVERY;
+        self.survey_at = Instant::now() + self.period() * PROBES_PER_SURVEY;
         Ok(())
     }
 

@@ -10,13 +10,14 @@ use tokio::time::Instant;
 /// How soon a purged stream is noticed. A reflector that has not run for much longer was frozen.
 pub(crate) const AUDIT_EVERY: Duration = Duration::from_secs(10);
 /// The longest time from the last event or bookmark of one watch to the start of the next.
-const LONGEST_GAP: Duration = Duration::from_secs(3);
+pub(crate) const LONGEST_GAP: Duration = Duration::from_secs(3);
 /// Lists also repair the log. A kind with many objects gets a second for each, so lists cost the same at any size.
 const LIST_AFTER: (Duration, Duration) = (Duration::from_secs(600), Duration::from_secs(6 * 3600));
 
 /// What has happened since a list.
 pub(crate) struct Continuity {
     listed_at: Instant,
+    earlier: Duration,
     ran_at: Instant,
     heard_at: Option<Instant>,
     /// Events that are read after a freeze are older than they seem.
@@ -25,7 +26,12 @@ pub(crate) struct Continuity {
 
 impl Continuity {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { listed_at: now, ran_at: now, heard_at: None, was_frozen: false }
+        Self { listed_at: now, earlier: Duration::ZERO, ran_at: now, heard_at: None, was_frozen: false }
+    }
+
+    /// The same after a list that an earlier watcher made this long ago.
+    pub(crate) fn aged(self, by: Duration) -> Self {
+        Self { earlier: by, ..self }
     }
 
     pub(crate) fn ran(&mut self, now: Instant) {
@@ -40,7 +46,9 @@ impl Continuity {
 
     pub(crate) fn may_resume(&self, now: Instant, objects: usize) -> bool {
         let list_after = Duration::from_secs(objects as u64).clamp(LIST_AFTER.0, LIST_AFTER.1);
-        !self.was_frozen && now - self.listed_at < list_after && self.heard_at.is_some_and(|at| now - at < LONGEST_GAP)
+        !self.was_frozen
+            && now - self.listed_at + self.earlier < list_after
+            && self.heard_at.is_some_and(|at| now - at < LONGEST_GAP)
     }
 
     /// Notes that a watch has started, and returns whether that was in time. It can resume only after its first event.

@@ -46,11 +46,6 @@ impl Demand {
         }
     }
 
-    /// Whether any version of the kind is needed.
-    pub(crate) fn has(&self, kind: &Kind) -> bool {
-        self.counts.lock().keys().any(|needed| needed.kind == kind.kind && needed.group() == kind.group())
-    }
-
     /// Each needed kind, in one of the versions that name it.
     pub(crate) fn kinds(&self) -> BTreeMap<GroupKind, Kind> {
         self.counts.lock().keys().map(|kind| (group_kind(kind), kind.clone())).collect()

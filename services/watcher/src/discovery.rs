@@ -10,6 +10,7 @@ use std::{
 
 use fleetwake_runtime::api::{Api, Error};
 use fleetwake_schemas::Kind;
+use http::HeaderValue;
 use serde::Deserialize;
 use tokio::{sync::Mutex, time::Instant};
 
@@ -54,14 +55,22 @@ impl Discovery {
 
 type Reading = Result<Arc<Groups>, Error>;
 
-/// With the moment at which it was asked for.
 #[derive(Default)]
-struct Latest(Mutex<(Option<(Instant, Reading)>, Legacy)>);
+struct Latest(Mutex<Readings>);
+
+#[derive(Default)]
+struct Readings {
+    /// With the moment at which it was asked for.
+    latest: Option<(Instant, Reading)>,
+    legacy: Legacy,
+    /// The last aggregated one, with the ETag by which the server can say that it still holds.
+    tagged: Option<(HeaderValue, Arc<Groups>)>,
+}
 
 impl Latest {
     async fn within(&self, api: &Api, path: &str, age: Duration) -> Reading {
         let called_at = Instant::now();
-        let (latest, legacy) = &mut *self.0.lock().await;
+        let Readings { latest, legacy, tagged } = &mut *self.0.lock().await;
         if let Some((asked_at, reading)) = &*latest
             && *asked_at + if reading.is_ok() { age } else { age.min(DISCOVER_EVERY) } >= called_at
         {
@@ -69,9 +78,15 @@ impl Latest {
         }
         let asked_at = Instant::now();
         let read = async {
-            let mut document: Document = api.read_as(path, ACCEPT).await?;
+            let known = tagged.as_ref().map(|(tag, _)| tag);
+            let Some((mut document, tag)) = api.read_if_changed::<Document>(path, ACCEPT, known).await? else {
+                return Ok(tagged.as_ref().map(|(_, groups)| Arc::clone(groups)).unwrap_or_default());
+            };
+            let tag = tag.filter(|_| !document.items.is_empty());
             document.items.extend(legacy.groups(api, path, &document.index).await?);
-            Ok(Arc::new(Groups::from(document)))
+            let groups = Arc::new(Groups::from(document));
+            *tagged = tag.map(|tag| (tag, Arc::clone(&groups)));
+            Ok(groups)
         };
         let reading = read.await;
         latest.insert((asked_at, reading)).1.clone()

@@ -7,8 +7,11 @@
 //!        └▶ health, APIs, nodes, pods and quotas ─▶ the Cluster's status, and its capacity in the log
 //! ```
 //!
-//! A reflector always lists, publishes what differs from the log, and then watches. It keeps no checkpoint.
+//! A reflector lists, publishes what differs from the log, and then watches. Only after a quick take-over of the hub
+//! does it watch from a checkpoint instead.
 
+mod bursts;
+mod checkpoint;
 mod cluster;
 mod continuity;
 mod demand;
@@ -22,25 +25,34 @@ mod traces;
 mod watch;
 mod wildcards;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use fleetwake_runtime::{Context, Source, lease::Lease};
+use fleetwake_events::sync_status::HubShard;
+use fleetwake_runtime::{
+    Context, Source,
+    lease::{Lease, Pools},
+};
 use futures::{FutureExt, future::BoxFuture};
 
 pub use self::{cluster::capacity_event, demand::needs_of};
 
 /// The service's name.
 pub const NAME: &str = "watcher";
-/// The hub's name among the leased sources. No cluster can have it.
-pub const HUB_SOURCE: &str = "_hub";
 
 /// The watcher service.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub struct Watcher {
-    /// Whether it keeps each Cluster's status. Off where Karmada's own controller does.
-    pub keeps_cluster_status: bool,
-    /// How long a member must fail its probes before it counts as not ready.
-    pub failure_threshold: Duration,
+    keeps_cluster_status: bool,
+    failure_threshold: Duration,
+    shared: Arc<source::Shared>,
+}
+
+impl Watcher {
+    /// It `keeps_cluster_status` unless Karmada's own controller does. A member counts as not ready once it has failed
+    /// its probes for `failure_threshold`.
+    pub fn new(keeps_cluster_status: bool, failure_threshold: Duration) -> Self {
+        Self { keeps_cluster_status, failure_threshold, shared: Arc::default() }
+    }
 }
 
 impl Source for Watcher {
@@ -48,28 +60,28 @@ impl Source for Watcher {
         NAME
     }
 
-    fn items(&self, context: &Context) -> Option<BTreeSet<String>> {
+    fn items(&self, context: &Context) -> Option<Pools> {
         let fleet = context.views.fleet();
         let members = fleet.clusters.keys().filter(|name| fleetwake_schemas::names::is_dns_label(name)).cloned();
-        context.views.has_inputs().then(|| members.chain([HUB_SOURCE.to_owned()]).collect())
+        let shards = HubShard::ALL.map(|shard| shard.name().to_owned());
+        context.views.has_inputs().then(|| vec![shards.into(), members.collect()])
     }
 
     fn follow(&self, context: Arc<Context>, item: String, lease: Arc<Lease>) -> BoxFuture<'static, ()> {
-        let watcher = *self;
+        let Self { keeps_cluster_status, failure_threshold, shared } = self.clone();
         async move {
-            let member = (item != HUB_SOURCE).then_some(item);
-            let source = Arc::new(source::Source::new(Arc::clone(&context), member.clone(), Arc::clone(&lease)));
+            let source = Arc::new(source::Source::new(Arc::clone(&context), shared, &item, Arc::clone(&lease)));
             let follow = async {
-                context.witness.take_on(&context.log, source.name(), Arc::clone(&lease)).await?;
-                if member.is_some() && !watcher.keeps_cluster_status {
+                hub::await_turn(&source).await;
+                context.witness.take_on(&context.log, &item, Arc::clone(&lease)).await?;
+                if let Some(shard) = source.shard {
+                    return hub::follow(&source, shard).await;
+                } else if !keeps_cluster_status {
                     cluster::Record::of(&source).keep(None).await;
                 }
-                match &member {
-                    None => hub::follow(&source).await,
-                    Some(name) => tokio::select! {
-                        ended = member::follow(&source, name) => ended,
-                        () = cluster::keep_status(&source, name, watcher.failure_threshold), if watcher.keeps_cluster_status => Ok(()),
-                    },
+                tokio::select! {
+                    ended = member::follow(&source, &item) => ended,
+                    () = cluster::keep_status(&source, &item, failure_threshold), if keeps_cluster_status => Ok(()),
                 }
             };
             tokio::select! {

@@ -37,7 +37,7 @@ pub(crate) async fn follow(source: &Arc<Source>, name: &str) -> Result<(), Error
         // During a replay the sync statuses can arrive before the Cluster, which would look like its departure.
         if is_replayed && sync_statuses.missing_core().is_none() {
             let is_push = cluster.is_some_and(|cluster| cluster.is_push());
-            let followed = sync_statuses.iter().filter(|status| is_push && status.source == HUB && status.propagated);
+            let followed = sync_statuses.of_source(HUB).filter(|status| is_push && status.propagated);
             let wanted: BTreeMap<_, _> = followed.map(|status| (group_kind(&status.of), status)).collect();
             let unwanted: Vec<_> = reflectors.extract_if(.., |id, _| !wanted.contains_key(id)).collect();
             for (_, reflector) in unwanted {

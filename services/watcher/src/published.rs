@@ -1,7 +1,7 @@
 //! What the log holds of one kind, and publishing the difference to what the API server says.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     panic::AssertUnwindSafe,
 };
 
@@ -16,7 +16,10 @@ use fleetwake_events::{
 use fleetwake_interpreter::lifecycle::runs_to_completion;
 use fleetwake_runtime::log::{Delivery, Error, Stream};
 use fleetwake_schemas::{Binding, Kind, RefHash, Reference, definition, json::Untyped, kind};
-use futures::{FutureExt, future::join_all};
+use futures::{
+    FutureExt,
+    future::{OptionFuture, join_all},
+};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -31,6 +34,8 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct PublishedIndex {
     objects: HashMap<RefHash, Tracked>,
+    /// The UIDs that an earlier watcher has reported gone. `None` after a list, which is newer than all that it saw.
+    buried: Option<HashSet<String>>,
     /// The sequence of the kind's sync status.
     pub status_sequence: u64,
     /// The sync status that an earlier watcher left.
@@ -44,7 +49,8 @@ struct Tracked {
     /// One, and one more for a binding's summary, for a rollout's part and for a PriorityClass or CRD.
     entries: Vec<Entry>,
     needs: Vec<Kind>,
-    is_work: bool,
+    /// Its last generation, where this watcher has seen one.
+    generation: i64,
     /// What the user wrote in a template, which tells an edit from a claim.
     written: Option<RefHash>,
     /// What its tombstone is to carry.
@@ -62,7 +68,7 @@ pub(crate) type PublishedIndexes = BTreeMap<GroupKind, (Kind, PublishedIndex)>;
 
 /// Reads from the log what a source has published, under each of these filters.
 pub(crate) async fn read(source: &Source, filters: Vec<String>) -> Result<PublishedIndexes, Error> {
-    let mut indexes = PublishedIndexes::new();
+    let (mut indexes, mut buried) = (PublishedIndexes::new(), Vec::new());
     // One filter at a time, because a consumer with several replays slowly.
     for filter in filters {
         let visit = |delivery: Delivery| {
@@ -72,7 +78,12 @@ pub(crate) async fn read(source: &Source, filters: Vec<String>) -> Result<Publis
             };
             let sync_status = matches!(subject, Subject::SyncStatus { .. }).then(|| event.object::<SyncStatus>());
             let kind = match &sync_status {
-                _ if event.is_tombstone() => return,
+                Some(_) if event.is_tombstone() => return,
+                None if event.is_tombstone() => {
+                    let is_of_hub = source.member.is_none() && !subject.is_derived();
+                    return buried
+                        .extend(is_of_hub.then(|| (group_kind(&event.header.object_kind()), event.header.uid)));
+                }
                 Some(Ok(sync_status)) => sync_status.of.clone(),
                 Some(Err(_)) => return,
                 None => event.header.object_kind(),
@@ -87,6 +98,9 @@ pub(crate) async fn read(source: &Source, filters: Vec<String>) -> Result<Publis
             }
         };
         source.context.log.replay(Stream::State, vec![filter], visit).await?;
+    }
+    for (kind, uid) in buried {
+        indexes.entry(kind).and_modify(|(_, index)| _ = index.buried.get_or_insert_default().insert(uid));
     }
     Ok(indexes)
 }
@@ -106,9 +120,39 @@ impl PublishedIndex {
 
     /// Adds the objects of a later reading of the log that this index lacks.
     pub(crate) fn adopt(&mut self, logged: Self) {
+        if self.objects.is_empty() {
+            self.buried = logged.buried;
+        }
         for (object, tracked) in logged.objects {
             self.objects.entry(object).or_insert(tracked);
         }
+    }
+
+    /// Whether a watch from a checkpoint has delivered a state that the log is already past.
+    pub(crate) fn is_past(&self, hash: RefHash, object: &Value, is_deleted: bool) -> bool {
+        let Some(buried) = &self.buried else { return false };
+        let version: u64 = object.meta("resourceVersion").parse().unwrap_or(u64::MAX);
+        let entries = self.objects.get(&hash).into_iter().flat_map(|tracked| &tracked.entries);
+        // A derived record keeps the version at which it last changed, which may be from before a restore.
+        let mut logged = entries.filter(|entry| !entry.subject.is_derived()).map(|entry| &entry.header);
+        // An object whose key has changed lives on beside its tombstone.
+        let uid = object.meta("uid");
+        let is_gone = buried.contains(uid) && logged.clone().all(|header| header.uid != uid);
+        logged.any(|header| header.version() > version) || (is_gone && !is_deleted)
+    }
+
+    /// Prepares for a watch from a checkpoint, or else for a list.
+    pub(crate) fn expect_repeats(&mut self, is_resumed: bool) {
+        self.buried = is_resumed.then(|| self.buried.take().unwrap_or_default());
+    }
+
+    /// Whether this state edits an object that has been reported on, which is what a person may be waiting for.
+    pub(crate) fn is_edit(&self, object: &Value) -> bool {
+        let has_status = object["status"].as_object().is_some_and(|status| !status.is_empty());
+        self.objects.get(&Reference::of(object).hash()).is_some_and(|known| match object.generation() {
+            0 => true,
+            generation => has_status && generation != known.generation,
+        })
     }
 
     /// Keeps a deleted copy for its tombstone if it may have run to its end, which nobody may have seen yet.
@@ -159,13 +203,18 @@ impl Tracked {
         let (mut wanted, mut is_edit) = (Vec::new(), true);
         let needs = object.as_ref().filter(|_| is_hub).map(|object| demand::needs_of(object, &source.context.settings));
         source.demand.replace(&self.needs, needs.as_deref().unwrap_or_default());
-        self.is_work |= object.as_ref().is_some_and(|object| kind::WORK.describes(object));
-        if self.is_work {
-            source.carried.replace(&self.needs, needs.as_deref().unwrap_or_default());
-        }
         self.needs = needs.unwrap_or_default();
         if let Some(object) = &mut object {
             envelope::trim(object, !is_hub);
+            self.generation = object.generation();
+            // A copy has only one event, so a list need not encode those that are unchanged.
+            if let (false, [Entry { header, .. }]) = (is_hub, &self.entries[..])
+                && (header.uid.as_str(), header.resource_version.as_str())
+                    == (object.meta("uid"), object.meta("resourceVersion"))
+                && header.content == semantic::content_digest(object)
+            {
+                return Ok(None);
+            }
             wanted = events_of(source, object, now);
             if let Some((_, event)) = wanted.first().filter(|(subject, _)| is_authored(subject)) {
                 let is_same = self.entries.iter().any(|entry| entry.header.content == event.header.content);
@@ -195,8 +244,10 @@ impl Tracked {
             let key = event.header.key.as_ref().map_or_else(|| event.header.identity().hash(), Reference::hash);
             let is_edit = is_edit && is_change && is_authored(&subject);
             let inputs = object.as_ref().filter(|_| is_hub && is_change).map(traces::inputs_of).unwrap_or_default();
+            let (traces, about) = (&source.shared.traces, (key, &inputs[..]));
             let trace =
-                is_hub.then(|| source.traces.for_event(key, &inputs, &event.header, is_edit, is_change, now)).flatten();
+                is_hub.then(|| traces.for_event(&source.context, about, &event.header, (is_edit, is_change), now));
+            let trace = OptionFuture::from(trace).await.flatten();
             let after = last.map_or(0, |last| last.sequence);
             let has_body = !event.is_tombstone() && !subject.is_derived();
             let sequence = match (source.publish(&subject, &event, after, trace.as_ref()).await, &object) {
@@ -267,4 +318,37 @@ fn events_of(source: &Source, object: &Value, now: Timestamp) -> Vec<(Subject, E
         tracing::warn!("{identity} names objects that do not fit in a message, and is skipped");
     }
     events
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn watch_from_a_checkpoint_skips_only_what_the_log_is_past() {
+        let object = |version: u64| {
+            let metadata = json!({"name": "web", "uid": "u", "resourceVersion": version.to_string()});
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+        };
+        let hash = Reference::of(&object(0)).hash();
+        let (own, derived) = (Subject::Input(hash), Subject::Part(hash));
+        for (story, logged, is_buried, is_deleted, is_past) in [
+            ("an older state", vec![(&own, 9)], false, false, true),
+            ("a newer state", vec![(&own, 3)], false, false, false),
+            ("a part from before a restore", vec![(&own, 3), (&derived, 9000)], false, true, false),
+            ("a state of an object that has gone since", vec![], true, false, true),
+            ("a tombstone under an earlier key", vec![(&own, 3)], true, false, false),
+        ] {
+            let entry = |(subject, version): (&Subject, u64)| {
+                let header = Event::published(&object(version), None, Timestamp::default(), usize::MAX).header;
+                Entry { subject: subject.clone(), sequence: 1, header }
+            };
+            let tracked = Tracked { entries: logged.into_iter().map(entry).collect(), ..Tracked::default() };
+            let buried = Some(is_buried.then(|| "u".to_owned()).into_iter().collect());
+            let index = PublishedIndex { objects: [(hash, tracked)].into(), buried, ..PublishedIndex::default() };
+            assert_eq!(index.is_past(hash, &object(5), is_deleted), is_past, "{story}");
+        }
+    }
 }

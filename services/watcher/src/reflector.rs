@@ -1,5 +1,7 @@
 //! Keeping one kind of one source current in the log: list, publish the difference, watch.
 
+mod sink;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     pin::pin,
@@ -11,16 +13,16 @@ use fleetwake_events::{
     Event, Subject, Target,
     address::INPUT_KINDS,
     subject,
-    sync_status::{HUB, Progress, SyncStatus, core_kinds},
+    sync_status::{HUB, HubShard, Progress, SyncStatus, core_kinds},
 };
 use fleetwake_runtime::{
-    api::{self, Api, ListParams, Observed, Resource},
-    log::{self, Stream},
+    api::{self, Api, ListParams, Resource},
+    log,
     retry::Backoff,
 };
 use fleetwake_schemas::{Kind, RefHash, Reference, keys::label, kind, matchability::Served};
+use futures::future::OptionFuture;
 use jiff::Timestamp;
-use serde_json::Value;
 use tokio::{
     sync::futures::Notified,
     time::{Instant, sleep},
@@ -28,17 +30,21 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
+    checkpoint::Watermark,
     demand::{GroupKind, group_kind},
     discovery::DISCOVER_EVERY,
     published::{self, PublishedIndex},
     source::Source,
-    watch::{CHUNK, Failure, Listed, Sink},
+    watch::{CHUNK, Failure, Listed},
 };
 
 /// How long the hub's first list may take before it is reported, and a member's probe before its first list.
 const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(3);
 /// Keeps a sync status small, whatever a conversion webhook has to say.
 const LONGEST_PROBLEM: usize = 1024;
+
+/// Far more kinds than any hub serves, and few enough to fit in a message.
+const MOST_NEEDS: usize = 2048;
 
 /// A running reflector. Dropping it stops the reflector and leaves the log as it is.
 pub(crate) struct Handle {
@@ -64,6 +70,9 @@ pub(crate) struct Reflector {
     /// Whether members may hold copies of the kind. They hold none of one that the hub lacks, unless a Work carries it.
     propagated: bool,
     served: Served,
+    /// The kinds that the objects in the log need followed, until this reflector has listed them itself.
+    inherited_needs: Vec<Kind>,
+    listed_at: Timestamp,
 }
 
 impl Reflector {
@@ -74,10 +83,23 @@ impl Reflector {
         let inherited = index.inherited.as_ref();
         let propagated = source.member.is_some() || inherited.is_some_and(|status| status.propagated);
         let served = inherited.map_or(Served::Unknown, |status| status.served);
-        Self { source: Arc::clone(source), kind, index, status: None, is_own, propagated, served }
+        let (inherited_needs, listed_at) =
+            (inherited.map(|status| status.needs.clone()).unwrap_or_default(), Timestamp::now());
+        Self {
+            source: Arc::clone(source),
+            kind,
+            index,
+            status: None,
+            is_own,
+            propagated,
+            served,
+            inherited_needs,
+            listed_at,
+        }
     }
 
     /// Says in the log that these kinds are about to be listed, so that nobody acts on what an earlier watcher left.
+    /// A kind with a watermark is only a moment behind, and holds nothing up.
     pub(crate) async fn announce(
         source: &Arc<Source>,
         kinds: Vec<(Kind, PublishedIndex)>,
@@ -85,13 +107,28 @@ impl Reflector {
         let mut announced = Vec::new();
         for (kind, index) in kinds {
             let mut reflector = Self::new(source, kind, index);
-            match reflector.mark(Progress::Pending).await {
-                // A full log must not stop the list, whose tombstones free space. No new reader trusts the old status.
-                Ok(()) | Err(log::Error::Refused(_)) => announced.push((group_kind(&reflector.kind), reflector)),
-                Err(error) => return Err(error),
-            }
+            reflector.doubt_unless_continued().await?;
+            announced.push((group_kind(&reflector.kind), reflector));
         }
         Ok(announced)
+    }
+
+    async fn doubt_unless_continued(&mut self) -> Result<Option<Watermark>, log::Error> {
+        let was_listed = self.index.inherited.as_ref().is_some_and(|status| status.progress == Progress::Listed);
+        if let Some(watermark) = self.source.watermarks.get(&self.kind).filter(|_| was_listed && self.status.is_none())
+        {
+            return Ok(Some(watermark));
+        }
+        match self.mark(Progress::Pending).await {
+            // A full log must not stop the list, whose tombstones free space. No new reader trusts the old status.
+            Ok(()) | Err(log::Error::Refused(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Takes in what the log holds of the kind.
+    pub(crate) fn adopt(&mut self, logged: PublishedIndex) {
+        self.index.adopt(logged);
     }
 
     pub(crate) fn start(mut self) -> Handle {
@@ -122,13 +159,25 @@ impl Reflector {
     async fn follow(&mut self) -> log::Error {
         let (source, mut backoff) = (Arc::clone(&self.source), Backoff::up_to(Duration::from_secs(3)));
         loop {
+            // Since the take-over, the hub may have fallen silent, or the watch from the checkpoint may have failed.
+            let is_inherited = self.status.is_none() && self.index.inherited.is_some();
+            let watermark = match OptionFuture::from(is_inherited.then(|| self.doubt_unless_continued())).await {
+                Some(Err(error)) => return error,
+                Some(Ok(watermark)) => watermark,
+                None => None,
+            };
             // Subscribed before the list, because the member's address may change while the list runs.
             let (started, recovered) = (Instant::now(), source.recovered.notified());
-            let (is_listed, ended) = match self.list_and_report_delay().await {
+            let listed = match self.resume(watermark).await {
+                Some(resumed) => Ok(Some(resumed)),
+                None => self.list_and_report_delay().await,
+            };
+            let (is_listed, ended) = match listed {
                 Ok(Some(listed)) => (true, self.watch(listed, recovered).await),
                 Ok(None) => (true, self.await_installation().await),
                 Err(failure) => (false, Err(failure)),
             };
+            source.watermarks.set(&self.kind, None);
             let failure = match ended {
                 Ok(()) => continue,
                 // A full stream is retried too, since it still takes the tombstones that free space.
@@ -173,6 +222,17 @@ impl Reflector {
 
     fn progress(&self) -> &Progress {
         self.status.as_ref().map_or(&Progress::Pending, |status| &status.progress)
+    }
+
+    /// Where to watch from without a list. Inputs are few and tell which kinds are needed, so they are always listed.
+    async fn resume(&mut self, watermark: Option<Watermark>) -> Option<Listed> {
+        let Watermark { of, resource_version, listed_at } = watermark.filter(|_| !self.is_of_inputs())?;
+        let (api, version) = (self.source.context.hub.clone(), resource_version?);
+        let resource = api.resource(&of).await.ok()??;
+        (self.kind, self.listed_at) = (of, listed_at);
+        self.index.expect_repeats(true);
+        let age = Timestamp::now().duration_since(listed_at).try_into().unwrap_or_default();
+        Some(Listed { api, resource, selector: ListParams::default(), version, age })
     }
 
     /// Lists, and reports on `/readyz` if the hub's first list is slow, since the kind's keys wait for it.
@@ -251,6 +311,7 @@ impl Reflector {
         let (mut unseen, mut refusal) = (self.index.identities().collect::<BTreeSet<_>>(), Ok(()));
         let mut lister = api.lister(&resource, &selector);
         self.index.shortage = None;
+        self.index.expect_repeats(false);
         while let Some(batch) = lister.next().await? {
             let objects: BTreeMap<_, _> =
                 batch.objects.into_iter().map(|object| (Reference::of(&object).hash(), Some(object))).collect();
@@ -267,9 +328,9 @@ impl Reflector {
         refusal?;
         self.kind = resource.kind.clone();
         self.served = if resource.namespaced { Served::Namespaced } else { Served::ClusterScoped };
-        self.propagated = !self.is_own;
+        (self.propagated, self.inherited_needs, self.listed_at) = (!self.is_own, Vec::new(), Timestamp::now());
         self.listed().await?;
-        Ok(Listed { api, resource, selector, version })
+        Ok(Listed { api, resource, selector, version, age: Duration::ZERO })
     }
 
     /// The version to follow. If the log has objects of the kind, `None` is returned only once the server confirms it.
@@ -308,11 +369,17 @@ impl Reflector {
     async fn await_installation(&mut self) -> Result<(), Failure> {
         let (source, mut pause) = (Arc::clone(&self.source), DISCOVER_EVERY);
         loop {
-            if !self.is_own && !self.propagated && source.carried.has(&self.kind) {
+            let works = source.context.views.sync_statuses().get(HUB, &kind::WORK).cloned();
+            let is_carried = works.is_some_and(|it| it.needs.iter().any(|it| group_kind(it) == group_kind(&self.kind)));
+            if !self.is_own && !self.propagated && is_carried {
                 self.propagated = true;
                 self.listed().await?;
             }
+            self.set_watermark(None);
             sleep(pause).await;
+            if self.is_doubted() {
+                return Ok(());
+            }
             let lacks = async { source.discovery.lacks(&source.api().await?, &self.kind, DISCOVER_EVERY).await };
             pause = match lacks.await {
                 Ok(false) => return Ok(()),
@@ -328,6 +395,22 @@ impl Reflector {
             self.source.context.problems.clear(&self.source.topic(&self.kind));
         }
         Ok(())
+    }
+
+    fn set_watermark(&self, version: Option<&str>) {
+        let (of, resource_version) = (self.kind.clone(), version.map(str::to_owned));
+        let watermark = Watermark { of, resource_version, listed_at: self.listed_at };
+        let is_whole = self.source.shard.is_some() && self.index.shortage.is_none();
+        self.source.watermarks.set(&self.kind, is_whole.then_some(watermark));
+    }
+
+    /// Whether the watcher of another shard has taken this one for dead, and marked its kind as pending.
+    fn is_doubted(&mut self) -> bool {
+        let views = &self.source.context.views;
+        let is_doubted =
+            self.source.shard.is_some() && views.has_inputs() && !views.sync_statuses().is_settled(HUB, &self.kind);
+        // Without this the next list would find the status as it left it, and not publish it.
+        self.status.take_if(|_| is_doubted).is_some()
     }
 
     /// Says so if objects went without their bodies, which readers then have to fetch one by one.
@@ -355,6 +438,15 @@ impl Reflector {
         Ok(())
     }
 
+    /// The kinds that the watcher of the templates has to follow for this shard's sake.
+    fn needs(&self) -> Vec<Kind> {
+        if matches!(self.source.shard, None | Some(HubShard::Authored)) {
+            return Vec::new();
+        }
+        let needs: BTreeSet<_> = self.source.demand.kinds().into_values().chain(self.inherited_needs.clone()).collect();
+        needs.into_iter().take(MOST_NEEDS).collect()
+    }
+
     async fn mark(&mut self, progress: Progress) -> Result<(), log::Error> {
         let sync_status = SyncStatus {
             source: self.source.name().to_owned(),
@@ -362,6 +454,7 @@ impl Reflector {
             progress,
             propagated: self.propagated,
             served: self.served,
+            needs: self.needs(),
         };
         if self.status.as_ref() != Some(&sync_status) {
             let subject = Subject::sync_status(&sync_status.source, &sync_status.of);
@@ -371,51 +464,5 @@ impl Reflector {
             self.status = Some(sync_status);
         }
         Ok(())
-    }
-}
-
-impl Sink for Reflector {
-    /// Publishes the last state of each object in a burst.
-    async fn publish(&mut self, chunk: Vec<Result<Observed, api::Error>>) -> Result<(), Failure> {
-        let (mut objects, mut ended) = (BTreeMap::<RefHash, Option<Value>>::new(), Ok(()));
-        for observed in chunk {
-            let Ok(observed) = observed.map_err(|error| ended = Err(error)) else { break };
-            match observed {
-                Observed::Changed(object) => objects.insert(Reference::of(&object).hash(), Some(object)),
-                Observed::Deleted(object) => {
-                    let hash = Reference::of(&object).hash();
-                    self.index.note_last_state(&self.source, hash, object);
-                    objects.insert(hash, None)
-                }
-                Observed::Bookmark(_) => None,
-            };
-        }
-        self.index.reconcile(&self.source, objects).await?;
-        Ok(ended?)
-    }
-
-    fn gather_until(&self) -> Option<Instant> {
-        self.source.context.views.gather_until()
-    }
-
-    async fn audit(&mut self) -> Result<bool, Failure> {
-        // NATS does not announce a purge, so the reflector of Namespaces checks that its sync status is still there.
-        if self.kind == kind::NAMESPACE {
-            let subject = Subject::sync_status(self.source.name(), &self.kind).to_string();
-            match self.source.context.log.last_sequence(Stream::State, &subject).await {
-                Ok(sequence) if sequence != self.index.status_sequence => {
-                    return Err(log::Error::Lost(Stream::State.name()).into());
-                }
-                Err(error @ log::Error::Lost(_)) => return Err(error.into()),
-                _ => {}
-            }
-        }
-        // Asks for a list if bodies were left out, which puts them back once the log has space.
-        Ok(self.report_shortage())
-    }
-
-    fn list_cost(&self) -> usize {
-        // A stray input would stay in force until the next list, so the lists of inputs are never put off.
-        if self.is_of_inputs() { 0 } else { self.index.len() }
     }
 }

@@ -1,8 +1,13 @@
-//! One leased API server, and the only way for its reflectors to publish.
+//! One leased member or shard of the hub, and the only way for its reflectors to publish.
 
 use std::{fmt::Display, sync::Arc, time::Duration};
 
-use fleetwake_events::{Event, Subject, envelope::Body, history, sync_status::HUB};
+use fleetwake_events::{
+    Event, Subject,
+    envelope::Body,
+    history,
+    sync_status::{HUB, HubShard},
+};
 use fleetwake_runtime::{
     Context,
     api::{self, Api},
@@ -11,38 +16,62 @@ use fleetwake_runtime::{
     telemetry::{self, Trace},
 };
 use fleetwake_schemas::kind;
-use tokio::sync::Notify;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
 
-use crate::{demand::Demand, discovery::Discovery, traces::Traces};
+use crate::{
+    bursts::Bursts, checkpoint::Watermarks, continuity::AUDIT_EVERY, demand::Demand, discovery::Discovery,
+    traces::Traces,
+};
 
 /// Long enough for every reader that is connected to have seen it. A reader that was not replays the stream anyway.
 const TOMBSTONE_TTL: Duration = Duration::from_secs(600);
 /// A subject is raced only by a predecessor's last publish, or by the expiry of a tombstone.
 const MOST_RACES: usize = 5;
 
+/// What the sources of one process have in common.
+#[derive(Default)]
+pub(crate) struct Shared {
+    pub traces: Traces,
+    pub bursts: Bursts,
+    audited_at: Mutex<Option<Instant>>,
+}
+
+impl Shared {
+    /// Whether the caller is the one to check the log this time. One check serves all members' reflectors.
+    pub(crate) fn is_turn_to_audit(&self) -> bool {
+        let mut last = self.audited_at.lock();
+        last.take_if(|at| at.elapsed() >= AUDIT_EVERY / 2);
+        last.is_none().then(|| *last = Some(Instant::now())).is_some()
+    }
+}
+
 pub(crate) struct Source {
     pub context: Arc<Context>,
+    pub shared: Arc<Shared>,
     /// `None` for the hub.
     pub member: Option<String>,
-    pub traces: Traces,
+    /// `None` for a member.
+    pub shard: Option<HubShard>,
     pub demand: Demand,
-    /// The part of the demand that comes from Works.
-    pub carried: Demand,
     pub discovery: Discovery,
+    pub watermarks: Watermarks,
     /// Tells reflectors that their connection may be dead, because the member has just come back.
     pub recovered: Notify,
-    lease: Arc<Lease>,
+    pub lease: Arc<Lease>,
 }
 
 impl Source {
-    pub(crate) fn new(context: Arc<Context>, member: Option<String>, lease: Arc<Lease>) -> Self {
-        let (traces, demand, carried, discovery, recovered) = Default::default();
-        Self { context, member, traces, demand, carried, discovery, recovered, lease }
+    /// The member or the shard of the hub with this name.
+    pub(crate) fn new(context: Arc<Context>, shared: Arc<Shared>, name: &str, lease: Arc<Lease>) -> Self {
+        let (shard, (demand, discovery, watermarks, recovered)) = (HubShard::named(name), Default::default());
+        let member = shard.is_none().then(|| name.to_owned());
+        Self { context, shared, member, shard, demand, discovery, watermarks, recovered, lease }
     }
 
     /// A member that has no lease of its own, under this source's lease.
     pub(crate) fn on_behalf_of(&self, member: &str) -> Self {
-        Self::new(Arc::clone(&self.context), Some(member.to_owned()), Arc::clone(&self.lease))
+        Self::new(Arc::clone(&self.context), Arc::clone(&self.shared), member, Arc::clone(&self.lease))
     }
 
     /// Its name in sync statuses.
@@ -123,7 +152,7 @@ impl Source {
 
     /// The topic under which this source's problem with `what` is raised.
     pub(crate) fn topic(&self, what: impl Display) -> String {
-        format!("watching {}: {what}", self.member.as_deref().unwrap_or(crate::HUB_SOURCE))
+        format!("watching {}: {what}", self.shard.map_or(self.name(), |shard| shard.name()))
     }
 }
 

@@ -4,7 +4,7 @@ use std::{pin::pin, time::Duration};
 
 use fleetwake_runtime::{
     api::{self, Api, ListParams, Observed, Resource},
-    log,
+    flush, log,
     retry::Backoff,
 };
 use futures::StreamExt;
@@ -41,8 +41,10 @@ impl Failure {
 /// Where a watch's events go.
 pub(crate) trait Sink {
     async fn publish(&mut self, chunk: Vec<Result<Observed, api::Error>>) -> Result<(), Failure>;
-    /// Until when events are to be gathered, if they need not be published at once.
-    fn gather_until(&self) -> Option<Instant>;
+    /// Notes that a watch is open, and that every change up to this version is published.
+    async fn reached(&mut self, version: &str) -> Result<(), Failure>;
+    /// Whether these events may wait for the next flush.
+    fn may_gather(&self, events: &[Result<Observed, api::Error>]) -> bool;
     /// Checks the log, and returns whether it needs a list.
     async fn audit(&mut self) -> Result<bool, Failure>;
     /// The number of objects for whose sake a routine list may be put off.
@@ -55,19 +57,22 @@ pub(crate) struct Listed {
     pub resource: Resource,
     pub selector: ListParams,
     pub version: String,
+    /// How long ago the list was, if an earlier watcher made it.
+    pub age: Duration,
 }
 
 impl Listed {
     /// Watches until a list is due, or the server has `recovered` from an outage. A watch that was only cut off resumes.
     pub(crate) async fn watch(self, sink: &mut impl Sink, recovered: impl Future<Output = ()>) -> Result<(), Failure> {
-        let Self { api, resource, selector, mut version } = self;
-        let (mut continuity, mut recovered) = (Continuity::new(Instant::now()), pin!(recovered));
+        let Self { api, resource, selector, mut version, age } = self;
+        let (mut continuity, mut recovered) = (Continuity::new(Instant::now()).aged(age), pin!(recovered));
         loop {
             let mut chunks = pin!(api.watch(&resource, &selector, &version).await?.ready_chunks(CHUNK));
             if !continuity.connected(Instant::now()) {
                 return Ok(());
             }
-            let mut audits = interval_at(Instant::now() + AUDIT_EVERY, AUDIT_EVERY);
+            sink.reached(&version).await?;
+            let mut audits = interval_at(flush::next() + AUDIT_EVERY, AUDIT_EVERY);
             loop {
                 let mut chunk = tokio::select! {
                     chunk = chunks.next() => match chunk {
@@ -84,12 +89,13 @@ impl Listed {
                     }
                     () = &mut recovered => return Ok(()),
                 };
-                if let Some(deadline) = sink.gather_until() {
-                    while chunk.len() < CHUNK
-                        && let Ok(Some(more)) = timeout_at(deadline, chunks.next()).await
-                    {
-                        chunk.extend(more);
-                    }
+                let (mut may_gather, deadline) = (sink.may_gather(&chunk), flush::next());
+                while may_gather
+                    && chunk.len() < CHUNK
+                    && let Ok(Some(more)) = timeout_at(deadline, chunks.next()).await
+                {
+                    may_gather = sink.may_gather(&more);
+                    chunk.extend(more);
                 }
                 // It may be the bookmark that a server sends just before a watch's time is up.
                 if let Some(last) = chunk.iter().flatten().next_back() {
@@ -97,6 +103,7 @@ impl Listed {
                     continuity.heard(Instant::now());
                 }
                 sink.publish(chunk).await?;
+                sink.reached(&version).await?;
             }
             tracing::debug!("resuming the watch of {}", resource.kind);
         }

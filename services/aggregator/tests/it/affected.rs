@@ -12,7 +12,7 @@ fn a_cluster_enqueues_keys_only_when_it_is_lost_or_back() {
     for (ready, expected) in [
         ("True", None),
         ("True", None),
-        ("False", Some(Affected::ALL)),
+        ("False", Some(Affected::Cluster("m1".into()))),
         ("Unknown", None),
         ("True", Some(Affected::Waiting)),
     ] {

@@ -49,6 +49,35 @@ fn only_the_complete_picture_is_written_at_once() {
 }
 
 #[test]
+fn first_report_tells_of_the_first_placement_and_of_no_other() {
+    let annotations = |placement: &Value| {
+        let record = r#"{"at": "2025-01-01T00:00:00Z", "affinity": "primary"}"#;
+        json!({"fleetwake.io/scheduled": record, "policy.karmada.io/applied-placement": placement.to_string()})
+    };
+    for (edit, is_told) in [
+        (json!({}), true),
+        (json!({"metadata": {"generation": 3}}), false),
+        (json!({"metadata": {"annotations": {"fleetwake.io/scheduled": null}}}), false),
+        (json!({"spec": {"replicas": 5}}), false),
+        (json!({"spec": {"placement": {"clusterAffinity": {"clusterNames": ["m1"]}}}}), false),
+        (json!({"status": {"conditions": [{"type": "Scheduled", "status": "False"}]}}), false),
+    ] {
+        let mut scene = Scene::new();
+        (scene.binding["metadata"]["generation"], scene.binding["status"]) = (2.into(), json!({}));
+        scene.binding["metadata"]["annotations"] = annotations(&scene.binding["spec"]["placement"]);
+        json_patch::merge(&mut scene.binding, &edit);
+        scene.report("m1", 2);
+        scene.step();
+        let status = &scene.binding["status"];
+        let told = ["schedulerObservedGeneration", "lastScheduledTime", "schedulerObservingAffinityName"];
+        let expected = if is_told { json!([2, "2025-01-01T00:00:00Z", "primary"]) } else { json!([null, null, null]) };
+        assert_eq!(json!(told.map(|field| &status[field])), expected, "{edit}");
+        let is_placed = |it: &Value| it["type"] == "Scheduled" && it["status"] == "True";
+        assert_eq!(status["conditions"].as_array().unwrap().iter().any(is_placed), is_told, "{edit}");
+    }
+}
+
+#[test]
 fn only_a_change_of_the_conditions_can_conflict_with_another_service() {
     let version = |scene: &mut Scene| scene.step().writes[0].action.body()["metadata"]["resourceVersion"].clone();
     let mut scene = Scene::rolled_out();

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use fleetwake_events::sync_status::HubShard;
 use fleetwake_events::{Decision, Pace, Reason, Role, Write};
 use fleetwake_schemas::{
     ReasonCode,
     condition::{self, READY, Truth},
 };
-use fleetwake_watcher::{HUB_SOURCE, NAME as WATCHER};
+use fleetwake_watcher::NAME as WATCHER;
 
 use super::{evidence::Evidence, result::ServiceResult};
 use crate::census::Census;
@@ -55,7 +56,8 @@ pub(super) fn on_services(
         waits.push(reason(ReasonCode::LogBehind, None, message));
     }
     let (key, partition) = (evidence.key.to_string(), evidence.key.hash().partition(census.partitions).to_string());
-    let sources = [HUB_SOURCE].into_iter().chain(clusters.iter().copied()).map(|source| (WATCHER, source));
+    let sources =
+        HubShard::ALL.map(HubShard::name).into_iter().chain(clusters.iter().copied()).map(|source| (WATCHER, source));
     for (service, item) in sources.chain(services.iter().map(|told| (told.service.as_str(), partition.as_str()))) {
         let Some((report, own)) = census.owner(service, item) else {
             waits.push(unowned(census, service, item));
@@ -86,7 +88,9 @@ fn unowned(census: &Census, service: &str, item: &str) -> Reason {
         return reason(ReasonCode::NoReplica, None, format!("the {service} has no replica"));
     }
     let (cluster, message) = match item {
-        HUB_SOURCE => (None, "no live watcher follows the hub".to_owned()),
+        shard if HubShard::named(shard).is_some() => {
+            (None, format!("no live watcher follows {}", crate::status::source_name(shard)))
+        }
         member if service == WATCHER => (Some(member), "no live watcher follows it".to_owned()),
         _ => (None, format!("no live {service} owns partition {item}, which holds this key")),
     };

@@ -26,10 +26,8 @@ fn status_costs_no_write_and_a_new_image_one_that_may_wait() {
     assert_eq!(hub.change(&web(), json!({"status": {"replicas": 2}})), []);
     for (edit, pace) in [(new_image(), Pace::Soon), (json!({"spec": {"replicas": 3}}), Pace::Now)] {
         assert_eq!(hub.change(&web(), edit).iter().map(|write| write.pace).collect::<Vec<_>>(), [pace]);
-        assert_eq!(
-            hub.get(&web_binding())["spec"]["resource"]["resourceVersion"],
-            hub.get(&web()).meta("resourceVersion")
-        );
+        let recorded = hub.get(&web_binding())["spec"]["resource"]["resourceVersion"].clone();
+        assert_eq!(recorded == hub.get(&web()).meta("resourceVersion"), pace == Pace::Now, "it goes with the spec");
     }
 }
 
@@ -93,6 +91,11 @@ fn new_binding_starts_from_what_runs_and_keeps_its_id() {
         json!([{"name": "one", "replicas": 7}, {"name": "two", "replicas": 2}, {"name": "zero-works", "replicas": 4}]);
     assert_eq!(hub.get(&web_binding())["spec"]["clusters"], shares);
     assert_eq!(hub.get(&web_binding()).label(BINDING_ID), Some("kept"));
+
+    assert_eq!(hub.get(&web_binding()).annotation("fleetwake.io/rules"), None);
+    hub.edit(&plain("a"), json!({"spec": on("elsewhere")}));
+    hub.settle();
+    assert!(hub.get(&web_binding()).annotation("fleetwake.io/rules").is_some(), "the scheduler must see the edit");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use fleetwake_events::{
     rollout_part::Part,
     sync_status::{HUB, SyncStatus},
 };
-use fleetwake_schemas::{RefHash, Reference};
+use fleetwake_schemas::{Cluster, RefHash, Reference};
 
 use super::{Engine, Notice};
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
     key::{Location, Place},
     lag::Lag,
     partition::Partition,
-    queue::{Class, Request},
+    request::{Class, Request},
     sync::{SyncState, Vouchers},
     trace::Trace,
 };
@@ -55,9 +55,8 @@ impl Engine {
             Subject::Part(object) => self.observe_part(object, event.object().ok(), trace, now),
             Subject::Reservation(_) => self.observe_reservation(event.object()?),
             Subject::Capacity(cluster) => self.observe_capacity(&cluster, event.object().ok(), now),
-            Subject::SyncStatus { .. } => {
-                self.change_sync(feed, now, |it| it.fold(subject, sequence, event.object().ok()))
-            }
+            Subject::SyncStatus { .. } => self
+                .change_sync(feed, Some(&subject), now, |it| it.fold(subject.clone(), sequence, event.object().ok())),
         }
         Ok(())
     }
@@ -79,7 +78,9 @@ impl Engine {
         let partitions = self.cache.partitions.keys().map(|number| Feed::Partition(*number));
         for feed in partitions.chain([Feed::Fleet]).collect::<Vec<_>>() {
             let subject = Subject::sync_status(&sync_status.source, &sync_status.of);
-            self.change_sync(feed, now, |sync| sync.fold(subject, 0, Some(sync_status.clone())));
+            self.change_sync(feed, Some(&subject), now, |sync| {
+                sync.fold(subject.clone(), 0, Some(sync_status.clone()))
+            });
         }
     }
 
@@ -129,12 +130,12 @@ impl Engine {
 
     /// Notes that a feed has delivered all that the log held when it started.
     pub fn caught_up(&mut self, feed: Feed, now: Now) {
-        self.change_sync(feed, now, |sync| sync.is_replayed = true);
+        self.change_sync(feed, None, now, |sync| sync.is_replayed = true);
     }
 
     /// Takes in a watcher's answer for the reading that [`unvouched`](Self::unvouched) named.
     pub fn vouch(&mut self, feed: Feed, reading: u64, vouchers: Vouchers, now: Now) {
-        self.change_sync(feed, now, |sync| sync.vouch(reading, vouchers));
+        self.change_sync(feed, None, now, |sync| sync.vouch(reading, vouchers));
         // Without this, each answer would make the caller ask the watchers again at once.
         self.notices.remove(&Notice::Unvouched(feed));
     }
@@ -143,13 +144,12 @@ impl Engine {
     pub fn expire(&mut self, feed: Feed, now: Now) {
         if let Feed::Partition(number) = feed {
             let Some(partition) = self.cache.partitions.get_mut(&number) else { return };
-            return partition.keys.retain(|hash, key| {
+            return partition.expire(|hash, key| {
                 for (place, change) in key.expire(now) {
                     self.consumers
                         .iter_mut()
-                        .for_each(|it| it.object_changed(number, (*hash, key), &place, change, now));
+                        .for_each(|it| it.object_changed(number, (hash, key), &place, change, now));
                 }
-                !key.is_empty()
             });
         }
         self.lag.expire(now);
@@ -192,7 +192,9 @@ impl Engine {
             Some(Change::Cluster(edit)) => {
                 is_capacity = change_type == ChangeType::Status && !edit.changes(|cluster| &cluster.status.conditions);
                 self.notices.extend(edit.new.is_none().then(|| Notice::ClusterRemoved(input.name.clone())));
-                self.notices.insert(Notice::SourcesChanged);
+                let has_moved =
+                    edit.changes(|Cluster { spec, .. }| (spec.sync_mode, &spec.api_endpoint, &spec.proxy_url));
+                self.notices.extend(has_moved.then_some(Notice::SourcesChanged));
             }
             Some(_) => {}
         }
@@ -213,7 +215,8 @@ impl Engine {
         }
     }
 
-    fn change_sync(&mut self, feed: Feed, now: Now, change: impl FnOnce(&mut SyncState)) {
+    /// `only` names the one sync status that changes, if there is just one.
+    fn change_sync(&mut self, feed: Feed, only: Option<&Subject>, now: Now, change: impl FnOnce(&mut SyncState)) {
         let (sync, number) = match feed {
             Feed::Fleet => (&mut self.cache.inputs.sync, None),
             Feed::Partition(number) => match self.cache.partitions.get_mut(&number) {
@@ -222,11 +225,16 @@ impl Engine {
             },
         };
         change(sync);
-        let (was_ready, is_ready) = (sync.refresh(), sync.is_ready);
+        let is_of_hub = !matches!(only, Some(Subject::SyncStatus { source, .. }) if source != HUB);
+        let (was_ready, consumers) = (sync.is_ready, &self.consumers);
+        if is_of_hub {
+            sync.refresh(|role| consumers.iter().any(|consumer| consumer.service.interest(role).is_some()));
+        }
+        let is_ready = sync.is_ready;
         self.notices.insert(Notice::Unvouched(feed));
         match number.and_then(|number| self.cache.partitions.get_mut(&number)) {
-            Some(partition) => partition.confirm(),
-            None => _ = self.notices.insert(Notice::SourcesChanged),
+            Some(partition) => partition.confirm(only),
+            None => self.notices.extend(is_of_hub.then_some(Notice::SourcesChanged)),
         }
         for consumer in self.consumers.iter_mut().filter(|_| is_ready) {
             if !was_ready {

@@ -107,7 +107,8 @@ impl Engine {
         });
         let share = self.consumers[reconcile.consumer].owned.len() as f64 / f64::from(self.cache.count);
         let since = held_since.unwrap_or(now.monotonic);
-        let waits = Waits { since, now: now.monotonic, write_latency: self.load.write_latency };
+        let is_quiet = held_since.is_some() && reconcile.request.is_timed;
+        let waits = Waits { since, now: now.monotonic, is_quiet, write_latency: self.load.write_latency };
         let wanted = decision.writes.len();
         decision.writes.retain(|write| {
             if futile.iter().any(|(target, verb)| *target == write.target && *verb == write.action.verb()) {

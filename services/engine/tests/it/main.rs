@@ -7,7 +7,7 @@ use std::time::Duration;
 use fleetwake_engine::{Answer, Config, Effect, Engine, Feed, Found, Interruption, Load, Message, Trace};
 use fleetwake_events::{
     Event, Interest, Refusal, Role, Service, Subject, Target,
-    sync_status::{HUB, Progress, SyncStatus, core_kinds},
+    sync_status::{HUB, HubShard, SyncStatus, core_kinds},
 };
 use fleetwake_schemas::Kind;
 use serde_json::json;
@@ -57,8 +57,7 @@ fn interest_says_which_changes_enqueue_a_key() {
 fn nothing_is_decided_before_both_feeds_are_replayed_vouched_for_and_listed() {
     let listed = |of: Kind| {
         let subject = Subject::sync_status(HUB, &of);
-        let (progress, served) = (Progress::Listed, Default::default());
-        let sync_status = SyncStatus { source: HUB.into(), of, progress, propagated: true, served };
+        let sync_status = SyncStatus::listed(HUB, of);
         Message { sequence: 1, subject, event: Event::record(&sync_status, Default::default()), trace: None }
     };
     let kinds: Vec<_> = core_kinds().chain([Kind::of(&wanting(1))]).collect();
@@ -73,7 +72,12 @@ fn nothing_is_decided_before_both_feeds_are_replayed_vouched_for_and_listed() {
             rig.log(&wanting(1));
             let supply = |engine: &mut Engine, feed, what: &str| match what {
                 "replay" => engine.caught_up(feed, now),
-                "voucher" => engine.vouch(feed, engine.unvouched(feed).unwrap(), [(HUB.into(), 1)].into(), now),
+                "voucher" => engine.vouch(
+                    feed,
+                    engine.unvouched(feed).unwrap(),
+                    HubShard::ALL.map(|it| (it.name().into(), 1)).into(),
+                    now,
+                ),
                 "core kind" => engine.observe(feed, listed(kinds[0].clone()), now).unwrap(),
                 "own kind" => engine.observe(feed, listed(kinds[kinds.len() - 1].clone()), now).unwrap(),
                 _ => kinds[1..kinds.len() - 1]

@@ -40,6 +40,25 @@ fn report_of_a_rollout_may_wait_but_that_of_a_healthy_copy_does_not() {
 }
 
 #[test]
+fn steps_of_a_rollout_wait_for_a_pause_but_its_failure_and_its_end_do_not() {
+    let mut world = World::rendered(recorded()["manifests"]["Deployment"].clone());
+    world.settle();
+    let stalled = json!([{"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}]);
+    for (status, write) in [
+        (json!({"observedGeneration": 1, "replicas": 3, "updatedReplicas": 1}), "status Work when quiet"),
+        (json!({"availableReplicas": 2}), "status Work when quiet"),
+        (json!({"conditions": stalled}), "status Work soon"),
+        (json!({"conditions": null}), "status Work soon"),
+        (json!({"updatedReplicas": 2}), "status Work when quiet"),
+        (json!({"replicas": 2}), "status Work"),
+        (json!({"availableReplicas": 1}), "status Work soon"),
+    ] {
+        world.edit_copy(json!({"status": status}));
+        assert_eq!(world.settle(), [write], "{status}");
+    }
+}
+
+#[test]
 fn nothing_is_read_or_written_before_it_is_safe() {
     let unknown: fn(&mut World) = |world| drop(world.objects.remove(&Target::of(&cluster())));
     let unlisted: fn(&mut World) = |world| world.sync_statuses = SyncStatuses::default();

@@ -64,6 +64,7 @@ fn kept_copy_is_never_created_again_and_reports_no_failure() {
             (world.copy(), &world.applied()["status"], world.last.kube_events.len()),
             (json!(null), &json!("True"), 0)
         );
+        assert!(is_suspended || fleetwake_interpreter::lifecycle::has_no_old_pods(&world.work()));
         assert_eq!(world.settle(), NOTHING);
     }
 }

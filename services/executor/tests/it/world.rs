@@ -217,7 +217,11 @@ impl World {
         self.last = merged(log.start(SERVICE, &self.key).finish(self).into_iter().map(|step| step.explained));
         let words = |(index, write): (usize, &Write)| {
             assert!(!self.last.writes[..index].contains(write), "sent twice: {write:?}");
-            let soon = if write.pace == Pace::Soon { " soon" } else { "" };
+            let soon = match write.pace {
+                Pace::Soon => " soon",
+                Pace::WhenQuiet => " when quiet",
+                Pace::Now | Pace::Eviction => "",
+            };
             format!("{} {}{soon}", write.action.verb(), write.target.kind.kind)
         };
         self.last.writes.iter().enumerate().map(words).collect()

@@ -153,7 +153,7 @@ async fn start(has_agents: bool) -> Result<(Fleet, Nats, StandIn, Option<Agents>
         layout,
         settings: Settings::default(),
         consumers: CONSUMERS.map(|service| Consume { service, concurrency: CONCURRENCY }).into(),
-        source: Some(Arc::new(Watcher { keeps_cluster_status: true, failure_threshold })),
+        source: Some(Arc::new(Watcher::new(true, failure_threshold))),
         evictions_per_second: EVICTION_RATE,
     };
     Ok((fleet, nats, stand_in, agents, config))

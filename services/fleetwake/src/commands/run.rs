@@ -20,6 +20,7 @@ use fleetwake_runtime::{
 };
 use fleetwake_watcher::Watcher;
 use futures::TryFutureExt;
+use rustix::process::{Resource, Rlimit};
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -141,8 +142,7 @@ impl Args {
             concurrency: self.own_concurrency.0.get(service.name).copied().unwrap_or(self.concurrency),
         };
         let is_status_taken = self.no_cluster_status || karmada.is_some_and(|on| on.is_on("clusterStatus"));
-        let watcher =
-            Watcher { keeps_cluster_status: !is_status_taken, failure_threshold: self.cluster_failure_threshold };
+        let watcher = Watcher::new(!is_status_taken, self.cluster_failure_threshold);
         Ok(Config {
             hub,
             nats: self.nats.access()?,
@@ -156,9 +156,12 @@ impl Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    // Huge pages speed up a short `plan`, but would only make a long-running service hold more memory.
+    // Huge pages would only make a long-running service hold more memory.
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(true);
+    // Each watch of each member is a connection, and the usual soft limit of 1,024 would end at a hundred members.
+    let files = rustix::process::getrlimit(Resource::Nofile);
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let stop = shutdown::on_signal()?;
     if let Some(objections) = args.karmada_controllers.as_ref().and_then(|controllers| args.objections(controllers)) {
         bail!("by --karmada-controllers, Karmada's controller-manager does the same work: {objections}");

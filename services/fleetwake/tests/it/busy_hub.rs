@@ -28,11 +28,11 @@ async fn stalled_watch_lowers_the_write_limit() {
 
     wire.set_mode(Mode::Hang).await.unwrap();
     let hub = HttpProxy::start(&rig.fleet.hub().endpoint).unwrap();
-    // The delay makes the work last. Slow answers alone never lower the limit.
+    // The delay makes the work last. Answers that are all equally slow never lower the limit.
     for method in [Method::PATCH, Method::POST] {
         hub.inject_for(method, "/", Fault::Delay(STILLNESS / 4));
     }
     let detector = rig.spawn_via(&hub.endpoint, &["detector"]);
     // It cannot rise again while the watch hangs, so this waits for a lasting state.
-    expect("the limit on writes", 4.0, async || detector.metric(LIMIT).await).await;
+    expect("the limit on writes", 2.0, async || detector.metric(LIMIT).await).await;
 }

@@ -154,8 +154,8 @@ async fn panic_outside_a_decision_ends_the_process() {
         fn name(&self) -> &'static str {
             "faulty"
         }
-        fn items(&self, _: &fleetwake_runtime::Context) -> Option<BTreeSet<String>> {
-            Some(["one".to_owned()].into())
+        fn items(&self, _: &fleetwake_runtime::Context) -> Option<Vec<BTreeSet<String>>> {
+            Some(vec![["one".to_owned()].into()])
         }
         fn follow(&self, _: Arc<fleetwake_runtime::Context>, _: String, _: Arc<Lease>) -> BoxFuture<'static, ()> {
             Box::pin(async { panic!("a fault in a task") })

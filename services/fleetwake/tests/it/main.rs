@@ -30,6 +30,7 @@ mod rollouts;
 mod scale_out;
 mod security;
 mod spread;
+mod take_over;
 mod traces;
 mod trust;
 mod webhooks;

@@ -10,8 +10,8 @@ use serde_json::json;
 use crate::rig::{probes::*, shop::Shop, *};
 
 const PARTITIONS: usize = 16;
-/// The hub and three members.
-const SOURCES: usize = 4;
+/// The hub's three shards, and three members.
+const SOURCES: usize = 6;
 
 #[tokio::test]
 async fn replicas_share_the_work_evenly_and_hand_it_over() {
@@ -54,7 +54,8 @@ async fn replicas_share_the_work_evenly_and_hand_it_over() {
 
     let before = owners(&log, "watcher").await;
     let successor = rig.spawn(&["watcher"]);
-    share_evenly(&[&watcher, &successor], "watcher", SOURCES).await;
+    expect("a shard and a member", 2.0, async || successor.metric("fleetwake_leases").await).await;
+    successor.ready().await;
     assert_eq!(moved_to(&before, &owners(&log, "watcher").await), [successor.process.pid(); 2]);
     let (began, published) = (Instant::now(), successor.metric("fleetwake_events_published_total").await);
     watcher.stop().await;

@@ -1,4 +1,4 @@
-//! The time that one call of a script may take.
+//! The time and memory that one call of a script may take.
 
 use std::{
     cell::Cell,
@@ -17,11 +17,27 @@ pub(super) struct Budget {
     last_check: Cell<Instant>,
     longest_pause: Cell<Duration>,
     spent: Cell<Duration>,
+    most_bytes: usize,
+    is_outgrown: Cell<bool>,
 }
 
 impl Budget {
-    pub(super) fn start() -> Self {
-        Self { last_check: Instant::now().into(), longest_pause: Cell::default(), spent: Cell::default() }
+    /// A budget that ends early if the script is seen to use more than `most_bytes`.
+    pub(super) fn new(most_bytes: usize) -> Self {
+        let (longest_pause, spent, is_outgrown) = Default::default();
+        Self { last_check: Instant::now().into(), longest_pause, spent, most_bytes, is_outgrown }
+    }
+
+    pub(super) fn start(&self) {
+        self.last_check.set(Instant::now());
+    }
+
+    pub(super) fn note_memory(&self, bytes: usize) {
+        self.is_outgrown.set(self.is_outgrown() || bytes > self.most_bytes);
+    }
+
+    pub(super) fn is_outgrown(&self) -> bool {
+        self.is_outgrown.get()
     }
 
     /// Fails once the time is used up, and from then on.
@@ -30,7 +46,7 @@ impl Budget {
         let pause = now - self.last_check.replace(now);
         let longest = self.longest_pause.replace(pause.max(self.longest_pause.get()));
         self.spent.set(self.spent.get() + pause.min(longest));
-        if self.is_spent() { Err(mlua::Error::external(OutOfTime)) } else { Ok(()) }
+        if self.is_spent() || self.is_outgrown() { Err(mlua::Error::external(OutOfTime)) } else { Ok(()) }
     }
 
     pub(super) fn is_spent(&self) -> bool {

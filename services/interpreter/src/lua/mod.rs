@@ -115,7 +115,7 @@ impl<'a> Hook<'a> {
 
     fn run<T>(&self, arguments: &[&Value], read: impl FnOnce([Value; 2]) -> Result<T, Failure>) -> Result<T, Error> {
         let keeps_empty_tables = matches!(self.operation, Operation::Revision | Operation::Retention);
-        let call = || sandbox::call(self.source, self.function, arguments, keeps_empty_tables);
+        let call = |budget: &_| sandbox::call(self.source, self.function, arguments, keeps_empty_tables, budget);
         turns::run(self.customization, call).and_then(read).map_err(|failure| {
             // A script can put a Secret's bytes into a message in any form, so no filter would be safe.
             let is_withheld = failure.may_quote_input && arguments.iter().any(|argument| argument.is_secret());

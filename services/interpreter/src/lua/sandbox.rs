@@ -1,6 +1,6 @@
 //! A Lua 5.1 machine that lives for one call, reaches nothing outside itself, and is capped in time and memory.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::LazyLock};
 
 use mlua::{Function, HookTriggers, Lua, LuaOptions, MultiValue, StdLib, VmState, chunk::ChunkMode};
 use serde_json::Value;
@@ -19,6 +19,13 @@ const MAX_MESSAGE_BYTES: usize = 512;
 const CHUNK: &str = "=script";
 /// How Lua's messages and tracebacks begin a position in the user's script.
 const POSITION: &str = "script:";
+
+/// Compiling it takes longer than most scripts do, so that is done once.
+static PRELUDE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let compile =
+        |lua: Lua| Ok(lua.load(include_str!("prelude.lua")).set_name("=prelude").into_function()?.dump(false));
+    machine().and_then(compile).unwrap_or_default()
+});
 
 /// Why a script gave no result.
 pub(super) struct Failure {
@@ -70,21 +77,22 @@ pub(super) fn call(
     function: &str,
     arguments: &[&Value],
     keeps_empty_tables: bool,
+    budget: &Rc<Budget>,
 ) -> Result<[Value; 2], Failure> {
     let lua = machine()?;
     let inputs = arguments.iter().map(|argument| to_lua(&lua, argument)).collect::<Result<MultiValue, _>>()?;
-    let budget = Rc::new(Budget::start());
+    budget.start();
     let explain = |error: mlua::Error| match Failure::from(error) {
         failure if budget.is_spent() => Failure { line: failure.line, ..Failure::plain(OutOfTime.to_string()) },
         failure => failure,
     };
-    let invoke = confine(&lua, &budget)?;
+    let invoke = confine(&lua, budget)?;
     load(&lua, source)?.call::<()>(()).map_err(explain)?;
     let mlua::Value::Function(entry) = lua.globals().raw_get(function)? else {
         return Err(Failure::plain(format!("the script defines no function {function}")));
     };
     let (first, second): (mlua::Value, mlua::Value) = invoke.call((entry, inputs)).map_err(explain)?;
-    let mut reader = Reader::new(arguments, keeps_empty_tables, &budget);
+    let mut reader = Reader::new(arguments, keeps_empty_tables, budget);
     Ok([reader.read(&first)?, reader.read(&second)?])
 }
 
@@ -107,19 +115,19 @@ fn confine(lua: &Lua, budget: &Rc<Budget>) -> mlua::Result<Function> {
     strings::install(lua, budget)?;
     let clock = Rc::clone(budget);
     let check_time = lua.create_function(move |_, ()| clock.check())?;
-    let prelude = lua.load(include_str!("prelude.lua")).set_name("=prelude");
+    let prelude = lua.load(&PRELUDE[..]).set_mode(ChunkMode::Binary);
     let invoke = prelude.call((check_time, kube::library(lua, budget)?))?;
     let clock = Rc::clone(budget);
     let triggers = HookTriggers::new().every_nth_instruction(INSTRUCTIONS_PER_CHECK);
-    lua.set_hook(triggers, move |_, frame| match clock.check() {
-        Ok(()) => Ok(VmState::Continue),
+    lua.set_hook(triggers, move |lua, frame| {
+        clock.note_memory(lua.used_memory());
         // The traceback of an error from a hook lacks the line that was running.
-        Err(error) => Err(match frame.current_line() {
+        clock.check().map(|()| VmState::Continue).map_err(|error| match frame.current_line() {
             Some(line) if frame.source().source.as_deref() == Some(CHUNK) => {
                 mlua::Error::runtime(format!("{POSITION}{line}: {error}"))
             }
             _ => error,
-        }),
+        })
     })?;
     Ok(invoke)
 }

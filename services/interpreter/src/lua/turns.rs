@@ -2,10 +2,15 @@
 
 use std::{
     panic,
+    rc::Rc,
     sync::{Condvar, Mutex, PoisonError},
     thread,
 };
 
+use super::budget::Budget;
+
+/// Usual scripts need a tenth of this.
+const MODEST_BYTES: usize = 1 << 20;
 const AT_ONCE: usize = 4;
 /// This is below `AT_ONCE`, so that a script which always runs into its time limit does not block other kinds.
 const AT_ONCE_OF_ONE_CUSTOMIZATION: usize = 2;
@@ -16,10 +21,16 @@ static ENDED: Condvar = Condvar::new();
 
 /// Runs one script of a customization, as soon as both limits allow it.
 ///
-/// It gets a thread of its own, because the allocator keeps the memory that a thread has freed until that thread ends.
-pub(super) fn run<T: Send>(customization: &str, script: impl FnOnce() -> T + Send) -> T {
-    let _turn = Turn::wait(customization);
-    thread::scope(|scope| scope.spawn(script).join()).unwrap_or_else(|panic| panic::resume_unwind(panic))
+/// The allocator keeps the memory that a thread has freed until that thread ends. So a script that turns out to need
+/// much of it is stopped, and runs again on a thread of its own.
+pub(super) fn run<T: Send>(customization: &str, script: impl Fn(&Rc<Budget>) -> T + Sync) -> T {
+    let (_turn, modest) = (Turn::wait(customization), Rc::new(Budget::new(MODEST_BYTES)));
+    let result = script(&modest);
+    if !modest.is_outgrown() {
+        return result;
+    }
+    let again = || script(&Rc::new(Budget::new(usize::MAX)));
+    thread::scope(|scope| scope.spawn(again).join()).unwrap_or_else(|panic| panic::resume_unwind(panic))
 }
 
 /// The right to run one script. A script waits for nothing, so every turn ends within the time limit.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fleetwake_engine::{Config, Engine, Now};
 use fleetwake_events::{
     Fleet, Role, Service,
-    sync_status::{HUB, Progress, SyncStatus, SyncStatuses},
+    sync_status::{HUB, SyncStatus, SyncStatuses},
 };
 use fleetwake_schemas::Kind;
 
@@ -34,9 +34,7 @@ impl Consumer {
     pub fn observe(&mut self, entry: &Entry, now: Now) {
         let header = &entry.whole.header;
         if entry.role() == Some(Role::Template) && self.kinds.insert(header.object_kind()) {
-            let (source, of, progress) = (HUB.to_owned(), header.object_kind(), Progress::Listed);
-            let listed = SyncStatus { source, of, progress, propagated: true, served: Default::default() };
-            self.engine.load_sync_status(&listed, now);
+            self.engine.load_sync_status(&SyncStatus::listed(HUB, header.object_kind()), now);
         }
         self.engine.load(entry.observed_by(&self.service), now);
     }

@@ -6,34 +6,43 @@
 use std::time::Duration;
 
 use async_nats::{Request, RequestErrorKind};
+use futures::future::join_all;
 use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
 
-use super::{Table, fence};
+use super::{RENEW_EVERY, Table, fence};
 use crate::log::Log;
 
-const PROBE_EVERY: Duration = Duration::from_millis(200);
-/// Failed probes before a replica is fenced. They span a heartbeat, so a replica that renews on time is safe even if
-/// its subscription does not reach this server.
-const MISSES: usize = 4;
+/// How long a replica may take to answer, and how late its heartbeat must be before it is asked. So one that renews on
+/// time is safe even if its subscription does not reach this server.
+const SLACK: Duration = Duration::from_millis(100);
 
 /// Where a replica answers probes.
 pub(super) fn subject(id: &str) -> String {
     format!("fleetwake.alive.{id}")
 }
 
-/// Probes the next replica in the order of ids, and fences it when it has gone. So each has just one prober.
-pub(super) async fn watch(log: &Log, id: &str, table: &Mutex<Table>) {
-    let mut missed = Vec::new();
+/// Each time that this replica has `renewed` its heartbeat, probes those that have not, and fences the ones that have gone.
+pub(super) async fn watch(log: &Log, id: &str, table: &Mutex<Table>, renewed: &Notify) {
+    renewed.notified().await;
+    let (started, mut renewed_at) = (Instant::now(), Instant::now());
     loop {
-        tokio::time::sleep(PROBE_EVERY).await;
-        let Some(neighbour) = table.lock().neighbour(id) else { continue };
-        let call = log.client().send_request(subject(&neighbour.0), Request::new().timeout(Some(PROBE_EVERY)));
-        let is_gone = call.await.is_err_and(|error| error.kind() == RequestErrorKind::NoResponders);
-        // A new heartbeat starts the count again.
-        missed.retain(|earlier| is_gone && *earlier == neighbour);
-        missed.extend(is_gone.then(|| neighbour.clone()));
-        if missed.len() >= MISSES {
-            let _ = log.publish(fence(&neighbour.0, neighbour.1)).await;
+        // A replica that has just started is often the successor of one that has died, so it looks more often.
+        tokio::select! {
+            () = renewed.notified() => renewed_at = Instant::now(),
+            () = sleep(SLACK / 4), if started.elapsed() < RENEW_EVERY + SLACK => {}
         }
+        let patience = (RENEW_EVERY + SLACK).saturating_sub(renewed_at.elapsed());
+        let late: Vec<_> = table.lock().silent(id, patience).map(|(id, at)| (id.to_owned(), at)).collect();
+        let probe = async |(id, sequence): (String, u64)| {
+            let call = log.client().send_request(subject(&id), Request::new().timeout(Some(SLACK)));
+            if call.await.is_err_and(|error| error.kind() == RequestErrorKind::NoResponders) {
+                let _ = log.publish(fence(&id, sequence)).await;
+            }
+        };
+        join_all(late.into_iter().map(probe)).await;
     }
 }

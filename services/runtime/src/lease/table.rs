@@ -80,12 +80,6 @@ impl Table {
             .map(|(id, entry)| (id, entry.sequence))
     }
 
-    /// The replica after this one, in a ring by id, with the sequence of its heartbeat.
-    pub(super) fn neighbour(&self, id: &str) -> Option<(String, u64)> {
-        let others = self.under(REPLICAS).filter(|(other, _)| *other != id);
-        others.min_by_key(|(other, _)| *other < id).map(|(other, entry)| (other.to_owned(), entry.sequence))
-    }
-
     fn under<'a>(&'a self, prefix: &str) -> impl Iterator<Item = (&'a str, &'a Entry)> + use<'a> {
         let prefix = prefix.to_owned();
         self.entries

@@ -3,6 +3,9 @@
 //! `spec.id` may be any text, so the identity that a Cluster first led to is kept in a condition. A condition survives
 //! in Karmada's schema and in that of every release, where a new field would be pruned.
 
+use std::collections::{BTreeSet, HashMap};
+
+use fleetwake_events::Fleet;
 use fleetwake_schemas::{Cluster, Condition, ReasonCode, condition, keys::annotation};
 
 use super::Fault;
@@ -32,6 +35,39 @@ pub fn bar(cluster: &Cluster) -> Option<&str> {
 /// Whether this reason of `Ready` says that a Cluster does not lead to a member of its own.
 pub fn is_bar(reason: &ReasonCode) -> bool {
     [ReasonCode::WrongMember, ReasonCode::MemberTaken, ReasonCode::MemberIsHub].contains(reason)
+}
+
+/// For each identity, the Clusters that have a claim to it.
+#[derive(Default)]
+pub(super) struct Claimants {
+    /// The version of the fleet that `recorded` is for.
+    fleet: Fleet,
+    recorded: HashMap<String, Vec<String>>,
+    /// All that this process has ever accepted.
+    admitted: HashMap<String, BTreeSet<String>>,
+}
+
+impl Claimants {
+    pub(super) fn note_admitted(&mut self, cluster: &Cluster, identity: &str) {
+        self.admitted.entry(identity.to_owned()).or_default().insert(cluster.metadata.name.clone());
+    }
+
+    /// Whether `own` is known to represent the member `seen` and no other Cluster is, so that none outranks it.
+    pub(super) fn is_only(&mut self, own: Claim, seen: &str, fleet: &Fleet) -> bool {
+        if own.remembered() != Some(seen) || own.cluster.metadata.is_terminating() {
+            return false;
+        }
+        if !self.fleet.clusters.ptr_eq(&fleet.clusters) {
+            self.fleet.clusters = fleet.clusters.clone();
+            self.recorded.clear();
+            for (name, identity) in fleet.clusters.iter().filter_map(|(name, it)| Some((name, recorded(it)?))) {
+                self.recorded.entry(identity.to_owned()).or_default().push(name.clone());
+            }
+        }
+        let mut all =
+            self.recorded.get(seen).into_iter().flatten().chain(self.admitted.get(seen).into_iter().flatten());
+        all.all(|name| *name == own.cluster.metadata.name || !fleet.clusters.contains_key(name))
+    }
 }
 
 /// A Cluster, and the identity that this process has accepted for it.

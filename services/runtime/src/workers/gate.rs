@@ -22,6 +22,8 @@ pub(super) struct Gate {
     pub webhooks: Arc<Webhooks>,
     /// The lease of the key's partition; `None` if it has passed on already.
     pub lease: Option<Arc<Lease>>,
+    /// Whether the reconcile is no part of a burst.
+    pub is_alone: bool,
 }
 
 impl Gate {
@@ -61,7 +63,11 @@ impl Gate {
         let member = target.cluster.as_deref();
         let member_limit = member.map(|member| self.breakers.limit(member));
         let lag = || views.read(|engine| engine.lag(member, views.now()));
-        let answer = member_limit.as_deref().unwrap_or(&views.hub_limit).send(self.send(api, write), lag).await;
+        let answer = member_limit
+            .as_deref()
+            .unwrap_or(&views.hub_limit)
+            .send(((action.verb(), target.kind.clone()), self.is_alone), self.send(api, write), lag)
+            .await;
         match answer {
             Ok(None) => Ok(Answer::Interrupted(Interruption::LeaseLapsed)),
             Ok(Some(object)) => {

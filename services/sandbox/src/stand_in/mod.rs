@@ -59,6 +59,8 @@ struct Script {
     /// The namespaces that get no reports.
     held: BTreeSet<String>,
     failing_images: Vec<String>,
+    /// How many reports of a Deployment come before its last, and the pause after each.
+    steps: (usize, Duration),
 }
 
 struct Member {
@@ -111,6 +113,12 @@ impl StandIn {
         self.members.values().for_each(|it| it.script.send_modify(|script| script.failing_images = images.to_vec()));
     }
 
+    /// From now on, a Deployment rolls out in this many status writes, on any member.
+    pub fn report_in_steps(&self, reports: usize, pause: Duration) {
+        let steps = (reports.saturating_sub(1), pause);
+        self.members.values().for_each(|it| it.script.send_modify(|script| script.steps = steps));
+    }
+
     fn member(&self, name: &str) -> Result<&Member> {
         self.members.get(name).with_context(|| format!("the stand-in has no member {name:?}"))
     }
@@ -130,10 +138,19 @@ async fn report(api: &Api, kind: Workload, script: &mut watch::Receiver<Script>)
     let mut events = api.watch("apps/v1", &format!("{kind:?}"), "").await?;
     let (mut backlog, mut writes) = (Backlog::default(), FuturesUnordered::new());
     loop {
-        while writes.len() < WRITES_IN_FLIGHT {
+        let (steps, pause) = script.borrow().steps;
+        // A rollout in steps spends its time waiting, so any number of them may run at once.
+        while writes.len() < WRITES_IN_FLIGHT || steps > 0 {
             let Some(workload) = backlog.take(&script.borrow().held) else { break };
             let status = kind.status(&workload, &script.borrow().failing_images, Timestamp::now());
-            writes.push(write_status(api, workload, status));
+            let earlier = kind.steps(&status, steps);
+            writes.push(async move {
+                for step in earlier {
+                    write_status(api, workload.clone(), step).await?;
+                    tokio::time::sleep(pause).await;
+                }
+                write_status(api, workload, status).await
+            });
         }
         tokio::select! {
             event = events.next() => match event {

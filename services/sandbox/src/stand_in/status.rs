@@ -39,6 +39,22 @@ impl Workload {
         status
     }
 
+    /// The statuses of a Deployment on its way to `last`. One pod after another surges, turns ready and replaces an old one.
+    pub(super) fn steps(self, last: &Value, count: usize) -> Vec<Value> {
+        let (Self::Deployment, Some(wanted)) = (self, last["replicas"].as_u64()) else { return Vec::new() };
+        let step = |number: u64| {
+            let is_last = number + 1 == count as u64;
+            let (more, more_ready) = [(1, 0), (1, 1), (0, 0)][if is_last { 1 } else { number as usize % 3 }];
+            json!({
+                "observedGeneration": last["observedGeneration"],
+                "updatedReplicas": wanted * (number + 1) / count as u64, "replicas": wanted + more,
+                "readyReplicas": wanted + more_ready, "availableReplicas": wanted + more_ready,
+                "unavailableReplicas": more - more_ready,
+            })
+        };
+        (0..count as u64).map(step).collect()
+    }
+
     /// The status of `workload` when it is fully rolled out.
     fn ready(self, workload: &Value, now: Timestamp) -> Value {
         let (generation, replicas) = (&workload["metadata"]["generation"], &workload["spec"]["replicas"]);

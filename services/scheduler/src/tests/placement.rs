@@ -53,9 +53,9 @@ fn resource_model_counts_each_node_at_its_grades_lower_bound() {
 }
 
 #[test]
-fn new_binding_costs_two_writes_and_a_new_image_one() {
+fn status_of_a_first_placement_waits_for_the_aggregator_and_a_new_generation_costs_one_write() {
     let mut hub = Hub::new(&[9, 9], 2, dynamic());
-    assert_eq!(paces(&hub.settle()), [("patch", Pace::Now), ("status", Pace::Now)]);
+    assert_eq!(paces(&hub.settle()), [("patch", Pace::Now), ("status", Pace::WhenQuiet)]);
     hub.wait(60);
     hub.edit(json!({"spec": {"resource": {"resourceVersion": "8"}}}));
     let writes = hub.settle();

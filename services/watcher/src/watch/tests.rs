@@ -38,8 +38,13 @@ impl Sink for Published {
         Ok(())
     }
 
-    fn gather_until(&self) -> Option<Instant> {
-        None
+    async fn reached(&mut self, version: &str) -> Result<(), Failure> {
+        assert_eq!(version, self.0.last().map_or("1", String::as_str), "a watermark is never ahead of the log");
+        Ok(())
+    }
+
+    fn may_gather(&self, _: &[Result<Observed, api::Error>]) -> bool {
+        false
     }
 
     async fn audit(&mut self) -> Result<bool, Failure> {
@@ -85,6 +90,7 @@ async fn until_the_next_list(watches: &[&[Step]]) -> String {
         },
         selector: ListParams::default(),
         version: "1".into(),
+        age: Duration::ZERO,
     };
     let (mut published, start) = (Published::default(), Instant::now());
     let ended = match listed.watch(&mut published, std::future::pending()).await {

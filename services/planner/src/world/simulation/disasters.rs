@@ -39,6 +39,7 @@ impl Simulation {
         let (snapshot, user, finished) = (self.hub_objects(), self.user.clone(), self.invariants.finished.clone());
         self.tell("THE HUB IS BACKED UP");
         self.live(STEPS)?;
+        let rendered = super::ending::manifests(&self.world, false);
         for newer in self.hub_objects().iter().map(Target::of) {
             if snapshot.iter().all(|object| Target::of(object) != newer) {
                 self.world.remove(&newer);
@@ -49,7 +50,11 @@ impl Simulation {
         self.invariants.forget(&self.user, &user, finished, &self.pods);
         self.user = user;
         self.tell("THE HUB IS RESTORED");
-        self.live(STEPS)
+        self.live(STEPS)?;
+        // An executor may apply a forgotten Work before the log tells it of the restore.
+        let late = rendered.keys().filter_map(|target| self.pods.copies.get(target));
+        self.strays.extend(late.map(|copy| copy.meta("uid").to_owned()));
+        Ok(())
     }
 
     /// A backup tool fills a new hub from one at rest, so that every object has a new UID and no owner.

@@ -96,7 +96,7 @@ impl Simulation {
 }
 
 /// The manifests of the Works that are `kept`, or of the others, without Namespaces and Jobs.
-fn manifests(world: &World, kept: bool) -> BTreeMap<Target, Value> {
+pub(super) fn manifests(world: &World, kept: bool) -> BTreeMap<Target, Value> {
     let outcomes = outcomes(world).into_iter().filter(|(key, _)| !key.is_namespace() && key.kind != "Job");
     let works = outcomes.flat_map(|(_, outcome)| outcome.works).filter(|(_, work)| is_kept(work) == kept);
     let manifests =

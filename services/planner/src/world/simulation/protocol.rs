@@ -162,7 +162,7 @@ fn write_that_the_table_does_not_allow_is_rejected() {
         ("detector", &clusters, Some(Precondition::Version), Some("detector write spec.clusters")),
         ("detector", &unlisted, Some(Precondition::Version), Some("detector write annotation fleetwake.io/new")),
         ("scheduler", &scheduled, Some(Precondition::Version), None),
-        ("aggregator", &scheduled, Some(Precondition::Version), Some("aggregator write condition Scheduled")),
+        ("renderer", &scheduled, Some(Precondition::Version), Some("renderer write condition Scheduled")),
     ] {
         let mut after = binding.clone();
         json::set(&mut after, path, value.clone());
