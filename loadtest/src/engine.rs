@@ -65,7 +65,9 @@ pub fn check(options: &Options) -> Result<()> {
     if engines.iter().any(|engine| *engine != EngineKind::Fleetwake) {
         karmada::check(options)?;
     }
-    if (options.hub.is_none() && engines.contains(&EngineKind::Fleetwake)) || options.wants(Scenario::Simulated) {
+    if (options.hub.is_none() && engines.contains(&EngineKind::Fleetwake))
+        || [Scenario::Simulated, Scenario::Wide].into_iter().any(|it| options.wants(it))
+    {
         options.fleetwake()?;
     }
     Ok(())

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The clients that send a burst.
-const SENDERS: usize = 8;
+pub const SENDERS: usize = 8;
 /// How long no write must be served for an engine to count as finished.
 const STILLNESS: Duration = Duration::from_secs(3);
 /// How often a wrong end state is read again, since status may trail behind.

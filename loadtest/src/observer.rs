@@ -28,6 +28,8 @@ pub struct Journey {
     pub due: Instant,
     /// When every member had it.
     pub delivered: Option<Instant>,
+    /// When every member had it ready.
+    pub copies_ready: Option<Instant>,
     /// When every member had it and the hub reported it ready.
     pub ready: Option<Instant>,
 }
@@ -93,7 +95,7 @@ struct Known {
 impl Tracker {
     fn expect(&mut self, workload: &Workload, due: Instant) -> Ticket {
         let ticket = Ticket(self.journeys.len());
-        self.journeys.push(Journey { due, delivered: None, ready: None });
+        self.journeys.push(Journey { due, delivered: None, copies_ready: None, ready: None });
         self.deployments.entry(workload.name.clone()).or_default().open.push((ticket, workload.clone()));
         ticket
     }
@@ -113,6 +115,9 @@ impl Tracker {
             let journey = &mut self.journeys[ticket.0];
             if wanted.shares.iter().enumerate().all(has_share) {
                 journey.delivered.get_or_insert(now);
+                if seen.iter().all(|(member, copy)| member.is_none() || copy.is_ready) {
+                    journey.copies_ready.get_or_insert(now);
+                }
                 journey.ready = seen.get(&None).is_some_and(|hub| hub.is_ready && includes_change(hub)).then_some(now);
             }
             journey.ready.is_none()

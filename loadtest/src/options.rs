@@ -65,6 +65,18 @@ pub struct Options {
     /// Simulated clusters
     #[arg(long, default_value = "100", value_name = "N", value_parser = count(3), help_heading = "Sizes")]
     pub clusters: usize,
+    /// Simulated clusters of the wide fleet
+    #[arg(long, default_value = "1000", value_name = "N", value_parser = count(30), help_heading = "Sizes")]
+    pub wide_clusters: usize,
+    /// How long the wide fleet is measured at rest; a minute lets every probe and survey come round
+    #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = count(1), help_heading = "Sizes")]
+    pub rest: usize,
+    /// The status writes of each copy in a gradual rollout
+    #[arg(long, default_value = "20", value_name = "N", value_parser = count(2), help_heading = "Sizes")]
+    pub reports: usize,
+    /// The time between two of them
+    #[arg(long, default_value = "500", value_name = "MS", help_heading = "Sizes")]
+    pub report_every_ms: u16,
     /// Have api also time the console in Chromium; needs `npm ci` in services/api/console
     #[arg(long)]
     pub browser: bool,
@@ -116,12 +128,16 @@ pub enum Scenario {
     Burst,
     /// Update images at a fixed rate, at rest and during a second burst
     Steady,
+    /// Update images on members that report many times before they are ready
+    Gradual,
     /// Kill the engine and start it again
     Restart,
     /// Edit the policy so that every Deployment moves
     Move,
     /// Compare the cost at one size and at ten times that
     Growth,
+    /// Compare the cost of a custom kind with Lua scripts with that of a Deployment
+    Scripted,
     /// Vary the executor's replicas and concurrency, with a slow member
     ScaleOut,
     /// Release many apps at once, with and without Fleetwake's staged rollouts
@@ -130,6 +146,8 @@ pub enum Scenario {
     Agent,
     /// Schedule many bindings through real NATS, with the API side simulated
     Simulated,
+    /// Run every service and a real NATS on a wide fleet of simulated API servers
+    Wide,
     /// List and watch that many bindings through the api service and a real hub
     Api,
 }

@@ -4,6 +4,7 @@ mod agent;
 mod pipeline;
 mod rollouts;
 mod scale_out;
+mod scripted;
 
 use std::path::Path;
 
@@ -19,7 +20,7 @@ use crate::{
 };
 
 /// The scenarios that share one site, in the order in which they run.
-const SHARED: [Scenario; 4] = [Scenario::Burst, Scenario::Steady, Scenario::Restart, Scenario::Move];
+const SHARED: [Scenario; 5] = [Scenario::Burst, Scenario::Steady, Scenario::Gradual, Scenario::Restart, Scenario::Move];
 /// What the results call the engine of the user's own clusters.
 const GIVEN: &str = "given";
 
@@ -32,6 +33,11 @@ pub async fn run_all(options: &Options, results: &mut Results, stop: &Cancellati
     if options.wants(Scenario::Simulated) {
         let mut sheet = Sheet::begin(&name_of(EngineKind::Fleetwake), "simulated (no real API server)");
         unless(stop, simulated::run(options, &mut sheet)).await?;
+        results.scenarios.push(sheet);
+    }
+    if options.wants(Scenario::Wide) {
+        let mut sheet = Sheet::begin(&name_of(EngineKind::Fleetwake), "wide (simulated API servers)");
+        unless(stop, simulated::wide::run(options, &mut sheet)).await?;
         results.scenarios.push(sheet);
     }
     if options.wants(Scenario::Api) {
@@ -55,7 +61,15 @@ async fn on_given_clusters(
     results.notes.push(
         "CPU, memory and write requests are not taken: on your own clusters they are not the load's alone".into(),
     );
-    for scenario in [Scenario::Restart, Scenario::Growth, Scenario::ScaleOut, Scenario::Rollouts, Scenario::Agent] {
+    for scenario in [
+        Scenario::Gradual,
+        Scenario::Restart,
+        Scenario::Growth,
+        Scenario::Scripted,
+        Scenario::ScaleOut,
+        Scenario::Rollouts,
+        Scenario::Agent,
+    ] {
         if options.wants(scenario) {
             results
                 .notes
@@ -87,6 +101,12 @@ async fn on_local_fleets(options: &Options, results: &mut Results) -> Result<()>
             let mut sheet = Sheet::begin(&engine, "growth");
             let site = Site::start(kind, options).await?;
             pipeline::growth(&Load::open(&site, options).await?, &mut sheet).await?;
+            results.scenarios.push(sheet);
+        }
+        if options.wants(Scenario::Scripted) {
+            let mut sheet = Sheet::begin(&engine, "scripted");
+            let site = Site::start(kind, options).await?;
+            scripted::run(&Load::open(&site, options).await?, &mut sheet).await?;
             results.scenarios.push(sheet);
         }
         if options.wants(Scenario::Rollouts) && kind == EngineKind::Fleetwake {
@@ -121,6 +141,7 @@ async fn shared(engine: &str, load: &Load<'_>, results: &mut Results) -> Result<
         let sheet = match (scenario, &load.site.local) {
             (Scenario::Burst, _) => pipeline::burst(load, begin()).await?,
             (Scenario::Steady, _) => pipeline::steady(load, begin()).await?,
+            (Scenario::Gradual, Some(local)) => pipeline::gradual(load, &local.stand_in, begin()).await?,
             (Scenario::Restart, Some(local)) => pipeline::restart(load, &local.engine, begin()).await?,
             (Scenario::Move, _) => pipeline::move_everything(load, begin()).await?,
             _ => continue,

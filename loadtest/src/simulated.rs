@@ -10,6 +10,9 @@ pub mod api;
 mod feed;
 mod hub;
 mod objects;
+mod server;
+mod store;
+pub mod wide;
 
 use std::{
     collections::BTreeMap,
@@ -25,10 +28,10 @@ use fleetwake_runtime::{
 };
 use fleetwake_sandbox::{Api, Endpoint, Port, Process, Signal, Workdir, eventually};
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::{net::TcpListener, sync::mpsc};
+use tokio::{sync::mpsc, task::JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{feed::Feed, hub::Hub};
+use self::{feed::Feed, hub::Hub, server::Server};
 use crate::{
     end_state,
     engine::{Fleetwake, check_running, peak_mib},
@@ -43,15 +46,15 @@ const CONCURRENCY: usize = 64;
 
 /// Fills the log, lets one replica place everything, and then has partitions change hands.
 pub async fn run(options: &Options, sheet: &mut Sheet) -> Result<()> {
-    let (workdir, listener) = (Workdir::new()?, TcpListener::bind("127.0.0.1:0").await?);
-    let kubeconfig = Endpoint::default().via(format!("http://{}", listener.local_addr()?)).kubeconfig("hub");
+    let (workdir, mut serving) = (Workdir::new()?, JoinSet::new());
+    let server = Server::hub(&mut serving).await?;
+    let kubeconfig = Endpoint::default().via(server.url.clone()).kubeconfig("hub");
     let fleetwake = Fleetwake::new(&workdir.write("hub.kubeconfig", kubeconfig)?, options).await?;
     let log = Log::connect(&Access { url: fleetwake.nats.url(), ..Access::default() }).await?;
     let feed = Feed { log: log.clone(), partitions: log.ensure_streams(Layout::default()).await?.partitions };
 
-    let (changes, changed) = mpsc::channel(feed::CHUNK * 8);
-    let hub = Arc::new(Hub::new(options.bindings, changes));
-    let _server = AbortOnDropHandle::new(tokio::spawn(hub::serve(listener, Arc::clone(&hub))));
+    let (changes, changed) = mpsc::unbounded_channel();
+    let hub = Arc::new(Hub::new(server, options.bindings, changes));
     let simulation = Simulation { options, fleetwake, feed: feed.clone(), hub };
     let _vouching = AbortOnDropHandle::new(tokio::spawn(feed.clone().vouch()));
     // Publishing runs in a task of its own, so that the hub can use a second core.
@@ -144,7 +147,7 @@ impl Simulation<'_> {
             left = eventually("the replica leaves", self.options.patience(), is_alone) => left?,
         }
         for index in &probes {
-            self.hub.scale_up(*index).await?;
+            self.hub.scale_up(*index)?;
         }
         let waits = || -> (Vec<_>, Vec<_>) {
             let moments = probes.iter().filter_map(|index| self.hub.placed_and_settled_at(*index));

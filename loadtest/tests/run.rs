@@ -27,6 +27,15 @@ fn a_small_simulated_run_passes_its_check_and_is_labelled_as_simulated() {
 }
 
 #[test]
+fn a_small_wide_run_propagates_everything_and_writes_nothing_at_rest_or_for_an_unused_label() {
+    let (passed, results) = run(&["wide", "--bindings=100", "--wide-clusters=30", "--rest=2"]);
+    assert!(passed, "{}", results["failure"]);
+    let figures = results["scenarios"][0]["figures"].as_array().unwrap();
+    let value = |name: &str| figures.iter().find(|it| it["name"] == name).unwrap()["value"].as_f64().unwrap();
+    assert_eq!([value("at rest: writes"), value("whole: new label: writes")], [0.0, 0.0]);
+}
+
+#[test]
 fn an_engine_that_does_nothing_fails_and_gets_no_figures() {
     let (passed, results) = run(&["simulated", "--bindings=100", "--fleetwake=/usr/bin/true"]);
     assert!(!passed);

@@ -3,9 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use fleetwake_sandbox::StandIn;
+use futures::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
 use crate::{engine::Engine, load::Load, observer::Journey, reading::Reading, results::Sheet, statistics::percentile};
+
+/// How long another namespace waits between its new Deployments during a burst.
+const NEWCOMER_PAUSE: Duration = Duration::from_secs(1);
 
 /// Creates all Deployments at once.
 pub async fn burst(load: &Load<'_>, mut sheet: Sheet) -> Result<Sheet> {
@@ -26,11 +31,57 @@ pub async fn steady(load: &Load<'_>, mut sheet: Sheet) -> Result<Sheet> {
     add_latencies(&mut sheet, "at rest", &journeys);
     add_costs(&mut sheet, "update", journeys.len(), used_since(load, &before).await?);
     if options.second_burst > 0 {
+        let at_rest = percentile(&to_delivered(&journeys), 50);
+        // On your own clusters the tool keeps to its one namespace.
+        let neighbour = OptionFuture::from(load.site.local.as_ref().map(|_| Load::open(load.site, options)));
+        let neighbour = neighbour.await.transpose()?;
+        OptionFuture::from(neighbour.as_ref().map(Load::warm_up)).await.transpose()?;
         let burst = async { load.burst(options.second_burst).await.map(|_| stop.cancel()) };
-        let (tickets, ()) = tokio::try_join!(load.update_steadily(among, usize::MAX, &stop), burst)?;
-        add_latencies(&mut sheet, "during a burst", &load.ready(&tickets).await?);
+        let newcomers = async {
+            let mut journeys = Vec::new();
+            while let Some(neighbour) = &neighbour
+                && stop.run_until_cancelled(tokio::time::sleep(NEWCOMER_PAUSE)).await.is_some()
+            {
+                journeys.extend(neighbour.burst(1).await?);
+            }
+            anyhow::Ok(journeys)
+        };
+        let (tickets, (), newcomers) =
+            tokio::try_join!(load.update_steadily(among, usize::MAX, &stop), burst, newcomers)?;
+        let journeys = load.ready(&tickets).await?;
+        add_latencies(&mut sheet, "during a burst", &journeys);
+        for percent in [50, 99] {
+            let ratio = percentile(&to_delivered(&journeys), percent).zip(at_rest).map(|(busy, calm)| busy / calm);
+            sheet.add(&format!("during a burst: delivered, p{percent} over p50 at rest"), "times", ratio);
+        }
+        let newcomer = ms_each(percentile(&to_delivered(&newcomers), 50), 1);
+        sheet.add("during a burst: another namespace's new Deployment delivered, p50", "ms", newcomer);
         load.settle().await?;
     }
+    Ok(sheet)
+}
+
+/// The same updates twice: on members that turn ready in one write, and then on members that report each step.
+pub async fn gradual(load: &Load<'_>, stand_in: &StandIn, mut sheet: Sheet) -> Result<Sheet> {
+    let (options, mut writes) = (load.options, Vec::new());
+    let (count, pause) = (options.updates.min(load.size()), Duration::from_millis(options.report_every_ms.into()));
+    for (how, reports) in [("one report", 1), ("many reports", options.reports)] {
+        stand_in.report_in_steps(reports, pause);
+        let before = load.reading().await?;
+        let journeys = load.ready(&load.update_steadily(count, count, &CancellationToken::new()).await?).await?;
+        let mut used = used_since(load, &before).await?;
+        used.iter_mut().for_each(|used| used.writes.retain(|kind, _| kind.starts_with("hub ")));
+        add_writes(&mut sheet, &format!("{how}: hub writes per rollout"), count, used.as_ref());
+        writes.push(used.map(|used| used.writes.values().sum::<u64>() as f64));
+        let lag = |it: &Journey| Some(it.ready?.saturating_duration_since(it.copies_ready?).as_secs_f64());
+        let lags: Vec<_> = journeys.iter().filter_map(lag).collect();
+        for percent in [50, 100] {
+            let name = format!("{how}: from the last copy's ready to the hub's, p{percent}");
+            sheet.add(&name, "ms", ms_each(percentile(&lags, percent), 1));
+        }
+    }
+    stand_in.report_in_steps(1, pause);
+    sheet.add("hub writes, many reports over one", "times", writes[1].zip(writes[0]).map(|(many, one)| many / one));
     Ok(sheet)
 }
 
@@ -91,7 +142,8 @@ pub fn to_ready(journeys: &[Journey]) -> Vec<f64> {
     journeys.iter().filter_map(|journey| Some((journey.ready? - journey.due).as_secs_f64())).collect()
 }
 
-async fn used_since(load: &Load<'_>, before: &Option<Reading>) -> Result<Option<Reading>> {
+/// Waits until the engine has stopped writing, and returns what has been used since a reading.
+pub async fn used_since(load: &Load<'_>, before: &Option<Reading>) -> Result<Option<Reading>> {
     Ok(load.settle().await?.zip(before.as_ref()).map(|(now, before)| now.since(before)))
 }
 
@@ -99,7 +151,7 @@ fn peak_mib(load: &Load) -> Option<f64> {
     load.site.local.as_ref()?.engine.peak_mib()
 }
 
-fn ms_each(seconds: Option<f64>, count: usize) -> Option<f64> {
+pub fn ms_each(seconds: Option<f64>, count: usize) -> Option<f64> {
     Some(seconds? * 1000.0 / count as f64)
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use fleetwake_events::{
     Address, Event, Subject,
-    sync_status::{HUB, Progress, SyncStatus, core_kinds},
+    sync_status::{HUB, HubShard, SyncStatus, core_kinds},
 };
 use fleetwake_runtime::{
     log::{Log, Publication},
@@ -15,7 +15,7 @@ use fleetwake_schemas::{Kind, Reference, kind};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::Value;
-use tokio::sync::mpsc::Receiver;
+use tokio::sync::mpsc::UnboundedReceiver;
 
 /// How many events are published concurrently.
 pub const CHUNK: usize = 128;
@@ -44,13 +44,7 @@ impl Feed {
         let deployment = Kind::new("apps/v1", "Deployment");
         for of in core_kinds().chain([deployment.clone()]) {
             let propagated = [&deployment, &kind::NAMESPACE, &kind::PRIORITY_CLASS].contains(&&of);
-            let sync_status = SyncStatus {
-                source: HUB.to_owned(),
-                of,
-                progress: Progress::Listed,
-                propagated,
-                served: Default::default(),
-            };
+            let sync_status = SyncStatus { propagated, ..SyncStatus::listed(HUB, of) };
             self.store(Subject::sync_status(HUB, &sync_status.of), Event::record(&sync_status, Timestamp::now()))
                 .await?;
         }
@@ -59,11 +53,14 @@ impl Feed {
 
     /// Confirms to the services that all sync statuses in the log are current. Until then they ignore them.
     pub async fn vouch(self) -> Result<()> {
-        Ok(vouch::answer(&self.log, || std::future::ready(Ok([(HUB.to_owned(), 0)].into()))).await?)
+        Ok(vouch::answer(&self.log, || {
+            std::future::ready(Ok(HubShard::ALL.map(|it| (it.name().to_owned(), 0)).into()))
+        })
+        .await?)
     }
 
     /// Publishes each change. If several wait for one binding, only the last is published. It ends only by failing.
-    pub async fn follow(self, mut changes: Receiver<(usize, Value)>) -> Result<()> {
+    pub async fn follow(self, mut changes: UnboundedReceiver<(usize, Value)>) -> Result<()> {
         let mut chunk = Vec::new();
         while changes.recv_many(&mut chunk, CHUNK).await > 0 {
             let latest: BTreeMap<_, _> = chunk.drain(..).collect();

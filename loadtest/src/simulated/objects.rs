@@ -6,7 +6,7 @@ use fleetwake_schemas::{Reference, json::Untyped, keys::label};
 use serde_json::{Value, json};
 
 /// The clusters that each binding must be placed on.
-const COPIES: usize = 3;
+pub const COPIES: usize = 3;
 const NAMESPACES: usize = 100;
 
 /// A ready Cluster. Clusters differ in size, and each has the capacity for the whole load.
@@ -41,7 +41,6 @@ pub fn binding(index: usize) -> Value {
         "apiVersion": "apps/v1", "kind": "Deployment", "name": name, "uid": uid(2, index),
         "controller": true, "blockOwnerDeletion": true,
     });
-    let weights = json!({"dynamicWeight": "AvailableReplicas"});
     json!({
         "apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding",
         "metadata": {
@@ -55,11 +54,17 @@ pub fn binding(index: usize) -> Value {
             "resource": {"apiVersion": "apps/v1", "kind": "Deployment", "namespace": namespace, "name": name, "uid": uid(2, index)},
             "replicas": 2 * COPIES, "replicaRequirements": {"resourceRequest": {"cpu": "100m", "memory": "64Mi"}},
             "schedulerName": "default-scheduler", "conflictResolution": "Abort",
-            "placement": {
-                "spreadConstraints": [{"spreadByField": "cluster", "minGroups": COPIES, "maxGroups": COPIES}],
-                "replicaScheduling": {"replicaSchedulingType": "Divided", "replicaDivisionPreference": "Weighted", "weightPreference": weights},
-            },
+            "placement": placement(),
         },
+    })
+}
+
+/// Divides the replicas between the three clusters with the most available capacity.
+pub fn placement() -> Value {
+    let weights = json!({"dynamicWeight": "AvailableReplicas"});
+    json!({
+        "spreadConstraints": [{"spreadByField": "cluster", "minGroups": COPIES, "maxGroups": COPIES}],
+        "replicaScheduling": {"replicaSchedulingType": "Divided", "replicaDivisionPreference": "Weighted", "weightPreference": weights},
     })
 }
 
@@ -115,7 +120,7 @@ pub fn fault(binding: &Value, clusters: &BTreeSet<String>) -> Option<String> {
     (!is_settled(binding)).then(|| format!("{name} is not reported as scheduled"))
 }
 
-fn cluster_name(index: usize) -> String {
+pub fn cluster_name(index: usize) -> String {
     format!("cluster-{index}")
 }
 
