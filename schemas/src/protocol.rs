@@ -175,6 +175,13 @@ impl Work {
         self.report_age() == Age::Current && self.is_applied()
     }
 
+    /// Whether the member has no copy for this kept Work. Only then does a current report have the reason `Kept`.
+    pub fn has_no_copy_to_stop(&self) -> bool {
+        let is_kept = condition::find(&self.status.conditions, condition::APPLIED)
+            .is_some_and(|it| it.reason == ReasonCode::Kept);
+        self.is_applied() && is_kept && self.reported_status().is_none_or(Value::is_null)
+    }
+
     /// The UID of the template that it was rendered from.
     pub fn template_uid(&self) -> Option<&str> {
         self.manifest()?.annotation(annotation::TEMPLATE_UID)

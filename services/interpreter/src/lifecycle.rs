@@ -1,8 +1,6 @@
 //! What is lost when an object is deleted, and what is repeated when it is created again.
 
-use fleetwake_schemas::{
-    ReasonCode, Reference, Work, binding::Health, condition, json::Untyped, keys::label, kind::group_of,
-};
+use fleetwake_schemas::{Reference, Work, binding::Health, json::Untyped, keys::label, kind::group_of};
 use serde_json::Value;
 
 use crate::{
@@ -95,12 +93,10 @@ pub fn pod_labels(workload: &Value) -> &Value {
 /// Whether the member has the Work's manifest as it is now, and no pod of an earlier one is left there.
 pub fn has_no_old_pods(work: &Work) -> bool {
     let Some(manifest) = work.manifest().filter(|_| work.is_applied()) else { return false };
-    let status = work.reported_status().unwrap_or(&Value::Null);
-    // The executor gives a current report this reason only if the member has no copy.
-    let applied = condition::find(&work.status.conditions, condition::APPLIED);
-    if status.is_null() && applied.is_some_and(|applied| applied.reason == ReasonCode::Kept) {
+    if work.has_no_copy_to_stop() {
         return true;
     }
+    let status = work.reported_status().unwrap_or(&Value::Null);
     let count = |field: &str| status[field].as_i64().unwrap_or_default();
     // Karmada's agent does not say which generation of the Work it reports on.
     let wanted = work.template_generation();

@@ -18,7 +18,7 @@ use std::{sync::Arc, time::Duration};
 
 use fleetwake_events::{Action, Target, Write};
 use fleetwake_schemas::{Kind, keys::FIELD_MANAGER};
-use http::{Method, Request, header};
+use http::{Method, Request, StatusCode, header, request, response};
 pub use kube::api::ListParams;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
@@ -93,20 +93,11 @@ impl Api {
     ) -> Result<Option<(T, Option<header::HeaderValue>)>, Error> {
         let request = Request::get(path).header(header::ACCEPT, accept);
         let request = known.into_iter().fold(request, |request, tag| request.header(header::IF_NONE_MATCH, tag));
-        let request = request.body(Body::empty()).map_err(|error| Error::refused(400, error.to_string()))?;
-        let read = async {
-            let response = self.client.send(request).await;
-            let (head, body) = response.map_err(|error| Error::unreachable(&self.address, &error))?.into_parts();
-            let body = self.collect(body).await?;
-            match head.status {
-                http::StatusCode::NOT_MODIFIED => Ok(None),
-                status if status.is_success() => {
-                    Ok(Some((self.parse(&body)?, head.headers.get(header::ETAG).cloned())))
-                }
-                _ => Err(Error::of_response(&self.address, &head, &body)),
-            }
-        };
-        self.within(DEADLINE, read).await?
+        let (head, body) = self.round_trip(request, Vec::new(), DEADLINE).await?;
+        if head.status == StatusCode::NOT_MODIFIED {
+            return Ok(None);
+        }
+        Ok(Some((self.parse(&body)?, head.headers.get(header::ETAG).cloned())))
     }
 
     /// Sends a GET, and returns the answer unread, whatever its status. Only its head has a deadline.
@@ -228,18 +219,32 @@ impl Api {
         body: Vec<u8>,
         deadline: Duration,
     ) -> Result<bytes::Bytes, Error> {
-        let request = Request::builder().method(method).uri(path).header(name, value).body(body);
-        let request = request.map_err(|error| Error::refused(400, error.to_string()))?;
-        self.within(deadline, async { self.collect(self.open(request).await?).await }).await?
+        let request = Request::builder().method(method).uri(path).header(name, value);
+        self.round_trip(request, body, deadline).await.map(|(_, body)| body)
     }
 
-    /// Sends a request, and returns the body of a success unread. kube's `Client::request` would log a body that it
+    async fn round_trip(
+        &self,
+        request: request::Builder,
+        body: Vec<u8>,
+        deadline: Duration,
+    ) -> Result<(response::Parts, bytes::Bytes), Error> {
+        let request = request.body(body).map_err(|error| Error::refused(400, error.to_string()))?;
+        let answer = async {
+            let (head, body) = self.open(request).await?;
+            Ok((head, self.collect(body).await?))
+        };
+        self.within(deadline, answer).await?
+    }
+
+    /// Sends a request, and returns a success with its body unread. kube's `Client::request` would log a body that it
     /// cannot parse, and that may be a Secret.
-    async fn open(&self, request: Request<Vec<u8>>) -> Result<Body, Error> {
+    async fn open(&self, request: Request<Vec<u8>>) -> Result<(response::Parts, Body), Error> {
+        let is_conditional = request.headers().contains_key(header::IF_NONE_MATCH);
         let response = self.client.send(request.map(Body::from)).await;
         let (head, body) = response.map_err(|error| Error::unreachable(&self.address, &error))?.into_parts();
-        if head.status.is_success() {
-            return Ok(body);
+        if head.status.is_success() || (is_conditional && head.status == StatusCode::NOT_MODIFIED) {
+            return Ok((head, body));
         }
         Err(Error::of_response(&self.address, &head, &self.collect(body).await?))
     }

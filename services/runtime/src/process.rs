@@ -117,12 +117,13 @@ impl Process {
 
     async fn run_sessions(self: &Arc<Self>, stop: &CancellationToken) -> Result<(), Error> {
         let (mut log, mut layout, mut backoff) = (None, self.config.layout, Backoff::up_to(Duration::from_secs(2)));
+        let mut is_reconnected = false;
         loop {
             let Some(opened) = stop.run_until_cancelled(self.open(&mut log, &mut layout)).await else { return Ok(()) };
             let ended = match opened {
                 Ok(log) => {
                     backoff.reset();
-                    self.run_session(log, layout.partitions, stop).await
+                    self.run_session(log, layout.partitions, std::mem::replace(&mut is_reconnected, true), stop).await
                 }
                 Err(error) => Err(error),
             };
@@ -146,7 +147,13 @@ impl Process {
         Ok(log.clone())
     }
 
-    async fn run_session(&self, log: Log, partitions: u16, stop: &CancellationToken) -> Result<(), Error> {
+    async fn run_session(
+        &self,
+        log: Log,
+        partitions: u16,
+        is_reconnected: bool,
+        stop: &CancellationToken,
+    ) -> Result<(), Error> {
         let Config { hub, consumers, settings, source, evictions_per_second, nats, .. } = &self.config;
         let services: Vec<_> = consumers.iter().map(|consume| (consume.service, consume.concurrency.get())).collect();
         let engine = fleetwake_engine::Config {
@@ -160,7 +167,7 @@ impl Process {
         let context = Context {
             log: log.clone(),
             partitions,
-            is_reconnected: self.metrics.sessions.get() > 0,
+            is_reconnected,
             settings: settings.clone(),
             views,
             services,

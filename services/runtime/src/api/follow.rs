@@ -39,6 +39,7 @@ pub struct Batch {
 /// A list in progress.
 pub struct Lister<'a> {
     api: &'a Api,
+    namespace: &'a str,
     resource: &'a Resource,
     selector: &'a ListParams,
     page: Option<(Body, Splitter)>,
@@ -51,12 +52,15 @@ pub struct Lister<'a> {
 impl Lister<'_> {
     /// The next objects; `None` when all have been read.
     pub async fn next(&mut self) -> Result<Option<Batch>, Error> {
-        let Self { api, resource, selector, .. } = *self;
+        let Self { api, namespace, resource, selector, .. } = *self;
         let (mut body, mut splitter) = match (self.page.take(), &self.next) {
             (Some(page), _) => page,
             (None, Some(next)) => {
                 let params = selector.clone().limit(PAGE_SIZE).continue_token(next);
-                (api.start(Request::new(resource.collection_path("")).list(&params)?).await?, Splitter::default())
+                (
+                    api.start(Request::new(resource.collection_path(namespace)).list(&params)?).await?,
+                    Splitter::default(),
+                )
             }
             (None, None) => return Ok(None),
         };
@@ -108,7 +112,17 @@ impl Observed {
 impl Api {
     /// Lists a kind in all namespaces, holding only a batch of it at a time.
     pub fn lister<'a>(&'a self, resource: &'a Resource, selector: &'a ListParams) -> Lister<'a> {
-        Lister { api: self, resource, selector, page: None, next: Some(String::new()), resource_version: String::new() }
+        self.lister_in("", resource, selector)
+    }
+
+    pub(crate) fn lister_in<'a>(
+        &'a self,
+        namespace: &'a str,
+        resource: &'a Resource,
+        selector: &'a ListParams,
+    ) -> Lister<'a> {
+        let (next, resource_version) = (Some(String::new()), String::new());
+        Lister { api: self, namespace, resource, selector, page: None, next, resource_version }
     }
 
     /// Follows a kind from a version. It ends within a quarter of an hour, or when the server falls silent.
@@ -118,10 +132,20 @@ impl Api {
         selector: &ListParams,
         from: &str,
     ) -> Result<impl Stream<Item = Result<Observed, Error>> + Send + use<>, Error> {
+        self.watch_in("", resource, selector, from).await
+    }
+
+    pub(crate) async fn watch_in(
+        &self,
+        namespace: &str,
+        resource: &Resource,
+        selector: &ListParams,
+        from: &str,
+    ) -> Result<impl Stream<Item = Result<Observed, Error>> + Send + use<>, Error> {
         let ListParams { label_selector, field_selector, .. } = selector.clone();
         let params = WatchParams { label_selector, field_selector, ..Default::default() };
         let params = params.timeout(fastrand::u32(WATCH_SECONDS));
-        let body = self.start(Request::new(resource.collection_path("")).watch(&params, from)?).await?;
+        let body = self.start(Request::new(resource.collection_path(namespace)).watch(&params, from)?).await?;
         let lines = Box::pin(body.into_data_stream().map_err(std::io::Error::other).into_async_read().lines());
         let lines = stream::unfold(lines, |mut lines| async move {
             let line = timeout(SILENCE, lines.next()).await.ok()??;
@@ -136,7 +160,7 @@ impl Api {
     /// Starts a request for a collection, and returns its body unread.
     async fn start(&self, mut request: http::Request<Vec<u8>>) -> Result<Body, Error> {
         request.headers_mut().insert(http::header::ACCEPT, http::HeaderValue::from_static(JSON));
-        self.within(DEADLINE, self.open(request)).await?
+        self.within(DEADLINE, self.open(request)).await?.map(|(_, body)| body)
     }
 }
 
