@@ -46,6 +46,26 @@ fn each_kind_has_its_pods_and_dependencies() {
 }
 
 #[test]
+fn release_that_flux_would_uninstall_holds_data_unless_its_label_denies_that() {
+    let (helm, kustomize) = ("helm.toolkit.fluxcd.io/v2 HelmRelease", "kustomize.toolkit.fluxcd.io/v1 Kustomization");
+    for (kind, spec, label, holds) in [
+        (helm, json!({}), None, true),
+        (helm, json!({}), Some("false"), false),
+        (kustomize, json!({"prune": true}), None, true),
+        (kustomize, json!({"prune": true}), Some("false"), false),
+        (kustomize, json!({"prune": true, "deletionPolicy": "Orphan"}), None, false),
+        (kustomize, json!({"prune": false}), None, false),
+        (kustomize, json!({"prune": false, "deletionPolicy": "Delete"}), None, true),
+        (kustomize, json!({"prune": false, "deletionPolicy": "WaitForTermination"}), None, true),
+    ] {
+        let ((api_version, kind), metadata) =
+            (kind.split_once(' ').unwrap(), json!({"labels": {"fleetwake.io/holds-data": label}}));
+        let release = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
+        assert_eq!(holds_data(&release), holds, "{release}");
+    }
+}
+
+#[test]
 fn each_kind_has_its_health_and_its_end() {
     for (case, template) in cases() {
         assert_eq!(runs_to_completion(&template), case["succeeded"].is_object(), "{}", case["kind"]);
