@@ -108,7 +108,7 @@ impl Queue {
         }
         while let Some(cluster) = self.stirred.pop_first() {
             let Some(turns) = self.turns.get_mut(&cluster) else { continue };
-            while let Some((task, is_alone)) = turns.start(concurrency, load)
+            while let Some((task, is_sparse)) = turns.start(concurrency, load)
                 && let Some(pending) = self.pending.get_mut(&task)
                 && let Some(request) = pending.request.take()
             {
@@ -118,7 +118,7 @@ impl Queue {
                 pending.rank = None;
                 self.waiting.remove(&task);
                 self.running.insert(task.clone(), false);
-                started.push((task, Request { is_alone, ..request }));
+                started.push((task, Request { is_sparse, ..request }));
             }
             if turns.is_idle() {
                 self.turns.remove(&cluster);
@@ -283,11 +283,22 @@ mod tests {
         push(queue, 100..101, "busy", false);
         push(queue, 200..201, "other", true);
         let started = queue.start(8, &at_limit);
-        let started: Vec<_> = started.iter().map(|(task, request)| (task.key.0, request.is_alone)).collect();
+        let started: Vec<_> = started.iter().map(|(task, request)| (task.key.0, request.is_sparse)).collect();
         assert_eq!(started, [(100, true), (200, true)]);
 
         push(queue, 300..303, "third", true);
         assert_eq!(start(queue, 16, Load::default()), [300, 5, 301, 6, 302, 7, 8, 9], "two bursts take turns");
+    }
+
+    #[test]
+    fn edits_that_overlap_are_no_burst_while_they_fit_in_the_free_workers() {
+        for (edits, is_new, is_sparse) in [(4, false, true), (5, false, false), (1, true, true), (2, true, false)] {
+            let (queue, flow) = (&mut Queue::default(), Flow::new("shop", is_new));
+            (0..edits).for_each(|key| queue.push(task(key), Request { flow, ..Request::new(Spec, "", NOW) }));
+            let started = queue.start(16, &Load { is_at_limit: true, ..Load::default() });
+            let sparse: Vec<_> = started.iter().map(|(_, request)| request.is_sparse).collect();
+            assert_eq!(sparse, vec![is_sparse; edits as usize]);
+        }
     }
 
     #[test]

@@ -33,7 +33,7 @@ pub(crate) enum Class {
 pub(crate) struct Flow {
     namespace: u64,
     /// A namespace's new objects are a flow of their own, so that an edit of a running app overtakes them.
-    is_new: bool,
+    pub is_new: bool,
 }
 
 impl Flow {
@@ -56,13 +56,13 @@ pub struct Request {
     pub since: Duration,
     /// Whether a timer made it, so that nothing has changed since the task last ran.
     pub(crate) is_timed: bool,
-    /// Whether it was the only one of its flow when it started, and so is no part of a burst.
-    pub is_alone: bool,
+    /// Whether its flow had so few requests when it started that it is no part of a burst.
+    pub is_sparse: bool,
 }
 
 impl Request {
     pub(crate) fn new(class: Class, cause: impl Into<Arc<str>>, since: Duration) -> Self {
         let (flow, cause) = (Flow::default(), cause.into());
-        Self { class, flow, priority: 0, cause, trace: None, since, is_timed: false, is_alone: false }
+        Self { class, flow, priority: 0, cause, trace: None, since, is_timed: false, is_sparse: false }
     }
 }

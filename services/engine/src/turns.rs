@@ -59,7 +59,7 @@ impl Turns {
         self.leave(rank.class, rank.flow);
     }
 
-    /// Starts the next task if a worker is free for it, and says whether it is alone in its flow.
+    /// Starts the next task if a worker is free for it, and says whether its flow is sparse, which is no burst.
     pub fn start(&mut self, concurrency: usize, load: &Load) -> Option<(Task, bool)> {
         let running: usize = self.running.iter().sum();
         if self.ready.is_empty() || running >= concurrency {
@@ -68,11 +68,13 @@ impl Turns {
         let first = |class: Class| {
             let least = Rank { class, priority: Reverse(i32::MAX), round: 0, arrival: 0, flow: Flow::default() };
             let (rank, _) = self.ready.range(least..).next().filter(|(rank, _)| rank.class == class)?;
-            Some((*rank, self.flows.get(&(class, rank.flow))?.tasks == 1))
+            // Edits of running apps overlap while the hub is busy. They may take all workers that bursts leave free.
+            let most = if class == Class::Spec && !rank.flow.is_new { (concurrency / SHARE).max(1) } else { 1 };
+            Some((*rank, self.flows.get(&(class, rank.flow))?.tasks <= most))
         };
-        let may_start = |(rank, is_alone): &(Rank, bool)| match rank.class {
+        let may_start = |(rank, is_sparse): &(Rank, bool)| match rank.class {
             Class::Resync if load.is_replaying => false,
-            _ if *is_alone || !load.is_at_limit => true,
+            _ if *is_sparse || !load.is_at_limit => true,
             Class::Status if self.running[Class::Status as usize] >= concurrency.div_ceil(SHARE) => false,
             // More workers would only wait for the limit, while an urgent change found none free.
             _ => running < concurrency - concurrency / SHARE,
@@ -82,12 +84,12 @@ impl Turns {
             start if start % SHARE == 2 => Class::Status,
             _ => Class::Spec,
         };
-        let (rank, is_alone) =
+        let (rank, is_sparse) =
             [favoured, Class::Spec, Class::Status, Class::Resync].into_iter().filter_map(first).find(may_start)?;
         self.rounds.insert((rank.class, rank.priority.0), rank.round);
         self.running[rank.class as usize] += 1;
         self.starts += 1;
-        Some((self.ready.remove(&rank)?, is_alone))
+        Some((self.ready.remove(&rank)?, is_sparse))
     }
 
     pub fn finish(&mut self, request: &Request) {

@@ -1,8 +1,13 @@
 //! Reading the log into the engine: the fleet-wide subjects, and each partition that this process serves.
 
+pub(crate) mod joint;
+
 use std::{
     pin::pin,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -20,6 +25,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use self::joint::JointReplays;
 use crate::{
     context::Context,
     log::{Delivery, Error, Item, Start, Stream},
@@ -50,11 +56,11 @@ impl Follower {
     }
 
     /// Reads what the process's services need, until it is stopped.
-    pub(crate) async fn follow(&self, context: &Context) -> Result<(), Error> {
+    pub(crate) async fn follow(self: &Arc<Self>, context: &Context, joint: &JointReplays) -> Result<(), Error> {
         let read = async {
             match self.feed {
                 Feed::Fleet => self.read_fleet(context).await,
-                Feed::Partition(number) => self.read_partition(context, number).await,
+                Feed::Partition(number) => self.read_partition(context, number, joint).await,
             }
         };
         let unvouched = || context.views.read(|engine| engine.unvouched(self.feed));
@@ -109,18 +115,21 @@ impl Follower {
         }
     }
 
-    async fn read_partition(&self, context: &Context, number: u16) -> Result<(), Error> {
-        let roles: Vec<_> =
-            context.views.read(|it| Role::ALL.into_iter().filter(|role| it.reads(*role)).map(Some).collect());
-        let roles = if roles.len() == Role::ALL.len() { vec![None] } else { roles };
-        let filters = roles.into_iter().map(|role| subject::filter(Some(number), role, None, None));
-        // A wide fleet has thousands of sync statuses, and those of members matter only with their copies.
-        let reads_copies = context.views.read(|engine| engine.reads(Role::Member));
-        let statuses = if reads_copies { subject::SYNC_STATUSES.to_owned() } else { subject::sync_statuses_of(HUB) };
-        let filters = filters.chain([statuses]).collect();
-        let mut consumer = context.log.consume(Stream::State, filters, Start::Beginning).await?;
-        // Replays take turns, so that the first partitions are served long before the last.
-        let mut turn = timeout(LONGEST_WAIT_TO_REPLAY, context.views.replays.acquire()).await.ok();
+    async fn read_partition(
+        self: &Arc<Self>,
+        context: &Context,
+        number: u16,
+        joint: &JointReplays,
+    ) -> Result<(), Error> {
+        let (log, filters) = (&context.log, filters(context, Some(number)));
+        let (mut consumer, mut turn) = match joint.join(number, self).await {
+            Some(position) => (log.consume_after(Stream::State, filters, position).await?, None),
+            None => (
+                log.consume(Stream::State, filters, Start::Beginning).await?,
+                // Replays take turns, so that the first partitions are served long before the last.
+                timeout(LONGEST_WAIT_TO_REPLAY, context.views.replays.acquire()).await.ok(),
+            ),
+        };
         loop {
             let mut next = pin!(consumer.next());
             let item = match turn {
@@ -155,6 +164,17 @@ impl Follower {
     fn update(&self, context: &Context, update: impl FnOnce(&mut Engine, Now)) {
         context.views.update(|engine, now| (!self.stopped.is_cancelled()).then(|| update(engine, now)));
     }
+}
+
+/// What the process's services read of one partition, or with `None` of all. The sync statuses come last.
+fn filters(context: &Context, partition: Option<u16>) -> Vec<String> {
+    let roles: Vec<_> =
+        context.views.read(|it| Role::ALL.into_iter().filter(|role| it.reads(*role)).map(Some).collect());
+    // A wide fleet has thousands of sync statuses, and those of members matter only with their copies.
+    let reads_copies = roles.contains(&Some(Role::Member));
+    let statuses = if reads_copies { subject::SYNC_STATUSES.to_owned() } else { subject::sync_statuses_of(HUB) };
+    let roles = if roles.len() == Role::ALL.len() && partition.is_some() { vec![None] } else { roles };
+    roles.into_iter().map(|role| subject::filter(partition, role, None, None)).chain([statuses]).collect()
 }
 
 /// A message that cannot be read is counted and skipped.

@@ -82,11 +82,11 @@ impl Default for Limit {
 }
 
 impl Limit {
-    /// Sends a write once the limit allows it. One that `is_alone` does not wait behind a burst. `lag` says how far the
+    /// Sends a write once the limit allows it. One of a flow that `is_sparse` does not wait behind a burst. `lag` says how far the
     /// log is behind this server.
     pub(crate) async fn send<T>(
         &self,
-        (sort, is_alone): (Sort, bool),
+        (sort, is_sparse): (Sort, bool),
         write: impl Future<Output = Result<T, Error>>,
         lag: impl FnOnce() -> Duration,
     ) -> Result<T, Error> {
@@ -94,7 +94,7 @@ impl Limit {
         let mut permit = Some(tokio::select! {
             biased;
             permit = self.permits.acquire() => (Some(Permit(self, permit.ok())), None),
-            permit = self.express.acquire(), if is_alone => (None, permit.ok()),
+            permit = self.express.acquire(), if is_sparse => (None, permit.ok()),
         });
         let (sent, mut write) = (Instant::now(), pin!(write));
         let answer = match timeout(LATE, &mut write).await {

@@ -30,7 +30,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 pub use self::{
-    consumer::{Delivery, Item, Start, StreamConsumer},
+    consumer::{Delivery, Item, Position, Start, StreamConsumer},
     streams::{Layout, Stream},
 };
 pub(crate) use self::{outbox::Outbox, streams::LEASES};
@@ -70,6 +70,12 @@ impl fmt::Display for Access {
 }
 
 impl Access {
+    /// The same servers, with a password in place of this user's credentials.
+    pub(crate) fn as_user(&self, user: &str, password: &str) -> Self {
+        let user_and_password = Some((user.to_owned(), password.to_owned()));
+        Self { user_and_password, credentials_file: None, nkey_seed: None, token: None, ..self.clone() }
+    }
+
     /// Connects once, with the options that `tune` adds. From then on the client reconnects by itself.
     pub(crate) async fn connect(
         &self,

@@ -25,7 +25,7 @@ use tokio::{
 use self::{breaker::Breakers, driver::Driver, gate::Gate, webhooks::Webhooks};
 use crate::{
     context::Context,
-    feed::Follower,
+    feed::{Follower, joint::JointReplays},
     lease::Lease,
     log::Error,
     report::{FailingKey, Report, ServiceReport},
@@ -39,6 +39,7 @@ pub(crate) struct Workers {
     context: Arc<Context>,
     breakers: Arc<Breakers>,
     webhooks: Arc<Webhooks>,
+    joint: Arc<JointReplays>,
     /// It is locked before the engine.
     held: Mutex<Held>,
 }
@@ -53,12 +54,15 @@ struct Held {
 impl Workers {
     pub(crate) fn new(context: Arc<Context>) -> Self {
         let webhooks = Arc::new(Webhooks::new(Arc::clone(&context)));
-        Self { breakers: Arc::new(Breakers::new(Arc::clone(&context))), webhooks, context, held: Mutex::default() }
+        let breakers = Arc::new(Breakers::new(Arc::clone(&context)));
+        Self { breakers, webhooks, context, joint: Arc::default(), held: Mutex::default() }
     }
 
     /// Follows the fleet-wide inputs, and acts on what the engine puts out.
     pub(crate) async fn run(&self, mut outputs: UnboundedReceiver<Output>) -> Result<(), Error> {
         self.follow(&mut self.held.lock(), Feed::Fleet);
+        let (joint, context) = (Arc::clone(&self.joint), Arc::clone(&self.context));
+        self.context.tasks.spawn(async move { joint.run(&context).await });
         let (mut timer, mut is_timer_set) = (std::pin::pin!(sleep_until(Instant::now())), false);
         loop {
             tokio::select! {
@@ -67,8 +71,8 @@ impl Workers {
                     Output::Started(reconcile) => {
                         let lease = self.lease(reconcile.consumer, reconcile.task.key);
                         let (context, breakers) = (Arc::clone(&self.context), Arc::clone(&self.breakers));
-                        let is_alone = reconcile.request.is_alone;
-                        let gate = Gate { context, breakers, webhooks: Arc::clone(&self.webhooks), lease, is_alone };
+                        let is_sparse = reconcile.request.is_sparse;
+                        let gate = Gate { context, breakers, webhooks: Arc::clone(&self.webhooks), lease, is_sparse };
                         self.context.tasks.spawn(Driver::new(gate, reconcile).run().map(Ok).boxed());
                     }
                     Output::Notice(notice) => self.act_on(notice),
@@ -144,7 +148,8 @@ impl Workers {
     fn follow(&self, held: &mut Held, feed: Feed) {
         let (follower, context) = (Arc::new(Follower::new(feed)), Arc::clone(&self.context));
         held.followers.insert(feed, Arc::clone(&follower));
-        self.context.tasks.spawn(async move { follower.follow(&context).await });
+        let joint = Arc::clone(&self.joint);
+        self.context.tasks.spawn(async move { follower.follow(&context, &joint).await });
     }
 
     fn act_on(&self, notice: Notice) {

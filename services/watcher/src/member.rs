@@ -2,11 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use fleetwake_events::{
-    Role, subject,
-    sync_status::{HUB, Progress},
-};
+use fleetwake_events::sync_status::{HUB, Progress};
 use fleetwake_runtime::log::Error;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use crate::{
     demand::group_kind,
@@ -15,9 +14,31 @@ use crate::{
     source::Source,
 };
 
+/// The members that wait to learn what the log holds of them.
+///
+/// NATS searches the whole stream for each reading. So one runs at a time, and serves all who are waiting at its start.
+#[derive(Default)]
+pub(crate) struct Readings {
+    waiting: Mutex<Vec<(String, oneshot::Sender<PublishedIndexes>)>>,
+    turn: tokio::sync::Mutex<()>,
+}
+
 pub(crate) async fn read_indexes(source: &Source, name: &str) -> Result<PublishedIndexes, Error> {
-    let copies = subject::filter(None, Some(Role::Member), Some(name), None);
-    published::read(source, vec![subject::sync_statuses_of(name), copies]).await
+    let (Readings { waiting, turn }, (sender, mut own)) = (&source.shared.readings, oneshot::channel());
+    waiting.lock().push((name.to_owned(), sender));
+    let _turn = turn.lock().await;
+    loop {
+        if let Ok(indexes) = own.try_recv() {
+            return Ok(indexes);
+        }
+        // They stay in the list until they are served, so that the next in turn goes on if this lease ends.
+        waiting.lock().retain(|(_, sender)| !sender.is_closed());
+        let names: Vec<_> = waiting.lock().iter().map(|(name, _)| name.clone()).collect();
+        let mut members = published::read_members(source, &names).await?;
+        for (name, sender) in waiting.lock().drain(..names.len()) {
+            let _ = sender.send(members.remove(&name).unwrap_or_default());
+        }
+    }
 }
 
 pub(crate) async fn follow(source: &Arc<Source>, name: &str) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use fleetwake_events::{
     binding_summary::BindingSummary,
     envelope::{self, Body, Header},
     rollout_part::Part,
-    semantic,
+    semantic, subject,
     sync_status::SyncStatus,
 };
 use fleetwake_interpreter::lifecycle::runs_to_completion;
@@ -66,43 +66,74 @@ struct Entry {
 /// A source's published indexes, each with a version of its kind.
 pub(crate) type PublishedIndexes = BTreeMap<GroupKind, (Kind, PublishedIndex)>;
 
-/// Reads from the log what a source has published, under each of these filters.
+/// Reads from the log what the hub's watchers have published, under each of these filters.
 pub(crate) async fn read(source: &Source, filters: Vec<String>) -> Result<PublishedIndexes, Error> {
     let (mut indexes, mut buried) = (PublishedIndexes::new(), Vec::new());
-    // One filter at a time, because a consumer with several replays slowly.
-    for filter in filters {
-        let visit = |delivery: Delivery| {
-            let (Ok(subject), Ok(event)) = (delivery.subject.parse::<Subject>(), Event::decode(&delivery.payload))
-            else {
-                return;
-            };
-            let sync_status = matches!(subject, Subject::SyncStatus { .. }).then(|| event.object::<SyncStatus>());
-            let kind = match &sync_status {
-                Some(_) if event.is_tombstone() => return,
-                None if event.is_tombstone() => {
-                    let is_of_hub = source.member.is_none() && !subject.is_derived();
-                    return buried
-                        .extend(is_of_hub.then(|| (group_kind(&event.header.object_kind()), event.header.uid)));
-                }
-                Some(Ok(sync_status)) => sync_status.of.clone(),
-                Some(Err(_)) => return,
-                None => event.header.object_kind(),
-            };
-            let (_, index) = indexes.entry(group_kind(&kind)).or_insert_with(|| (kind, PublishedIndex::default()));
-            if let Some(sync_status) = sync_status {
-                (index.status_sequence, index.inherited) = (delivery.sequence, sync_status.ok());
-            } else {
-                let entries = &mut index.objects.entry(event.header.identity().hash()).or_default().entries;
-                entries.reserve_exact(1);
-                entries.push(Entry { subject, sequence: delivery.sequence, header: event.header });
-            }
-        };
-        source.context.log.replay(Stream::State, vec![filter], visit).await?;
-    }
+    let visit = |subject: Subject, sequence, event: Event| {
+        if event.is_tombstone() && !subject.is_derived() && !matches!(subject, Subject::SyncStatus { .. }) {
+            buried.push((group_kind(&event.header.object_kind()), event.header.uid.clone()));
+        }
+        add(&mut indexes, subject, sequence, event);
+    };
+    replay(source, filters, visit).await?;
     for (kind, uid) in buried {
         indexes.entry(kind).and_modify(|(_, index)| _ = index.buried.get_or_insert_default().insert(uid));
     }
     Ok(indexes)
+}
+
+/// Reads from the log what has been published of these members, in one pass.
+pub(crate) async fn read_members(
+    source: &Source,
+    names: &[String],
+) -> Result<HashMap<String, PublishedIndexes>, Error> {
+    let mut members: HashMap<_, _> = names.iter().map(|name| (name.clone(), PublishedIndexes::new())).collect();
+    let only = names.first().filter(|_| names.len() == 1).map(String::as_str);
+    let statuses = only.map_or_else(|| subject::SYNC_STATUSES.to_owned(), subject::sync_statuses_of);
+    let visit = |subject: Subject, sequence, event| {
+        if let Subject::Keyed { cluster, .. } | Subject::SyncStatus { source: cluster, .. } = &subject
+            && let Some(indexes) = members.get_mut(cluster)
+        {
+            add(indexes, subject, sequence, event);
+        }
+    };
+    replay(source, vec![statuses, subject::filter(None, Some(Role::Member), only, None)], visit).await?;
+    Ok(members)
+}
+
+async fn replay(
+    source: &Source,
+    filters: Vec<String>,
+    mut visit: impl FnMut(Subject, u64, Event),
+) -> Result<(), Error> {
+    // One filter at a time, because a consumer with several replays slowly.
+    for filter in filters {
+        let decode = |delivery: Delivery| {
+            if let (Ok(subject), Ok(event)) = (delivery.subject.parse(), Event::decode(&delivery.payload)) {
+                visit(subject, delivery.sequence, event);
+            }
+        };
+        source.context.log.replay(Stream::State, vec![filter], decode).await?;
+    }
+    Ok(())
+}
+
+fn add(indexes: &mut PublishedIndexes, subject: Subject, sequence: u64, event: Event) {
+    let sync_status = matches!(subject, Subject::SyncStatus { .. }).then(|| event.object::<SyncStatus>());
+    let kind = match &sync_status {
+        _ if event.is_tombstone() => return,
+        Some(Ok(sync_status)) => sync_status.of.clone(),
+        Some(Err(_)) => return,
+        None => event.header.object_kind(),
+    };
+    let (_, index) = indexes.entry(group_kind(&kind)).or_insert_with(|| (kind, PublishedIndex::default()));
+    if let Some(sync_status) = sync_status {
+        (index.status_sequence, index.inherited) = (sequence, sync_status.ok());
+    } else {
+        let entries = &mut index.objects.entry(event.header.identity().hash()).or_default().entries;
+        entries.reserve_exact(1);
+        entries.push(Entry { subject, sequence, header: event.header });
+    }
 }
 
 impl PublishedIndex {

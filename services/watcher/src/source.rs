@@ -21,7 +21,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     bursts::Bursts, checkpoint::Watermarks, continuity::AUDIT_EVERY, demand::Demand, discovery::Discovery,
-    traces::Traces,
+    member::Readings, traces::Traces,
 };
 
 /// Long enough for every reader that is connected to have seen it. A reader that was not replays the stream anyway.
@@ -34,6 +34,7 @@ const MOST_RACES: usize = 5;
 pub(crate) struct Shared {
     pub traces: Traces,
     pub bursts: Bursts,
+    pub readings: Readings,
     audited_at: Mutex<Option<Instant>>,
 }
 

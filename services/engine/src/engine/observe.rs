@@ -30,6 +30,7 @@ use crate::{
 };
 
 /// One message of the state stream.
+#[derive(Clone)]
 pub struct Message {
     pub sequence: u64,
     pub subject: Subject,

@@ -79,7 +79,54 @@ struct Backlog {
     left: u64,
 }
 
+/// The point in one stream up to which a reader has had all messages.
+#[derive(Clone)]
+pub struct Position {
+    created: Value,
+    sequence: u64,
+}
+
 impl Log {
+    /// Hands each message that is stored by now to `visit`, one filter after another. `None` if that broke off.
+    ///
+    /// What is overwritten meanwhile is left out, so the reader has to [go on](Self::consume_after) from the result.
+    pub async fn read_stored(
+        &self,
+        stream: Stream,
+        filters: &[String],
+        mut visit: impl FnMut(Delivery),
+    ) -> Result<Option<Position>, Error> {
+        let mut info = self.info(stream).await?;
+        let sequence = last_sequence(&info);
+        for filter in filters.chunks(1) {
+            let mut reader = Reader::create(self, stream, filter, DeliverPolicy::All).await?;
+            reader.cursor.horizon = sequence;
+            loop {
+                match reader.next().await {
+                    Some(Item::Message(delivery)) if delivery.sequence <= sequence => visit(delivery),
+                    Some(_) => break,
+                    None => return Ok(None),
+                }
+            }
+        }
+        Ok(Some(Position { created: info["created"].take(), sequence }))
+    }
+
+    /// Like [`consume`](Self::consume), for a reader that has had all up to a position.
+    pub async fn consume_after(
+        &self,
+        stream: Stream,
+        filters: Vec<String>,
+        Position { created, sequence }: Position,
+    ) -> Result<StreamConsumer, Error> {
+        let from = DeliverPolicy::ByStartSequence { start_sequence: sequence + 1 };
+        let (log, reader) = (self.clone(), Reader::create(self, stream, &filters, from).await?);
+        let mut consumer =
+            StreamConsumer { log, stream, filters, start: DeliverPolicy::All, created, reader, backlog: None };
+        consumer.reader.cursor.horizon = consumer.end_of_same_stream().await?.max(sequence);
+        Ok(consumer)
+    }
+
     /// Starts reading the subjects that match `filters`.
     ///
     /// Of the messages that are stored already, a filter's may come ahead of older ones of the filters that follow it.

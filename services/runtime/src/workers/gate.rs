@@ -23,7 +23,7 @@ pub(super) struct Gate {
     /// The lease of the key's partition; `None` if it has passed on already.
     pub lease: Option<Arc<Lease>>,
     /// Whether the reconcile is no part of a burst.
-    pub is_alone: bool,
+    pub is_sparse: bool,
 }
 
 impl Gate {
@@ -66,7 +66,7 @@ impl Gate {
         let answer = member_limit
             .as_deref()
             .unwrap_or(&views.hub_limit)
-            .send(((action.verb(), target.kind.clone()), self.is_alone), self.send(api, write), lag)
+            .send(((action.verb(), target.kind.clone()), self.is_sparse), self.send(api, write), lag)
             .await;
         match answer {
             Ok(None) => Ok(Answer::Interrupted(Interruption::LeaseLapsed)),
