@@ -62,7 +62,8 @@ services:
         resourceNames: [v1alpha1.view.fleetwake.io]
         verbs: [get, delete]
     credentials:
-      - {apiGroups: [""], resources: [secrets], verbs: [get]}
+      # It watches them to end the NATS connections of revoked agents.
+      - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
       # The agents of pull-mode clusters renew these.
       - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
   detector:

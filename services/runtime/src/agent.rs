@@ -1,6 +1,7 @@
 //! The agent: it runs on a member, and passes what comes through its tunnel to the member's API server.
 
 pub mod callout;
+mod revocation;
 
 use std::{sync::Arc, time::Duration};
 

@@ -4,9 +4,9 @@ mod enclave;
 mod readers;
 mod streams;
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
-use async_nats::{ConnectOptions, Event};
+use async_nats::{ConnectOptions, Event, connection::State};
 use fleetwake_runtime::{agent::callout, api::Api, log::Access, members::Members};
 use fleetwake_sandbox::{
     AgentPod, Authority, Callout, Launch, Mode, Nats, NatsBuilder, Port, Server, Signal, TcpProxy, Tool, Workdir,
@@ -26,7 +26,8 @@ accounts { APPS { jetstream: enabled, users: [
   {user: services, password: word}
   {user: reader, password: word, permissions: {publish: "fleetwake.tunnel.*.agent.*", subscribe: "fleetwake.tunnel.*.hub.*"}}
   {user: callout, password: word, permissions: {publish: "$SYS._INBOX.>", subscribe: "$SYS.REQ.USER.AUTH"}}
-] } }
+] }, SYS {} }
+system_account: SYS
 no_auth_user: services
 authorization { timeout: 5, auth_callout { issuer: ISSUER, account: APPS, auth_users: [services, reader, callout] } }
 "#;
@@ -86,6 +87,12 @@ fn received(subscription: &mut async_nats::Subscriber) -> impl Iterator<Item = a
 /// Options with an agent's NATS credential.
 fn as_agent(pod: &AgentPod) -> ConnectOptions {
     ConnectOptions::with_user_and_password(pod.env["NATS_USER"].clone(), pod.env["NATS_PASSWORD"].clone())
+}
+
+/// Logs in as an agent would that ignores its revocation. The result waits until NATS has ended the connection.
+async fn logged_in(rig: &Rig, pod: &AgentPod) -> impl Future<Output = ()> + use<> {
+    let client = as_agent(pod).connect(rig.nats.url()).await.unwrap();
+    async move { expect("the end of a revoked login", true, async || client.connection_state() != State::Connected).await }
 }
 
 #[tokio::test]
@@ -175,6 +182,11 @@ async fn members_are_served_over_tcp_websocket_and_a_leaf_node_and_catch_up_afte
     let mut writes = rig.writes_since(&before).await;
     writes.as_object_mut().unwrap().retain(|write, _| write.starts_with("member1") && !write.ends_with("/status"));
     assert_eq!((writes, rig.across(&web, UID).await), (json!({"member1 APPLY deployments": 1}), uids));
+
+    let leaves = async || rig.nats.nodes[0].monitor("/leafz").await.unwrap()["leafnodes"].clone();
+    assert_eq!(leaves().await, 1);
+    rig.stdout(&["unjoin", "member3"]).await;
+    expect("the leaf nodes after an unjoin", json!(0), leaves).await;
 }
 
 #[tokio::test]
@@ -188,7 +200,7 @@ async fn agents_credentials_reach_one_tunnel_and_one_member_until_they_are_repla
         user_and_password: Some((name.into(), "word".into())),
         ..Access::default()
     };
-    let issuer = Issuer::new(&issuer.seed().unwrap(), "APPS").unwrap();
+    let issuer = Issuer::new(&issuer.seed().unwrap(), "APPS", "SYS").unwrap();
     tokio::spawn(callout::answer(user("callout"), hub.clone(), issuer));
     let engine = rig.spawn(&["all", "--cluster-failure-threshold=2s"]);
     let (first, second) = (rig.install_agent("member1", &[]).await, rig.install_agent("member2", &[]).await);
@@ -253,7 +265,9 @@ async fn agents_credentials_reach_one_tunnel_and_one_member_until_they_are_repla
     let direct = rig.cli(&["join", "member1", &rig.admin_of("member1")]).await;
     assert!(String::from_utf8_lossy(&direct.stderr).contains("has joined through an agent"));
 
+    let (ended, bystander) = (logged_in(&rig, &first).await, as_agent(&second).connect(rig.nats.url()).await.unwrap());
     let renewed = rig.install_agent("member1", &["--new-credentials"]).await;
+    ended.await;
     assert!(as_agent(&first).connect(rig.nats.url()).await.is_err());
     assert_ne!(tunnel_of("member1").await, own);
     assert_eq!(rig.member("member1").get(&role("member1")).await.unwrap().unwrap()["rules"], rules);
@@ -262,8 +276,11 @@ async fn agents_credentials_reach_one_tunnel_and_one_member_until_they_are_repla
     let _agent = start(&renewed);
     rig.turns_ready("member1", true).await;
 
+    let ended = logged_in(&rig, &renewed).await;
     let said = rig.stdout(&["unjoin", "member1", &rig.admin_of("member1")]).await;
     assert!(said.contains("no longer accepts"), "{said}");
+    ended.await;
+    assert_eq!(bystander.statistics().connects.load(Relaxed), 1, "another member's agent was cut off");
     assert!(as_agent(&renewed).connect(rig.nats.url()).await.is_err());
     assert!(as_agent(&second).connect(rig.nats.url()).await.is_ok());
     assert_eq!(rig.member("member1").get(&role("member1")).await.unwrap(), None);

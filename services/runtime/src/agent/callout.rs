@@ -8,13 +8,14 @@ use fleetwake_events::Target;
 use fleetwake_schemas::{keys::CLUSTER_NAMESPACE, kind, names};
 use fleetwake_tunnel::{
     Tunnel,
-    callout::{Applicant, Issuer, SUBJECT},
+    callout::{Applicant, Grant, Issuer, SUBJECT},
     credentials::{self, PASSWORD_HASH, TUNNEL},
 };
 use futures::StreamExt;
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::revocation;
 use crate::{
     api::Api,
     log::{Access, Error, reconnect_delay},
@@ -27,13 +28,17 @@ const AT_ONCE: usize = 16;
 /// A request that finds this many waiting is dropped, as NATS would have given up on it before its turn.
 const BACKLOG: usize = 1024;
 /// NATS waits for 2 s by default.
-const HUB_DEADLINE: Duration = Duration::from_secs(2);
+pub(super) const HUB_DEADLINE: Duration = Duration::from_secs(2);
 
-/// Answers NATS's auth callout, sharing that with other replicas. It never returns.
+/// Answers NATS's auth callout, sharing that with other replicas, and ends revoked connections. It never returns.
 pub async fn answer(nats: Access, hub: Api, issuer: Issuer) {
+    tokio::join!(keep_answering(&nats, &hub, &issuer), revocation::enforce(&nats, &hub, &issuer));
+}
+
+async fn keep_answering(nats: &Access, hub: &Api, issuer: &Issuer) {
     let mut backoff = Backoff::up_to(Duration::from_secs(2));
     loop {
-        if let Err(error) = answer_on_one_client(&nats, &hub, &issuer).await {
+        if let Err(error) = answer_on_one_client(nats, hub, issuer).await {
             // The process says the same of its connection to the log.
             tracing::debug!("cannot let agents in: {error}");
         }
@@ -56,9 +61,12 @@ async fn reply(client: &Client, hub: &Api, issuer: &Issuer, request: Message) {
     let (Some(applicant), Some(reply)) = (Applicant::parse(&request.payload), request.reply) else {
         return tracing::warn!("cannot read a request of NATS's auth callout; it must not have an xkey");
     };
-    let verdict = match secret_of(hub, &applicant.user).await {
-        Ok(secret) => judge(secret.as_ref(), &applicant.password),
-        Err(problem) => Err(format!("the hub cannot be asked: {problem}")),
+    let verdict = match issuer.is_revoker(&applicant) {
+        true => Ok(Grant::Revoker),
+        false => match secret_of(hub, &applicant.user).await {
+            Ok(secret) => judge(secret.as_ref(), &applicant.password).map(Grant::Agent),
+            Err(problem) => Err(format!("the hub cannot be asked: {problem}")),
+        },
     };
     if let Err(why) = &verdict {
         // A name that is no Cluster's may be a password in the wrong field.

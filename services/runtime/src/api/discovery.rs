@@ -72,7 +72,7 @@ impl Api {
     }
 
     /// Like [`resource`](Self::resource), where a kind that is not served is a refusal.
-    pub(super) async fn served(&self, kind: &Kind) -> Result<Resource, Error> {
+    pub(crate) async fn served(&self, kind: &Kind) -> Result<Resource, Error> {
         self.resource(kind).await?.ok_or_else(|| Error::refused(404, format!("the cluster does not serve {kind}")))
     }
 

@@ -36,7 +36,7 @@ impl Agents {
     /// Does what `join --agent` would, and then what the member's kubelet would.
     pub async fn join(&self, hub: &Api, nats: &Nats, member: &Cluster, description: &Description) -> Result<()> {
         let (access, issuer) =
-            (Access { url: nats.url(), ..Access::default() }, Issuer::new(&self.callout.seed, "$G")?);
+            (Access { url: nats.url(), ..Access::default() }, Issuer::new(&self.callout.seed, "$G", "$SYS")?);
         self.answering
             .get_or_init(|| AbortOnDropHandle::new(tokio::spawn(callout::answer(access, hub.clone(), issuer))));
         let api = Api::new(kubeconfig::load(Some(member.kubeconfig()), None).await?)?;

@@ -1,0 +1,158 @@
+//! Ending the NATS connections of agents whose credentials are gone. NATS asks the callout only when a client connects.
+
+use std::{collections::HashMap, pin::pin, time::Duration};
+
+use async_nats::Client;
+use fleetwake_schemas::{json::Untyped, keys::CLUSTER_NAMESPACE, kind};
+use fleetwake_tunnel::{
+    Tunnel,
+    callout::{self, CONNECTIONS, Issuer, REVOKER},
+    credentials::TUNNEL,
+};
+use futures::StreamExt;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::callout::HUB_DEADLINE;
+use crate::{
+    api::{self, Api, ListParams, Observed},
+    log::{self, Access},
+    members::entry,
+    retry::Backoff,
+};
+
+/// A client cannot know how many servers will answer, so it listens until none has for this long.
+const LAST_ANSWER: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("it needs to list and watch the Secrets in {CLUSTER_NAMESPACE}: {0}")]
+    Hub(#[from] api::Error),
+    #[error("it needs NATS's system account, which --agent-system-account names: {0}")]
+    Nats(#[from] log::Error),
+}
+
+/// An agent's connection, or that of its leaf node.
+#[derive(Debug, PartialEq)]
+struct Login {
+    server: String,
+    id: u64,
+    tunnel: Tunnel,
+}
+
+/// The tunnels that agents may use, by the name of their Secret.
+#[derive(Default)]
+struct Tunnels(HashMap<String, Tunnel>);
+
+impl Tunnels {
+    /// Takes in a change of a Secret, and returns whether that has revoked a tunnel.
+    fn observe(&mut self, observed: &Observed) -> bool {
+        let (name, now) = match observed {
+            Observed::Changed(secret) => (secret.meta("name"), entry(secret, TUNNEL).and_then(|it| it.parse().ok())),
+            Observed::Deleted(secret) => (secret.meta("name"), None),
+            Observed::Bookmark(_) => return false,
+        };
+        let is_revoked = self.0.remove(name).is_some_and(|before| now.as_ref() != Some(&before));
+        self.0.extend(now.map(|tunnel| (name.to_owned(), tunnel)));
+        is_revoked
+    }
+}
+
+/// Compares NATS's connections with the hub's Secrets: now, after each revocation, and whenever a watch ends.
+pub(super) async fn enforce(nats: &Access, hub: &Api, issuer: &Issuer) {
+    let (mut backoff, mut reported) = (Backoff::up_to(Duration::from_secs(15)), None);
+    loop {
+        // A client that was being let in when its Secret went is connected after this.
+        sleep(HUB_DEADLINE).await;
+        let Err(failure) = sweep_and_watch(nats, hub, issuer).await else {
+            backoff.reset();
+            reported = None;
+            continue;
+        };
+        let message = failure.to_string();
+        if reported.replace(message.clone()).is_none_or(|last| last != message) {
+            tracing::warn!("cannot end the connections of revoked agents; {message}");
+        }
+        backoff.wait().await;
+    }
+}
+
+async fn sweep_and_watch(nats: &Access, hub: &Api, issuer: &Issuer) -> Result<(), Failure> {
+    let secrets = hub.served(&kind::SECRET).await?;
+    let client = nats.as_user(REVOKER, &issuer.revoker_password).connect(|options| options).await?;
+    // The Secrets are read second, so that they include that of an agent which has only just joined.
+    let (logins, all, mut tunnels) = (logins(&client, issuer).await?, ListParams::default(), Tunnels::default());
+    let mut lister = hub.lister_in(CLUSTER_NAMESPACE, &secrets, &all);
+    while let Some(batch) = lister.next().await? {
+        batch.objects.into_iter().for_each(|secret| _ = tunnels.observe(&Observed::Changed(secret)));
+    }
+    for Login { server, id, tunnel } in logins.iter().filter(|it| !tunnels.0.values().any(|own| *own == it.tunnel)) {
+        let kick = client.request(callout::kick_subject(server), json!({"cid": id}).to_string().into());
+        kick.await.map_err(unreachable)?;
+        tracing::info!(%tunnel, "ended the connection of a revoked agent to NATS");
+    }
+    drop(client);
+
+    let mut changes = pin!(hub.watch_in(CLUSTER_NAMESPACE, &secrets, &all, &lister.resource_version).await?);
+    while let Some(Ok(observed)) = changes.next().await
+        && !tunnels.observe(&observed)
+    {}
+    Ok(())
+}
+
+async fn logins(client: &Client, issuer: &Issuer) -> Result<Vec<Login>, log::Error> {
+    let (inbox, mut logins) = (client.new_inbox(), None::<Vec<_>>);
+    let mut answers = client.subscribe(inbox.clone()).await.map_err(unreachable)?;
+    let request = json!({"acc": issuer.account, "auth": true, "limit": i32::MAX});
+    client.publish_with_reply(CONNECTIONS, inbox, request.to_string().into()).await.map_err(unreachable)?;
+    while let Ok(Some(answer)) = timeout(LAST_ANSWER, answers.next()).await
+        && let Ok(answer) = serde_json::from_slice(&answer.payload)
+    {
+        logins.get_or_insert_default().extend(logins_in(&answer));
+    }
+    logins.ok_or_else(|| unreachable("no server has listed its connections"))
+}
+
+fn logins_in(answer: &Value) -> impl Iterator<Item = Login> {
+    answer["data"]["connections"].items().iter().filter_map(|connection| {
+        let tunnel = callout::tunnel_of(connection["authorized_user"].as_str()?)?;
+        Some(Login { server: answer["server"]["id"].as_str()?.to_owned(), id: connection["cid"].as_u64()?, tunnel })
+    })
+}
+
+fn unreachable(problem: impl ToString) -> log::Error {
+    log::Error::Unreachable(problem.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::{Engine, engine::general_purpose::STANDARD};
+
+    use super::*;
+
+    #[test]
+    fn tunnel_is_revoked_when_its_secret_goes_or_names_another_or_none() {
+        let secret = |key: &str, value| json!({"metadata": {"name": "ams"}, "data": {key: STANDARD.encode(value)}});
+        let mut tunnels = Tunnels::default();
+        for (story, observed, is_revoked) in [
+            ("it joins", Observed::Changed(secret(TUNNEL, "ams-1")), false),
+            ("it joins again", Observed::Changed(secret(TUNNEL, "ams-1")), false),
+            ("new credentials", Observed::Changed(secret(TUNNEL, "ams-2")), true),
+            ("it gives up its agent", Observed::Changed(secret("token", "t")), true),
+            ("it leaves without one", Observed::Deleted(secret("token", "t")), false),
+            ("it returns", Observed::Changed(secret(TUNNEL, "ams-3")), false),
+            ("it leaves", Observed::Deleted(secret(TUNNEL, "ams-3")), true),
+        ] {
+            assert_eq!(tunnels.observe(&observed), is_revoked, "{story}");
+        }
+    }
+
+    #[test]
+    fn only_agents_are_taken_from_a_servers_connections() {
+        let users = [json!("watcher"), json!("fleetwake.tunnel.ams-1"), json!("ams-1"), Value::Null];
+        let connections: Vec<_> = (1..).zip(users).map(|(id, it)| json!({"cid": id, "authorized_user": it})).collect();
+        let answer = json!({"server": {"id": "N1"}, "data": {"connections": connections}});
+        let agent = Login { server: "N1".into(), id: 2, tunnel: "ams-1".parse().unwrap() };
+        assert_eq!(logins_in(&answer).collect::<Vec<_>>(), [agent]);
+    }
+}
