@@ -56,7 +56,11 @@ impl Subject {
 
     /// The subject of a source's sync status for a kind, in any version.
     pub fn sync_status(source: &str, kind: &Kind) -> Self {
-        Self::SyncStatus { source: source.to_owned(), kind: RefHash::of_parts(&[kind.group(), &kind.kind]) }
+        Self::SyncStatus { source: source.to_owned(), kind: Self::kind_token(kind) }
+    }
+
+    pub(crate) fn kind_token(kind: &Kind) -> RefHash {
+        RefHash::of_parts(&[kind.group(), &kind.kind])
     }
 }
 

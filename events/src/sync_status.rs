@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use fleetwake_schemas::{Kind, RefHash, kind, matchability::Served};
-use imbl::OrdMap;
+use fleetwake_schemas::{Cluster, Kind, RefHash, kind, matchability::Served};
+use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
-use crate::{Role, Subject, address::INPUT_KINDS};
+use crate::{Fleet, Role, Subject, address::INPUT_KINDS};
 
 /// The source name of the hub.
 pub const HUB: &str = "";
@@ -107,6 +107,8 @@ pub enum Progress {
 pub struct SyncStatuses {
     /// The map is persistent, because running decisions keep their copy while thousands of members report.
     statuses: OrdMap<Subject, Arc<SyncStatus>>,
+    /// By kind, the sources that have settled it. Each new binding asks this of every member.
+    settled: OrdMap<RefHash, OrdSet<String>>,
     assumed: bool,
 }
 
@@ -118,6 +120,13 @@ impl SyncStatuses {
 
     /// Records a sync status, or with `None` its removal.
     pub fn set(&mut self, subject: Subject, sync_status: Option<SyncStatus>) {
+        if let Subject::SyncStatus { source, kind } = &subject {
+            let settled = self.settled.entry(*kind).or_default();
+            match sync_status.as_ref().is_some_and(|it| it.progress != Progress::Pending) {
+                true => settled.insert(source.clone()),
+                false => settled.remove(source),
+            };
+        }
         match sync_status {
             Some(sync_status) => self.statuses.insert(subject, Arc::new(sync_status)),
             None => self.statuses.remove(&subject),
@@ -157,17 +166,17 @@ impl SyncStatuses {
 
     /// Whether there is no use in waiting: the kind is listed, or listing it has failed.
     pub fn is_settled(&self, source: &str, kind: &Kind) -> bool {
-        self.first_unsettled([source], kind).is_none()
+        self.assumed || self.progress(source, kind).is_some_and(|progress| *progress != Progress::Pending)
     }
 
-    /// The first of these sources that has yet to [settle](Self::is_settled) the kind.
-    pub fn first_unsettled<'a>(&self, sources: impl IntoIterator<Item = &'a str>, kind: &Kind) -> Option<&'a str> {
-        let mut subject = Subject::sync_status(HUB, kind);
-        sources.into_iter().take_while(|_| !self.assumed).find(|name| {
-            if let Subject::SyncStatus { source, .. } = &mut subject {
-                (*name).clone_into(source);
-            }
-            self.statuses.get(&subject).is_none_or(|sync_status| sync_status.progress == Progress::Pending)
+    /// Those of the Clusters that have yet to [settle](Self::is_settled) the kind.
+    pub fn unsettled<'a>(&'a self, fleet: &'a Fleet, kind: &Kind) -> impl Iterator<Item = &'a Cluster> + use<'a> {
+        // Both are in the order of their names, so one walk does.
+        let mut settled = self.settled.get(&Subject::kind_token(kind)).into_iter().flatten().peekable();
+        let clusters = fleet.clusters.iter().take_while(|_| !self.assumed);
+        clusters.filter_map(move |(name, cluster)| {
+            while settled.next_if(|source| *source < name).is_some() {}
+            settled.next_if_eq(&name).is_none().then_some(&**cluster)
         })
     }
 
@@ -193,5 +202,32 @@ impl SyncStatuses {
 
     fn progress(&self, source: &str, kind: &Kind) -> Option<&Progress> {
         self.get(source, kind).map(|sync_status| &sync_status.progress)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fleetwake_schemas::Meta;
+
+    use super::*;
+
+    #[test]
+    fn unsettled_clusters_are_those_that_are_not_settled_after_any_changes() {
+        let (mut fleet, mut statuses) = (Fleet::default(), SyncStatuses::default());
+        let (names, kinds) = ([HUB, "a", "ab", "b", "gone", "z"], [kind::SECRET, kind::NAMESPACE]);
+        for name in ["a", "ab", "b", "z"] {
+            fleet
+                .clusters
+                .insert(name.into(), Arc::new(Cluster { metadata: Meta::named("", name), ..Cluster::default() }));
+        }
+        let progresses = [None, Some(Progress::Pending), Some(Progress::Listed), Some(Progress::Failed(String::new()))];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let (source, of) = (random.choice(names).unwrap(), random.choice(&kinds).unwrap());
+            let with = |progress| SyncStatus { progress, ..SyncStatus::listed(source, of.clone()) };
+            statuses.set(Subject::sync_status(source, of), random.choice(&progresses).unwrap().clone().map(with));
+            let expected: Vec<_> = fleet.clusters.keys().filter(|name| !statuses.is_settled(name, of)).collect();
+            assert_eq!(statuses.unsettled(&fleet, of).map(|it| &it.metadata.name).collect::<Vec<_>>(), expected);
+        }
     }
 }

@@ -44,11 +44,11 @@ pub fn create(mut draft: Draft, template: &Template, step: &mut Step) {
     let view = step.view;
     let is_placed = draft.binding.spec.placement.is_some();
     let kind = Kind::of(template.object);
-    let followed = step.ctx.fleet.clusters.iter().filter(|(_, cluster)| is_placed && is_followed(cluster));
-    if let Some(name) = step.ctx.sync_statuses.first_unsettled(followed.map(|(name, _)| name.as_str()), &kind) {
+    let unsettled = step.ctx.sync_statuses.unsettled(step.ctx.fleet, &kind);
+    if let Some(cluster) = unsettled.take_while(|_| is_placed).find(|cluster| is_followed(cluster)) {
         step.decision.waiting = true;
         let why = format!("it is not yet known which {} run there", kind.kind);
-        return step.decision.note_on(name, ReasonCode::AwaitingListing, why);
+        return step.decision.note_on(&cluster.metadata.name, ReasonCode::AwaitingListing, why);
     }
     let had_binding = !view.works.is_empty() || !view.copies.is_empty();
     if had_binding && !template.is_confirmed(view, &mut step.decision) {

@@ -35,6 +35,10 @@ use crate::{
 /// How soon a rotated or deleted credential is noticed while the old one still works.
 const CREDENTIALS_LIFE: Duration = Duration::from_secs(60);
 
+/// How many idle connections the members share, and how many each may keep in any case. Otherwise a burst would leave
+/// every member of a wide fleet with one for each worker.
+const IDLE_CONNECTIONS: (usize, usize) = (512, 4);
+
 /// Why there is no client for a Cluster.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Unusable {
@@ -145,6 +149,7 @@ impl Members {
     /// Forgets the other Clusters, and ends the connections to their agents.
     pub fn retain(&self, is_in_fleet: impl Fn(&str) -> bool) {
         self.known.lock().retain(|name, _| is_in_fleet(name));
+        self.claimants.lock().retain(is_in_fleet);
     }
 
     async fn reach(&self, cluster: &Cluster, has_failed: bool) -> Result<Member, Unusable> {
@@ -155,7 +160,8 @@ impl Members {
             return outcome;
         }
         known.is_doubted.store(false, Relaxed);
-        route.renew(&self.hub, &self.tunnels, cluster).await
+        let most_idle = (IDLE_CONNECTIONS.0 / self.known.lock().len().max(1)).max(IDLE_CONNECTIONS.1);
+        route.renew(&self.hub, &self.tunnels, cluster, most_idle).await
     }
 
     /// The identity that this process has accepted for a Cluster, if the Cluster has none on record.

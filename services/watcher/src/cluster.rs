@@ -105,8 +105,6 @@ impl Keeper<'_> {
         }
         let current = condition::find(&status.conditions, condition::READY);
         if let Some(ready) = self.health.judge(probed, current, Instant::now()) {
-            let (cluster, reason) = (&cluster.metadata.name, ready.reason.as_str());
-            tracing::info!(cluster, reason, "Ready is now {:?}: {}", ready.status, ready.message);
             condition::set(&mut status.conditions, ready, Timestamp::now());
         }
         note_ignored_fields(cluster, status);
@@ -195,18 +193,30 @@ impl Keeper<'_> {
         }
         let precondition =
             if status.conditions == cluster.status.conditions { Precondition::Uid } else { Precondition::Version };
+        let verdict = |ready: &Condition| (ready.status, ready.reason.clone(), ready.message.clone());
+        let ready = condition::find(&status.conditions, condition::READY).map(verdict);
         let Some(write) = Write::update_status(cluster, &Cluster { status, ..cluster.clone() }, precondition, "")
         else {
             return Ok(());
         };
         self.source.own().await;
-        self.source.context.hub.send(&write).await.map(drop).inspect_err(|error| {
+        self.source.context.hub.send(&write).await.inspect_err(|error| {
             self.survey_at = Instant::now();
             if !matches!(error, Error::Conflict(_) | Error::Missing(_)) {
                 let error = error.to_string();
                 tracing::warn!(cluster = cluster.metadata.name, error, "cannot write the Cluster's status");
             }
-        })
+        })?;
+        if let Some((truth, reason, message)) =
+            ready.filter(|new| cluster.readiness().map(verdict).as_ref() != Some(new))
+        {
+            tracing::info!(
+                cluster = cluster.metadata.name,
+                reason = reason.as_str(),
+                "Ready is now {truth:?}: {message}"
+            );
+        }
+        Ok(())
     }
 }
 

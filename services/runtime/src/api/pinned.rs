@@ -87,10 +87,11 @@ impl Api {
         }
     }
 
-    /// A client that sends a request only over a connection to the cluster of `pin`.
-    pub(crate) fn pinned(config: kube::Config, token: &str, pin: Arc<Pin>) -> Result<Self, Error> {
+    /// A client that sends a request only over a connection to the cluster of `pin`, and keeps `most_idle` unused ones.
+    pub(crate) fn pinned(config: kube::Config, token: &str, pin: Arc<Pin>, most_idle: usize) -> Result<Self, Error> {
         let plain = Self::new(config.clone())?;
-        let client = through_proxy(&config, token, pin).map_err(|error| Error::unreachable(&plain.address, &*error))?;
+        let client = through_proxy(&config, token, pin, most_idle)
+            .map_err(|error| Error::unreachable(&plain.address, &*error))?;
         Ok(Self { client, ..plain })
     }
 }
@@ -99,24 +100,29 @@ fn uid_of(namespace: &Value) -> Option<&str> {
     namespace["metadata"]["uid"].as_str().filter(|uid| !uid.is_empty())
 }
 
-fn through_proxy(config: &kube::Config, token: &str, pin: Arc<Pin>) -> Result<kube::Client, BoxError> {
+fn through_proxy(
+    config: &kube::Config,
+    token: &str,
+    pin: Arc<Pin>,
+    most_idle: usize,
+) -> Result<kube::Client, BoxError> {
     let (check, mut tcp) = (Check::new(&config.cluster_url, token, pin)?, HttpConnector::new());
     tcp.enforce_http(false);
     match config.proxy_url.as_ref().map(|proxy| (proxy, proxy.scheme_str())) {
-        None => client(config, tcp, check),
-        Some((proxy, Some("socks5" | "socks5h"))) => client(config, SocksV5::new(proxy.clone(), tcp), check),
+        None => client(config, tcp, check, most_idle),
+        Some((proxy, Some("socks5" | "socks5h"))) => client(config, SocksV5::new(proxy.clone(), tcp), check, most_idle),
         Some((proxy, _)) => {
             let mut tunnel = Tunnel::new(proxy.clone(), config.rustls_https_connector_with_connector(tcp)?);
             let parsed = Matcher::builder().all(proxy.to_string()).build().intercept(&config.cluster_url);
             if let Some(login) = parsed.as_ref().and_then(|proxy| proxy.basic_auth()) {
                 tunnel = tunnel.with_auth(login.clone());
             }
-            client(config, tunnel, check)
+            client(config, tunnel, check, most_idle)
         }
     }
 }
 
-fn client<C>(config: &kube::Config, transport: C, check: Check) -> Result<kube::Client, BoxError>
+fn client<C>(config: &kube::Config, transport: C, check: Check, most_idle: usize) -> Result<kube::Client, BoxError>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin + 'static,
@@ -129,7 +135,10 @@ where
         let [first, second] = [(); 2].map(|()| tls.clone().oneshot(address.clone()).boxed());
         Arc::clone(&check).connect(first, second).boxed()
     });
-    let pool = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+    let pool = Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_max_idle_per_host(most_idle)
+        .build(connector);
     let send = service_fn(move |mut request: Request<Body>| {
         request.headers_mut().extend(headers.clone());
         pool.request(request).map(|answer| match answer {

@@ -43,13 +43,18 @@ pub(super) struct Claimants {
     /// The version of the fleet that `recorded` is for.
     fleet: Fleet,
     recorded: HashMap<String, Vec<String>>,
-    /// All that this process has ever accepted.
+    /// Those that this process has accepted, which may have no record yet.
     admitted: HashMap<String, BTreeSet<String>>,
 }
 
 impl Claimants {
     pub(super) fn note_admitted(&mut self, cluster: &Cluster, identity: &str) {
         self.admitted.entry(identity.to_owned()).or_default().insert(cluster.metadata.name.clone());
+    }
+
+    pub(super) fn retain(&mut self, is_in_fleet: impl Fn(&str) -> bool) {
+        self.admitted.values_mut().for_each(|names| names.retain(|name| is_in_fleet(name)));
+        self.admitted.retain(|_, names| !names.is_empty());
     }
 
     /// Whether `own` is known to represent the member `seen` and no other Cluster is, so that none outranks it.

@@ -67,14 +67,26 @@ impl Route {
     }
 
     /// Reads the Secret again, and asks who is there if that may have changed.
-    pub(super) async fn renew(&mut self, hub: &Api, tunnels: &Tunnels, cluster: &Cluster) -> Result<Member, Unusable> {
-        let outcome = self.find(hub, tunnels, cluster).await;
+    pub(super) async fn renew(
+        &mut self,
+        hub: &Api,
+        tunnels: &Tunnels,
+        cluster: &Cluster,
+        most_idle: usize,
+    ) -> Result<Member, Unusable> {
+        let outcome = self.find(hub, tunnels, cluster, most_idle).await;
         self.last = outcome.clone().ok().or(self.last.take());
         self.attempt = Some((cluster.spec.clone(), Instant::now(), outcome.clone()));
         outcome
     }
 
-    async fn find(&mut self, hub: &Api, tunnels: &Tunnels, cluster: &Cluster) -> Result<Member, Unusable> {
+    async fn find(
+        &mut self,
+        hub: &Api,
+        tunnels: &Tunnels,
+        cluster: &Cluster,
+        most_idle: usize,
+    ) -> Result<Member, Unusable> {
         let (settings, lacks) = match (Settings::read(hub, cluster).await, &self.last) {
             (Ok(settings), _) => (Arc::new(settings), None),
             // The hub's trouble is no reason to stop serving a member.
@@ -101,7 +113,7 @@ impl Route {
             return Ok(Member { lacks, is_hub, ..last.clone() });
         }
         let (pin, link) = (Arc::new(Pin::new(identity)), transport.link());
-        let api = transport.pinned(Arc::clone(&pin))?;
+        let api = transport.pinned(Arc::clone(&pin), most_idle)?;
         Ok(Member { api, lacks, is_hub, pin, settings, link })
     }
 }

@@ -108,9 +108,9 @@ impl Transport<'_> {
     }
 
     /// A client whose requests reach the cluster of `pin` or none.
-    pub(super) fn pinned(self, pin: Arc<Pin>) -> Result<Api, Error> {
+    pub(super) fn pinned(self, pin: Arc<Pin>, most_idle: usize) -> Result<Api, Error> {
         match self {
-            Self::Direct { config, token } => Api::pinned(*config, token, pin),
+            Self::Direct { config, token } => Api::pinned(*config, token, pin, most_idle),
             Self::Agent { link, address } => Ok(Api::tunneled(&link, address, Some(pin))),
         }
     }
