@@ -9,11 +9,11 @@ use fleetwake_sandbox::{AgentPod, Callout, Cluster, Fleet, Mode, Nats, Server, T
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::pipeline::{to_delivered, to_ready};
+use super::pipeline::{ms_each, to_delivered, to_ready, used_since};
 use crate::{
     engine::{Fleetwake, peak_mib},
     load::Load,
-    options::{EngineKind, Options},
+    options::Options,
     results::Sheet,
     site::Site,
     statistics::percentile,
@@ -26,10 +26,7 @@ const CUT_FOR: Duration = Duration::from_secs(2);
 const FEWEST_CUTS: usize = 2;
 
 pub async fn run(options: &Options, sheet: &mut Sheet) -> Result<()> {
-    let direct = {
-        let site = Site::start(EngineKind::Fleetwake, options).await?;
-        measure(&Load::open(&site, options).await?, "direct", sheet).await?
-    };
+    let direct = directly(options, sheet).await?;
     with_agents(options, direct, sheet).await?;
     if options.idle_agents > 0 {
         idle::run(options, sheet).await?;
@@ -42,14 +39,30 @@ type Times = (Option<f64>, Option<f64>);
 
 async fn measure(load: &Load<'_>, how: &str, sheet: &mut Sheet) -> Result<Times> {
     load.warm_up().await?;
-    let burst = percentile(&to_ready(&load.burst(load.options.workloads).await?), 100);
-    load.settle().await?;
+    let (count, before) = (load.options.workloads, load.settle().await?);
+    let burst = percentile(&to_ready(&load.burst(count).await?), 100);
+    let used = used_since(load, &before).await?;
     let tickets = load.update_steadily(load.size(), load.options.updates, &CancellationToken::new()).await?;
     let update = percentile(&to_delivered(&load.ready(&tickets).await?), 50).map(|seconds| seconds * 1000.0);
     load.check().await?;
     sheet.add(&format!("{how}: burst, all ready"), "s", burst);
+    let (engine_cpu, server_cpu) = used.map(|used| (used.engine_cpu, used.server_cpu)).unwrap_or_default();
+    sheet.add(&format!("{how}: engine CPU per Deployment"), "ms", ms_each(engine_cpu, count));
+    sheet.add(&format!("{how}: API server CPU per Deployment"), "ms", ms_each(server_cpu, count));
     sheet.add(&format!("{how}: update delivered, p50"), "ms", update);
     Ok((burst, update))
+}
+
+/// The members join with a ServiceAccount, as their agents will, so that only the way to them differs.
+async fn directly(options: &Options, sheet: &mut Sheet) -> Result<Times> {
+    let fleet = Fleet::builder().members(options.members).start().await?;
+    let fleetwake = install(&fleet, options).await?;
+    for member in &fleet.members {
+        fleetwake.command(&["join", &member.name, &admin_of(member), "--api-endpoint", &member.endpoint.url]).await?;
+    }
+    let site = Site::local(fleet, fleetwake.run(options.processes())?).await?;
+    site.await_members(options.patience()).await?;
+    measure(&Load::open(&site, options).await?, "direct", sheet).await
 }
 
 async fn with_agents(options: &Options, direct: Times, sheet: &mut Sheet) -> Result<()> {
@@ -115,8 +128,11 @@ async fn install(fleet: &Fleet, options: &Options) -> Result<Fleetwake> {
     Ok(fleetwake)
 }
 
+fn admin_of(member: &Cluster) -> String {
+    format!("--cluster-kubeconfig={}", member.kubeconfig().display())
+}
+
 async fn join(fleetwake: &Fleetwake, member: &Cluster) -> Result<AgentPod> {
-    let kubeconfig = format!("--cluster-kubeconfig={}", member.kubeconfig().display());
-    fleetwake.command(&["join", &member.name, "--agent", &kubeconfig]).await?;
+    fleetwake.command(&["join", &member.name, "--agent", &admin_of(member)]).await?;
     AgentPod::of(&member.endpoint, &member.name, &fleetwake.nats.workdir).await
 }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fleetwake_runtime::{
     log::{Access, Log},
     report::{self, ServiceReport},
@@ -31,12 +31,19 @@ use crate::{
 const POLL: Duration = Duration::from_secs(1);
 /// One cluster in this many is lost, and the first run has this share of the size.
 const TENTH: usize = 10;
+/// This process holds every member's end of the watcher's and the executor's connections.
+const FILES_PER_CLUSTER: usize = 18;
 
 /// Runs a tenth of the size and then all of it, each on a fleet of its own.
 pub async fn run(options: &Options, sheet: &mut Sheet) -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let (clusters, bindings) = (options.wide_clusters, options.bindings);
+    let needed = (clusters * FILES_PER_CLUSTER) as u64;
+    ensure!(
+        files.maximum.is_none_or(|most| most >= needed),
+        "{clusters} clusters need {needed} open files; raise `ulimit -Hn`"
+    );
     let small = Run::start(options, clusters / TENTH, bindings / TENTH, "a tenth").await?.cold_start(sheet).await?;
     let mut whole = Run::start(options, clusters, bindings, "whole").await?;
     let large = whole.cold_start(sheet).await?;
@@ -106,6 +113,12 @@ impl<'a> Run<'a> {
 
         self.fleet.label_a_cluster()?;
         self.finish_step("new label", None, sheet).await?;
+
+        self.engine.restart()?;
+        self.last = self.totals().await?;
+        self.fleet.edit_config_map(2)?;
+        self.until("ConfigMap delivered", clusters, || self.fleet.holders_of(2)).await?;
+        self.finish_step("restart with a ConfigMap edit", Some(Instant::now()), sheet).await?;
 
         self.fleet.members[..lost].iter().for_each(|member| member.fail());
         self.until("clusters lost", lost, || clusters - self.fleet.ready_clusters()).await?;
