@@ -28,6 +28,32 @@ pub fn holds_data(object: &Value) -> bool {
         || bundled::rule(object).is_some_and(|rule| (rule.owns_claims)(object))
 }
 
+/// Whether Flux would delete data along with a copy that has this status. Only the status lists what it has installed.
+pub fn installs_data(object: &Value, status: &Value) -> bool {
+    let spec = &object["spec"];
+    let uninstalls = match (group_of(object.api_version()), object.kind()) {
+        ("helm.toolkit.fluxcd.io", "HelmRelease") => true,
+        ("kustomize.toolkit.fluxcd.io", "Kustomization") => match spec["deletionPolicy"].as_str() {
+            None | Some("MirrorPrune") => spec["prune"] == true,
+            Some(policy) => policy != "Orphan",
+        },
+        _ => false,
+    };
+    // An entry's ID is NAMESPACE_NAME_GROUP_KIND.
+    let has = |(group, kind): (&str, &str)| {
+        let mut ids = status["inventory"]["entries"].items().iter().filter_map(|entry| entry["id"].as_str());
+        ids.any(|id| id.rsplit('_').take(2).eq([kind, group]))
+    };
+    // A StatefulSet's claims are in no inventory, and go with their namespace.
+    uninstalls && (STORES.into_iter().any(has) || (has(("", "Namespace")) && has(("apps", "StatefulSet"))))
+}
+
+/// Whether deleting this Work's copy takes data with it, going by its manifest and by what the member has reported.
+pub fn carries_data(work: &Work) -> bool {
+    let is_installed = |manifest| work.reported_status().is_some_and(|status| installs_data(manifest, status));
+    work.manifest().is_some_and(|manifest| holds_data(manifest) || is_installed(manifest))
+}
+
 /// Whether this is a StatefulSet whose retention policy deletes its claims `whenDeleted` or `whenScaled`.
 pub fn deletes_claims(object: &Value, when: &str) -> bool {
     let spec = &object["spec"];

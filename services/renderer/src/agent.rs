@@ -3,7 +3,7 @@
 //! Karmada's agent deletes the copy of every Work that goes, unless the Work has `preserveResourcesOnDeletion`.
 
 use fleetwake_events::{Action, Context, Decision, Live, Precondition, Query, Target, View, Write};
-use fleetwake_interpreter::lifecycle::holds_data;
+use fleetwake_interpreter::lifecycle::{carries_data, holds_data};
 use fleetwake_schemas::{Meta, ReasonCode, Work, json::Untyped, keys::annotation, kind, names};
 use serde::Deserialize;
 use serde_json::Value;
@@ -74,6 +74,8 @@ fn deletes(cluster: &Value) -> bool {
 
 fn must_stay(work: &Work, deletes: bool) -> bool {
     let keeps_data = !work.metadata.is_set(annotation::DELETE_DATA);
-    let is_spared = |manifest: &Value| kind::NAMESPACE.describes(manifest) || (keeps_data && holds_data(manifest));
-    !deletes || work.spec.workload.manifests.iter().any(is_spared)
+    let manifests = &work.spec.workload.manifests;
+    !deletes
+        || manifests.iter().any(|manifest| kind::NAMESPACE.describes(manifest))
+        || (keeps_data && (carries_data(work) || manifests.iter().any(holds_data)))
 }

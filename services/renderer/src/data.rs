@@ -1,7 +1,7 @@
 //! What stays on a cluster that a binding leaves, because deleting it would lose data or repeat finished work.
 
 use fleetwake_events::{Decision, Precondition, View, Write};
-use fleetwake_interpreter::lifecycle::{self, deletes_claims, holds_data};
+use fleetwake_interpreter::lifecycle::{self, carries_data, deletes_claims, holds_data};
 use fleetwake_schemas::{
     Binding, Condition, ReasonCode, Work,
     json::{self, Untyped},
@@ -21,7 +21,7 @@ const WHEN_SCALED: [&str; 3] = ["spec", "persistentVolumeClaimRetentionPolicy", 
 pub fn must_stay(work: &Work, view: &View, binding: &Binding) -> bool {
     let may_go = binding.metadata.is_set(annotation::DELETE_DATA);
     // A Work that is being left is not rendered again, so it may lack a label that the template has gained.
-    runs::has_finished(work) || (work.manifest().into_iter().chain(&view.template).any(holds_data) && !may_go)
+    runs::has_finished(work) || ((carries_data(work) || view.template.iter().any(holds_data)) && !may_go)
 }
 
 /// The Work as it stays behind. A StatefulSet gives up its pods, and anything else is no longer written.
@@ -56,7 +56,7 @@ pub fn has_stopped(work: &Work) -> bool {
 
 /// Tells the executor that the policy asks for the data to go. Returns whether the Work may be deleted now.
 pub fn permit_removal(decision: &mut Decision, old: &Work) -> bool {
-    if !old.manifest().is_some_and(holds_data) || old.metadata.is_set(annotation::DELETE_DATA) {
+    if !carries_data(old) || old.metadata.is_set(annotation::DELETE_DATA) {
         return true;
     }
     let mut new = old.clone();

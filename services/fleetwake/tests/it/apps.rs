@@ -1,5 +1,6 @@
 //! Whole apps through moves, holds and deletions: their data, dependencies and budgets.
 
+use fleetwake_sandbox::{has_condition, object};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -42,6 +43,62 @@ async fn claim_outlives_a_move_is_explained_and_goes_when_asked_or_with_its_temp
     rig.hub().delete(&web).await.unwrap();
     rig.hub().delete(&claim).await.unwrap();
     rig.leaves_nothing(&claim).await;
+}
+
+#[tokio::test]
+async fn flux_release_stays_behind_only_if_it_has_installed_a_claim() {
+    let rig = Rig::start().await;
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let mut definition =
+        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "helmreleases.helm.toolkit.fluxcd.io");
+    definition["spec"] = json!({
+        "group": "helm.toolkit.fluxcd.io", "scope": "Namespaced", "names": {"kind": "HelmRelease", "plural": "helmreleases"},
+        "versions": [{"name": "v2", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
+    });
+    let servers = [rig.hub(), rig.member("member1"), rig.member("member2")];
+    for server in servers {
+        server.apply(&definition).await.unwrap();
+        let is_served = async || server.call(http::Method::GET, "/apis/helm.toolkit.fluxcd.io/v2", None).await.is_ok();
+        expect("HelmRelease is served", true, is_served).await;
+    }
+    let _engines = rig.run_split().await;
+    let [web, db] =
+        ["web", "db"].map(|name| rig.object("helm.toolkit.fluxcd.io/v2", "HelmRelease", name, json!({"spec": {}})));
+    let policy = |member| rig.policy("releases", &[&web, &db], on(&[member]));
+    let install = async |member: &str| {
+        for (release, id) in [(&web, "shop_web_apps_Deployment"), (&db, "shop_data__PersistentVolumeClaim")] {
+            expect("the release arrives", true, async || rig.member(member).get(release).await.unwrap().is_some())
+                .await;
+            let ready = json!([{"type": "Ready", "status": "True"}]);
+            let status = json!({"status": {"observedGeneration": 1, "conditions": ready, "inventory": {"entries": [{"id": id}]}}});
+            rig.member(member).patch_subresource(release, "status", &status).await.unwrap();
+            rig.reports(release, "/status/inventory/entries/0/id", json!(id)).await;
+        }
+    };
+    let holders = async |release: &Value| {
+        let mut holders = Vec::new();
+        for member in ["member1", "member2"] {
+            holders.extend(rig.member(member).get(release).await.unwrap().map(|_| member));
+        }
+        holders
+    };
+    rig.apply(&[&policy("member1"), &web, &db]).await;
+    install("member1").await;
+    rig.apply(&[&policy("member2")]).await;
+    install("member2").await;
+    expect("the release without data", vec!["member2"], async || holders(&web).await).await;
+    expect("the kept release", true, async || rig.bindings().await.iter().any(|it| has_condition(it, "DataKept")))
+        .await;
+    rig.settle().await;
+    assert_eq!(holders(&db).await, ["member1", "member2"]);
+
+    let mut asking = policy("member2");
+    asking["metadata"]["annotations"] = json!({"fleetwake.io/delete-data-on-move": "true"});
+    rig.apply(&[&asking]).await;
+    expect("the release whose data may go", vec!["member2"], async || holders(&db).await).await;
+    for server in servers {
+        server.delete(&definition).await.unwrap();
+    }
 }
 
 #[tokio::test]

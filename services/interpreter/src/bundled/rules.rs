@@ -1,6 +1,6 @@
 //! The bundled rules, each from its project's API. `docs/reference/custom-kinds.md` says the same in words.
 
-use fleetwake_schemas::{json::Untyped, keys::label};
+use fleetwake_schemas::json::Untyped;
 use serde_json::Value;
 
 use super::{
@@ -89,18 +89,6 @@ fn kruise_owns_claims(object: &Value) -> bool {
     }
 }
 
-/// Flux deletes all that a release has installed along with it, and the release's spec does not show what that is.
-fn may_install_claims(release: &Value) -> bool {
-    release.label(label::HOLDS_DATA) != Some("false")
-}
-
-fn prunes_when_deleted(kustomization: &Value) -> bool {
-    match kustomization["deletionPolicy"].as_str().unwrap_or("MirrorPrune") {
-        "MirrorPrune" => kustomization["prune"] == true,
-        policy => policy != "Orphan",
-    }
-}
-
 const ACCOUNT: Need = accounts("spec.serviceAccountName");
 const TRIGGERS: Need = need("keda.sh/v1alpha1", &["TriggerAuthentication"], "spec.triggers.*.authenticationRef");
 
@@ -162,7 +150,6 @@ pub(super) static RULES: &[Rule] = &[
     Rule {
         group: "helm.toolkit.fluxcd.io",
         kinds: &["HelmRelease"],
-        owns_claims: may_install_claims,
         needs: &[
             sources("spec.chart.spec.sourceRef spec.chartRef"),
             need("v1", &["ConfigMap", "Secret"], "spec.valuesFrom.*"),
@@ -175,7 +162,6 @@ pub(super) static RULES: &[Rule] = &[
     Rule {
         group: "kustomize.toolkit.fluxcd.io",
         kinds: &["Kustomization"],
-        owns_claims: |it| may_install_claims(it) && prunes_when_deleted(&it["spec"]),
         needs: &[
             sources("spec.sourceRef"),
             need("v1", &["ConfigMap", "Secret"], "spec.postBuild.substituteFrom.*"),

@@ -2,7 +2,7 @@
 
 use fleetwake_interpreter::{
     Counting, Rollup, has_failed,
-    lifecycle::{has_finished, holds_data, runs_to_completion},
+    lifecycle::{has_finished, holds_data, installs_data, runs_to_completion},
 };
 use fleetwake_schemas::{
     binding::{Health, ReplicaRequirements},
@@ -46,22 +46,26 @@ fn each_kind_has_its_pods_and_dependencies() {
 }
 
 #[test]
-fn release_that_flux_would_uninstall_holds_data_unless_its_label_denies_that() {
+fn flux_would_delete_data_only_if_it_has_installed_some_and_uninstalls() {
     let (helm, kustomize) = ("helm.toolkit.fluxcd.io/v2 HelmRelease", "kustomize.toolkit.fluxcd.io/v1 Kustomization");
-    for (kind, spec, label, holds) in [
-        (helm, json!({}), None, true),
-        (helm, json!({}), Some("false"), false),
-        (kustomize, json!({"prune": true}), None, true),
-        (kustomize, json!({"prune": true}), Some("false"), false),
-        (kustomize, json!({"prune": true, "deletionPolicy": "Orphan"}), None, false),
-        (kustomize, json!({"prune": false}), None, false),
-        (kustomize, json!({"prune": false, "deletionPolicy": "Delete"}), None, true),
-        (kustomize, json!({"prune": false, "deletionPolicy": "WaitForTermination"}), None, true),
+    let (claim, set, namespace) = ("shop_data__PersistentVolumeClaim", "shop_db_apps_StatefulSet", "_shop__Namespace");
+    for (kind, spec, ids, holds) in [
+        (helm, json!({}), vec![claim], true),
+        (helm, json!({}), vec!["_pools.example.com_apiextensions.k8s.io_CustomResourceDefinition"], true),
+        (helm, json!({}), vec![set, namespace], true),
+        (helm, json!({}), vec![set, "shop_data_example.com_PersistentVolumeClaim"], false),
+        (helm, json!({}), vec![namespace, "shop_web_apps_Deployment"], false),
+        (helm, json!({}), vec![], false),
+        (kustomize, json!({"prune": true}), vec![claim], true),
+        (kustomize, json!({"prune": true, "deletionPolicy": "Orphan"}), vec![claim], false),
+        (kustomize, json!({"prune": false, "deletionPolicy": "MirrorPrune"}), vec![claim], false),
+        (kustomize, json!({"prune": false, "deletionPolicy": "Delete"}), vec![claim], true),
+        ("example.com/v1 HelmRelease", json!({}), vec![claim], false),
     ] {
-        let ((api_version, kind), metadata) =
-            (kind.split_once(' ').unwrap(), json!({"labels": {"fleetwake.io/holds-data": label}}));
-        let release = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
-        assert_eq!(holds_data(&release), holds, "{release}");
+        let (api_version, kind) = kind.split_once(' ').unwrap();
+        let release = json!({"apiVersion": api_version, "kind": kind, "spec": spec});
+        let entries: Vec<_> = ids.iter().map(|id| json!({"id": id, "v": "v1"})).collect();
+        assert_eq!(installs_data(&release, &json!({"inventory": {"entries": entries}})), holds, "{release} {ids:?}");
     }
 }
 

@@ -38,7 +38,6 @@
     chart: {spec: {chart: podinfo, sourceRef: {kind: HelmRepository, name: podinfo}}}
     valuesFrom: [{kind: ConfigMap, name: values}, {kind: Secret, name: values}]
   needs: [HelmRepository podinfo, ConfigMap values, Secret values]
-  holdsData: true
   healthy: &ready {observedGeneration: 7, conditions: [{type: Ready, status: "True"}]}
   unhealthy: {observedGeneration: -1}
 - kind: kustomize.toolkit.fluxcd.io/v1 Kustomization

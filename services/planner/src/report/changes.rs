@@ -161,7 +161,7 @@ fn update(old: &Work, new: &Work, tally: &mut Tally) -> Option<Effect> {
 
 fn deletion(work: &Work) -> &'static str {
     match work.manifest() {
-        Some(manifest) if lifecycle::holds_data(manifest) => "delete with its data",
+        _ if lifecycle::carries_data(work) => "delete with its data",
         Some(manifest) if kind::NAMESPACE.describes(manifest) => "delete, if Fleetwake made it and all that is in it,",
         _ => "delete",
     }
