@@ -16,17 +16,10 @@ pub const SESSION_LIFE: Duration = Duration::from_secs(3600);
 pub const REVOKER: &str = "fleetwake-revoker";
 /// Every server answers here with its connections.
 pub const CONNECTIONS: &str = "$SYS.REQ.SERVER.PING.CONNZ";
-/// NATS shows an agent's connection under this and the name of its tunnel.
-const AGENT_PREFIX: &str = "fleetwake.tunnel.";
 
 /// Where a server is asked to end a connection.
 pub fn kick_subject(server: &str) -> String {
     format!("$SYS.REQ.SERVER.{server}.KICK")
-}
-
-/// The tunnel of a connection that NATS shows under this user name, if it is an agent's.
-pub fn tunnel_of(user: &str) -> Option<Tunnel> {
-    user.strip_prefix(AGENT_PREFIX)?.parse().ok()
 }
 
 /// What a client is let in as.
@@ -40,6 +33,8 @@ pub enum Grant {
 pub struct Applicant {
     pub user: String,
     pub password: String,
+    /// Whether it has come to the port for ordinary clients, rather than by WebSocket or as a leaf node.
+    pub is_standard: bool,
     /// The key that the server has made up for this attempt.
     nkey: String,
     server: String,
@@ -53,6 +48,7 @@ impl Applicant {
         Some(Self {
             user: text("/nats/connect_opts/user").unwrap_or_default(),
             password: text("/nats/connect_opts/pass").unwrap_or_default(),
+            is_standard: claims["nats"]["client_info"]["type"] == "nats",
             nkey: text("/nats/user_nkey")?,
             server: text("/nats/server_id/id")?,
         })
@@ -82,6 +78,15 @@ impl Issuer {
         Ok(Self { key, account: account.to_owned(), system_account: system_account.to_owned(), revoker_password })
     }
 
+    /// The tunnel of a connection that NATS shows under this user name, if it is that of an agent of this issuer's.
+    pub fn tunnel_of(&self, user: &str) -> Option<Tunnel> {
+        user.strip_suffix(&self.name_suffix())?.parse().ok()
+    }
+
+    fn name_suffix(&self) -> String {
+        format!("@{}", self.key.public_key())
+    }
+
     /// Hashes are compared, so that the time which this takes says nothing of the password.
     pub fn is_revoker(&self, applicant: &Applicant) -> bool {
         applicant.user == REVOKER && credentials::hash(&applicant.password) == credentials::hash(&self.revoker_password)
@@ -109,7 +114,7 @@ impl Issuer {
                 let (name, account, publish, subscribe) = match grant {
                     Grant::Agent(tunnel) => {
                         let [publish, subscribe] = [End::Hub, End::Agent].map(|to| tunnel.subject(to, "*"));
-                        (format!("{AGENT_PREFIX}{tunnel}"), &self.account, vec![publish], subscribe)
+                        (format!("{tunnel}{}", self.name_suffix()), &self.account, vec![publish], subscribe)
                     }
                     Grant::Revoker => {
                         let publish = vec![CONNECTIONS.to_owned(), kick_subject("*")];
@@ -147,13 +152,15 @@ mod tests {
         assert_eq!(refusal["nats"], json!({"type": "authorization_response", "version": 2, "error": "no"}));
         let granted = |grant| claims_of(answer(Ok(grant))["nats"]["jwt"].as_str().unwrap()).unwrap();
         let user = granted(Grant::Agent("ams-1".parse().unwrap()));
-        assert_eq!(tunnel_of(user["name"].as_str().unwrap()), "ams-1".parse().ok());
+        assert_eq!(issuer.tunnel_of(user["name"].as_str().unwrap()), "ams-1".parse().ok());
         assert_eq!(json!([user["sub"], user["aud"], user["exp"]]), json!(["U1", "APPS", 3600]));
         assert_eq!(user["nats"]["pub"], json!({"allow": ["fleetwake.tunnel.ams-1.hub.*"]}));
         assert_eq!(user["nats"]["sub"], json!({"allow": ["fleetwake.tunnel.ams-1.agent.*"]}));
 
+        let stranger = Issuer::new(&KeyPair::new_account().seed().unwrap(), "APPS", "SYS").unwrap();
+        assert_eq!((stranger.tunnel_of(user["name"].as_str().unwrap()), issuer.tunnel_of("ams-1")), (None, None));
         let revoker = granted(Grant::Revoker);
-        assert_eq!((&revoker["aud"], tunnel_of(revoker["name"].as_str().unwrap())), (&json!("SYS"), None));
+        assert_eq!((&revoker["aud"], issuer.tunnel_of(revoker["name"].as_str().unwrap())), (&json!("SYS"), None));
         assert_eq!(revoker["nats"]["pub"]["allow"], json!(["$SYS.REQ.SERVER.PING.CONNZ", "$SYS.REQ.SERVER.*.KICK"]));
     }
 
@@ -167,7 +174,13 @@ mod tests {
             (REVOKER, String::new(), false),
             ("ams", issuer(&own).revoker_password, false),
         ] {
-            let applicant = Applicant { user: user.into(), password, nkey: String::new(), server: String::new() };
+            let applicant = Applicant {
+                user: user.into(),
+                password,
+                is_standard: true,
+                nkey: String::new(),
+                server: String::new(),
+            };
             assert_eq!(issuer(&own).is_revoker(&applicant), is_revoker);
         }
     }

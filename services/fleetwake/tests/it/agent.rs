@@ -12,7 +12,7 @@ use fleetwake_sandbox::{
     AgentPod, Authority, Callout, Launch, Mode, Nats, NatsBuilder, Port, Server, Signal, TcpProxy, Tool, Workdir,
     has_condition, object,
 };
-use fleetwake_tunnel::callout::Issuer;
+use fleetwake_tunnel::callout::{Issuer, REVOKER};
 use futures::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 
@@ -106,7 +106,7 @@ async fn members_are_served_over_tcp_websocket_and_a_leaf_node_and_catch_up_afte
         websocket.address, tls.cert, tls.key, leafs.address
     )))
     .await;
-    let key = format!("--agent-issuer-key={}", files.write("issuer.nk", seed).unwrap().display());
+    let key = format!("--agent-issuer-key={}", files.write("issuer.nk", &seed).unwrap().display());
     let _engine = rig.spawn(&["all", &key, "--cluster-failure-threshold=2s"]);
 
     let link = TcpProxy::start(rig.nats.nodes[0].address()).unwrap();
@@ -183,6 +183,12 @@ async fn members_are_served_over_tcp_websocket_and_a_leaf_node_and_catch_up_afte
     writes.as_object_mut().unwrap().retain(|write, _| write.starts_with("member1") && !write.ends_with("/status"));
     assert_eq!((writes, rig.across(&web, UID).await), (json!({"member1 APPLY deployments": 1}), uids));
 
+    let password = Issuer::new(&seed, "$G", "$SYS").unwrap().revoker_password;
+    let revoker = || ConnectOptions::with_user_and_password(REVOKER.into(), password.clone());
+    assert!(revoker().connect(rig.nats.url()).await.is_ok());
+    let from_outside =
+        revoker().add_root_certificates(authority.path.clone()).connect(format!("wss://{}", websocket.address));
+    assert!(from_outside.await.unwrap_err().to_string().contains("authorization"));
     let leaves = async || rig.nats.nodes[0].monitor("/leafz").await.unwrap()["leafnodes"].clone();
     assert_eq!(leaves().await, 1);
     rig.stdout(&["unjoin", "member3"]).await;

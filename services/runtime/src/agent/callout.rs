@@ -53,15 +53,16 @@ async fn answer_on_one_client(nats: &Access, hub: &Api, issuer: &Issuer) -> Resu
     let requests = client.queue_subscribe(SUBJECT, "fleetwake".to_owned()).await;
     let requests = requests.map_err(|error| Error::Unreachable(error.to_string()))?;
     tracing::info!("answering NATS's auth callout for agents");
-    requests.for_each_concurrent(AT_ONCE, |request| reply(&client, hub, issuer, request)).await;
+    requests.for_each_concurrent(AT_ONCE, |request| reply(&client, nats, hub, issuer, request)).await;
     Ok(())
 }
 
-async fn reply(client: &Client, hub: &Api, issuer: &Issuer, request: Message) {
+async fn reply(client: &Client, nats: &Access, hub: &Api, issuer: &Issuer, request: Message) {
     let (Some(applicant), Some(reply)) = (Applicant::parse(&request.payload), request.reply) else {
         return tracing::warn!("cannot read a request of NATS's auth callout; it must not have an xkey");
     };
-    let verdict = match issuer.is_revoker(&applicant) {
+    // The ports for agents face the internet, so the revoker may use one only if the services do.
+    let verdict = match issuer.is_revoker(&applicant) && (applicant.is_standard || nats.url.starts_with("ws")) {
         true => Ok(Grant::Revoker),
         false => match secret_of(hub, &applicant.user).await {
             Ok(secret) => judge(secret.as_ref(), &applicant.password).map(Grant::Agent),

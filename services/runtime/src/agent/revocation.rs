@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::callout::HUB_DEADLINE;
 use crate::{
-    api::{self, Api, ListParams, Observed},
+    api::{self, Api, ListParams, Observed, Resource},
     log::{self, Access},
     members::entry,
     retry::Backoff,
@@ -45,6 +45,16 @@ struct Login {
 struct Tunnels(HashMap<String, Tunnel>);
 
 impl Tunnels {
+    /// Reads them, with the version from which to watch.
+    async fn list(hub: &Api, secrets: &Resource) -> Result<(Self, String), api::Error> {
+        let (all, mut tunnels) = (ListParams::default(), Self::default());
+        let mut lister = hub.lister_in(CLUSTER_NAMESPACE, secrets, &all);
+        while let Some(batch) = lister.next().await? {
+            batch.objects.into_iter().for_each(|secret| _ = tunnels.observe(&Observed::Changed(secret)));
+        }
+        Ok((tunnels, lister.resource_version))
+    }
+
     /// Takes in a change of a Secret, and returns whether that has revoked a tunnel.
     fn observe(&mut self, observed: &Observed) -> bool {
         let (name, now) = match observed {
@@ -79,24 +89,25 @@ pub(super) async fn enforce(nats: &Access, hub: &Api, issuer: &Issuer) {
 
 async fn sweep_and_watch(nats: &Access, hub: &Api, issuer: &Issuer) -> Result<(), Failure> {
     let secrets = hub.served(&kind::SECRET).await?;
+    // The watch starts before the sweep, so that it shows a revocation which the sweep comes too early for.
+    let (mut tunnels, version) = Tunnels::list(hub, &secrets).await?;
+    sweep(nats, hub, &secrets, issuer).await?;
+    let mut changes = pin!(hub.watch_in(CLUSTER_NAMESPACE, &secrets, &ListParams::default(), &version).await?);
+    while let Some(Ok(observed)) = changes.next().await
+        && !tunnels.observe(&observed)
+    {}
+    Ok(())
+}
+
+async fn sweep(nats: &Access, hub: &Api, secrets: &Resource, issuer: &Issuer) -> Result<(), Failure> {
     let client = nats.as_user(REVOKER, &issuer.revoker_password).connect(|options| options).await?;
     // The Secrets are read second, so that they include that of an agent which has only just joined.
-    let (logins, all, mut tunnels) = (logins(&client, issuer).await?, ListParams::default(), Tunnels::default());
-    let mut lister = hub.lister_in(CLUSTER_NAMESPACE, &secrets, &all);
-    while let Some(batch) = lister.next().await? {
-        batch.objects.into_iter().for_each(|secret| _ = tunnels.observe(&Observed::Changed(secret)));
-    }
+    let (logins, (tunnels, _)) = (logins(&client, issuer).await?, Tunnels::list(hub, secrets).await?);
     for Login { server, id, tunnel } in logins.iter().filter(|it| !tunnels.0.values().any(|own| *own == it.tunnel)) {
         let kick = client.request(callout::kick_subject(server), json!({"cid": id}).to_string().into());
         kick.await.map_err(unreachable)?;
         tracing::info!(%tunnel, "ended the connection of a revoked agent to NATS");
     }
-    drop(client);
-
-    let mut changes = pin!(hub.watch_in(CLUSTER_NAMESPACE, &secrets, &all, &lister.resource_version).await?);
-    while let Some(Ok(observed)) = changes.next().await
-        && !tunnels.observe(&observed)
-    {}
     Ok(())
 }
 
@@ -106,16 +117,19 @@ async fn logins(client: &Client, issuer: &Issuer) -> Result<Vec<Login>, log::Err
     let request = json!({"acc": issuer.account, "auth": true, "limit": i32::MAX});
     client.publish_with_reply(CONNECTIONS, inbox, request.to_string().into()).await.map_err(unreachable)?;
     while let Ok(Some(answer)) = timeout(LAST_ANSWER, answers.next()).await
-        && let Ok(answer) = serde_json::from_slice(&answer.payload)
+        && let Ok(answer) = serde_json::from_slice::<Value>(&answer.payload)
     {
-        logins.get_or_insert_default().extend(logins_in(&answer));
+        if let Some(problem) = answer["error"]["description"].as_str() {
+            return Err(unreachable(problem));
+        }
+        logins.get_or_insert_default().extend(logins_in(&answer, issuer));
     }
     logins.ok_or_else(|| unreachable("no server has listed its connections"))
 }
 
-fn logins_in(answer: &Value) -> impl Iterator<Item = Login> {
+fn logins_in(answer: &Value, issuer: &Issuer) -> impl Iterator<Item = Login> {
     answer["data"]["connections"].items().iter().filter_map(|connection| {
-        let tunnel = callout::tunnel_of(connection["authorized_user"].as_str()?)?;
+        let tunnel = issuer.tunnel_of(connection["authorized_user"].as_str()?)?;
         Some(Login { server: answer["server"]["id"].as_str()?.to_owned(), id: connection["cid"].as_u64()?, tunnel })
     })
 }
@@ -145,14 +159,5 @@ mod tests {
         ] {
             assert_eq!(tunnels.observe(&observed), is_revoked, "{story}");
         }
-    }
-
-    #[test]
-    fn only_agents_are_taken_from_a_servers_connections() {
-        let users = [json!("watcher"), json!("fleetwake.tunnel.ams-1"), json!("ams-1"), Value::Null];
-        let connections: Vec<_> = (1..).zip(users).map(|(id, it)| json!({"cid": id, "authorized_user": it})).collect();
-        let answer = json!({"server": {"id": "N1"}, "data": {"connections": connections}});
-        let agent = Login { server: "N1".into(), id: 2, tunnel: "ams-1".parse().unwrap() };
-        assert_eq!(logins_in(&answer).collect::<Vec<_>>(), [agent]);
     }
 }

@@ -129,6 +129,9 @@ async fn release_runs_a_hub_of_its_own_through_upgrade_renewal_and_the_loss_of_i
         let (old, new) = (&copies[member], &rig.across(&web, "/metadata").await[member]);
         assert_eq!(new["uid"], old["uid"]);
     }
+    succeeded(release.cli(&["unjoin", JOINED[1].0]).await);
+    let ended = async || services[0].process.log().contains("ended the connection of a revoked agent");
+    expect("the end of the leaf node's login", true, ended).await;
     drop((hub, services));
     release.tidy_up().await;
 }
