@@ -26,6 +26,8 @@ const FULLY_SERVED: usize = 32;
 pub(crate) struct Outcome {
     pub failure: Option<String>,
     pub is_waiting: bool,
+    /// Whether the hub's watcher has yet to list the key's kind, so that nothing else can help.
+    pub is_unlisted: bool,
     pub due: Option<Duration>,
     /// Since when a write has been held back.
     pub held_since: Option<Duration>,
@@ -54,6 +56,7 @@ pub(crate) struct Queue {
     load: Load,
     timers: BTreeSet<(Duration, Task)>,
     waiting: BTreeMap<Task, Flow>,
+    unlisted: BTreeMap<Task, Flow>,
     /// For each running task, whether something has happened meanwhile that a waiting task would be enqueued for.
     running: BTreeMap<Task, bool>,
 }
@@ -77,6 +80,13 @@ impl Queue {
     pub fn push_waiting(&mut self, request: &Request) {
         self.running.values_mut().for_each(|has_missed| *has_missed = true);
         for (task, flow) in std::mem::take(&mut self.waiting) {
+            self.push(task, Request { flow, ..request.clone() });
+        }
+    }
+
+    /// Enqueues every task that found its kind not listed on the hub.
+    pub fn push_unlisted(&mut self, request: &Request) {
+        for (task, flow) in std::mem::take(&mut self.unlisted) {
             self.push(task, Request { flow, ..request.clone() });
         }
     }
@@ -117,6 +127,7 @@ impl Queue {
                 }
                 pending.rank = None;
                 self.waiting.remove(&task);
+                self.unlisted.remove(&task);
                 self.running.insert(task.clone(), false);
                 started.push((task, Request { is_sparse, ..request }));
             }
@@ -154,6 +165,8 @@ impl Queue {
         let again = pending.request.take().or_else(|| has_missed.then(|| request.clone()));
         if outcome.is_waiting {
             self.waiting.insert(task.clone(), request.flow);
+        } else if outcome.is_unlisted {
+            self.unlisted.insert(task.clone(), request.flow);
         }
         if let Some(due) = outcome.due.into_iter().chain(retry).min() {
             let request = match (retry, outcome.held_since) {
@@ -291,13 +304,15 @@ mod tests {
     }
 
     #[test]
-    fn edits_that_overlap_are_no_burst_while_they_fit_in_the_free_workers() {
-        for (edits, is_new, is_sparse) in [(4, false, true), (5, false, false), (1, true, true), (2, true, false)] {
-            let (queue, flow) = (&mut Queue::default(), Flow::new("shop", is_new));
-            (0..edits).for_each(|key| queue.push(task(key), Request { flow, ..Request::new(Spec, "", NOW) }));
-            let started = queue.start(16, &Load { is_at_limit: true, ..Load::default() });
-            let sparse: Vec<_> = started.iter().map(|(_, request)| request.is_sparse).collect();
-            assert_eq!(sparse, vec![is_sparse; edits as usize]);
+    fn few_edits_that_overlap_all_pass_a_burst() {
+        for (edits, is_new, passing) in [(4, false, 4), (5, false, 0), (1, true, 1), (2, true, 0)] {
+            let (queue, at_limit) = (&mut Queue::default(), Load { is_at_limit: true, ..Load::default() });
+            let request = |flow| Request { flow, ..Request::new(Spec, "", NOW) };
+            (100..200).for_each(|key| queue.push(task(key), request(Flow::new("busy", true))));
+            assert_eq!(start(queue, 16, at_limit).len(), 12);
+            (0..edits).for_each(|key| queue.push(task(key), request(Flow::new("shop", is_new))));
+            let sparse: Vec<_> = queue.start(16, &at_limit).iter().map(|(_, request)| request.is_sparse).collect();
+            assert_eq!(sparse, vec![true; passing], "{edits} {is_new}");
         }
     }
 

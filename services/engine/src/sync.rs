@@ -51,6 +51,11 @@ impl SyncState {
         Arc::make_mut(&mut self.sync_statuses).set(subject, sync_status);
     }
 
+    /// Whether a watcher's answer says more than the earlier ones have.
+    pub fn is_news(&self, vouchers: &Vouchers) -> bool {
+        !self.is_answered || vouchers.keys().any(|source| !self.vouchers.contains_key(source))
+    }
+
     /// Takes in a watcher's answer to a question that was asked during `reading`.
     pub fn vouch(&mut self, reading: u64, vouchers: Vouchers) {
         if Some(reading) != self.reading {

@@ -11,12 +11,20 @@ use crate::{
 /// get at most one in this many workers, and as many are kept free of bursts.
 const SHARE: usize = 4;
 
+/// Edits of running apps overlap while the hub is busy, and so many of them are no burst yet.
+const OVERLAPPING_EDITS: usize = 4;
+
+/// Whether a flow with so many tasks is no burst.
+fn is_sparse(class: Class, flow: Flow, tasks: usize) -> bool {
+    tasks <= if class == Class::Spec && !flow.is_new { OVERLAPPING_EDITS } else { 1 }
+}
+
 /// A task's place in the order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     class: Class,
     priority: Reverse<i32>,
-    /// Each flow has one task in each round.
+    /// Each flow has one task in each round, or all of them in the present one while it is sparse.
     round: u64,
     arrival: u64,
     flow: Flow,
@@ -45,8 +53,9 @@ pub(crate) struct Turns {
 impl Turns {
     pub fn add(&mut self, task: Task, &Request { class, flow, priority, .. }: &Request) -> Rank {
         let backlog = self.flows.entry((class, flow)).or_default();
-        let round = backlog.next_round.max(self.rounds.get(&(class, priority)).copied().unwrap_or_default());
-        *backlog = Backlog { tasks: backlog.tasks + 1, next_round: round + 1 };
+        let present = self.rounds.get(&(class, priority)).copied().unwrap_or_default();
+        let round = if is_sparse(class, flow, backlog.tasks + 1) { present } else { backlog.next_round.max(present) };
+        *backlog = Backlog { tasks: backlog.tasks + 1, next_round: backlog.next_round.max(round + 1) };
         self.arrivals += 1;
         let rank = Rank { class, priority: Reverse(priority), round, arrival: self.arrivals, flow };
         self.ready.insert(rank, task);
@@ -59,7 +68,7 @@ impl Turns {
         self.leave(rank.class, rank.flow);
     }
 
-    /// Starts the next task if a worker is free for it, and says whether its flow is sparse, which is no burst.
+    /// Starts the next task if a worker is free for it, and says whether its flow is sparse.
     pub fn start(&mut self, concurrency: usize, load: &Load) -> Option<(Task, bool)> {
         let running: usize = self.running.iter().sum();
         if self.ready.is_empty() || running >= concurrency {
@@ -68,9 +77,7 @@ impl Turns {
         let first = |class: Class| {
             let least = Rank { class, priority: Reverse(i32::MAX), round: 0, arrival: 0, flow: Flow::default() };
             let (rank, _) = self.ready.range(least..).next().filter(|(rank, _)| rank.class == class)?;
-            // Edits of running apps overlap while the hub is busy. They may take all workers that bursts leave free.
-            let most = if class == Class::Spec && !rank.flow.is_new { (concurrency / SHARE).max(1) } else { 1 };
-            Some((*rank, self.flows.get(&(class, rank.flow))?.tasks <= most))
+            Some((*rank, is_sparse(class, rank.flow, self.flows.get(&(class, rank.flow))?.tasks)))
         };
         let may_start = |(rank, is_sparse): &(Rank, bool)| match rank.class {
             Class::Resync if load.is_replaying => false,

@@ -35,8 +35,8 @@ use crate::{
 /// How soon a rotated or deleted credential is noticed while the old one still works.
 const CREDENTIALS_LIFE: Duration = Duration::from_secs(60);
 
-/// How many idle connections the members share, and how many each may keep in any case. Otherwise a burst would leave
-/// every member of a wide fleet with one for each worker.
+/// A new client may keep the first number of idle connections divided by the members so far, and at least the second.
+/// Otherwise a burst would leave every member of a wide fleet with one for each worker.
 const IDLE_CONNECTIONS: (usize, usize) = (512, 4);
 
 /// Why there is no client for a Cluster.

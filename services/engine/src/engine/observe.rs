@@ -136,6 +136,10 @@ impl Engine {
 
     /// Takes in a watcher's answer for the reading that [`unvouched`](Self::unvouched) named.
     pub fn vouch(&mut self, feed: Feed, reading: u64, vouchers: Vouchers, now: Now) {
+        // Each answer would otherwise go through every held status and wake every waiting key.
+        if !self.cache.sync(feed).is_some_and(|sync| sync.is_news(&vouchers)) {
+            return;
+        }
         self.change_sync(feed, None, now, |sync| sync.vouch(reading, vouchers));
         // Without this, each answer would make the caller ask the watchers again at once.
         self.notices.remove(&Notice::Unvouched(feed));
@@ -241,7 +245,11 @@ impl Engine {
             if !was_ready {
                 consumer.resync(&self.cache, number, now);
             } else if number.is_some() {
-                consumer.queue.push_waiting(&Request::new(Class::Resync, "a watcher's listing", now.monotonic));
+                let request = Request::new(Class::Resync, "a watcher's listing", now.monotonic);
+                consumer.queue.push_waiting(&request);
+                if is_of_hub {
+                    consumer.queue.push_unlisted(&request);
+                }
             }
         }
     }

@@ -85,7 +85,7 @@ impl Engine {
         }
         let snapshot = Snapshot::take(&self.cache, &reconcile.service, &reconcile.task, self.began)?;
         if !snapshot.is_listed() {
-            reconcile.outcome.is_waiting = true;
+            reconcile.outcome.is_unlisted = true;
             return None;
         }
         let snapshot = reconcile.snapshot.insert(snapshot);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fleetwake_engine::{Answer, Config, Effect, Engine, Feed, Found, Interruption, Load, Message, Trace};
 use fleetwake_events::{
     Event, Interest, Refusal, Role, Service, Subject, Target,
-    sync_status::{HUB, HubShard, SyncStatus, core_kinds},
+    sync_status::{HUB, HubShard, SyncStatus, SyncStatuses, core_kinds},
 };
 use fleetwake_schemas::Kind;
 use serde_json::json;
@@ -97,6 +97,19 @@ fn nothing_is_decided_before_both_feeds_are_replayed_vouched_for_and_listed() {
             assert_eq!(rig.wanted(), [1], "after {late:?} of {late_feed:?}");
         }
     }
+}
+
+#[test]
+fn key_of_a_kind_that_the_hub_is_listing_is_not_woken_by_the_lists_of_members() {
+    let engine = Engine::offline(Config::unpaced(&[TOY], Default::default()), SyncStatuses::default());
+    let (mut rig, own) = (Rig { engine, ..Rig::new(wanting(1)) }, Kind::of(&wanting(1)));
+    core_kinds().for_each(|kind| rig.engine.load_sync_status(&SyncStatus::listed(HUB, kind), rig.now));
+    rig.log(&wanting(1));
+    assert_eq!(rig.wanted(), [0; 0]);
+    rig.engine.load_sync_status(&SyncStatus::listed("member", own.clone()), rig.now);
+    assert!(rig.poll().is_empty());
+    rig.engine.load_sync_status(&SyncStatus::listed(HUB, own), rig.now);
+    assert_eq!(rig.wanted(), [1]);
 }
 
 #[test]

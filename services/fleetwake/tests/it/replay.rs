@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use fleetwake_runtime::log::{Access, Item, Layout, Log, Publication, Start, Stream};
 use fleetwake_sandbox::Nats;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
+use tokio::sync::Notify;
 
 use crate::rig::{PATIENCE, turn};
 
@@ -60,5 +61,36 @@ async fn long_replay_amid_overwrites_misses_nothing_and_no_marker_overtakes_its_
                 stored.extend(store(&log, (rounds == 10).then(|| MARKER.to_owned()).into_iter()).await);
             }
         }
+    }
+}
+
+#[tokio::test]
+async fn reader_that_goes_on_from_a_shared_pass_has_what_was_overwritten_during_it() {
+    let _turn = turn().await;
+    for builder in [Nats::builder(), Nats::builder().clustered()] {
+        let nats = builder.start().await.unwrap();
+        let log = Log::connect(&Access { url: nats.urls().join(","), ..Access::default() }).await.unwrap();
+        log.ensure_streams(Layout::default()).await.unwrap();
+        let mut stored = store(&log, (0..SUBJECTS).map(subject)).await;
+        let filters = ["first", "empty", "second"].map(|name| format!("fw.{name}.*"));
+
+        let (mut seen, begun) = (BTreeMap::new(), Notify::new());
+        let pass = log.read_stored(Stream::State, &filters, |delivery| {
+            seen.insert(delivery.subject.to_string(), delivery.sequence);
+            begun.notify_one();
+        });
+        let overwrite = begun.notified().then(|()| store(&log, (0..SUBJECTS).step_by(10).map(subject)));
+        let (position, overwritten) = tokio::join!(pass, overwrite);
+        stored.extend(overwritten);
+        stored.retain(|subject, _| !subject.contains("unread"));
+        assert_ne!(seen, stored, "the pass leaves out what came after its start");
+
+        let mut consumer =
+            log.consume_after(Stream::State, filters.to_vec(), position.unwrap().unwrap()).await.unwrap();
+        while let Item::Message(delivery) = consumer.next().await.unwrap() {
+            let earlier = seen.insert(delivery.subject.to_string(), delivery.sequence);
+            assert!(earlier < Some(delivery.sequence), "{} came twice, or went back", delivery.subject);
+        }
+        assert_eq!(seen, stored);
     }
 }
