@@ -30,9 +30,10 @@ async fn object_that_is_too_deep_or_too_wide_keeps_its_copy_and_stops_no_other()
         engine.logs("nested too deeply").await;
         assert_eq!(spec(&deep).await, Some(json!({"size": 1})));
         assert_eq!(engine.metric("fleetwake_view_rebuilds_total").await, 1.0);
-        // The next watcher meets both in its list.
+        // The next watcher meets both in its list, once it is too late to resume from the checkpoint.
         if size == 2 {
             engine.stop().await;
+            tokio::time::sleep(STILLNESS).await;
             engine = rig.run_all().await;
         }
     }
