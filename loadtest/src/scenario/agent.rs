@@ -2,14 +2,15 @@
 
 mod idle;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fleetwake_sandbox::{AgentPod, Callout, Cluster, Fleet, Mode, Nats, Server, TcpProxy};
+use futures::future::try_join_all;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::pipeline::{ms_each, to_delivered, to_ready, used_since};
+use super::pipeline::{ms_each, to_delivered, to_ready};
 use crate::{
     engine::{Fleetwake, peak_mib},
     load::Load,
@@ -25,60 +26,72 @@ const CUT_FOR: Duration = Duration::from_secs(2);
 /// The burst over the bad link is repeated until it has been cut this often.
 const FEWEST_CUTS: usize = 2;
 
+/// Whether each round goes through agents. Both ways take turns on one fleet, so that neither gains from a machine
+/// whose speed drifts, or from a hub that fills up.
+const ROUNDS: [bool; 8] = [false, true, true, false, true, false, false, true];
+
 pub async fn run(options: &Options, sheet: &mut Sheet) -> Result<()> {
-    let direct = directly(options, sheet).await?;
-    with_agents(options, direct, sheet).await?;
+    compare(options, sheet).await?;
     if options.idle_agents > 0 {
         idle::run(options, sheet).await?;
     }
     Ok(())
 }
 
-/// The seconds that a burst takes, and the milliseconds that an update does.
-type Times = (Option<f64>, Option<f64>);
+/// What one way to the members has taken.
+#[derive(Default)]
+struct Seconds {
+    bursts: f64,
+    updates: Vec<f64>,
+}
 
-async fn measure(load: &Load<'_>, how: &str, sheet: &mut Sheet) -> Result<Times> {
+impl Seconds {
+    async fn add_round(&mut self, load: &Load<'_>) -> Result<()> {
+        let share = |all: usize| all.div_ceil(ROUNDS.len() / 2);
+        load.burst(1).await?;
+        load.settle().await?;
+        self.bursts +=
+            percentile(&to_ready(&load.burst(share(load.options.workloads)).await?), 100).unwrap_or_default();
+        load.settle().await?;
+        let tickets = load.update_steadily(load.size(), share(load.options.updates), &CancellationToken::new()).await?;
+        self.updates.extend(to_delivered(&load.ready(&tickets).await?));
+        Ok(())
+    }
+
+    fn update_ms(&self) -> Option<f64> {
+        ms_each(percentile(&self.updates, 50), 1)
+    }
+}
+
+async fn compare(options: &Options, sheet: &mut Sheet) -> Result<()> {
+    let fleet = Fleet::builder().members(options.members).start().await?;
+    let fleetwake = install(&fleet, options).await?;
+    join_directly(&fleetwake, &fleet.members).await?;
+    let (site, nats) = (Site::local(fleet, fleetwake.run(options.processes())?).await?, &fleetwake.nats);
+    site.await_members(options.patience()).await?;
+    let (load, members) = (Load::open(&site, options).await?, &site.local.as_ref().context("no fleet")?.fleet.members);
     load.warm_up().await?;
-    let (count, before) = (load.options.workloads, load.settle().await?);
-    let burst = percentile(&to_ready(&load.burst(count).await?), 100);
-    let used = used_since(load, &before).await?;
-    let tickets = load.update_steadily(load.size(), load.options.updates, &CancellationToken::new()).await?;
-    let update = percentile(&to_delivered(&load.ready(&tickets).await?), 50).map(|seconds| seconds * 1000.0);
-    load.check().await?;
-    sheet.add(&format!("{how}: burst, all ready"), "s", burst);
-    let (engine_cpu, server_cpu) = used.map(|used| (used.engine_cpu, used.server_cpu)).unwrap_or_default();
-    sheet.add(&format!("{how}: engine CPU per Deployment"), "ms", ms_each(engine_cpu, count));
-    sheet.add(&format!("{how}: API server CPU per Deployment"), "ms", ms_each(server_cpu, count));
-    sheet.add(&format!("{how}: update delivered, p50"), "ms", update);
-    Ok((burst, update))
-}
 
-/// The members join with a ServiceAccount, as their agents will, so that only the way to them differs.
-async fn directly(options: &Options, sheet: &mut Sheet) -> Result<Times> {
-    let fleet = Fleet::builder().members(options.members).start().await?;
-    let fleetwake = install(&fleet, options).await?;
-    for member in &fleet.members {
-        fleetwake.command(&["join", &member.name, &admin_of(member), "--api-endpoint", &member.endpoint.url]).await?;
-    }
-    let site = Site::local(fleet, fleetwake.run(options.processes())?).await?;
-    site.await_members(options.patience()).await?;
-    measure(&Load::open(&site, options).await?, "direct", sheet).await
-}
-
-async fn with_agents(options: &Options, direct: Times, sheet: &mut Sheet) -> Result<()> {
-    let fleet = Fleet::builder().members(options.members).start().await?;
-    let fleetwake = install(&fleet, options).await?;
-    let (mut pods, nats) = (Vec::new(), Arc::clone(&fleetwake.nats));
-    for member in &fleet.members {
-        pods.push(join(&fleetwake, member).await?);
-    }
     let start = |pods: &[AgentPod]| pods.iter().map(|pod| pod.start(options.fleetwake()?)).collect::<Result<Vec<_>>>();
-    let (agents, site) = (start(&pods)?, Site::local(fleet, fleetwake.run(options.processes())?).await?);
-    site.await_members(options.patience()).await?;
-    let load = Load::open(&site, options).await?;
-    let (burst, update) = measure(&load, "through agents", sheet).await?;
-    sheet.add("burst, over direct", "times", burst.zip(direct.0).map(|(own, direct)| own / direct));
-    sheet.add("update, more than direct", "ms", update.zip(direct.1).map(|(own, direct)| own - direct));
+    let (mut pods, mut agents, [mut direct, mut tunneled]) = (Vec::new(), Vec::new(), <[Seconds; 2]>::default());
+    for through_agents in ROUNDS {
+        if through_agents && agents.is_empty() {
+            pods = try_join_all(members.iter().map(|member| join(&fleetwake, member))).await?;
+            agents = start(&pods)?;
+        } else if !through_agents && !agents.is_empty() {
+            join_directly(&fleetwake, members).await?;
+            agents.clear();
+        }
+        if through_agents { &mut tunneled } else { &mut direct }.add_round(&load).await?;
+    }
+    load.check().await?;
+    for (how, seconds) in [("direct", &direct), ("through agents", &tunneled)] {
+        sheet.add(&format!("{how}: bursts, all ready"), "s", Some(seconds.bursts));
+        sheet.add(&format!("{how}: update delivered, p50"), "ms", seconds.update_ms());
+    }
+    sheet.add("burst, over direct", "times", Some(tunneled.bursts / direct.bursts));
+    let more = tunneled.update_ms().zip(direct.update_ms()).map(|(own, direct)| own - direct);
+    sheet.add("update, more than direct", "ms", more);
     let largest = |agents: &[Server]| agents.iter().filter_map(|it| peak_mib(&it.process())).max_by(f64::total_cmp);
     sheet.add("peak memory of an agent", "MiB", largest(&agents));
 
@@ -130,6 +143,13 @@ async fn install(fleet: &Fleet, options: &Options) -> Result<Fleetwake> {
 
 fn admin_of(member: &Cluster) -> String {
     format!("--cluster-kubeconfig={}", member.kubeconfig().display())
+}
+
+async fn join_directly(fleetwake: &Fleetwake, members: &[Cluster]) -> Result<()> {
+    let join = async |member: &Cluster| {
+        fleetwake.command(&["join", &member.name, &admin_of(member), "--api-endpoint", &member.endpoint.url]).await
+    };
+    try_join_all(members.iter().map(join)).await.map(drop)
 }
 
 async fn join(fleetwake: &Fleetwake, member: &Cluster) -> Result<AgentPod> {
