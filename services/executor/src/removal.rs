@@ -3,7 +3,7 @@
 use std::task::{Poll, ready};
 
 use fleetwake_events::{Cascade, Precondition, Target, Write, address::is_foreign_work};
-use fleetwake_interpreter::lifecycle::{holds_data, installs_data};
+use fleetwake_interpreter::lifecycle::{copy_holds_data, holds_data};
 use fleetwake_schemas::{
     Cluster, ReasonCode, Reference, Work,
     json::{self, Untyped},
@@ -174,7 +174,7 @@ impl Removal<'_> {
     fn reason_to_stay(&self, step: &mut Step, copy: &Value) -> Poll<Option<String>> {
         if self.preserves {
             Poll::Ready(Some(self.why.to_owned()))
-        } else if self.guards_data && (holds_data(copy) || installs_data(copy, &copy["status"])) {
+        } else if self.guards_data && copy_holds_data(copy, &copy["status"]) {
             Poll::Ready(Some("it holds data, and its template exists".to_owned()))
         } else if contents::is_container(copy) {
             contents::reason_to_stay(step, self.work, copy, self.is_leaving || self.has_lost_template(step))

@@ -48,10 +48,14 @@ pub fn installs_data(object: &Value, status: &Value) -> bool {
     uninstalls && (STORES.into_iter().any(has) || (has(("", "Namespace")) && has(("apps", "StatefulSet"))))
 }
 
+/// Whether deleting a copy that has this status takes data with it, its own or what it has installed.
+pub fn copy_holds_data(object: &Value, status: &Value) -> bool {
+    holds_data(object) || installs_data(object, status)
+}
+
 /// Whether deleting this Work's copy takes data with it, going by its manifest and by what the member has reported.
 pub fn carries_data(work: &Work) -> bool {
-    let is_installed = |manifest| work.reported_status().is_some_and(|status| installs_data(manifest, status));
-    work.manifest().is_some_and(|manifest| holds_data(manifest) || is_installed(manifest))
+    work.manifest().is_some_and(|manifest| copy_holds_data(manifest, work.reported_status().unwrap_or(&Value::Null)))
 }
 
 /// Whether this is a StatefulSet whose retention policy deletes its claims `whenDeleted` or `whenScaled`.

@@ -16,7 +16,7 @@ use fleetwake_api::{
     model::{Leftover, List},
 };
 use fleetwake_events::{Precondition, Target, Write};
-use fleetwake_interpreter::lifecycle::{holds_data, installs_data};
+use fleetwake_interpreter::lifecycle::copy_holds_data;
 use fleetwake_planner::{counted, printable};
 use fleetwake_runtime::{api::Api, members::Members};
 use fleetwake_schemas::{Binding, Cluster, Reference, binding::Scope, json::Untyped, kind, names};
@@ -147,7 +147,7 @@ async fn prune(
                 bail!("deleting it would delete objects that were not named; do that on the member");
             }
             ensure!(
-                are_named || !(holds_data(&copy) || installs_data(&copy, &copy["status"])),
+                are_named || !copy_holds_data(&copy, &copy["status"]),
                 "it holds data, so it is deleted only by name"
             );
             // Right after a restore, a copy that is in use has no Work either.

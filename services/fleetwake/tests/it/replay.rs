@@ -21,14 +21,20 @@ async fn store(log: &Log, subjects: impl Iterator<Item = String>) -> BTreeMap<St
     stream::iter(subjects).map(publish).buffered(64).collect().await
 }
 
+/// A log with every subject in it, and their sequences.
+async fn filled_log(nats: &Nats) -> (Log, BTreeMap<String, u64>) {
+    let log = Log::connect(&Access { url: nats.urls().join(","), ..Access::default() }).await.unwrap();
+    log.ensure_streams(Layout::default()).await.unwrap();
+    let stored = store(&log, (0..SUBJECTS).map(subject)).await;
+    (log, stored)
+}
+
 #[tokio::test]
 async fn long_replay_amid_overwrites_misses_nothing_and_no_marker_overtakes_its_events() {
     let _turn = turn().await;
     for builder in [Nats::builder(), Nats::builder().clustered()] {
         let nats = builder.start().await.unwrap();
-        let log = Log::connect(&Access { url: nats.urls().join(","), ..Access::default() }).await.unwrap();
-        log.ensure_streams(Layout::default()).await.unwrap();
-        let mut stored = store(&log, (0..SUBJECTS).map(subject)).await;
+        let (log, mut stored) = filled_log(&nats).await;
         let filters = ["first", "empty", "second", "marker"].map(|name| format!("fw.{name}.*"));
         let mut consumer = log.consume(Stream::State, filters.to_vec(), Start::Beginning).await.unwrap();
 
@@ -69,9 +75,7 @@ async fn reader_that_goes_on_from_a_shared_pass_has_what_was_overwritten_during_
     let _turn = turn().await;
     for builder in [Nats::builder(), Nats::builder().clustered()] {
         let nats = builder.start().await.unwrap();
-        let log = Log::connect(&Access { url: nats.urls().join(","), ..Access::default() }).await.unwrap();
-        log.ensure_streams(Layout::default()).await.unwrap();
-        let mut stored = store(&log, (0..SUBJECTS).map(subject)).await;
+        let (log, mut stored) = filled_log(&nats).await;
         let filters = ["first", "empty", "second"].map(|name| format!("fw.{name}.*"));
 
         let (mut seen, begun) = (BTreeMap::new(), Notify::new());

@@ -33,7 +33,6 @@ enum Failure {
 }
 
 /// An agent's connection, or that of its leaf node.
-#[derive(Debug, PartialEq)]
 struct Login {
     server: String,
     id: u64,
@@ -89,7 +88,7 @@ pub(super) async fn enforce(nats: &Access, hub: &Api, issuer: &Issuer) {
 
 async fn sweep_and_watch(nats: &Access, hub: &Api, issuer: &Issuer) -> Result<(), Failure> {
     let secrets = hub.served(&kind::SECRET).await?;
-    // The watch starts before the sweep, so that it shows a revocation which the sweep comes too early for.
+    // The watch goes back to before the sweep, so that it shows a revocation which the sweep comes too early for.
     let (mut tunnels, version) = Tunnels::list(hub, &secrets).await?;
     sweep(nats, hub, &secrets, issuer).await?;
     let mut changes = pin!(hub.watch_in(CLUSTER_NAMESPACE, &secrets, &ListParams::default(), &version).await?);

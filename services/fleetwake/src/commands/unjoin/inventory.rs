@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use fleetwake_events::Target;
-use fleetwake_interpreter::lifecycle::{holds_data, installs_data};
+use fleetwake_interpreter::lifecycle::copy_holds_data;
 use fleetwake_planner::printable;
 use fleetwake_runtime::api::Api;
 use fleetwake_schemas::{json::Untyped, keys::annotation, kind, names};
@@ -38,8 +38,7 @@ impl Inventory {
     /// A line for each object, with a remark if a deletion spares it or takes other objects along.
     pub fn listing(&self, is_push: bool) -> String {
         self.lines(|work, manifest| {
-            let has_data =
-                holds_data(manifest) || installs_data(manifest, &work["status"]["manifestStatuses"][0]["status"]);
+            let has_data = copy_holds_data(manifest, &work["status"]["manifestStatuses"][0]["status"]);
             let keeps_data = has_data && work.annotation(annotation::DELETE_DATA) != Some("true");
             match (work["spec"]["preserveResourcesOnDeletion"] == true, kind::NAMESPACE.describes(manifest)) {
                 (true, _) => " (stays: it is marked with preserveResourcesOnDeletion)",
