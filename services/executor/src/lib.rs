@@ -7,7 +7,7 @@
 //!                       ├─ staleness, release (what is out of date, and what is a new release)
 //!                       └─ refused, replacement, recreation (another way to the manifest)
 //! terminating Work ─▶ demand (is the copy still wanted?) ──▶ removal (delete, let go or keep; then the finalizer)
-//!                       │                                      └─ contents, cascade (what goes along)
+//!                       │                                      └─ claims, contents, cascade (what goes along)
 //!                       └─▶ placeholder (if kept, until the next Work is written)
 //! ```
 //!
@@ -16,6 +16,7 @@
 
 mod apply;
 mod cascade;
+mod claims;
 mod contents;
 mod defaults;
 mod demand;

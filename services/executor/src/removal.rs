@@ -7,14 +7,14 @@ use fleetwake_interpreter::lifecycle::{copy_holds_data, holds_data};
 use fleetwake_schemas::{
     Cluster, ReasonCode, Reference, Work,
     json::{self, Untyped},
-    keys::{self, annotation, finalizer},
+    keys::{self, annotation, finalizer, label},
     kind,
 };
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    cascade, contents,
+    cascade, claims, contents,
     demand::{self, Demand},
     fields, manifest,
     outcome::Failure,
@@ -76,17 +76,23 @@ fn settle(step: &mut Step, work: &Work) -> Poll<(ReasonCode, String)> {
     };
     let preserves = work.spec.preserve_resources_on_deletion || keeps;
     let guards_data = !matches!(demand, Demand::Deleted(..)) && !work.metadata.is_set(annotation::DELETE_DATA);
-    if guards_data && !preserves && !is_leaving && work.manifest().is_some_and(holds_data) {
-        // A kept placeholder that is itself deleted gets no successor, or that would go on for ever.
-        if !(work.is_placeholder() && work.is_kept()) {
-            ready!(placeholder::ensure(step, work, true));
-        }
-        return Poll::Ready((ReasonCode::Kept, format!("the copy stays for the data that it holds, although {why}")));
+    let may_be_kept = guards_data && !preserves && !is_leaving;
+    if may_be_kept && work.manifest().is_some_and(holds_data) {
+        return keep(step, work, why);
     }
     if cluster.is_lost() {
         step.decision.waiting = true;
         step.note(ReasonCode::ClusterLost, "waiting for the cluster to answer, to remove the copy");
         return Poll::Pending;
+    }
+    if let Some(manifest) = work.manifest().filter(|_| may_be_kept && matches!(demand, Demand::Moved(_)))
+        && let Some(copy) = ready!(step.copy(manifest)).filter(|it| manifest::is_managed(it) && !it.is_terminating())
+        && ready!(claims::go_with(step, copy))
+    {
+        // The label in the placeholder's manifest tells the other services what only the member has shown.
+        let mut labelled = work.clone();
+        json::set(&mut labelled.spec.workload.manifests[0], &["metadata", "labels", label::HOLDS_DATA], "true");
+        return keep(step, &labelled, why);
     }
     let removal = Removal { work, demand, why, is_leaving, preserves, guards_data };
     let manifests = work.spec.workload.manifests.iter().filter(|manifest| manifest::has_identity(manifest));
@@ -94,6 +100,15 @@ fn settle(step: &mut Step, work: &Work) -> Poll<(ReasonCode, String)> {
         return Poll::Pending;
     }
     Poll::Ready((ReasonCode::Removed, format!("the member holds nothing more for this Work: {why}")))
+}
+
+/// Ready once a placeholder tracks the copy that stays for its data.
+fn keep(step: &mut Step, work: &Work, why: &str) -> Poll<(ReasonCode, String)> {
+    // A kept placeholder that is itself deleted gets no successor, or that would go on for ever.
+    if !(work.is_placeholder() && work.is_kept()) {
+        ready!(placeholder::ensure(step, work, true));
+    }
+    Poll::Ready((ReasonCode::Kept, format!("the copy stays for the data that it holds, although {why}")))
 }
 
 /// A Work whose copies the hub does not want any more.
@@ -174,7 +189,9 @@ impl Removal<'_> {
     fn reason_to_stay(&self, step: &mut Step, copy: &Value) -> Poll<Option<String>> {
         if self.preserves {
             Poll::Ready(Some(self.why.to_owned()))
-        } else if self.guards_data && copy_holds_data(copy, &copy["status"]) {
+        } else if self.guards_data
+            && (copy_holds_data(copy, &copy["status"]) || (self.is_leaving && ready!(claims::go_with(step, copy))))
+        {
             Poll::Ready(Some("it holds data, and its template exists".to_owned()))
         } else if contents::is_container(copy) {
             contents::reason_to_stay(step, self.work, copy, self.is_leaving || self.has_lost_template(step))

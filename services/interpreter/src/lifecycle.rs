@@ -28,24 +28,33 @@ pub fn holds_data(object: &Value) -> bool {
         || bundled::rule(object).is_some_and(|rule| (rule.owns_claims)(object))
 }
 
-/// Whether Flux would delete data along with a copy that has this status. Only the status lists what it has installed.
-pub fn installs_data(object: &Value, status: &Value) -> bool {
+/// Whether a bundled rule knows all that this kind does with claims.
+pub fn is_understood(object: &Value) -> bool {
+    bundled::rule(object).is_some() && !uninstalls(object)
+}
+
+/// Whether this is a Flux release that takes what it has installed along when it is deleted.
+pub fn uninstalls(object: &Value) -> bool {
     let spec = &object["spec"];
-    let uninstalls = match (group_of(object.api_version()), object.kind()) {
+    match (group_of(object.api_version()), object.kind()) {
         ("helm.toolkit.fluxcd.io", "HelmRelease") => true,
         ("kustomize.toolkit.fluxcd.io", "Kustomization") => match spec["deletionPolicy"].as_str() {
             None | Some("MirrorPrune") => spec["prune"] == true,
             Some(policy) => policy != "Orphan",
         },
         _ => false,
-    };
+    }
+}
+
+/// Whether Flux would delete data along with a copy that has this status. Only the status lists what it has installed.
+pub fn installs_data(object: &Value, status: &Value) -> bool {
     // An entry's ID is NAMESPACE_NAME_GROUP_KIND.
     let has = |(group, kind): (&str, &str)| {
         let mut ids = status["inventory"]["entries"].items().iter().filter_map(|entry| entry["id"].as_str());
         ids.any(|id| id.rsplit('_').take(2).eq([kind, group]))
     };
     // A StatefulSet's claims are in no inventory, and go with their namespace.
-    uninstalls && (STORES.into_iter().any(has) || (has(("", "Namespace")) && has(("apps", "StatefulSet"))))
+    uninstalls(object) && (STORES.into_iter().any(has) || (has(("", "Namespace")) && has(("apps", "StatefulSet"))))
 }
 
 /// Whether deleting a copy that has this status takes data with it, its own or what it has installed.

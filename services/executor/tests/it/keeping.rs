@@ -1,7 +1,9 @@
 //! What no deletion may take along: data, and what belongs to the member.
 
 use fleetwake_events::Target;
+use fleetwake_interpreter::lifecycle::carries_data;
 use fleetwake_schemas::{
+    Work,
     json::Untyped,
     keys::{annotation, label},
 };
@@ -9,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{
     deleting::{deleted, placeholder},
-    world::{MEMBER, NOTHING, World, annotated, entry, object, settings, terminating, with, work},
+    world::{MEMBER, NOTHING, World, annotated, cluster, entry, object, settings, terminating, with, work},
 };
 
 fn claim() -> Value {
@@ -88,6 +90,118 @@ fn kept_stateful_set_is_only_scaled_down_and_runs_again_when_it_returns() {
     ));
     world.settle();
     assert_eq!(world.copy()["spec"], manifest["spec"]);
+}
+
+/// An object on the member whose UID is its name, and whose owner has this kind and UID.
+fn made(api_version: &str, kind: &str, name: &str, owner: Option<(&str, &str)>) -> Value {
+    let version = |kind| if kind == "StatefulSet" { "apps/v1" } else { "example.test/v1" };
+    let owners = owner.map(|(kind, uid)| json!([{"apiVersion": version(kind), "kind": kind, "name": uid, "uid": uid}]));
+    with(local(kind, name, None), json!({"apiVersion": api_version, "metadata": {"ownerReferences": owners}}))
+}
+
+fn made_claim(name: &str, owner: Option<(&str, &str)>) -> Value {
+    made("v1", "PersistentVolumeClaim", name, owner)
+}
+
+/// Moves the app away while the member has these objects, and says whether its copy is kept.
+fn is_kept_beside(manifest: &Value, objects: &[Value]) -> bool {
+    let mut world = deleted(World::rendered(manifest.clone()));
+    world.put(manifest.clone());
+    objects.iter().for_each(|object| world.plant(object.clone()));
+    world.settle();
+    assert!(world.work().metadata.finalizers.is_empty());
+    let twin = placeholder(&world).map(|twin| serde_json::from_value::<Work>(twin).unwrap());
+    assert_eq!(twin.is_some_and(|twin| twin.is_kept() && carries_data(&twin)), !world.copy().is_null());
+    !world.copy().is_null()
+}
+
+fn database() -> Value {
+    object("example.test/v1", "Database", json!({}))
+}
+
+#[test]
+fn custom_resource_stays_on_a_cluster_where_it_owns_a_claim() {
+    let (it, other) = (Some(("Database", "new")), Some(("Database", "other")));
+    let set = |owner| made("apps/v1", "StatefulSet", "web-db", owner);
+    let shard = |name, owner| made("example.test/v1", "Shard", name, owner);
+    for (story, objects, is_kept) in [
+        ("nothing", vec![], false),
+        ("its claim", vec![made_claim("data", it)], true),
+        ("the claims of others", vec![made_claim("a", other), made_claim("b", None)], false),
+        ("a claim that is going", vec![with(made_claim("data", it), terminating())], false),
+        (
+            "through two owners",
+            vec![made_claim("data", Some(("StatefulSet", "web-db"))), set(Some(("Shard", "s"))), shard("s", it)],
+            true,
+        ),
+        ("a claim that its StatefulSet has made", vec![made_claim("pg-data-web-db-0", None), set(it)], true),
+        ("a StatefulSet without claims", vec![made_claim("data-db-0", None), set(it)], false),
+        ("another's StatefulSet", vec![made_claim("data-web-db-0", None), set(other)], false),
+        (
+            "an ephemeral volume",
+            vec![made_claim("p-scratch", Some(("Pod", "p"))), made("example.test/v1", "Pod", "p", it)],
+            false,
+        ),
+        (
+            "owners in a circle",
+            vec![
+                made_claim("data", Some(("Shard", "a"))),
+                shard("a", Some(("Shard", "b"))),
+                shard("b", Some(("Shard", "a"))),
+            ],
+            false,
+        ),
+    ] {
+        assert_eq!(is_kept_beside(&database(), &objects), is_kept, "{story}");
+    }
+    let bundled = object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", json!({}));
+    assert!(!is_kept_beside(&bundled, &[made_claim("data-web-db-0", None), set(it)]));
+    assert!(is_kept_beside(&bundled, &[made_claim("data", it)]));
+    let disposable = with(database(), json!({"metadata": {"labels": {label::HOLDS_DATA: "false"}}}));
+    assert!(!is_kept_beside(&disposable, &[made_claim("data", it)]));
+}
+
+#[test]
+fn flux_release_stays_for_a_claim_that_no_inventory_lists() {
+    let helm = object("helm.toolkit.fluxcd.io/v2", "HelmRelease", json!({}));
+    let kustomization = |prune| object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", json!({"prune": prune}));
+    let by = |tool: &str, name: &str, object: Value| {
+        let labels = json!({format!("{tool}.toolkit.fluxcd.io/name"): name, format!("{tool}.toolkit.fluxcd.io/namespace"): "default"});
+        with(object, json!({"metadata": {"labels": labels}}))
+    };
+    let claim = with(made_claim("data", None), json!({"metadata": {"namespace": "shop"}}));
+    let operated = by("helm", "web", made("example.test/v1", "Database", "db", None));
+    let set = by("helm", "web", made("apps/v1", "StatefulSet", "db", None));
+    for (story, release, objects, is_kept) in [
+        ("its claim in another namespace", &helm, vec![by("helm", "web", claim.clone())], true),
+        ("another release's", &helm, vec![by("helm", "other", claim.clone())], false),
+        ("an operator's database", &helm, vec![made_claim("data", Some(("Database", "db"))), operated], true),
+        ("claims that Helm leaves", &helm, vec![made_claim("data-db-0", None), set], false),
+        ("pruned", &kustomization(true), vec![by("kustomize", "web", claim.clone())], true),
+        ("not pruned", &kustomization(false), vec![by("kustomize", "web", claim.clone())], false),
+    ] {
+        assert_eq!(is_kept_beside(release, &objects), is_kept, "{story}");
+    }
+}
+
+#[test]
+fn owner_of_a_claim_goes_only_with_its_template_or_on_request() {
+    let emptying = with(with(cluster(), terminating()), annotated(annotation::DELETE_WORKLOADS, "true"));
+    for (story, hub, is_asked, is_opaque, stays) in [
+        ("the template is deleted", vec![], false, false, false),
+        ("the policy asks", vec![database()], true, false, false),
+        ("the cluster leaves with its workloads", vec![database(), emptying], false, false, true),
+        ("the member will not tell", vec![database()], false, true, true),
+    ] {
+        let mut world = deleted(World::rendered(database()));
+        hub.into_iter().for_each(|object| world.put(object));
+        world.plant(made_claim("data", Some(("Database", "new"))));
+        world.edit_work(annotated(annotation::DELETE_DATA, &is_asked.to_string()));
+        world.is_opaque = is_opaque;
+        world.settle();
+        assert_eq!(!world.copy().is_null(), stays, "{story}");
+        assert!(world.work().metadata.finalizers.is_empty(), "{story}");
+    }
 }
 
 fn namespace() -> Value {

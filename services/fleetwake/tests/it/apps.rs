@@ -45,22 +45,104 @@ async fn claim_outlives_a_move_is_explained_and_goes_when_asked_or_with_its_temp
     rig.leaves_nothing(&claim).await;
 }
 
+/// Installs a custom kind without a schema on the hub and the first two members.
+async fn define(rig: &Rig, group: &str, version: &str, kind: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let mut definition =
+        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{group}"));
+    definition["spec"] = json!({
+        "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
+    });
+    for server in [rig.hub(), rig.member("member1"), rig.member("member2")] {
+        server.apply(&definition).await.unwrap();
+        let path = format!("/apis/{group}/{version}");
+        expect("the kind is served", true, async || server.call(http::Method::GET, &path, None).await.is_ok()).await;
+    }
+    definition
+}
+
+async fn undefine(rig: &Rig, definition: &Value) {
+    for server in [rig.hub(), rig.member("member1"), rig.member("member2")] {
+        server.delete(definition).await.unwrap();
+    }
+}
+
+async fn holders(rig: &Rig, object: &Value) -> Vec<&'static str> {
+    let mut holders = Vec::new();
+    for member in ["member1", "member2"] {
+        holders.extend(rig.member(member).get(object).await.unwrap().map(|_| member));
+    }
+    holders
+}
+
+#[tokio::test]
+async fn operators_database_stays_where_it_owns_a_claim_and_is_used_again_until_it_may_go() {
+    let rig = Rig::start().await;
+    let definition = define(&rig, "apps.example.com", "v1", "Database").await;
+    let _engines = rig.run_split().await;
+    let [cache, db] =
+        ["cache", "db"].map(|name| rig.object("apps.example.com/v1", "Database", name, json!({"spec": {}})));
+    let policy = |member| {
+        let mut policy = rig.policy("databases", &[&cache, &db], on(&[member]));
+        policy["metadata"]["annotations"] = json!({"fleetwake.io/delete-data-on-move": "false"});
+        policy
+    };
+    let owned_by = |mut object: Value, owner: &Value| {
+        let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+        object["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid}]);
+        object
+    };
+    // As an operator would, with an object of its own between the database and the claim.
+    let operate = async |member: &str| {
+        let server = rig.member(member);
+        expect("the database arrives", true, async || server.get(&db).await.unwrap().is_some()).await;
+        let copy = server.get(&db).await.unwrap().unwrap();
+        let shard = server.apply(&owned_by(rig.config_map("shard", "1"), &copy)).await.unwrap();
+        let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        let claim = rig.object("v1", "PersistentVolumeClaim", "db-1", json!({"spec": spec}));
+        server.apply(&owned_by(claim, &shard)).await.unwrap();
+        copy["metadata"]["uid"].clone()
+    };
+    let moves_to = async |member: &'static str, left: &str| {
+        rig.apply(&[&policy(member)]).await;
+        expect("the one without data", vec![member], async || holders(&rig, &cache).await).await;
+        let says_so = |binding: &Value| {
+            has_condition(binding, "DataKept") && binding.to_string().contains(&format!("stays on {left}"))
+        };
+        expect("the kept database", true, async || rig.bindings().await.iter().any(says_so)).await;
+        rig.settle().await;
+        assert_eq!(holders(&rig, &db).await, ["member1", "member2"]);
+    };
+    rig.apply(&[&policy("member1"), &cache, &db]).await;
+    let first = operate("member1").await;
+    moves_to("member2", "member1").await;
+    operate("member2").await;
+    moves_to("member1", "member2").await;
+    assert_eq!(operate("member1").await, first);
+
+    let mut asking = policy("member1");
+    asking["metadata"]["annotations"] = json!({"fleetwake.io/delete-data-on-move": "true"});
+    rig.apply(&[&asking]).await;
+    expect("the database whose data may go", vec!["member1"], async || holders(&rig, &db).await).await;
+    asking["spec"] = policy("member2")["spec"].take();
+    rig.apply(&[&asking]).await;
+    expect("a later move", vec!["member2"], async || holders(&rig, &db).await).await;
+    operate("member2").await;
+    moves_to("member1", "member2").await;
+    for template in [&cache, &db] {
+        rig.hub().delete(template).await.unwrap();
+    }
+    rig.leaves_nothing(&db).await;
+    undefine(&rig, &definition).await;
+}
+
 #[tokio::test]
 async fn flux_release_stays_behind_only_if_it_has_installed_a_claim() {
     let rig = Rig::start().await;
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let mut definition =
-        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "helmreleases.helm.toolkit.fluxcd.io");
-    definition["spec"] = json!({
-        "group": "helm.toolkit.fluxcd.io", "scope": "Namespaced", "names": {"kind": "HelmRelease", "plural": "helmreleases"},
-        "versions": [{"name": "v2", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
-    });
-    let servers = [rig.hub(), rig.member("member1"), rig.member("member2")];
-    for server in servers {
-        server.apply(&definition).await.unwrap();
-        let is_served = async || server.call(http::Method::GET, "/apis/helm.toolkit.fluxcd.io/v2", None).await.is_ok();
-        expect("HelmRelease is served", true, is_served).await;
-    }
+    let definition = define(&rig, "helm.toolkit.fluxcd.io", "v2", "HelmRelease").await;
     let _engines = rig.run_split().await;
     let [web, db] =
         ["web", "db"].map(|name| rig.object("helm.toolkit.fluxcd.io/v2", "HelmRelease", name, json!({"spec": {}})));
@@ -75,30 +157,21 @@ async fn flux_release_stays_behind_only_if_it_has_installed_a_claim() {
             rig.reports(release, "/status/inventory/entries/0/id", json!(id)).await;
         }
     };
-    let holders = async |release: &Value| {
-        let mut holders = Vec::new();
-        for member in ["member1", "member2"] {
-            holders.extend(rig.member(member).get(release).await.unwrap().map(|_| member));
-        }
-        holders
-    };
     rig.apply(&[&policy("member1"), &web, &db]).await;
     install("member1").await;
     rig.apply(&[&policy("member2")]).await;
     install("member2").await;
-    expect("the release without data", vec!["member2"], async || holders(&web).await).await;
+    expect("the release without data", vec!["member2"], async || holders(&rig, &web).await).await;
     expect("the kept release", true, async || rig.bindings().await.iter().any(|it| has_condition(it, "DataKept")))
         .await;
     rig.settle().await;
-    assert_eq!(holders(&db).await, ["member1", "member2"]);
+    assert_eq!(holders(&rig, &db).await, ["member1", "member2"]);
 
     let mut asking = policy("member2");
     asking["metadata"]["annotations"] = json!({"fleetwake.io/delete-data-on-move": "true"});
     rig.apply(&[&asking]).await;
-    expect("the release whose data may go", vec!["member2"], async || holders(&db).await).await;
-    for server in servers {
-        server.delete(&definition).await.unwrap();
-    }
+    expect("the release whose data may go", vec!["member2"], async || holders(&rig, &db).await).await;
+    undefine(&rig, &definition).await;
 }
 
 #[tokio::test]

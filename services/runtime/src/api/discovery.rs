@@ -156,7 +156,8 @@ impl Resource {
 
     /// The path of its objects in one namespace, or with an empty one in all.
     pub(super) fn collection_path(&self, namespace: &str) -> String {
-        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
+        let is_scoped = self.namespaced && !namespace.is_empty();
+        let scope = if is_scoped { format!("/namespaces/{}", escape(namespace)) } else { String::new() };
         format!("{}{scope}/{}", root(&self.kind), self.plural)
     }
 
