@@ -41,4 +41,4 @@ pub use service::{Affected, Context, Interest, Service};
 pub use settings::Settings;
 pub use subject::Subject;
 pub use view::{Cause, Live, MemberCopy, Refusal, View};
-pub use write::{Action, Cascade, Pace, Precondition, Query, Target, Write};
+pub use write::{Action, Cascade, Pace, Precondition, Query, StatusForm, Target, Write};

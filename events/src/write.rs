@@ -1,6 +1,9 @@
 //! Writes as values. An update exists only if the object would change, and it always has a precondition.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+};
 
 use fleetwake_schemas::{
     Binding, Kind, Object, RefHash, Reference, Work,
@@ -156,6 +159,15 @@ impl Action {
     }
 }
 
+/// A request that has the effect of a merge patch of the status.
+#[derive(Clone, Debug, PartialEq)]
+pub enum StatusForm {
+    /// JSON patches, each to be sent if the one before does not apply.
+    JsonPatches(Vec<Value>),
+    /// The body of a PUT.
+    Replacement(Value),
+}
+
 /// One write that a service wants.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Write {
@@ -169,8 +181,8 @@ pub struct Write {
     pub made_for: Vec<Target>,
     /// Whether the object holds a Secret. Of a refusal, only reasons and field paths are then passed on.
     pub is_secret: bool,
-    /// JSON patches to send in place of a merge patch of the status, each if the one before does not apply.
-    pub status_patches: Vec<Value>,
+    /// What is sent in place of a merge patch of the status.
+    pub status_form: Option<StatusForm>,
     /// A digest of the status that it is meant to leave.
     pub intended_status: Option<RefHash>,
 }
@@ -231,18 +243,30 @@ impl Write {
         precondition: Precondition,
         why: impl Into<String>,
     ) -> Option<Self> {
-        let (before, after, empty) = (to_json(before), to_json(after), json!({}));
-        let [old, new] =
-            [&before, &after].map(|object| object.get("status").filter(|status| !status.is_null()).unwrap_or(&empty));
-        let mut patch = json!({"status": merge_patch(old, new)?});
-        precondition.add_to(&mut patch, &["metadata"], &before);
+        let (before, after) = (to_json(before), to_json(after));
+        let write = Self::merge_status(&before, &after, precondition, why)?;
         // Kubernetes' own groups have no dot, or else cannot be told from those of a CRD.
         let may_be_custom = group_of(before.api_version()).contains('.');
         let needs_test = precondition == Precondition::Uid && may_be_custom && !before.meta("uid").is_empty();
+        let patches = needs_test.then(|| status_patches(write.action.body(), status_of(&before), status_of(&after)));
+        Some(Self { status_form: patches.map(StatusForm::JsonPatches), ..write })
+    }
+
+    /// The same for an object that nobody has changed meanwhile. Both sides need their metadata, but not their spec.
+    ///
+    /// For a patch the server encodes and decodes the whole object, which is a quarter of the write's cost for a Work.
+    pub fn replace_status<T: Serialize>(before: &T, after: &T, why: impl Into<String>) -> Option<Self> {
+        let after = to_json(after);
+        let write = Self::merge_status(&to_json(before), &after, Precondition::Version, why)?;
+        Some(Self { status_form: Some(StatusForm::Replacement(after)), ..write })
+    }
+
+    fn merge_status(before: &Value, after: &Value, precondition: Precondition, why: impl Into<String>) -> Option<Self> {
+        let mut patch = Value::from_iter([("status", merge_patch(status_of(before), status_of(after))?)]);
+        precondition.add_to(&mut patch, &["metadata"], before);
         Some(Self {
-            status_patches: if needs_test { status_patches(&patch, old, new) } else { Vec::new() },
-            intended_status: Some(digest(new)),
-            ..Self::new(Target::of(&before), holds_secrets(&before), Action::PatchStatus(patch), why)
+            intended_status: Some(digest(status_of(after))),
+            ..Self::new(Target::of(before), holds_secrets(before), Action::PatchStatus(patch), why)
         })
     }
 
@@ -280,10 +304,16 @@ impl Write {
             why: why.into(),
             made_for: Vec::new(),
             is_secret,
-            status_patches: Vec::new(),
+            status_form: None,
             intended_status: None,
         }
     }
+}
+
+/// An object's status. One that is missing counts as empty.
+fn status_of(object: &Value) -> &Value {
+    static EMPTY: LazyLock<Value> = LazyLock::new(|| json!({}));
+    object.get("status").filter(|status| !status.is_null()).unwrap_or(&EMPTY)
 }
 
 /// A custom resource's `/status` ignores the UID in a merge patch, so the same change is made by a patch that tests it.

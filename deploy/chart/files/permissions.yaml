@@ -125,7 +125,7 @@ services:
       - {apiGroups: [""], resources: [namespaces], verbs: [get]}
       # It creates and deletes only stand-ins for deleted Works.
       - {apiGroups: [work.karmada.io], resources: [works], verbs: [get, create, patch, delete]}
-      - {apiGroups: [work.karmada.io], resources: [works/status], verbs: [patch]}
+      - {apiGroups: [work.karmada.io], resources: [works/status], verbs: [update]}
       - *events
     credentials:
       - {apiGroups: [""], resources: [secrets], verbs: [get]}

@@ -174,6 +174,7 @@ impl Server {
             (&Method::PATCH, _, 1) if is_apply => Change::Apply(parse(body)),
             (&Method::PATCH, _, 1) => Change::Patch(parse(body)),
             (&Method::PATCH, _, 2) => Change::PatchStatus(parse(body)),
+            (&Method::PUT, _, 2) => Change::PutStatus(parse(body)),
             _ => return Err(StatusCode::NOT_IMPLEMENTED),
         };
         self.writes.fetch_add(1, Relaxed);

@@ -52,6 +52,7 @@ pub enum Change {
     /// A merge patch or a JSON patch.
     Patch(Value),
     PatchStatus(Value),
+    PutStatus(Value),
 }
 
 impl Collection {
@@ -115,7 +116,11 @@ impl Collection {
 
     /// Carries out a write, and returns the object as it then is. A create names its object in its body.
     pub fn write(&self, name: Option<Name>, change: Change) -> Result<Bytes, StatusCode> {
-        let (Change::Create(body) | Change::Apply(body) | Change::Patch(body) | Change::PatchStatus(body)) = &change;
+        let (Change::Create(body)
+        | Change::Apply(body)
+        | Change::Patch(body)
+        | Change::PatchStatus(body)
+        | Change::PutStatus(body)) = &change;
         let (name, mut state) = (name.unwrap_or_else(|| name_of(body)), self.state.lock());
         let stored = state.objects.get(&name).map(|(_, text)| text.clone());
         let old = stored.as_deref().map(parse).unwrap_or_default();
@@ -161,6 +166,14 @@ fn changed(old: &Value, change: Change) -> Result<Value, StatusCode> {
             Ok(new)
         }
         _ if old.is_null() => Err(StatusCode::NOT_FOUND),
+        Change::PutStatus(put) if put.meta("resourceVersion") != old.meta("resourceVersion") => {
+            Err(StatusCode::CONFLICT)
+        }
+        Change::PutStatus(mut put) => {
+            let mut new = old.clone();
+            new["status"] = put["status"].take();
+            Ok(new)
+        }
         Change::Patch(mut patch) | Change::PatchStatus(mut patch) if patch.is_object() => {
             let differs = |field: &str| patch["metadata"].get(field).is_some_and(|it| *it != old["metadata"][field]);
             if differs("resourceVersion") || differs("uid") {

@@ -1,7 +1,7 @@
 //! A Work's status, in one write.
 
 use fleetwake_events::{
-    KubeEvent, Pace, Precondition, Target, Write, address::is_foreign_work, redaction::script_words, semantic::same,
+    KubeEvent, Pace, Target, Write, address::is_foreign_work, redaction::script_words, semantic::same,
 };
 use fleetwake_interpreter::{Interpreter, lifecycle::runs_to_completion};
 use fleetwake_schemas::{
@@ -86,11 +86,11 @@ pub fn decide(step: &mut Step, work: &Work, outcomes: &[Outcome], interpreter: &
         let (about, uid) = (Target::of_work(work), work.metadata.uid.clone());
         step.decision.kube_events.push(KubeEvent { about, uid, reason: applied.reason, message: applied.message });
     }
-    // Only identity and status go into the patch, so the manifests need not be copied.
+    // Only metadata and status go into the write, so the manifests need not be copied.
     let outline =
         |status: WorkStatus| Work { status, ..Work::new(&kind::WORK, work.metadata.clone(), Default::default()) };
     let (before, after) = (outline(work.status.clone()), outline(status));
-    let write = Write::update_status(&before, &after, Precondition::Uid, "report on the copies");
+    let write = Write::replace_status(&before, &after, "report on the copies");
     let is_secret = work.spec.workload.manifests.iter().any(Untyped::is_secret);
     step.write(write.map(|write| Write { is_secret, ..write.paced(pace) }));
 }

@@ -16,7 +16,7 @@ pub mod webhook;
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwake_events::{Action, Target, Write};
+use fleetwake_events::{Action, StatusForm, Target, Write};
 use fleetwake_schemas::{Kind, keys::FIELD_MANAGER};
 use http::{Method, Request, StatusCode, header, request, response};
 pub use kube::api::ListParams;
@@ -165,21 +165,19 @@ impl Api {
         let Write { target, action, .. } = write;
         nesting::check(action.body())?;
         let (method, path, media) = self.served(&target.kind).await?.request_for(target, action)?;
-        let body = match action {
-            Action::Delete(preconditions) => {
-                json!({"propagationPolicy": write.cascade, "preconditions": preconditions}).to_string().into_bytes()
-            }
-            Action::Apply(manifest) => yaml_safe_json(manifest).into_bytes(),
-            _ => serde_json::to_vec(action.body()).unwrap_or_default(),
-        };
         // To warn of unknown fields the server would parse each body twice, and nobody reads those warnings.
         let path = format!("{path}fieldManager={FIELD_MANAGER}&fieldValidation=Ignore");
         let sent = async {
-            if write.status_patches.is_empty() {
-                self.exchange(method, &path, (header::CONTENT_TYPE, media), body, DEADLINE).await
-            } else {
-                self.first_that_applies(&path, &write.status_patches).await
-            }
+            let (method, media, body) = match (&write.status_form, action) {
+                (Some(StatusForm::JsonPatches(patches)), _) => return self.first_that_applies(&path, patches).await,
+                (Some(StatusForm::Replacement(object)), _) => (Method::PUT, JSON, text(object)),
+                (None, Action::Delete(preconditions)) => {
+                    (method, media, text(&json!({"propagationPolicy": write.cascade, "preconditions": preconditions})))
+                }
+                (None, Action::Apply(manifest)) => (method, media, yaml_safe_json(manifest)),
+                (None, _) => (method, media, text(action.body())),
+            };
+            self.exchange(method, &path, (header::CONTENT_TYPE, media), body.into_bytes(), DEADLINE).await
         };
         match sent.instrument(span(action.verb(), target)).await {
             Ok(answer) if self.is_lean => self.parse(&answer).map(|lean::Lean(object)| object),
@@ -202,7 +200,7 @@ impl Api {
     async fn first_that_applies(&self, path: &str, patches: &[Value]) -> Result<bytes::Bytes, Error> {
         for patch in patches {
             let media = (header::CONTENT_TYPE, "application/json-patch+json");
-            match self.exchange(Method::PATCH, path, media, patch.to_string().into_bytes(), DEADLINE).await {
+            match self.exchange(Method::PATCH, path, media, text(patch).into_bytes(), DEADLINE).await {
                 // Unlike an object that is invalid, a patch that does not apply has no causes.
                 Err(Error::Refused { code: 422, causes, .. }) if causes.is_empty() => {}
                 answer => return answer,
@@ -261,7 +259,9 @@ impl Api {
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, Error> {
         // The parser's own message may quote a value.
         let unreadable = |at| format!("{} sent an answer that cannot be read (at byte {at})", self.address);
-        let parsed = serde_json::from_slice(body).or_else(|_| serde_json::from_slice(&nesting::cut(body)));
+        // The parser would check each string for UTF-8, which is slower than checking the whole text once.
+        let whole = str::from_utf8(body).ok().and_then(|body| serde_json::from_str(body).ok());
+        let parsed = whole.map_or_else(|| serde_json::from_slice(&nesting::cut(body)), Ok);
         parsed.map_err(|error| Error::Unreachable(unreadable(error.column())))
     }
 }
@@ -274,12 +274,18 @@ fn span(verb: &'static str, target: &Target) -> tracing::Span {
     tracing::info_span!("request", otel.name = name, otel.kind = "client", object = %target)
 }
 
+/// Unlike `to_string`, it does not pass each token through a formatter.
+fn text(value: &Value) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
 /// The server reads an apply as YAML, which refuses or folds some characters that JSON leaves bare.
 fn yaml_safe_json(manifest: &Value) -> String {
     let is_unsafe =
         |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    let json = serde_json::to_string(manifest).unwrap_or_default();
-    if !json.contains(is_unsafe) {
+    let json = text(manifest);
+    // Looking at each character takes longer than writing the JSON did.
+    if json.is_ascii() && !json.contains('\u{7f}') {
         return json;
     }
     json.chars().map(|c| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
