@@ -144,8 +144,13 @@ impl Replica<'_> {
                 }
             }
         };
+        let keep_renewing = async {
+            let headers = liveness::headers(self.log, self.id).await;
+            let beat = |after| Publication { headers: headers.clone(), ..heartbeat(self.id, &groups, after) };
+            renew(&good_until, |after| self.log.publish(beat(after))).await
+        };
         tokio::select! {
-            lost = renew(&good_until, |after| self.log.publish(heartbeat(self.id, &groups, after))) => return Err(lost),
+            lost = keep_renewing => return Err(lost),
             ended = self.follow(&table, &table_changed, &renewed) => return ended,
             () = share => {}
             () = self.log.answer(&mut presence, Vec::new) => {}
@@ -298,6 +303,24 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn replica_that_has_been_fenced_gives_up_at_once() {
         assert_eq!(lease_under(|n| (100, (n == 2).then_some(Error::Raced))).await.1, Some(600));
+    }
+
+    #[test]
+    fn only_a_replica_that_names_the_same_server_is_probed_before_it_is_late() {
+        let (mut table, stored_at) = (Table::default(), Timestamp::UNIX_EPOCH);
+        let replicas =
+            [("near", Some("a")), ("far", Some("b")), ("older", None), ("unheard", None), ("own", Some("a"))];
+        for (sequence, (id, server)) in (1..).zip(replicas) {
+            let headers = server.map(|server| {
+                let mut headers = async_nats::HeaderMap::new();
+                headers.insert(liveness::SERVER_HEADER, server);
+                headers
+            });
+            let subject = replica_subject(id).into();
+            table.fold(&Delivery { subject, payload: "a".into(), headers, sequence, stored_at, pending: 0 });
+        }
+        assert_eq!(table.neighbours("own").collect::<Vec<_>>(), [("near", 1)]);
+        assert_eq!(table.neighbours("unheard").count(), 0);
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
+use super::liveness::SERVER_HEADER;
 use crate::log::{Delivery, Error, LEASES, Log, Stream};
 
 const REPLICAS: &str = "$KV.fleetwake-leases.replica.";
@@ -29,6 +30,8 @@ struct Entry {
     value: String,
     sequence: u64,
     stored_at: Timestamp,
+    /// The NATS server on which a replica answers probes.
+    server: Option<String>,
 }
 
 impl Table {
@@ -62,7 +65,8 @@ impl Table {
         if value.is_empty() && is_heartbeat {
             self.entries.remove(subject);
         } else {
-            let entry = Entry { value, sequence: delivery.sequence, stored_at: delivery.stored_at };
+            let server = delivery.header(SERVER_HEADER).map(str::to_owned);
+            let entry = Entry { value, sequence: delivery.sequence, stored_at: delivery.stored_at, server };
             self.entries.insert(subject.to_owned(), entry);
         }
         !is_renewal
@@ -77,6 +81,14 @@ impl Table {
         let limit = self.entries.get(&replica_subject(observer)).and_then(|own| own.stored_at.checked_sub(life).ok());
         self.under(REPLICAS)
             .filter(move |(_, entry)| Some(entry.stored_at) < limit)
+            .map(|(id, entry)| (id, entry.sequence))
+    }
+
+    /// The other replicas that answer probes on the server of `observer`, each with its heartbeat's sequence.
+    pub(super) fn neighbours<'a>(&'a self, observer: &'a str) -> impl Iterator<Item = (&'a str, u64)> {
+        let server = self.entries.get(&replica_subject(observer)).and_then(|own| own.server.as_ref());
+        self.under(REPLICAS)
+            .filter(move |(id, entry)| *id != observer && server.is_some() && entry.server.as_ref() == server)
             .map(|(id, entry)| (id, entry.sequence))
     }
 
