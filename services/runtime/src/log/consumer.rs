@@ -63,8 +63,8 @@ pub struct StreamConsumer {
     stream: Stream,
     filters: Vec<String>,
     start: DeliverPolicy,
-    /// When the stream was created, which tells it from a successor of the same name.
-    created: Value,
+    /// The stream's end when this replay began. What follows it is read with all filters, and so in order.
+    end: Position,
     reader: Reader,
     backlog: Option<Backlog>,
 }
@@ -73,8 +73,6 @@ pub struct StreamConsumer {
 #[derive(Clone, Copy)]
 struct Backlog {
     filter: usize,
-    /// The stream's last sequence at the start. What follows it is read with all filters, and so in order.
-    end: u64,
     /// How many messages of the backlog remain, over all filters.
     left: u64,
 }
@@ -82,6 +80,7 @@ struct Backlog {
 /// The point in one stream up to which a reader has had all messages.
 #[derive(Clone)]
 pub struct Position {
+    /// When the stream was created, which tells it from a successor of the same name.
     created: Value,
     sequence: u64,
 }
@@ -96,20 +95,18 @@ impl Log {
         filters: &[String],
         mut visit: impl FnMut(Delivery),
     ) -> Result<Option<Position>, Error> {
-        let mut info = self.info(stream).await?;
-        let sequence = last_sequence(&info);
+        let end = self.end_of(stream).await?;
         for filter in filters.chunks(1) {
-            let mut reader = Reader::create(self, stream, filter, DeliverPolicy::All).await?;
-            reader.cursor.horizon = sequence;
+            let mut reader = Reader::create(self, stream, filter, DeliverPolicy::All, end.sequence).await?;
             loop {
                 match reader.next().await {
-                    Some(Item::Message(delivery)) if delivery.sequence <= sequence => visit(delivery),
+                    Some(Item::Message(delivery)) if delivery.sequence <= end.sequence => visit(delivery),
                     Some(_) => break,
                     None => return Ok(None),
                 }
             }
         }
-        Ok(Some(Position { created: info["created"].take(), sequence }))
+        Ok(Some(end))
     }
 
     /// Like [`consume`](Self::consume), for a reader that has had all up to a position.
@@ -117,26 +114,21 @@ impl Log {
         &self,
         stream: Stream,
         filters: Vec<String>,
-        Position { created, sequence }: Position,
+        end: Position,
     ) -> Result<StreamConsumer, Error> {
-        let from = DeliverPolicy::ByStartSequence { start_sequence: sequence + 1 };
-        let (log, reader) = (self.clone(), Reader::create(self, stream, &filters, from).await?);
-        let mut consumer =
-            StreamConsumer { log, stream, filters, start: DeliverPolicy::All, created, reader, backlog: None };
-        consumer.reader.cursor.horizon = consumer.end_of_same_stream().await?.max(sequence);
-        Ok(consumer)
+        let reader = self.reader_after(stream, &filters, &end).await?;
+        Ok(StreamConsumer { log: self.clone(), stream, filters, start: DeliverPolicy::All, end, reader, backlog: None })
     }
 
     /// Starts reading the subjects that match `filters`.
     ///
     /// Of the messages that are stored already, a filter's may come ahead of older ones of the filters that follow it.
     pub async fn consume(&self, stream: Stream, filters: Vec<String>, start: Start) -> Result<StreamConsumer, Error> {
-        let mut info = self.info(stream).await?;
+        let end = self.end_of(stream).await?;
         let start = if matches!(start, Start::Latest) { DeliverPolicy::LastPerSubject } else { DeliverPolicy::All };
-        let reader = Reader::create(self, stream, &filters, start).await?;
-        let created = info["created"].take();
-        let mut consumer = StreamConsumer { log: self.clone(), stream, filters, start, created, reader, backlog: None };
-        consumer.split_if_long(last_sequence(&info)).await?;
+        let reader = Reader::create(self, stream, &filters, start, 0).await?;
+        let mut consumer = StreamConsumer { log: self.clone(), stream, filters, start, end, reader, backlog: None };
+        consumer.split_if_long().await?;
         Ok(consumer)
     }
 
@@ -156,6 +148,26 @@ impl Log {
             }
         }
     }
+
+    /// Reads on from a position. It has caught up only at the stream's present end, because an object that was
+    /// overwritten before its filter's turn is missing until then.
+    async fn reader_after(&self, stream: Stream, filters: &[String], position: &Position) -> Result<Reader, Error> {
+        let horizon = self.end_of_same(stream, position).await?.sequence.max(position.sequence);
+        let from = DeliverPolicy::ByStartSequence { start_sequence: position.sequence + 1 };
+        Reader::create(self, stream, filters, from, horizon).await
+    }
+
+    async fn end_of(&self, stream: Stream) -> Result<Position, Error> {
+        let mut info = self.info(stream).await?;
+        Ok(Position {
+            sequence: info["state"]["last_seq"].as_u64().unwrap_or_default(),
+            created: info["created"].take(),
+        })
+    }
+
+    async fn end_of_same(&self, stream: Stream, earlier: &Position) -> Result<Position, Error> {
+        Some(self.end_of(stream).await?).filter(|end| end.created == earlier.created).ok_or(Error::Lost(stream.name()))
+    }
 }
 
 impl StreamConsumer {
@@ -164,54 +176,38 @@ impl StreamConsumer {
         while let Some(item) = self.reader.next().await {
             match (item, &mut self.backlog) {
                 (item, None) => return Ok(item),
-                (Item::Message(delivery), Some(backlog)) if delivery.sequence <= backlog.end => {
+                (Item::Message(delivery), Some(backlog)) if delivery.sequence <= self.end.sequence => {
                     backlog.left = backlog.left.saturating_sub(1);
                     return Ok(Item::Message(Delivery { pending: backlog.left.max(delivery.pending), ..delivery }));
                 }
                 (_, &mut Some(backlog)) => self.turn_to(Backlog { filter: backlog.filter + 1, ..backlog }).await?,
             }
         }
-        let end = self.end_of_same_stream().await?;
-        tracing::info!(filters = ?self.filters, "a consumer of {} may have missed events; replaying", self.stream.name());
-        (self.reader, self.backlog) = (self.reader_of(&self.filters, self.start).await?, None);
-        self.split_if_long(end).await?;
+        let Self { log, stream, filters, start, .. } = &*self;
+        let end = log.end_of_same(*stream, &self.end).await?;
+        tracing::info!(?filters, "a consumer of {} may have missed events; replaying", stream.name());
+        (self.reader, self.end, self.backlog) = (Reader::create(log, *stream, filters, *start, 0).await?, end, None);
+        self.split_if_long().await?;
         Ok(Item::Restart)
     }
 
-    async fn split_if_long(&mut self, end: u64) -> Result<(), Error> {
+    async fn split_if_long(&mut self) -> Result<(), Error> {
         let left = self.reader.cursor.backlog_at_start;
         if self.filters.len() > 1 && left > BATCH {
-            self.turn_to(Backlog { filter: 0, end, left }).await?;
+            self.turn_to(Backlog { filter: 0, left }).await?;
         }
         Ok(())
     }
 
     /// Turns to one filter's backlog, and after the last to all that has come since.
     async fn turn_to(&mut self, backlog: Backlog) -> Result<(), Error> {
-        let filter = self.filters.get(backlog.filter..=backlog.filter);
-        let (mut reader, horizon) = match filter {
-            Some(filter) => (self.reader_of(filter, self.start).await?, backlog.end),
-            None => {
-                let from = DeliverPolicy::ByStartSequence { start_sequence: backlog.end + 1 };
-                // An object that was overwritten before its filter's turn is missing until this reader has come so far.
-                (self.reader_of(&self.filters, from).await?, self.end_of_same_stream().await?)
-            }
+        let Self { log, stream, filters, start, end, .. } = &*self;
+        let filter = filters.get(backlog.filter..=backlog.filter);
+        let reader = match filter {
+            Some(filter) => Reader::create(log, *stream, filter, *start, end.sequence).await?,
+            None => log.reader_after(*stream, filters, end).await?,
         };
-        reader.cursor.horizon = horizon;
         (self.reader, self.backlog) = (reader, filter.map(|_| backlog));
         Ok(())
     }
-
-    async fn reader_of(&self, filters: &[String], from: DeliverPolicy) -> Result<Reader, Error> {
-        Reader::create(&self.log, self.stream, filters, from).await
-    }
-
-    async fn end_of_same_stream(&self) -> Result<u64, Error> {
-        let info = self.log.info(self.stream).await?;
-        if info["created"] == self.created { Ok(last_sequence(&info)) } else { Err(Error::Lost(self.stream.name())) }
-    }
-}
-
-fn last_sequence(info: &Value) -> u64 {
-    info["state"]["last_seq"].as_u64().unwrap_or_default()
 }

@@ -46,7 +46,7 @@ pub(super) struct Cursor {
     received: u64,
     pub backlog_at_start: u64,
     /// It has caught up only when it has come this far. Its server may be behind the stream's leader.
-    pub horizon: u64,
+    horizon: u64,
     /// The sequence up to which all that matches has been yielded.
     position: u64,
     replay: Replay,
@@ -70,6 +70,7 @@ impl Reader {
         stream: Stream,
         filters: &[String],
         from: DeliverPolicy,
+        horizon: u64,
     ) -> Result<Self, Error> {
         // Subscribing first gives the other servers of a cluster time to learn of the inbox.
         let inbox = log.client.new_inbox();
@@ -94,7 +95,7 @@ impl Reader {
             pulls: 0,
             left_in_pull: 0,
             heartbeat: HEARTBEAT,
-            cursor: Cursor::new(info["num_pending"].as_u64().unwrap_or_default()),
+            cursor: Cursor { horizon, ..Cursor::new(info["num_pending"].as_u64().unwrap_or_default()) },
         })
     }
 
