@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::callout::HUB_DEADLINE;
 use crate::{
     api::{self, Api, ListParams, Observed, Resource},
+    health::Problems,
     log::{self, Access},
     members::entry,
     retry::Backoff,
@@ -23,6 +24,7 @@ use crate::{
 
 /// A client cannot know how many servers will answer, so it listens until none has for this long.
 const LAST_ANSWER: Duration = Duration::from_secs(1);
+const TOPIC: &str = "revoking agents";
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
@@ -69,20 +71,17 @@ impl Tunnels {
 
 /// Compares NATS's connections with the hub's Secrets: now, after each revocation, and whenever a watch ends.
 pub(super) async fn enforce(nats: &Access, hub: &Api, issuer: &Issuer) {
-    let (mut backoff, mut reported) = (Backoff::up_to(Duration::from_secs(15)), None);
+    let (mut backoff, problems) = (Backoff::up_to(Duration::from_secs(15)), Problems::default());
     loop {
         // A client that was being let in when its Secret went is connected after this.
         sleep(HUB_DEADLINE).await;
-        let Err(failure) = sweep_and_watch(nats, hub, issuer).await else {
+        if let Err(failure) = sweep_and_watch(nats, hub, issuer).await {
+            problems.raise(TOPIC, format!("cannot end the connections of revoked agents; {failure}"));
+            backoff.wait().await;
+        } else {
+            problems.clear(TOPIC);
             backoff.reset();
-            reported = None;
-            continue;
-        };
-        let message = failure.to_string();
-        if reported.replace(message.clone()).is_none_or(|last| last != message) {
-            tracing::warn!("cannot end the connections of revoked agents; {message}");
         }
-        backoff.wait().await;
     }
 }
 
