@@ -14,8 +14,8 @@ use crate::key::Location;
 pub enum Answer {
     Read(Found),
     Written {
-        /// `None` if the write has removed it.
-        object: Option<Observed>,
+        /// The object as the write has left it, unless that has removed it.
+        left: Found,
         /// Whether a status write has left exactly the intended status, so that it holds nobody else's change.
         has_intended_status: bool,
     },
@@ -61,11 +61,9 @@ pub struct Observed {
 
 impl Answer {
     /// The answer to a write that went through, and left this object.
-    pub fn written(write: &Write, object: Option<&Value>, now: Timestamp) -> Self {
-        Self::Written {
-            object: object.map(|object| Observed::of(write.target.cluster.as_deref(), object, now)),
-            has_intended_status: object.is_some_and(|object| write.has_left_its_status(object)),
-        }
+    pub fn written(write: &Write, object: Option<Value>, now: Timestamp) -> Self {
+        let has_intended_status = object.as_ref().is_some_and(|object| write.has_left_its_status(object));
+        Self::Written { left: Found::new(&write.target, object, now), has_intended_status }
     }
 }
 

@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
+    time::Duration,
 };
 
 use fleetwake_events::{Affected, Change, Interest, Role, Service};
@@ -24,6 +25,9 @@ use crate::{
 const MOST_RECENT: usize = 32;
 /// How lately a key must have changed to be among them.
 const RECENT_MS: i64 = 60_000;
+/// How long the resync waits after a take-over. Services that start together would otherwise all be busy with theirs
+/// just as the changes that they have missed pass from one to the next.
+const HEAD_START: Duration = Duration::from_millis(250);
 const TAKE_OVER: &str = "a start or take-over";
 
 /// How one service is doing.
@@ -47,13 +51,22 @@ pub(crate) struct Consumer {
     pub concurrency: usize,
     pub owned: BTreeSet<u16>,
     pub queue: Queue,
+    /// When the resync after the latest take-over may start, until it has.
+    pub resync_at: Option<Duration>,
     /// The selections that need a scan of all keys, by namespace. One scan serves all that have come since the last.
     scans: BTreeMap<String, Vec<(Affected, Request)>>,
 }
 
 impl Consumer {
     pub fn new(service: Service, concurrency: usize) -> Self {
-        Self { service, concurrency, owned: BTreeSet::new(), queue: Queue::default(), scans: BTreeMap::new() }
+        Self {
+            service,
+            concurrency,
+            owned: BTreeSet::new(),
+            queue: Queue::default(),
+            resync_at: None,
+            scans: BTreeMap::new(),
+        }
     }
 
     pub fn object_changed(
@@ -143,6 +156,7 @@ impl Consumer {
     /// Enqueues everything in one owned partition, or in all.
     pub fn resync(&mut self, cache: &Cache, only: Option<u16>, now: Now) {
         let request = Request::new(Class::Resync, TAKE_OVER, now.monotonic);
+        self.resync_at = Some(now.monotonic + HEAD_START);
         self.resync_inputs(cache, only, &request);
         let recently = now.wall.as_millisecond() - RECENT_MS;
         for (number, partition) in cache.partitions.iter().filter(|(number, _)| only.is_none_or(|it| it == **number)) {

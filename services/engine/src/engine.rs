@@ -146,6 +146,8 @@ impl Engine {
         for (index, consumer) in self.consumers.iter_mut().enumerate() {
             consumer.scan(&self.cache);
             consumer.queue.fire_timers(now.monotonic, now.monotonic);
+            consumer.resync_at.take_if(|at| *at <= now.monotonic || self.pacer.is_none());
+            let load = Load { is_replaying: load.is_replaying || consumer.resync_at.is_some(), ..load };
             for (task, request) in consumer.queue.start(consumer.concurrency, &load) {
                 started.push(Reconcile::new(index, consumer.service, Arc::clone(&self.settings), task, request));
             }
@@ -155,7 +157,7 @@ impl Engine {
 
     /// The monotonic time at which [`poll`](Self::poll) has something to start even if nothing happens.
     pub fn next_timer(&self) -> Option<Duration> {
-        self.consumers.iter().filter_map(|consumer| consumer.queue.next_timer()).min()
+        self.consumers.iter().flat_map(|consumer| [consumer.queue.next_timer(), consumer.resync_at]).flatten().min()
     }
 
     /// Enqueues every key that has set a timer, whether or not its time has come.

@@ -56,7 +56,7 @@ pub(crate) struct Queue {
     load: Load,
     timers: BTreeSet<(Duration, Task)>,
     waiting: BTreeMap<Task, Flow>,
-    unlisted: BTreeMap<Task, Flow>,
+    unlisted: BTreeMap<Task, Request>,
     /// For each running task, whether something has happened meanwhile that a waiting task would be enqueued for.
     running: BTreeMap<Task, bool>,
 }
@@ -84,11 +84,9 @@ impl Queue {
         }
     }
 
-    /// Enqueues every task that found its kind not listed on the hub.
-    pub fn push_unlisted(&mut self, request: &Request) {
-        for (task, flow) in std::mem::take(&mut self.unlisted) {
-            self.push(task, Request { flow, ..request.clone() });
-        }
+    /// Enqueues every task that found its kind not listed on the hub. Its request is as urgent as it was.
+    pub fn push_unlisted(&mut self) {
+        std::mem::take(&mut self.unlisted).into_iter().for_each(|(task, request)| self.push(task, request));
     }
 
     /// Whether a task ended waiting. If it is running and ends that way, it runs again.
@@ -166,7 +164,7 @@ impl Queue {
         if outcome.is_waiting {
             self.waiting.insert(task.clone(), request.flow);
         } else if outcome.is_unlisted {
-            self.unlisted.insert(task.clone(), request.flow);
+            self.unlisted.insert(task.clone(), request.clone());
         }
         if let Some(due) = outcome.due.into_iter().chain(retry).min() {
             let request = match (retry, outcome.held_since) {

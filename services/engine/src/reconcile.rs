@@ -159,18 +159,18 @@ impl Reconcile {
             Answer::Read(Found { object, .. }) | Answer::Conflict(Found { object, .. }, _) => {
                 self.view.live.insert(target.clone(), object);
             }
-            Answer::Written { object, has_intended_status } => {
+            Answer::Written { left: Found { object, observed }, has_intended_status } => {
                 let action = write.map(|write| &write.action);
                 let is_as_intended =
                     matches!(action, Some(Action::Create(_))) || (is_same_content && has_intended_status);
                 self.written += 1;
-                self.as_intended += usize::from(is_as_intended && object.is_some());
+                self.as_intended += usize::from(is_as_intended && observed.is_some());
                 // A refused apply needs no retry once another kind of write has done its job.
                 if target.cluster.is_some() && !matches!(action, Some(Action::Delete(_))) {
                     self.view.refusals.remove(target);
                 }
                 if let Some(live) = self.view.live.get_mut(target) {
-                    *live = object.and_then(|object| object.event.object().ok());
+                    *live = object;
                 }
             }
             Answer::Refused(refusal) => {

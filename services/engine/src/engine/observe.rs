@@ -248,7 +248,7 @@ impl Engine {
                 let request = Request::new(Class::Resync, "a watcher's listing", now.monotonic);
                 consumer.queue.push_waiting(&request);
                 if is_of_hub {
-                    consumer.queue.push_unlisted(&request);
+                    consumer.queue.push_unlisted();
                 }
             }
         }

@@ -63,7 +63,7 @@ impl Engine {
         let is_same_content = match &answer {
             Answer::Read(Found { observed, .. })
             | Answer::Conflict(Found { observed, .. }, _)
-            | Answer::Written { object: observed, .. }
+            | Answer::Written { left: Found { observed, .. }, .. }
                 if target.query.is_none() =>
             {
                 self.assume(reconcile, target, observed.as_ref(), now)

@@ -113,6 +113,32 @@ fn key_of_a_kind_that_the_hub_is_listing_is_not_woken_by_the_lists_of_members() 
 }
 
 #[test]
+fn resync_after_a_take_over_waits_a_moment_and_a_recent_change_does_not() {
+    for (age, at_once) in [(59_000, vec![1]), (61_000, vec![])] {
+        let mut rig = Rig::new(wanting(1));
+        let mut interrupted = rig.poll().remove(0);
+        interrupted.interrupt(Interruption::MemberDown);
+        rig.next(&mut interrupted);
+        rig.after(age);
+        rig.engine.assign(0, 0, rig.now);
+        assert_eq!(rig.wanted(), at_once, "after {age} ms");
+        assert_eq!(rig.engine.next_timer(), Some(rig.now.monotonic + 250 * MS));
+        assert_eq!(rig.after(250).wanted().len(), 1 - at_once.len(), "after {age} ms");
+    }
+}
+
+#[test]
+fn change_that_has_waited_for_its_kinds_list_does_not_wait_for_the_resync() {
+    let engine = Engine::offline(Config::unpaced(&[TOY], Default::default()), SyncStatuses::default());
+    let mut rig = Rig { engine, load: Load { is_replaying: true, ..Load::default() }, ..Rig::new(wanting(1)) };
+    core_kinds().for_each(|kind| rig.engine.load_sync_status(&SyncStatus::listed(HUB, kind), rig.now));
+    rig.log(&wanting(1));
+    assert_eq!(rig.wanted(), [0; 0]);
+    rig.engine.load_sync_status(&SyncStatus::listed(HUB, Kind::of(&wanting(1))), rig.now);
+    assert_eq!(rig.wanted(), [1]);
+}
+
+#[test]
 fn revoked_partition_ends_its_reconcile_and_leaves_nothing_behind() {
     let mut rig = Rig::new(wanting(1));
     let (mut reconcile, step) = rig.sending();
@@ -170,7 +196,7 @@ fn late_answer_hides_no_later_edit_and_revives_no_deleted_object() {
             rig.log_deletion(&wanting(4));
         }
         let late = toy(2, json!({"want": 1}), Some(1));
-        rig.answer(&mut reconcile, &step, Answer::written(&step.writes[0], Some(&late), rig.now.wall));
+        rig.answer(&mut reconcile, &step, Answer::written(&step.writes[0], Some(late.clone()), rig.now.wall));
         assert_eq!(rig.engine.objects(&reconcile.view().key).count(), wanted.len());
         assert_eq!((rig.carry_out(reconcile), rig.wanted()), (wanted, vec![]));
     }
@@ -207,7 +233,7 @@ fn trace_of_the_edit_is_known_from_the_first_effect_on() {
 #[test]
 fn events_are_raised_once_every_write_that_can_be_made_has_gone_through() {
     let answers: [(fn() -> Answer, usize); 3] = [
-        (|| Answer::Written { object: None, has_intended_status: false }, 1),
+        (|| Answer::Written { left: Default::default(), has_intended_status: false }, 1),
         (|| Answer::Unsupported, 1),
         (|| Answer::Refused(Refusal::new(403, "no")), 0),
     ];
@@ -228,7 +254,7 @@ fn lag_grows_until_the_log_shows_the_write_or_is_given_up_on() {
         let (mut reconcile, step) = rig.sending();
         let written = toy(5, json!({"want": 1}), Some(1));
         assert_eq!(step.writes[0].target, Target::of(&written));
-        rig.answer(&mut reconcile, &step, Answer::written(&step.writes[0], Some(&written), rig.now.wall));
+        rig.answer(&mut reconcile, &step, Answer::written(&step.writes[0], Some(written.clone()), rig.now.wall));
         rig.end(&mut reconcile);
         rig.after(3000).log(&toy(4, json!({"want": 1}), None));
         assert_eq!([None, Some("member")].map(|server| rig.engine.lag(server, rig.now)), [MS * 3000, Duration::ZERO]);

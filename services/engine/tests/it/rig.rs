@@ -139,7 +139,7 @@ impl Rig {
         while let Effect::Send(step) = self.next(&mut reconcile) {
             let seen = step.writes[0].action.body()["status"]["seen"].as_u64();
             let stored = toy(100, reconcile.view().template.as_ref().unwrap()["spec"].clone(), seen);
-            self.answer(&mut reconcile, &step, Answer::written(&step.writes[0], Some(&stored), self.now.wall));
+            self.answer(&mut reconcile, &step, Answer::written(&step.writes[0], Some(stored.clone()), self.now.wall));
             written.extend(seen);
         }
         written

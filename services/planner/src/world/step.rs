@@ -107,7 +107,10 @@ impl World {
                     journal.push(Written { service: reconcile.service.name, key, write: write.clone(), before, after });
                 }
                 let stored = self.store.by_id(id).filter(|entry| !entry.whole.is_tombstone());
-                Answer::Written { object: stored.map(|it| it.observed_by(&reconcile.service)), has_intended_status }
+                let observed = stored.map(|it| it.observed_by(&reconcile.service));
+                // Only a reconcile that has read the object live takes it in decoded form.
+                let object = reconcile.view().live.contains_key(target).then(|| self.store.get(target)).flatten();
+                Answer::Written { left: Found { object, observed }, has_intended_status }
             } else {
                 Answer::Conflict(self.find(service, target), String::new())
             };

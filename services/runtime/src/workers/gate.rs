@@ -72,7 +72,7 @@ impl Gate {
             Ok(None) => Ok(Answer::Interrupted(Interruption::LeaseLapsed)),
             Ok(Some(object)) => {
                 let is_gone = object.kind() == "Status" || is_released(&object, matches!(action, Action::Delete(_)));
-                Ok(Answer::written(write, (!is_gone).then(|| trimmed(target, object)).as_ref(), Timestamp::now()))
+                Ok(Answer::written(write, (!is_gone).then(|| trimmed(target, object)), Timestamp::now()))
             }
             Err(Error::Missing(message)) if matches!(action, Action::Create(_) | Action::Apply(_)) => {
                 Ok(Answer::Refused(Refusal::new(404, message)))
