@@ -39,6 +39,8 @@ pub enum Query {
     List,
     /// The metadata of those that match this label selector.
     Matching(String),
+    /// The metadata of all of them, in whichever version is served. Only a lack of rights leaves it without an answer.
+    Outlines,
     /// The metadata of every object in the target's namespace, of whatever kind, apart from Events.
     Contents,
     /// `true`, if the server would take this JSON text as a new object once the name is free.

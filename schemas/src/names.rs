@@ -33,6 +33,11 @@ pub fn placeholder_name(uid: &str) -> String {
     format!("stand-in-{}", RefHash::of_parts(&[uid]))
 }
 
+/// The name of the placeholder for a copy that stays for its data. Those who know only the key can find it.
+pub fn kept_placeholder_name(key: &Reference) -> String {
+    placeholder_name(&key.hash().to_string())
+}
+
 /// The label by which a dependency's binding names one binding that needs it.
 pub fn depended_by_label(namespace: &str, binding: &str) -> String {
     format!("{}{}", keys::label::DEPENDED_BY_PREFIX, short_hash(&format!("{namespace}/{binding}")))

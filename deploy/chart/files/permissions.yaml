@@ -125,7 +125,8 @@ services:
       - {apiGroups: [""], resources: [namespaces], verbs: [get]}
       # It creates and deletes only stand-ins for deleted Works.
       - {apiGroups: [work.karmada.io], resources: [works], verbs: [get, create, patch, delete]}
-      - {apiGroups: [work.karmada.io], resources: [works/status], verbs: [update]}
+      # Replicas of 0.1.0 patch it during a rolling update.
+      - {apiGroups: [work.karmada.io], resources: [works/status], verbs: [update, patch]}
       - *events
     credentials:
       - {apiGroups: [""], resources: [secrets], verbs: [get]}

@@ -99,7 +99,7 @@ fn use_by(work: &Work, parent: &BindingSummary, object: &Value, ctx: &Context) -
 /// The parent's Work in a cluster, if it has one; `None` until that is read.
 fn read_work(parent: &BindingSummary, cluster: &str, step: &mut Step) -> Option<Option<Work>> {
     let namespace = names::execution_namespace(cluster);
-    for name in names::work_names(&parent.key) {
+    for name in names::work_names(&parent.key).into_iter().chain([names::kept_placeholder_name(&parent.key)]) {
         let found = step.read(Target::hub(kind::WORK, &namespace, &name)).known()?;
         if let Some(work) = found.filter(|work| Address::of(None, work).is_some_and(|it| it.key == parent.key)) {
             return Some(Work::deserialize(work).ok());

@@ -7,52 +7,67 @@ use std::{
 };
 
 use fleetwake_events::Query;
-use fleetwake_interpreter::lifecycle::{is_understood, uninstalls};
-use fleetwake_schemas::{Kind, json::Untyped, keys::label, kind::group_of};
+use fleetwake_interpreter::lifecycle::{is_understood, runs_to_completion, uninstalls};
+use fleetwake_schemas::{Kind, Reference, json::Untyped, keys::label};
 use serde_json::Value;
 
 use crate::{cascade::owners, manifest::is_custom, step::Step};
 
 const CLAIM: Kind = Kind::known("v1", "PersistentVolumeClaim");
 const STATEFUL_SET: Kind = Kind::known("apps/v1", "StatefulSet");
+const FLUX_RELEASES: [Kind; 2] = [
+    Kind::known("helm.toolkit.fluxcd.io/v2", "HelmRelease"),
+    Kind::known("kustomize.toolkit.fluxcd.io/v1", "Kustomization"),
+];
+
+/// An object whose deletion takes another along.
+struct Parent<'a> {
+    kind: Kind,
+    /// Where it is, unless its kind is cluster-scoped.
+    namespace: &'a str,
+    name: &'a str,
+}
+
+impl Parent<'_> {
+    fn identities(&self) -> [Reference; 2] {
+        [self.namespace, ""].map(|it| Reference::new(&self.kind.api_version, &self.kind.kind, it, self.name))
+    }
+}
 
 /// Whether the copy owns a claim or has installed one, directly or through other objects, or may well have.
 pub fn go_with(step: &mut Step, copy: &Value) -> Poll<bool> {
-    if !is_custom(copy) || copy.label(label::HOLDS_DATA) == Some("false") {
+    // A run that moves starts anew, so its scratch space is of no use, and keeping it would do the work twice.
+    if !is_custom(copy) || runs_to_completion(copy) || copy.label(label::HOLDS_DATA) == Some("false") {
         return Poll::Ready(false);
     }
     search(step, copy).map(|found| found.unwrap_or_else(|| !is_understood(copy)))
 }
 
-/// Follows the owners of all claims upwards, one level in each step. `None` if the member refuses a list.
+/// Follows the parents of all claims upwards, one level in each step. `None` if the member forbids a list.
 fn search(step: &mut Step, copy: &Value) -> Poll<Option<bool>> {
     // An owner is in the namespace of what it owns, whereas Flux installs into any.
-    let namespace = if uninstalls(copy) { "" } else { copy.meta("namespace") };
-    let Some(mut owned) = ready!(list(step, [CLAIM], namespace)) else { return Poll::Ready(None) };
-    if owned.is_empty() || owned.iter().any(|claim| is_installed_by(claim, copy)) {
-        return Poll::Ready(Some(!owned.is_empty()));
-    }
-    // Kubernetes leaves the claims of a StatefulSet without an owner, but many operators delete them with their own kind.
-    if !is_understood(copy) {
+    let is_flux = uninstalls(copy);
+    let namespace = if is_flux { "" } else { copy.meta("namespace") };
+    let parents_of = |object| owners_of(object).chain(installers_of(object).filter(move |_| is_flux));
+    let Some(claims) = ready!(list(step, [CLAIM], namespace)) else { return Poll::Ready(None) };
+    let mut parents: Vec<_> = claims.iter().copied().flat_map(parents_of).collect();
+    // Kubernetes and Helm leave the claims of a StatefulSet, but many operators delete them with their own kind.
+    if !claims.is_empty() && !is_understood(copy) {
         let Some(sets) = ready!(list(step, [STATEFUL_SET], namespace)) else { return Poll::Ready(None) };
-        let with_claims: HashSet<_> = owned.iter().flat_map(|claim| possible_sets(claim)).collect();
-        owned.extend(sets.into_iter().filter(|set| with_claims.contains(&(set.meta("namespace"), set.meta("name")))));
+        let with_claims: HashSet<_> = claims.iter().copied().flat_map(possible_sets).collect();
+        let sets = sets.into_iter().filter(|set| with_claims.contains(&(set.meta("namespace"), set.meta("name"))));
+        parents.extend(sets.flat_map(owners_of));
     }
     let mut seen = HashSet::new();
-    while !owned.is_empty() {
-        // A claim that a Pod owns is an ephemeral volume, which would go with that Pod in any case.
-        let references = owned.iter().flat_map(|object| owners(object)).filter(|owner| owner["kind"] != "Pod");
-        let references: Vec<_> = references.filter(|owner| seen.insert(uid(owner))).collect();
-        let uids: HashSet<_> = references.iter().map(|owner| uid(owner)).collect();
-        if uids.contains(copy.meta("uid")) {
+    while !parents.is_empty() {
+        let named: HashSet<_> = parents.iter().flat_map(Parent::identities).collect();
+        if named.contains(&Reference::of(copy)) {
             return Poll::Ready(Some(true));
         }
-        let kinds: BTreeSet<_> = references.into_iter().map(Kind::of).collect();
-        let Some(candidates) = ready!(list(step, kinds, namespace)) else { return Poll::Ready(None) };
-        owned = candidates.into_iter().filter(|object| uids.contains(object.meta("uid"))).collect();
-        if owned.iter().any(|object| is_installed_by(object, copy)) {
-            return Poll::Ready(Some(true));
-        }
+        let kinds: BTreeSet<_> = parents.into_iter().map(|parent| parent.kind).collect();
+        let Some(objects) = ready!(list(step, kinds, namespace)) else { return Poll::Ready(None) };
+        let is_next = |object: &&Value| named.get(&Reference::of(object)).is_some_and(|it| seen.insert(it.clone()));
+        parents = objects.into_iter().filter(is_next).flat_map(parents_of).collect();
     }
     Poll::Ready(Some(false))
 }
@@ -63,8 +78,7 @@ fn list<'a>(
     kinds: impl IntoIterator<Item = Kind>,
     namespace: &str,
 ) -> Poll<Option<Vec<&'a Value>>> {
-    let answers: Vec<_> =
-        kinds.into_iter().map(|kind| step.list(kind, namespace, Query::Matching(String::new()))).collect();
+    let answers: Vec<_> = kinds.into_iter().map(|kind| step.list(kind, namespace, Query::Outlines)).collect();
     let mut objects = Vec::new();
     for answer in answers {
         let Some(listed) = ready!(answer) else { return Poll::Ready(None) };
@@ -73,8 +87,19 @@ fn list<'a>(
     Poll::Ready(Some(objects))
 }
 
-fn uid(owner: &Value) -> &str {
-    owner["uid"].as_str().unwrap_or_default()
+/// A claim that a Pod owns is an ephemeral volume, which would go with that Pod in any case.
+fn owners_of(object: &Value) -> impl Iterator<Item = Parent<'_>> {
+    owners(object).iter().filter(|owner| owner["kind"] != "Pod").filter_map(|owner| {
+        Some(Parent { kind: Kind::of(owner), namespace: object.meta("namespace"), name: owner["name"].as_str()? })
+    })
+}
+
+/// Flux sets no owner on what it installs. It names the release in two labels of the release's API group.
+fn installers_of(object: &Value) -> impl Iterator<Item = Parent<'_>> {
+    FLUX_RELEASES.into_iter().filter_map(|kind| {
+        let [namespace, name] = ["namespace", "name"].map(|field| object.label(&format!("{}/{field}", kind.group())));
+        Some(Parent { namespace: namespace?, name: name?, kind })
+    })
 }
 
 /// The namespace and name of each StatefulSet that would call a claim so: TEMPLATE-SET-ORDINAL.
@@ -82,11 +107,4 @@ fn possible_sets(claim: &Value) -> impl Iterator<Item = (&str, &str)> {
     let numbered = claim.meta("name").rsplit_once('-').filter(|(_, ordinal)| ordinal.parse::<u32>().is_ok());
     let stem = numbered.map_or("", |(stem, _)| stem);
     stem.match_indices('-').map(move |(at, _)| (claim.meta("namespace"), &stem[at + 1..]))
-}
-
-/// Flux sets no owner on what it installs. It names the release in two labels of the release's API group.
-fn is_installed_by(object: &Value, release: &Value) -> bool {
-    let group = group_of(release.api_version());
-    let names_it = |field: &str| object.label(&format!("{group}/{field}")) == Some(release.meta(field));
-    uninstalls(release) && names_it("name") && names_it("namespace")
 }

@@ -37,7 +37,10 @@ pub fn ensure(step: &mut Step, work: &Work, is_kept: bool) -> Poll<()> {
     if ready!(step.is_held(&identity, |_| true)) {
         return Poll::Ready(());
     }
-    let target = target(work);
+    let mut target = target(work);
+    if is_kept {
+        target.name = names::kept_placeholder_name(&step.view.key);
+    }
     match step.view.refusals.get(&target) {
         // Holding the Work would keep the namespace from ever coming back.
         Some(refusal) if refusal.is_for(Cause::NAMESPACE_TERMINATING) => return mark(step, work),
@@ -45,9 +48,16 @@ pub fn ensure(step: &mut Step, work: &Work, is_kept: bool) -> Poll<()> {
         Some(_) => return Poll::Pending,
         None => {}
     }
-    // A placeholder that is itself being deleted still tracks the copy while it has a finalizer.
-    if ready!(step.read(target.clone())).is_some_and(|it| !it["metadata"]["finalizers"].items().is_empty()) {
-        return Poll::Ready(());
+    // A placeholder that is itself being deleted still tracks the copy while it has a finalizer. A kept one gets no
+    // successor, so its name is waited for.
+    let holder = ready!(step.read(target.clone())).filter(|it| !it["metadata"]["finalizers"].items().is_empty());
+    match holder {
+        Some(holder) if is_kept && holder.is_terminating() => {
+            step.keep_looking(work);
+            return Poll::Pending;
+        }
+        Some(_) => return Poll::Ready(()),
+        None => {}
     }
     let mut metadata = Meta {
         labels: work.metadata.labels.clone(),

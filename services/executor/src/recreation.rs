@@ -14,7 +14,7 @@ use fleetwake_schemas::{
 };
 use serde_json::Value;
 
-use crate::{cascade, defaults, fields, manifest, release, step::Step};
+use crate::{cascade, claims, defaults, fields, manifest, release, step::Step};
 
 /// The fields of a Pod that are retained because it cannot change them, and that a user may also have written.
 const PLACING: [&str; 5] = ["nodeName", "nodeSelector", "tolerations", "serviceAccountName", "serviceAccount"];
@@ -49,7 +49,7 @@ impl<'r> Recreation<'r> {
 
     /// Deletes the copy, which cannot be updated. Ready if it has to stay.
     pub fn replace(&self, step: &mut Step) -> Poll<()> {
-        if !self.may_replace() || !ready!(self.would_be_created(step)) {
+        if !self.may_replace() || !ready!(self.would_be_created(step)) || ready!(claims::go_with(step, self.copy)) {
             return Poll::Ready(());
         }
         ready!(step.confirm(self.work));

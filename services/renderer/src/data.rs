@@ -55,8 +55,11 @@ pub fn has_stopped(work: &Work) -> bool {
 }
 
 /// Tells the executor that the policy asks for the data to go. Returns whether the Work may be deleted now.
-pub fn permit_removal(decision: &mut Decision, old: &Work) -> bool {
-    if !carries_data(old) || old.metadata.is_set(annotation::DELETE_DATA) {
+pub fn permit_removal(decision: &mut Decision, old: &Work, binding: &Binding) -> bool {
+    // Only the executor can tell whether a custom resource has claims.
+    let is_custom = old.manifest().is_some_and(|it| !is_built_in(group_of(it.api_version())));
+    let may_carry_data = carries_data(old) || (is_custom && binding.metadata.is_set(annotation::DELETE_DATA));
+    if !may_carry_data || old.metadata.is_set(annotation::DELETE_DATA) {
         return true;
     }
     let mut new = old.clone();

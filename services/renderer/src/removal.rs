@@ -145,7 +145,7 @@ fn outlive_or_follow(decision: &mut Decision, view: &View, ctx: &Context, bindin
             decision.write(mark_as_outliving(work, handed_over(work, view, binding, template), template));
         } else if data::must_stay(work, view, binding) {
             decision.write(mark_as_outliving(work, data::kept(work), template));
-        } else if data::permit_removal(decision, work) {
+        } else if data::permit_removal(decision, work, binding) {
             work::delete(decision, work, "the binding was deleted and nothing claims the template");
         }
     }
@@ -259,7 +259,7 @@ fn leave_if_unwanted(decision: &mut Decision, view: &View, ctx: &Context, bindin
     {
         if data::must_stay(work, view, &live) {
             data::keep(decision, view, binding, work);
-        } else if data::permit_removal(decision, work) {
+        } else if data::permit_removal(decision, work, &live) {
             work::delete(decision, work, "the binding no longer includes the cluster");
         }
     }

@@ -308,8 +308,7 @@ mod tests {
     #[test]
     fn only_a_replica_that_names_the_same_server_is_probed_before_it_is_late() {
         let (mut table, stored_at) = (Table::default(), Timestamp::UNIX_EPOCH);
-        let replicas =
-            [("near", Some("a")), ("far", Some("b")), ("older", None), ("unheard", None), ("own", Some("a"))];
+        let replicas = [("near", Some("a")), ("far", Some("b")), ("older", None)];
         for (sequence, (id, server)) in (1..).zip(replicas) {
             let headers = server.map(|server| {
                 let mut headers = async_nats::HeaderMap::new();
@@ -319,8 +318,7 @@ mod tests {
             let subject = replica_subject(id).into();
             table.fold(&Delivery { subject, payload: "a".into(), headers, sequence, stored_at, pending: 0 });
         }
-        assert_eq!(table.neighbours("own").collect::<Vec<_>>(), [("near", 1)]);
-        assert_eq!(table.neighbours("unheard").count(), 0);
+        assert_eq!(table.on_server("a").collect::<Vec<_>>(), [("near", 1)]);
     }
 
     #[test]

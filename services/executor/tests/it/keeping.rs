@@ -92,9 +92,14 @@ fn kept_stateful_set_is_only_scaled_down_and_runs_again_when_it_returns() {
     assert_eq!(world.copy()["spec"], manifest["spec"]);
 }
 
-/// An object on the member whose UID is its name, and whose owner has this kind and UID.
+/// An object on the member whose UID is its name, and whose owner has this kind and name.
 fn made(api_version: &str, kind: &str, name: &str, owner: Option<(&str, &str)>) -> Value {
-    let version = |kind| if kind == "StatefulSet" { "apps/v1" } else { "example.test/v1" };
+    let version = |kind| match kind {
+        "StatefulSet" => "apps/v1",
+        "LeaderWorkerSet" => "leaderworkerset.x-k8s.io/v1",
+        "Workflow" => "argoproj.io/v1alpha1",
+        _ => "example.test/v1",
+    };
     let owners = owner.map(|(kind, uid)| json!([{"apiVersion": version(kind), "kind": kind, "name": uid, "uid": uid}]));
     with(local(kind, name, None), json!({"apiVersion": api_version, "metadata": {"ownerReferences": owners}}))
 }
@@ -121,7 +126,7 @@ fn database() -> Value {
 
 #[test]
 fn custom_resource_stays_on_a_cluster_where_it_owns_a_claim() {
-    let (it, other) = (Some(("Database", "new")), Some(("Database", "other")));
+    let (it, other) = (Some(("Database", "web")), Some(("Database", "other")));
     let set = |owner| made("apps/v1", "StatefulSet", "web-db", owner);
     let shard = |name, owner| made("example.test/v1", "Shard", name, owner);
     for (story, objects, is_kept) in [
@@ -155,8 +160,10 @@ fn custom_resource_stays_on_a_cluster_where_it_owns_a_claim() {
         assert_eq!(is_kept_beside(&database(), &objects), is_kept, "{story}");
     }
     let bundled = object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", json!({}));
-    assert!(!is_kept_beside(&bundled, &[made_claim("data-web-db-0", None), set(it)]));
-    assert!(is_kept_beside(&bundled, &[made_claim("data", it)]));
+    assert!(!is_kept_beside(&bundled, &[made_claim("data-web-db-0", None), set(Some(("LeaderWorkerSet", "web")))]));
+    assert!(is_kept_beside(&bundled, &[made_claim("data", Some(("LeaderWorkerSet", "web")))]));
+    let run = object("argoproj.io/v1alpha1", "Workflow", json!({}));
+    assert!(!is_kept_beside(&run, &[made_claim("scratch", Some(("Workflow", "web")))]));
     let disposable = with(database(), json!({"metadata": {"labels": {label::HOLDS_DATA: "false"}}}));
     assert!(!is_kept_beside(&disposable, &[made_claim("data", it)]));
 }
@@ -171,6 +178,7 @@ fn flux_release_stays_for_a_claim_that_no_inventory_lists() {
     };
     let claim = with(made_claim("data", None), json!({"metadata": {"namespace": "shop"}}));
     let operated = by("helm", "web", made("example.test/v1", "Database", "db", None));
+    let inner = by("kustomize", "web", made("helm.toolkit.fluxcd.io/v2", "HelmRelease", "inner", None));
     let set = by("helm", "web", made("apps/v1", "StatefulSet", "db", None));
     for (story, release, objects, is_kept) in [
         ("its claim in another namespace", &helm, vec![by("helm", "web", claim.clone())], true),
@@ -178,6 +186,7 @@ fn flux_release_stays_for_a_claim_that_no_inventory_lists() {
         ("an operator's database", &helm, vec![made_claim("data", Some(("Database", "db"))), operated], true),
         ("claims that Helm leaves", &helm, vec![made_claim("data-db-0", None), set], false),
         ("pruned", &kustomization(true), vec![by("kustomize", "web", claim.clone())], true),
+        ("through another release", &kustomization(true), vec![by("helm", "inner", claim.clone()), inner], true),
         ("not pruned", &kustomization(false), vec![by("kustomize", "web", claim.clone())], false),
     ] {
         assert_eq!(is_kept_beside(release, &objects), is_kept, "{story}");
@@ -195,12 +204,23 @@ fn owner_of_a_claim_goes_only_with_its_template_or_on_request() {
     ] {
         let mut world = deleted(World::rendered(database()));
         hub.into_iter().for_each(|object| world.put(object));
-        world.plant(made_claim("data", Some(("Database", "new"))));
+        world.plant(made_claim("data", Some(("Database", "web"))));
         world.edit_work(annotated(annotation::DELETE_DATA, &is_asked.to_string()));
         world.is_opaque = is_opaque;
         world.settle();
         assert_eq!(!world.copy().is_null(), stays, "{story}");
         assert!(world.work().metadata.finalizers.is_empty(), "{story}");
+    }
+}
+
+#[test]
+fn re_created_template_replaces_no_copy_that_owns_a_claim() {
+    for has_claim in [false, true] {
+        let mut world = World::rendered(database()).settled();
+        world.plant(made_claim("data", has_claim.then_some(("Database", "web"))));
+        world.edit_manifest(with(annotated(annotation::TEMPLATE_UID, "second"), json!({"spec": {"size": 2}})));
+        world.refusal = Some((422, "field is immutable"));
+        assert_eq!(world.settle().contains(&"delete Database".to_owned()), !has_claim);
     }
 }
 

@@ -248,7 +248,7 @@ impl Server for World {
             _ if self.is_opaque => None,
             Query::Webhook(_) => None,
             Query::Contents => Some(there.map(|(_, object)| object.clone()).collect()),
-            Query::List => Some(of_kind.collect()),
+            Query::List | Query::Outlines => Some(of_kind.collect()),
             Query::Matching(labels) => {
                 let terms = || labels.split(',').filter_map(|term| term.split_once('='));
                 Some(of_kind.filter(|object| terms().all(|(key, value)| object.label(key) == Some(value))).collect())

@@ -16,10 +16,10 @@ use fleetwake_api::{
     model::{Leftover, List},
 };
 use fleetwake_events::{Precondition, Target, Write};
-use fleetwake_interpreter::lifecycle::copy_holds_data;
+use fleetwake_interpreter::lifecycle::{copy_holds_data, runs_to_completion};
 use fleetwake_planner::{counted, printable};
 use fleetwake_runtime::{api::Api, members::Members};
-use fleetwake_schemas::{Binding, Cluster, Reference, binding::Scope, json::Untyped, kind, names};
+use fleetwake_schemas::{Binding, Cluster, ReasonCode, Reference, binding::Scope, json::Untyped, kind, names};
 
 use crate::{
     connection::{HubArgs, NatsArgs},
@@ -146,10 +146,10 @@ async fn prune(
             if kind::NAMESPACE.describes(&copy) || kind::CRD.describes(&copy) {
                 bail!("deleting it would delete objects that were not named; do that on the member");
             }
-            ensure!(
-                are_named || !copy_holds_data(&copy, &copy["status"]),
-                "it holds data, so it is deleted only by name"
-            );
+            // A custom resource that was kept for its claims shows nothing of that itself.
+            let is_kept = leftover.reason.code == ReasonCode::DataKept.as_str() && !runs_to_completion(&copy);
+            let has_data = is_kept || copy_holds_data(&copy, &copy["status"]);
+            ensure!(are_named || !has_data, "it holds data, so it is deleted only by name");
             // Right after a restore, a copy that is in use has no Work either.
             let binding = binding_of(hub, &target.identity()).await?;
             let is_wanted = binding.as_ref().is_some_and(|binding| binding.spec.wants(cluster));

@@ -82,10 +82,18 @@ async fn operators_database_stays_where_it_owns_a_claim_and_is_used_again_until_
     let rig = Rig::start().await;
     let definition = define(&rig, "apps.example.com", "v1", "Database").await;
     let _engines = rig.run_split().await;
-    let [cache, db] =
-        ["cache", "db"].map(|name| rig.object("apps.example.com/v1", "Database", name, json!({"spec": {}})));
+    let settings = rig.config_map("settings", "1");
+    let lua = "function GetDependencies(it) return {{apiVersion = 'v1', kind = 'ConfigMap', name = it.spec.settings, namespace = it.metadata.namespace}} end";
+    let mut scripts = object("config.karmada.io/v1alpha1", "ResourceInterpreterCustomization", "", "databases");
+    scripts["spec"] = json!({
+        "target": {"apiVersion": "apps.example.com/v1", "kind": "Database"},
+        "customizations": {"dependencyInterpretation": {"luaScript": lua}},
+    });
+    rig.apply(&[&scripts, &settings]).await;
+    let [cache, db] = ["cache", "db"]
+        .map(|name| rig.object("apps.example.com/v1", "Database", name, json!({"spec": {"settings": "settings"}})));
     let policy = |member| {
-        let mut policy = rig.policy("databases", &[&cache, &db], on(&[member]));
+        let mut policy = with_dependencies(rig.policy("databases", &[&cache, &db], on(&[member])));
         policy["metadata"]["annotations"] = json!({"fleetwake.io/delete-data-on-move": "false"});
         policy
     };
@@ -115,10 +123,18 @@ async fn operators_database_stays_where_it_owns_a_claim_and_is_used_again_until_
         expect("the kept database", true, async || rig.bindings().await.iter().any(says_so)).await;
         rig.settle().await;
         assert_eq!(holders(&rig, &db).await, ["member1", "member2"]);
+        assert_eq!(holders(&rig, &settings).await, ["member1", "member2"]);
     };
+    // An unrelated claim whose owner is of a kind that is long gone must keep nothing.
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let mut gone = object("gone.example.com/v1", "Gone", "", "gone");
+    gone["metadata"]["uid"] = "gone".into();
+    let stray = owned_by(rig.object("v1", "PersistentVolumeClaim", "stray", json!({"spec": spec})), &gone);
     rig.apply(&[&policy("member1"), &cache, &db]).await;
     let first = operate("member1").await;
+    rig.member("member1").apply(&stray).await.unwrap();
     moves_to("member2", "member1").await;
+    rig.cli(&["prune", "--all", "--yes", "-n", &rig.ns]).await;
     operate("member2").await;
     moves_to("member1", "member2").await;
     assert_eq!(operate("member1").await, first);
@@ -132,7 +148,7 @@ async fn operators_database_stays_where_it_owns_a_claim_and_is_used_again_until_
     expect("a later move", vec!["member2"], async || holders(&rig, &db).await).await;
     operate("member2").await;
     moves_to("member1", "member2").await;
-    for template in [&cache, &db] {
+    for template in [&cache, &db, &settings] {
         rig.hub().delete(template).await.unwrap();
     }
     rig.leaves_nothing(&db).await;

@@ -67,7 +67,7 @@ impl Store {
                 Some(found.filter_map(|entry| entry.object()).filter(|it| it.label(key) == Some(value)).collect())
             }
             // Otherwise only pods are looked for by their labels, and no controller makes any here.
-            Query::Matching(_) => Some(Value::Array(Vec::new())),
+            Query::Matching(_) | Query::Outlines => Some(Value::Array(Vec::new())),
             // No object of this hub has a record of who wrote it.
             Query::Authorship | Query::Prometheus(_) | Query::Webhook(_) => None,
             Query::WouldCreate(_) | Query::WouldPatch(_) => Some(true.into()),

@@ -33,6 +33,7 @@ impl Api {
                 Query::Matching(labels) => {
                     self.items(&served().await?, &target.namespace, Some(labels)).await.map(Value::from)
                 }
+                Query::Outlines => self.outlines(target).await.map(Value::from),
                 Query::WouldPatch(patch) => {
                     let path = served().await?.object_path(&target.namespace, &target.name)?;
                     self.would_take(Method::PATCH, &path, "application/merge-patch+json", patch).await
@@ -62,6 +63,7 @@ impl Api {
             }
         };
         match answer.await {
+            Err(error @ Error::Refused { code, .. }) if *query == Query::Outlines && code != 403 => Err(error),
             Err(Error::Refused { .. } | Error::Missing(_) | Error::Conflict(_)) => Ok(None),
             answer => answer.map(Some),
         }
@@ -74,6 +76,19 @@ impl Api {
             Err(Error::Missing(_)) => Ok(self.rediscover(kind).await?.is_none()),
             definition => Ok(definition?.is_terminating()),
         }
+    }
+
+    async fn outlines(&self, Target { kind, namespace, .. }: &Target) -> Result<Vec<Value>, Error> {
+        let listed = async {
+            // Discovery is read afresh, since a version that was served a while ago would now fail for ever.
+            let served = match self.rediscover(kind).await? {
+                None => self.preferred(kind).await?,
+                served => served,
+            };
+            let Some(resource) = served else { return Ok(Vec::new()) };
+            self.items(&resource, namespace, Some("")).await
+        };
+        listed.await.map_err(of_an_extension)
     }
 
     async fn would_take(&self, method: Method, path: &str, media: &str, body: &str) -> Result<Value, Error> {
@@ -112,11 +127,15 @@ impl Api {
             let lists = stream::iter(kinds).map(|kind| async move { self.items(&kind, namespace, Some("")).await });
             lists.buffered(FAN_OUT).try_concat().await
         };
-        // The server has just answered, so the silence comes from an aggregated API or a conversion webhook.
-        listed.await.map(Value::from).map_err(|error| match error {
-            Error::Unreachable(message) => Error::refused(503, message),
-            other => other,
-        })
+        listed.await.map(Value::from).map_err(of_an_extension)
+    }
+}
+
+/// Takes silence for that of an aggregated API or a conversion webhook, so that the server does not count as down.
+fn of_an_extension(error: Error) -> Error {
+    match error {
+        Error::Unreachable(message) => Error::refused(503, message),
+        other => other,
     }
 }
 

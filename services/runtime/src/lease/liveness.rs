@@ -48,7 +48,7 @@ pub(super) async fn watch(log: &Log, id: &str, table: &Mutex<Table>, renewed: &N
     let (started, mut renewed_at) = (Instant::now(), Instant::now());
     // A replica that has just started is often the successor of one that has died. A server knows its own subscriptions
     // for certain, so the replicas on this one are asked before they are late.
-    let mut suspects = owned(table.lock().neighbours(id));
+    let mut suspects = owned(table.lock().on_server(&log.client().server_info().server_id).filter(|(it, _)| *it != id));
     loop {
         let fence_if_gone = async |(id, sequence): (String, u64)| {
             if probe(log, &id).await == Err(RequestErrorKind::NoResponders) {

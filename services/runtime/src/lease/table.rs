@@ -84,11 +84,10 @@ impl Table {
             .map(|(id, entry)| (id, entry.sequence))
     }
 
-    /// The other replicas that answer probes on the server of `observer`, each with its heartbeat's sequence.
-    pub(super) fn neighbours<'a>(&'a self, observer: &'a str) -> impl Iterator<Item = (&'a str, u64)> {
-        let server = self.entries.get(&replica_subject(observer)).and_then(|own| own.server.as_ref());
+    /// The replicas that answer probes on this NATS server, each with its heartbeat's sequence.
+    pub(super) fn on_server<'a>(&'a self, server: &'a str) -> impl Iterator<Item = (&'a str, u64)> {
         self.under(REPLICAS)
-            .filter(move |(id, entry)| *id != observer && server.is_some() && entry.server.as_ref() == server)
+            .filter(move |(_, entry)| entry.server.as_deref() == Some(server))
             .map(|(id, entry)| (id, entry.sequence))
     }
 

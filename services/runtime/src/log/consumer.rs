@@ -152,9 +152,10 @@ impl Log {
     /// Reads on from a position. It has caught up only at the stream's present end, because an object that was
     /// overwritten before its filter's turn is missing until then.
     async fn reader_after(&self, stream: Stream, filters: &[String], position: &Position) -> Result<Reader, Error> {
-        let horizon = self.end_of_same(stream, position).await?.sequence.max(position.sequence);
         let from = DeliverPolicy::ByStartSequence { start_sequence: position.sequence + 1 };
-        Reader::create(self, stream, filters, from, horizon).await
+        let mut reader = Reader::create(self, stream, filters, from, position.sequence).await?;
+        reader.cursor.horizon = self.end_of_same(stream, position).await?.sequence.max(position.sequence);
+        Ok(reader)
     }
 
     async fn end_of(&self, stream: Stream) -> Result<Position, Error> {

@@ -46,7 +46,7 @@ pub(super) struct Cursor {
     received: u64,
     pub backlog_at_start: u64,
     /// It has caught up only when it has come this far. Its server may be behind the stream's leader.
-    horizon: u64,
+    pub horizon: u64,
     /// The sequence up to which all that matches has been yielded.
     position: u64,
     replay: Replay,
