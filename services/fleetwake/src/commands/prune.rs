@@ -20,6 +20,7 @@ use fleetwake_interpreter::lifecycle::{copy_holds_data, runs_to_completion};
 use fleetwake_planner::{counted, printable};
 use fleetwake_runtime::{api::Api, members::Members};
 use fleetwake_schemas::{Binding, Cluster, ReasonCode, Reference, binding::Scope, json::Untyped, kind, names};
+use serde_json::Value;
 
 use crate::{
     connection::{HubArgs, NatsArgs},
@@ -146,10 +147,10 @@ async fn prune(
             if kind::NAMESPACE.describes(&copy) || kind::CRD.describes(&copy) {
                 bail!("deleting it would delete objects that were not named; do that on the member");
             }
-            // A custom resource that was kept for its claims shows nothing of that itself.
-            let is_kept = leftover.reason.code == ReasonCode::DataKept.as_str() && !runs_to_completion(&copy);
-            let has_data = is_kept || copy_holds_data(&copy, &copy["status"]);
-            ensure!(are_named || !has_data, "it holds data, so it is deleted only by name");
+            ensure!(
+                are_named || !has_data(&leftover.reason.code, &copy),
+                "it holds data, so it is deleted only by name"
+            );
             // Right after a restore, a copy that is in use has no Work either.
             let binding = binding_of(hub, &target.identity()).await?;
             let is_wanted = binding.as_ref().is_some_and(|binding| binding.spec.wants(cluster));
@@ -180,4 +181,28 @@ async fn binding_of(hub: &Api, key: &Reference) -> Result<Option<Binding>> {
         }
     }
     Ok(None)
+}
+
+/// Whether a copy that is left over for this reason holds data. One that was kept for its claims does not show that itself.
+fn has_data(reason: &str, copy: &Value) -> bool {
+    (reason == ReasonCode::DataKept.as_str() && !runs_to_completion(copy)) || copy_holds_data(copy, &copy["status"])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn kept_copy_counts_as_data_unless_it_is_a_finished_run() {
+        for (reason, api_version, kind, wanted) in [
+            ("DataKept", "example.test/v1", "Database", true),
+            ("NoWork", "example.test/v1", "Database", false),
+            ("NoWork", "v1", "PersistentVolumeClaim", true),
+            ("DataKept", "batch/v1", "Job", false),
+        ] {
+            assert_eq!(has_data(reason, &json!({"apiVersion": api_version, "kind": kind})), wanted, "{reason} {kind}");
+        }
+    }
 }

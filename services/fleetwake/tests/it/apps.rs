@@ -134,7 +134,6 @@ async fn operators_database_stays_where_it_owns_a_claim_and_is_used_again_until_
     let first = operate("member1").await;
     rig.member("member1").apply(&stray).await.unwrap();
     moves_to("member2", "member1").await;
-    rig.cli(&["prune", "--all", "--yes", "-n", &rig.ns]).await;
     operate("member2").await;
     moves_to("member1", "member2").await;
     assert_eq!(operate("member1").await, first);

@@ -73,6 +73,18 @@ fn policy_can_ask_for_data_to_go_also_afterwards() {
 }
 
 #[test]
+fn executor_is_told_that_a_custom_resources_claims_may_go_only_if_the_policy_says_so() {
+    for is_asked in [true, false] {
+        let database = object("a.test/v1", "Database", json!({}));
+        let mut hub = Hub::rendering(&database, &[("a", 0)]);
+        let work = hub.work("a");
+        hub.edit(&binding(), json!({"metadata": {"annotations": {annotation::DELETE_DATA: is_asked.to_string()}}}));
+        assert_eq!(moved(&mut hub, &database, &[("b", 0)]).clusters(), ["b"]);
+        assert_eq!(hub.get(&work).annotation(annotation::DELETE_DATA).is_some(), is_asked);
+    }
+}
+
+#[test]
 fn data_outlives_a_binding_that_nothing_replaces() {
     let mut hub = Hub::rendering(&claim(), &[("a", 0)]);
     hub.delete(&binding());
