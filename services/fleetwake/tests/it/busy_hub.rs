@@ -29,7 +29,7 @@ async fn stalled_watch_lowers_the_write_limit() {
     wire.set_mode(Mode::Hang).await.unwrap();
     let hub = HttpProxy::start(&rig.fleet.hub().endpoint).unwrap();
     // The delay makes the work last. Answers that are all equally slow never lower the limit.
-    for method in [Method::PATCH, Method::POST] {
+    for method in [Method::PATCH, Method::POST, Method::PUT] {
         hub.inject_for(method, "/", Fault::Delay(STILLNESS / 4));
     }
     let detector = rig.spawn_via(&hub.endpoint, &["detector"]);

@@ -39,7 +39,7 @@ async fn every_service_runs_as_many_keys_at_once_as_it_is_told_and_never_one_twi
     let mut running = Vec::new();
     for (index, service) in consumers.iter().enumerate() {
         let proxy = HttpProxy::start(&rig.fleet.hub().endpoint).unwrap();
-        for method in [http::Method::PATCH, http::Method::POST] {
+        for method in [http::Method::PATCH, http::Method::POST, http::Method::PUT] {
             proxy.inject_for(method, "/", Fault::Stall);
         }
         let kubeconfig =
