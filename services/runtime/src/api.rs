@@ -284,8 +284,8 @@ fn yaml_safe_json(manifest: &Value) -> String {
     let is_unsafe =
         |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
     let json = text(manifest);
-    // Looking at each character takes longer than writing the JSON did.
-    if json.is_ascii() && !json.contains('\u{7f}') {
+    // Most manifests are ASCII, and looking at each character takes longer than writing the JSON did.
+    if (json.is_ascii() && !json.contains('\u{7f}')) || !json.contains(is_unsafe) {
         return json;
     }
     json.chars().map(|c| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
