@@ -36,6 +36,8 @@ pub const PRIORITY_CLASS: Kind = Kind::known("scheduling.k8s.io/v1", "PriorityCl
 pub const CRD: Kind = Kind::known("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 pub const NAMESPACE: Kind = Kind::known("v1", "Namespace");
 pub const DISRUPTION_BUDGET: Kind = Kind::known("policy/v1", "PodDisruptionBudget");
+pub const CLAIM: Kind = Kind::known("v1", "PersistentVolumeClaim");
+pub const STATEFUL_SET: Kind = Kind::known("apps/v1", "StatefulSet");
 pub const SECRET: Kind = Kind::known("v1", "Secret");
 
 impl Kind {
@@ -78,6 +80,11 @@ impl fmt::Display for Kind {
 /// Kubernetes' own groups that end in `.k8s.io`. Others with that ending, such as the Gateway API, come as CRDs.
 const BUILT_IN_GROUPS: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery \
     events flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
+
+/// Whether an object's kind is none of Kubernetes' own.
+pub fn is_custom(object: &Value) -> bool {
+    !is_built_in(group_of(object.api_version()))
+}
 
 /// Whether Kubernetes itself defines the kinds of this group.
 pub fn is_built_in(group: &str) -> bool {

@@ -38,6 +38,13 @@ pub fn kept_placeholder_name(key: &Reference) -> String {
     placeholder_name(&key.hash().to_string())
 }
 
+/// Each way to read `TEMPLATE-SET-ORDINAL` as a claim template's name and a StatefulSet's.
+pub fn claim_readings(claim: &str) -> Vec<(&str, &str)> {
+    let numbered = claim.rsplit_once('-').filter(|(_, ordinal)| ordinal.parse::<u32>().is_ok());
+    let stem = numbered.map_or("", |(stem, _)| stem);
+    stem.match_indices('-').map(|(at, _)| (&stem[..at], &stem[at + 1..])).collect()
+}
+
 /// The label by which a dependency's binding names one binding that needs it.
 pub fn depended_by_label(namespace: &str, binding: &str) -> String {
     format!("{}{}", keys::label::DEPENDED_BY_PREFIX, short_hash(&format!("{namespace}/{binding}")))

@@ -6,10 +6,10 @@ use std::task::{Poll, ready};
 
 use fleetwake_events::{Cascade, Query};
 use fleetwake_interpreter::lifecycle::{pod_labels, runs_pods};
-use fleetwake_schemas::{Kind, Reference, Work, json::Untyped, keys::annotation};
+use fleetwake_schemas::{Kind, Reference, Work, json::Untyped, keys::annotation, kind::is_custom};
 use serde_json::Value;
 
-use crate::{manifest::is_custom, step::Step};
+use crate::step::Step;
 
 /// Whether the copy's template was deleted with `--cascade=orphan`.
 pub fn is_orphaned(work: &Work, copy: &Value) -> bool {

@@ -8,13 +8,17 @@ use std::{
 
 use fleetwake_events::Query;
 use fleetwake_interpreter::lifecycle::{is_understood, runs_to_completion, uninstalls};
-use fleetwake_schemas::{Kind, Reference, json::Untyped, keys::label};
+use fleetwake_schemas::{
+    Kind, Reference,
+    json::Untyped,
+    keys::label,
+    kind::{self, is_custom},
+    names,
+};
 use serde_json::Value;
 
-use crate::{cascade::owners, manifest::is_custom, step::Step};
+use crate::{cascade::owners, step::Step};
 
-const CLAIM: Kind = Kind::known("v1", "PersistentVolumeClaim");
-const STATEFUL_SET: Kind = Kind::known("apps/v1", "StatefulSet");
 const FLUX_RELEASES: [Kind; 2] = [
     Kind::known("helm.toolkit.fluxcd.io/v2", "HelmRelease"),
     Kind::known("kustomize.toolkit.fluxcd.io/v1", "Kustomization"),
@@ -49,11 +53,11 @@ fn search(step: &mut Step, copy: &Value) -> Poll<Option<bool>> {
     let is_flux = uninstalls(copy);
     let namespace = if is_flux { "" } else { copy.meta("namespace") };
     let parents_of = |object| owners_of(object).chain(installers_of(object).filter(move |_| is_flux));
-    let Some(claims) = ready!(list(step, [CLAIM], namespace)) else { return Poll::Ready(None) };
+    let Some(claims) = ready!(list(step, [kind::CLAIM], namespace)) else { return Poll::Ready(None) };
     let mut parents: Vec<_> = claims.iter().copied().flat_map(parents_of).collect();
     // Kubernetes and Helm leave the claims of a StatefulSet, but many operators delete them with their own kind.
     if !claims.is_empty() && !is_understood(copy) {
-        let Some(sets) = ready!(list(step, [STATEFUL_SET], namespace)) else { return Poll::Ready(None) };
+        let Some(sets) = ready!(list(step, [kind::STATEFUL_SET], namespace)) else { return Poll::Ready(None) };
         let with_claims: HashSet<_> = claims.iter().copied().flat_map(possible_sets).collect();
         let sets = sets.into_iter().filter(|set| with_claims.contains(&(set.meta("namespace"), set.meta("name"))));
         parents.extend(sets.flat_map(owners_of));
@@ -102,9 +106,7 @@ fn installers_of(object: &Value) -> impl Iterator<Item = Parent<'_>> {
     })
 }
 
-/// The namespace and name of each StatefulSet that would call a claim so: TEMPLATE-SET-ORDINAL.
+/// The namespace and name of each StatefulSet that would give a claim this name.
 fn possible_sets(claim: &Value) -> impl Iterator<Item = (&str, &str)> {
-    let numbered = claim.meta("name").rsplit_once('-').filter(|(_, ordinal)| ordinal.parse::<u32>().is_ok());
-    let stem = numbered.map_or("", |(stem, _)| stem);
-    stem.match_indices('-').map(move |(at, _)| (claim.meta("namespace"), &stem[at + 1..]))
+    names::claim_readings(claim.meta("name")).into_iter().map(|(_, set)| (claim.meta("namespace"), set))
 }

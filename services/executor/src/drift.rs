@@ -4,10 +4,10 @@
 //! webhook alters what that manager sent. So a field has drifted only if it is no longer ours and its value differs.
 
 use fleetwake_events::semantic::same;
-use fleetwake_schemas::{Quantity, json::Untyped};
+use fleetwake_schemas::{Quantity, json::Untyped, kind::is_custom};
 use serde_json::{Map, Value};
 
-use crate::{fields, manifest::is_custom};
+use crate::fields;
 
 /// The fields whose values, or whose entries, are quantities. Elsewhere `1.0` and `1` are different texts.
 const QUANTITIES: [&str; 15] = [

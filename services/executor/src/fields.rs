@@ -6,10 +6,9 @@ use fleetwake_interpreter::lifecycle::holds_data;
 use fleetwake_schemas::{
     json::{self, Untyped},
     keys::{FIELD_MANAGER, annotation, label},
+    kind::is_custom,
 };
 use serde_json::{Map, Value, json};
-
-use crate::manifest::is_custom;
 
 /// What a person sets on a copy and no release takes back: its scale, a restart, and a member's own credentials.
 const LEFT_TO_PEOPLE: [&[&str]; 4] = [

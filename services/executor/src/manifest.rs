@@ -9,7 +9,6 @@ use fleetwake_schemas::{
     RefHash, Reference, Work,
     json::{self, Untyped},
     keys::{annotation, label},
-    kind::{group_of, is_built_in},
 };
 use serde_json::Value;
 
@@ -59,11 +58,6 @@ pub fn is_in(work: &Work, identity: &Reference) -> bool {
 /// Whether a member object is the control plane's to change.
 pub fn is_managed(copy: &Value) -> bool {
     copy.label(label::MANAGED) == Some("true")
-}
-
-/// Whether a kind is none of Kubernetes' own.
-pub fn is_custom(object: &Value) -> bool {
-    !is_built_in(group_of(object.api_version()))
 }
 
 /// Whether a copy was made from another template of the same name than the manifest was.

@@ -6,7 +6,7 @@ use fleetwake_schemas::{
     Binding, Condition, ReasonCode, Work,
     json::{self, Untyped},
     keys::{annotation, label},
-    kind::{group_of, is_built_in},
+    kind::is_custom,
 };
 use serde_json::Value;
 
@@ -57,8 +57,8 @@ pub fn has_stopped(work: &Work) -> bool {
 /// Tells the executor that the policy asks for the data to go. Returns whether the Work may be deleted now.
 pub fn permit_removal(decision: &mut Decision, old: &Work, binding: &Binding) -> bool {
     // Only the executor can tell whether a custom resource has claims.
-    let is_custom = old.manifest().is_some_and(|it| !is_built_in(group_of(it.api_version())));
-    let may_carry_data = carries_data(old) || (is_custom && binding.metadata.is_set(annotation::DELETE_DATA));
+    let may_carry_data = carries_data(old)
+        || (old.manifest().is_some_and(is_custom) && binding.metadata.is_set(annotation::DELETE_DATA));
     if !may_carry_data || old.metadata.is_set(annotation::DELETE_DATA) {
         return true;
     }
@@ -104,7 +104,7 @@ pub fn retain_claims_like(older: &mut Value, newer: &Value) {
 ///
 /// Nobody is asked before a rollback, and an operator may drop a whole database along with its custom resource.
 pub fn may_be_withdrawn(object: &Value) -> bool {
-    let is_understood = is_built_in(group_of(object.api_version())) || object.label(label::HOLDS_DATA) == Some("false");
+    let is_understood = !is_custom(object) || object.label(label::HOLDS_DATA) == Some("false");
     is_understood && !holds_data(object) && !lifecycle::runs_to_completion(object)
 }
 

@@ -6,30 +6,24 @@ use anyhow::Result;
 use fleetwake_events::Target;
 use fleetwake_runtime::api::{Api, Error};
 use fleetwake_schemas::{
-    Kind, Meta, Reference,
+    Meta, Reference,
     json::Untyped,
     keys::{annotation, label},
-    names,
+    kind, names,
 };
 use serde_json::Value;
 
 use super::matching;
 
-fn stateful_set() -> Kind {
-    Kind::new("apps/v1", "StatefulSet")
-}
-
 /// The member's claims that are named as a StatefulSet's, and that belong to none there.
 pub(super) async fn strays(member: &Api, namespace: &str) -> Result<Vec<Value>> {
     let list = async |kind| member.get(&matching(kind, namespace, "")).await;
-    let (Some(claims), Some(sets)) =
-        (list(Kind::new("v1", "PersistentVolumeClaim")).await?, list(stateful_set()).await?)
-    else {
+    let (Some(claims), Some(sets)) = (list(kind::CLAIM).await?, list(kind::STATEFUL_SET).await?) else {
         return Ok(Vec::new());
     };
     let sets: HashSet<_> = sets.items().iter().map(|set| (set.meta("namespace"), set.meta("name"))).collect();
     let is_stray = |claim: &&Value| {
-        let readings = readings(claim.meta("name"));
+        let readings = names::claim_readings(claim.meta("name"));
         !readings.is_empty()
             && readings.iter().all(|(_, set)| !sets.contains(&(claim.meta("namespace"), *set)))
             && claim.label(label::MANAGED).is_none()
@@ -43,8 +37,8 @@ pub(super) async fn strays(member: &Api, namespace: &str) -> Result<Vec<Value>> 
 pub(super) async fn left_behind(hub: &Api, strays: Vec<Value>, works: &[Value]) -> Result<Vec<Value>> {
     let (mut sets, mut left) = (BTreeMap::new(), Vec::new());
     for claim in strays {
-        for (_, name) in readings(claim.meta("name")) {
-            let target = Target::hub(stateful_set(), claim.meta("namespace"), name);
+        for (_, name) in names::claim_readings(claim.meta("name")) {
+            let target = Target::hub(kind::STATEFUL_SET, claim.meta("namespace"), name);
             if !sets.contains_key(&target) {
                 let set = match hub.get(&target).await {
                     // An installation that may not read StatefulSets propagates none.
@@ -69,14 +63,9 @@ pub(crate) fn has_left(set: &Value, claim: &Value, works: &[Value]) -> bool {
     // The StatefulSet's controller gives each claim the labels of its selector.
     let mut labels = spec["selector"]["matchLabels"].as_object().into_iter().flatten();
     [annotation::POLICY_NAME, annotation::CLUSTER_POLICY_NAME].iter().any(|key| set.annotation(key).is_some())
-        && readings(claim.meta("name")).iter().any(|(prefix, name)| *name == set.meta("name") && is_template(prefix))
+        && names::claim_readings(claim.meta("name"))
+            .iter()
+            .any(|(prefix, name)| *name == set.meta("name") && is_template(prefix))
         && labels.all(|(key, value)| claim.label(key) == value.as_str())
         && works.iter().all(|work| own_works.iter().all(|name| name != work.meta("name")))
-}
-
-/// Each way to read `TEMPLATE-SET-ORDINAL` as a claim template's name and a StatefulSet's.
-fn readings(claim: &str) -> Vec<(&str, &str)> {
-    let numbered = claim.rsplit_once('-').filter(|(_, ordinal)| ordinal.parse::<u32>().is_ok());
-    let stem = numbered.map_or("", |(stem, _)| stem);
-    stem.match_indices('-').map(|(at, _)| (&stem[..at], &stem[at + 1..])).collect()
 }
