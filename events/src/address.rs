@@ -1,5 +1,6 @@
 //! Which key an API object belongs to, and in what role.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Kind, Reference,
     json::Untyped,
@@ -7,7 +8,6 @@ use fleetwake_schemas::{
     kind::{self, CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING, WORK},
     names,
 };
-use serde_json::Value;
 
 /// Kinds that any decision may read. Every service holds all of them.
 pub const INPUT_KINDS: [Kind; 12] = [
@@ -122,7 +122,7 @@ fn is_rendered(annotated: &Value, manifest: &Value, work_name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

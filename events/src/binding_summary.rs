@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, Reference,
     binding::{AffinityGroups, Dependency, TargetCluster},
@@ -15,7 +16,6 @@ use fleetwake_schemas::{
 };
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 /// What other keys need to know of one binding.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

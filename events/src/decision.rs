@@ -1,9 +1,9 @@
 //! What a service wants done for one key, and why.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{Binding, ReasonCode, Time, json::Untyped};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{Live, Target, View, Write, reservation::Reservation};
 

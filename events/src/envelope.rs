@@ -3,13 +3,13 @@
 use std::sync::OnceLock;
 
 use bytes::Bytes;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Kind, RefHash, Reference,
     json::{self, Untyped},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer, de::DeserializeOwned, ser::SerializeMap};
-use serde_json::Value;
 
 use crate::{packing, redaction, semantic, urgency::Urgency};
 
@@ -293,7 +293,7 @@ impl Header {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

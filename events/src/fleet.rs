@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Cluster, OverridePolicy, PropagationPolicy, RefHash, Reference,
     customization::Customization,
@@ -13,7 +14,6 @@ use fleetwake_schemas::{
 };
 use imbl::OrdMap;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::{
     Selecting,

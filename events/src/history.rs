@@ -1,8 +1,8 @@
 //! The history stream: every event, and every decision that wrote something. It never feeds a view.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{RefHash, Reference};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{Reason, Role, Target, envelope};
 

@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 /// A smaller object stays readable as it is.
 pub(crate) const LEAST_BYTES: usize = 512;

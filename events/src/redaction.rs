@@ -2,12 +2,12 @@
 
 use std::fmt::Display;
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     json::{self, Untyped},
     keys::{self, annotation},
     kind, wildcard,
 };
-use serde_json::{Value, json};
 
 /// The object without anything that may hold a Secret's bytes, if it has any such part.
 ///
@@ -45,7 +45,7 @@ pub fn outline(object: &Value) -> Value {
     if let Some(Value::Object(annotations)) = stub.pointer_mut("/metadata/annotations") {
         // These three annotations are derived from the content, so they could reveal it.
         let telling = [annotation::APPLIED, annotation::APPLIED_OVERRIDES, annotation::APPLIED_CLUSTER_OVERRIDES];
-        annotations.retain(|key, _| keys::is_bookkeeping(key) && !telling.contains(&key.as_str()));
+        annotations.retain(|key, _| keys::is_bookkeeping(key) && !telling.contains(&key));
     }
     stub
 }

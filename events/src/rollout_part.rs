@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Binding, Meta, ReasonCode, RefHash, Reference, Time, Work,
     binding::Health,
@@ -15,7 +16,6 @@ use fleetwake_schemas::{
 };
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use crate::{Address, Role, semantic};
 

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{json::Untyped, selector::ResourceSelector, wildcard::ANY};
 use imbl::{OrdMap, OrdSet};
-use serde_json::Value;
 
 /// A policy's namespace, then the kind and name in a selector. An empty kind or name stands for any.
 /// A selector that needs a label has that in place of a name: see [`label_key`].

@@ -1,11 +1,12 @@
 //! Comparing objects by meaning. Key order, `null` against absent, and `1` against `1.0` mean nothing.
 
+use fleetwake_json::{Map, Value};
 use fleetwake_schemas::{RefHash, json::Untyped};
-use serde_json::{Map, Value};
 
 /// Whether two values mean the same.
 pub fn same(a: &Value, b: &Value) -> bool {
     match (a, b) {
+        (Value::Object(a), Value::Object(b)) if a.is_shared_with(b) => true,
         // Keys are sorted, so maps with the same keys need no look-ups.
         (Value::Object(a), Value::Object(b)) if a.len() == b.len() && a.keys().eq(b.keys()) => {
             a.values().zip(b.values()).all(|(a, b)| same(a, b))
@@ -25,11 +26,14 @@ pub fn merge_patch(before: &Value, after: &Value) -> Option<Value> {
     let (Value::Object(old), Value::Object(new)) = (before, after) else {
         return (!same(before, after)).then(|| after.clone());
     };
+    if old.is_shared_with(new) {
+        return None;
+    }
     let changed = new
         .iter()
         .filter_map(|(key, value)| Some((key.clone(), merge_patch(old.get(key).unwrap_or(&Value::Null), value)?)));
     let dropped = old.iter().filter(|(key, value)| !value.is_null() && !new.contains_key(*key));
-    let patch: Map<_, _> = changed.chain(dropped.map(|(key, _)| (key.clone(), Value::Null))).collect();
+    let patch: Map = changed.chain(dropped.map(|(key, _)| (key.clone(), Value::Null))).collect();
     (!patch.is_empty()).then_some(Value::Object(patch))
 }
 
@@ -108,7 +112,7 @@ fn encode<'a>(value: &'a Value, path: &mut Vec<&'a str>, skip: &impl Fn(&[&str])
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

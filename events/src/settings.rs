@@ -2,9 +2,9 @@
 
 use std::str::FromStr;
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{Kind, json::Untyped, keys, names, policy::DEFAULT_SCHEDULER};
 use regex_lite::Regex;
-use serde_json::Value;
 
 /// The namespaces that are skipped unless the operator names others.
 pub const DEFAULT_SKIPPED_NAMESPACES: &str = "kube-.*";

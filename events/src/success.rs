@@ -1,5 +1,6 @@
 //! Karmada's Events for work that succeeds. They follow from the writes that went through, so no service raises them.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, Kind, Meta, ReasonCode, Work,
     binding::Health,
@@ -11,7 +12,6 @@ use fleetwake_schemas::{
     protocol,
 };
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
 
 use crate::{Action, Fleet, KubeEvent, Pace, Target, View, Write};
 
@@ -201,8 +201,8 @@ fn after<T: Serialize + DeserializeOwned>(before: Option<&T>, write: &Write) -> 
         Action::Patch(_) | Action::PatchStatus(_) => to_json(before?),
         _ => return None,
     };
-    json_patch::merge(&mut object, write.action.body());
-    serde_json::from_value(object).ok()
+    object.merge(write.action.body());
+    fleetwake_json::from_value(object).ok()
 }
 
 /// A binding, and its template.
@@ -218,8 +218,8 @@ fn policy_name((namespace, name): &(String, String)) -> String {
 
 #[cfg(test)]
 mod tests {
+    use fleetwake_json::json;
     use fleetwake_schemas::Reference;
-    use serde_json::json;
 
     use super::*;
     use crate::Precondition;

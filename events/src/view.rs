@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{Binding, Kind, Reference, Work};
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::Target;
 

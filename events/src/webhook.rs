@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use serde_json::{Value, json};
+use fleetwake_json::{Value, json};
 
 /// One request to one webhook.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

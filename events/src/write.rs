@@ -4,13 +4,13 @@ mod status;
 
 use std::{fmt, sync::Arc};
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Binding, Kind, Object, RefHash, Reference, Work,
     json::{self, Untyped, to_json},
     kind,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 pub use self::status::StatusForm;
 use crate::{redaction::holds_secrets, semantic::merge_patch, webhook::Call};

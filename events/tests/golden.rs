@@ -9,9 +9,9 @@ use fleetwake_events::{
     semantic,
     sync_status::{Progress, SyncStatus},
 };
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Kind, Reference};
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 fn object() -> Value {
     json!({
@@ -80,13 +80,13 @@ fn packed_event_reads_back_whole() {
 #[test]
 fn binding_summaries_and_reservations_keep_their_bytes_and_read_back_whole() {
     let key = json!({"group": "apps", "kind": "Deployment", "namespace": "shop", "name": "web"});
-    let summary: BindingSummary = serde_json::from_value(json!({
+    let summary: BindingSummary = fleetwake_json::from_value(json!({
         "key": key, "bindingName": "web-deployment", "bindingId": "id", "clusters": [{"name": "one", "replicas": 2}],
         "draining": ["two"], "dependencies": [{"apiVersion": "v1", "kind": "Secret", "name": "s"}],
         "conflictResolution": "Abort", "preserveResourcesOnDeletion": false, "groups": {"affinityGroup": "g"},
     }))
     .unwrap();
-    let reservation: Reservation = serde_json::from_value(json!({
+    let reservation: Reservation = fleetwake_json::from_value(json!({
         "key": key, "taken": {"one": {"cpu": "500m"}}, "shares": {"one": 2}, "room": {"one": {"cpu": "4"}},
         "groups": {}, "expires": "2023-11-14T22:18:20Z",
     }))

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use libfuzzer_sys::fuzzer_mutate;
-use serde_json::{Value, json};
+use fleetwake_json::{Value, json};
 
 /// Changes one value of the document in `bytes[..size]`, and returns the new size.
 pub fn mutate(bytes: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize {

@@ -4,10 +4,10 @@
 
 use fleetwake_events::{Action, Context, Decision, Event, Fleet, Service, Settings, View, sync_status::SyncStatuses};
 use fleetwake_interpreter::{Counting, Interpreter, Rollup, check_scripts};
+use fleetwake_json::{Value, json};
 use fleetwake_scheduler::JsonPath;
 use fleetwake_schemas::{Reference, binding::ClusterReport, json, json::Untyped, kind};
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 const POLICIES: &str = "policy.karmada.io/v1alpha1";
 
@@ -20,7 +20,12 @@ pub fn overriders(case: &Value) -> bool {
         json!({"apiVersion": template["apiVersion"], "kind": template["kind"], "namespace": "shop", "name": "x"});
     let spec = json!({"resource": resource, "requiredBy": [{"name": "y", "clusters": [{"name": "x"}]}]});
     let mut view = view(&template);
-    view.bindings.extend(serde_json::from_value(object("work.karmada.io/v1alpha2", "ResourceBinding", "shop", spec)));
+    view.bindings.extend(fleetwake_json::from_value(object(
+        "work.karmada.io/v1alpha2",
+        "ResourceBinding",
+        "shop",
+        spec,
+    )));
     let works = created(&fleetwake_renderer::SERVICE, &mut view, &fleet);
     for work in works.iter().filter(|work| kind::WORK.describes(work)) {
         assert_eq!(Reference::of(&work["spec"]["workload"]["manifests"][0]), view.key);
@@ -47,7 +52,7 @@ pub fn selectors(case: &Value) -> bool {
         }
     }
     let bindings = created(&detector, &mut view, &fleet);
-    view.bindings.extend(bindings.into_iter().filter_map(|binding| serde_json::from_value(binding).ok()));
+    view.bindings.extend(bindings.into_iter().filter_map(|binding| fleetwake_json::from_value(binding).ok()));
     let placed = decide(&fleetwake_scheduler::SERVICE, &mut view, &fleet);
     placed.writes.iter().any(|write| !write.action.body()["spec"]["clusters"].items().is_empty())
 }

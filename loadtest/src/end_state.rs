@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Kind, json::Untyped, kind, names};
-use serde_json::Value;
 
 use crate::{
     site::Site,
@@ -119,7 +119,7 @@ fn difference_or_unready(wanted: &Workload, replicas: i64, deployment: &Value) -
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{eventually, object};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 

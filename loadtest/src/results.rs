@@ -6,9 +6,9 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use anyhow::{Context, Result};
 use comfy_table::{Cell, CellAlignment, Table, presets::ASCII_MARKDOWN};
+use fleetwake_json::{Value, json};
 use itertools::Itertools;
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use crate::options::Options;
 

@@ -1,7 +1,7 @@
 //! The objects that the load consists of.
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::object;
-use serde_json::{Value, json};
 
 /// Replicas for each member, until a move.
 pub const SHARE: i64 = 2;

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
+use fleetwake_json::Value;
 use fleetwake_sandbox::Workdir;
-use serde_json::Value;
 
 /// Whether the run passed, and its `results.json`.
 fn run(args: &[&str]) -> (bool, Value) {

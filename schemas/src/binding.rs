@@ -1,6 +1,6 @@
 //! ResourceBinding and ClusterResourceBinding.
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 use crate::{
     Condition, Kind, Object, ReasonCode, Reference, Resources, Time,

@@ -1,7 +1,7 @@
 //! CustomResourceDefinitions, generated from the types.
 
+use fleetwake_json::{Value, json};
 use schemars::{JsonSchema, generate::SchemaSettings};
-use serde_json::{Value, json};
 
 use crate::{
     Kind,
@@ -173,7 +173,7 @@ fn schema_of<T: JsonSchema>() -> Value {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
     });
-    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+    let mut schema = json!(settings.into_generator().into_root_schema_for::<T>());
     make_structural(&mut schema);
     schema
 }
@@ -191,13 +191,13 @@ fn make_structural(schema: &mut Value) {
         node.extend(present);
     }
     if let Some(Value::Array(types)) = node.get("type") {
-        node.insert("type".into(), types[0].clone());
+        node.insert("type", types[0].clone());
     }
     if let Some(Value::Array(values)) = node.get_mut("enum") {
         values.retain(|value| !value.is_null());
     }
     if !node.contains_key("type") && !node.contains_key("x-kubernetes-int-or-string") {
-        node.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
+        node.insert("x-kubernetes-preserve-unknown-fields", true.into());
     }
     for (keyword, child) in node {
         match (keyword.as_str(), child) {
@@ -238,6 +238,6 @@ mod tests {
                 "novel": {"deep": true},
             },
         });
-        assert_eq!(to_json(&serde_json::from_value::<Binding>(stored.clone()).unwrap()), stored);
+        assert_eq!(to_json(&fleetwake_json::from_value::<Binding>(stored.clone()).unwrap()), stored);
     }
 }

@@ -1,6 +1,6 @@
 //! What a CustomResourceDefinition says about its kind: where the replicas are, and which status the hub stores.
 
-use serde_json::{Map, Value, json};
+use fleetwake_json::{Map, Value, json};
 
 use crate::json::Untyped;
 
@@ -107,7 +107,7 @@ fn structure(schema: &Value) -> Value {
         };
         Some((keyword.clone(), value))
     });
-    Value::Object(kept.collect::<Map<_, _>>())
+    Value::Object(kept.collect::<Map>())
 }
 
 fn fit(value: &mut Value, schema: &Value) {
@@ -121,8 +121,8 @@ fn fit(value: &mut Value, schema: &Value) {
                 own.inspect(|own| fit(field, own)).is_some() || keeps_all
             });
             for (name, own) in schema["properties"].as_object().into_iter().flatten() {
-                if let Some(default) = own.get("default") {
-                    fields.entry(name).or_insert_with(|| default.clone());
+                if let Some(default) = own.get("default").filter(|_| !fields.contains_key(name)) {
+                    fields.insert(name, default.clone());
                 }
             }
         }

@@ -2,8 +2,8 @@
 
 use std::ops::Index;
 
+use fleetwake_json::Value;
 use serde::Serialize;
-use serde_json::Value;
 
 /// Accessors for an untyped Kubernetes object. Whatever is absent reads as empty.
 pub trait Untyped: for<'a> Index<&'a str, Output = Value> {
@@ -51,7 +51,7 @@ impl Untyped for Value {
 
 /// The JSON form of an API type. These have only string keys, so the conversion cannot fail.
 pub fn to_json(typed: &impl Serialize) -> Value {
-    serde_json::to_value(typed).unwrap_or_default()
+    fleetwake_json::to_value(typed).unwrap_or_default()
 }
 
 /// A nested field, or null.
@@ -65,12 +65,8 @@ pub fn set(object: &mut Value, path: &[&str], value: impl Into<Value>) {
         *object = value.into();
         return;
     };
-    // Indexing copies the key each time, also where the field is there.
-    if let Some(field) = object.get_mut(*step) {
-        return set(field, rest, value);
-    }
     if !object.is_object() {
-        *object = Value::Object(serde_json::Map::new());
+        *object = Value::Object(fleetwake_json::Map::new());
     }
     set(&mut object[*step], rest, value);
 }

@@ -2,8 +2,8 @@
 
 use std::{borrow::Cow, fmt};
 
+use fleetwake_json::Value;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::json::Untyped;
 

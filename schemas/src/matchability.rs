@@ -93,7 +93,7 @@ fn nearest<'a>(wanted: &Kind, known: &'a [Kind]) -> Option<&'a Kind> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 
@@ -119,7 +119,7 @@ mod tests {
             (json!({"apiVersion": "v1", "kind": "ConfigMap"}), None),
             (json!({"apiVersion": "a.test/v1beta1", "kind": "Pool"}), None),
         ] {
-            let found = check(&[serde_json::from_value(selector.clone()).unwrap()], "shop", served, &known);
+            let found = check(&[fleetwake_json::from_value(selector.clone()).unwrap()], "shop", served, &known);
             assert_eq!(found.is_all, words.is_some(), "{selector}");
             assert!(words.is_none_or(|words| found.problems[0].message.contains(words)), "{found:?}");
         }

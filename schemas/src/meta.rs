@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use fleetwake_json::Value;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::Reference;
 

@@ -25,7 +25,7 @@ macro_rules! api_struct {
             /// Fields that this release does not model.
             #[serde(flatten)]
             #[schemars(skip)]
-            pub unknown: serde_json::Map<String, serde_json::Value>,
+            pub unknown: fleetwake_json::Map,
         }
     )*};
 }

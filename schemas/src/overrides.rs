@@ -1,6 +1,6 @@
 //! OverridePolicy and ClusterOverridePolicy.
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 use crate::{Object, condition::Verdict, meta::Strings, placement::ClusterAffinity, selector::ResourceSelector};
 

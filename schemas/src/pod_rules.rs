@@ -1,7 +1,7 @@
 //! What decides where a workload's pods fit, and has no field in Karmada's `replicaRequirements`.
 
+use fleetwake_json::{Value, json};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use crate::{
     Binding, RefHash, Resources, binding::ReplicaRequirements, is_empty, json::Untyped, keys::annotation,

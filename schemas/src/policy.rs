@@ -1,6 +1,6 @@
 //! PropagationPolicy and ClusterPropagationPolicy.
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 use crate::{
     Meta, Object,

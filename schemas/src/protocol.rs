@@ -4,9 +4,9 @@
 
 use std::{cmp::Ordering, collections::BTreeMap};
 
+use fleetwake_json::Value;
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     Binding, Condition, Meta, ReasonCode, Time, Work,
@@ -255,11 +255,12 @@ mod tests {
     fn object<T: serde::de::DeserializeOwned>(r#type: &str, holds: bool, seen: Option<i64>) -> T {
         let condition =
             Condition { observed_generation: seen, ..Condition::new(r#type, holds, crate::ReasonCode::default(), "") };
-        let (metadata, status) = (serde_json::json!({"generation": 2}), serde_json::json!({"conditions": [condition]}));
-        let spec = serde_json::json!({"resource": {"apiVersion": "v1", "kind": "Pod", "name": "a"}});
+        let (metadata, status) =
+            (fleetwake_json::json!({"generation": 2}), fleetwake_json::json!({"conditions": [condition]}));
+        let spec = fleetwake_json::json!({"resource": {"apiVersion": "v1", "kind": "Pod", "name": "a"}});
         let object =
-            serde_json::json!({"apiVersion": "", "kind": "", "metadata": metadata, "spec": spec, "status": status});
-        serde_json::from_value(object).unwrap()
+            fleetwake_json::json!({"apiVersion": "", "kind": "", "metadata": metadata, "spec": spec, "status": status});
+        fleetwake_json::from_value(object).unwrap()
     }
 
     #[test]

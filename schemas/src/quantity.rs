@@ -2,9 +2,9 @@
 
 use std::{cmp::Ordering, collections::BTreeMap, fmt, ops, str::FromStr};
 
+use fleetwake_json::Value;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
-use serde_json::Value;
 
 /// Amounts by resource name.
 pub type Resources = BTreeMap<String, Quantity>;

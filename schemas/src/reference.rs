@@ -2,8 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use fleetwake_json::Value;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{json::Untyped, kind::group_of};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 use crate::{
     Cluster, Condition, Object, ReasonCode, Reference, Time,

@@ -1,6 +1,6 @@
 //! Choosing objects by kind, name and labels.
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 use crate::{Kind, json::Untyped, kind::group_of, meta::Strings, wildcard};
 
@@ -143,12 +143,12 @@ pub fn named_version<'a>(selectors: &'a [ResourceSelector], object: &Value) -> O
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 
     fn selector(labels: Value) -> ResourceSelector {
-        serde_json::from_value(json!({"apiVersion": "*", "kind": "*", "labelSelector": labels})).unwrap()
+        fleetwake_json::from_value(json!({"apiVersion": "*", "kind": "*", "labelSelector": labels})).unwrap()
     }
 
     #[test]

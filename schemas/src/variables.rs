@@ -66,14 +66,14 @@ fn value_of<'a>(name: &str, cluster: &'a Cluster) -> Result<&'a str, Unfilled> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 
     #[test]
     fn each_variable_is_replaced_once_and_a_missing_one_is_named() {
         let annotations = json!({"note": "${cluster.name}", LAST_APPLIED: "{}"});
-        let cluster: Cluster = serde_json::from_value(json!({
+        let cluster: Cluster = fleetwake_json::from_value(json!({
             "apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster",
             "metadata": {"name": "ams", "labels": {"example.com/tier": "gold", "empty": ""}, "annotations": annotations},
             "spec": {"syncMode": "Push", "region": "eu", "zones": ["eu-1", "eu-2"]},

@@ -1,6 +1,6 @@
 //! What the selector `{apiVersion: "*", kind: "*"}` leaves alone.
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 use crate::{Kind, json::Untyped};
 

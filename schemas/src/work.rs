@@ -1,6 +1,6 @@
 //! Work: what one cluster is to run.
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 use crate::{Condition, Object, binding::Health, keys::annotation, names};
 

@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     json::{Untyped, to_json},
     kind::group_of,
 };
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::{Action, Precondition, Target, Write};
 use crate::{

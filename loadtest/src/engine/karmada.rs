@@ -9,8 +9,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine as _, engine::general_purpose::STANDARD};
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Fleet, Launch, Port, Process, eventually, object};
-use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
 use super::{Engine, check_running};

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{eventually, object};
 use fleetwake_schemas::{json::Untyped, keys::label, kind};
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::{Value, json};
 
 use crate::{
     options::{EngineKind, Options},

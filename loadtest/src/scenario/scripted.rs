@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Api, eventually, object};
 use fleetwake_schemas::{json::Untyped, kind};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use serde_json::{Value, json};
 
 use super::pipeline::{ms_each, used_since};
 use crate::{

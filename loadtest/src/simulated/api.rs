@@ -11,11 +11,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::log::{Access, Log};
 use fleetwake_sandbox::{Fleet, Port, eventually, object};
 use fleetwake_schemas::json::Untyped;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},

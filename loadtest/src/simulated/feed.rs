@@ -7,6 +7,7 @@ use fleetwake_events::{
     Address, Event, Subject,
     sync_status::{HUB, HubShard, SyncStatus, core_kinds},
 };
+use fleetwake_json::Value;
 use fleetwake_runtime::{
     log::{Log, Publication},
     vouch,
@@ -14,7 +15,6 @@ use fleetwake_runtime::{
 use fleetwake_schemas::{Kind, Reference, kind};
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use serde_json::Value;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 /// How many events are published concurrently.

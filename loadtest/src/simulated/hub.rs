@@ -3,9 +3,9 @@
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use anyhow::{Context, Result, anyhow};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{json::Untyped, kind::RESOURCE_BINDING};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Reference, json::Untyped, keys::label};
-use serde_json::{Value, json};
 
 /// The clusters that each binding must be placed on.
 pub const COPIES: usize = 3;

@@ -20,11 +20,11 @@ use axum::{
     response::{IntoResponse, Response},
     serve::ListenerExt,
 };
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Kind, crd, json::Untyped, kind};
 use futures::{StreamExt, stream};
 use http::{Method, StatusCode, header, request::Parts};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use tokio::{net::TcpListener, task::JoinSet};
 
 use super::store::{Change, Collection, Name, parse};

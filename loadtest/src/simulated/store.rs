@@ -10,6 +10,7 @@ use std::{
 };
 
 use axum::body::Bytes;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Kind, Time,
     json::{self, Untyped},
@@ -17,7 +18,6 @@ use fleetwake_schemas::{
 };
 use http::StatusCode;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 /// All simulated servers share one counter, as if they shared an etcd.
@@ -181,15 +181,16 @@ fn changed(old: &Value, change: Change) -> Result<Value, StatusCode> {
             }
             patch.as_object_mut().into_iter().for_each(|it| it.retain(|field, _| (field == "status") == is_status));
             let mut new = old.clone();
-            json_patch::merge(&mut new, &patch);
+            new.merge(&patch);
             Ok(new)
         }
         Change::Patch(patch) | Change::PatchStatus(patch) => {
-            let patch: json_patch::Patch = serde_json::from_value(patch).map_err(|_| StatusCode::BAD_REQUEST)?;
-            let mut new = old.clone();
+            let patch: json_patch::Patch = fleetwake_json::from_value(patch).map_err(|_| StatusCode::BAD_REQUEST)?;
+            let mut new = serde_json::json!(old);
             // Kubernetes lets a patch test a missing field for null.
-            json::set(&mut new, &["status"], old["status"].clone());
-            json_patch::patch(&mut new, &patch).map(|()| new).map_err(|_| StatusCode::UNPROCESSABLE_ENTITY)
+            new["status"] = new["status"].take();
+            json_patch::patch(&mut new, &patch).map_err(|_| StatusCode::UNPROCESSABLE_ENTITY)?;
+            Ok(json::to_json(&new))
         }
     }
 }

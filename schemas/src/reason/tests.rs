@@ -1,4 +1,4 @@
-use serde_json::json;
+use fleetwake_json::json;
 
 use super::*;
 
@@ -32,7 +32,7 @@ fn reasons_are_stored_as_plain_strings_and_unknown_ones_survive() {
         ("SchedulerError", ReasonCode::Other("SchedulerError".into())),
         ("", ReasonCode::default()),
     ] {
-        assert_eq!(ReasonCode::deserialize(json!(stored)).unwrap(), code);
+        assert_eq!(ReasonCode::deserialize(&json!(stored)).unwrap(), code);
         assert_eq!(json!(code), json!(stored));
     }
     let unknown = ReasonCode::from("SchedulerError");

@@ -1,7 +1,7 @@
 //! Keeps a binding's `aggregatedStatus` small enough to be stored, however many copies report however much.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{binding::ClusterReport, json::to_json};
-use serde_json::Value;
 
 /// etcd takes 1.5 MiB for the whole binding, and NATS 1 MiB unless it is told otherwise.
 pub(crate) const MAX_BYTES: usize = 512 << 10;

@@ -12,11 +12,11 @@ use fleetwake_events::{
     Write, redaction::outline,
 };
 use fleetwake_interpreter::{Error, Interpreter, Operation};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Cluster, ReasonCode,
     json::{self, Untyped},
 };
-use serde_json::Value;
 
 use picture::Picture;
 use staging::Staging;

@@ -7,6 +7,7 @@ use fleetwake_interpreter::{
     Contribution, Counting, Interpreter, Rollup, has_failed,
     lifecycle::{has_finished, runs_to_completion},
 };
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, Work,
     binding::{ClusterReport, Health},
@@ -15,7 +16,6 @@ use fleetwake_schemas::{
     protocol::Scheduled,
     run::{Ending, Finished},
 };
-use serde_json::Value;
 
 use crate::{abridging, run};
 

@@ -2,6 +2,7 @@
 
 use fleetwake_events::{Decision, Live, Precondition, Target, View, Write};
 use fleetwake_interpreter::lifecycle::{has_failed, has_finished};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Binding, ReasonCode, Work,
     condition::{self, APPLIED},
@@ -10,7 +11,6 @@ use fleetwake_schemas::{
     kind,
     run::{Ending, Finished, RunId},
 };
-use serde_json::{Value, json};
 
 /// What the binding remembers of this template's run, and what the Works add to it.
 pub(crate) fn finished(binding: &Binding, template: &Value, works: &[Work]) -> Finished {

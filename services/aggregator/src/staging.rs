@@ -2,12 +2,12 @@
 
 use fleetwake_events::Context;
 use fleetwake_interpreter::Rollup;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     ReasonCode, Reference, Time,
     json::{self, Untyped},
     rollout::{self, StagedRollout},
 };
-use serde_json::{Value, json};
 
 /// The rollout of a template, and whether it has compared the template as it is now.
 pub(crate) struct Staging<'a> {

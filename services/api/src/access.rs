@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use fleetwake_json::json;
 use fleetwake_runtime::api::Api;
 use fleetwake_schemas::{Kind, Reference};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -13,7 +14,6 @@ use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
-use serde_json::json;
 use tokio::time::Instant;
 
 use crate::failure::Failure;

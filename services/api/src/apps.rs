@@ -84,7 +84,7 @@ impl<'a> Lens<'a> {
         list.metadata.resource_version = version.to_string();
         if found.len() > paging.limit {
             let (rank, id) = found[paging.limit - 1].0;
-            list.metadata.r#continue = URL_SAFE_NO_PAD.encode(serde_json::json!([rank, id, version]).to_string());
+            list.metadata.r#continue = URL_SAFE_NO_PAD.encode(fleetwake_json::json!([rank, id, version]).to_string());
         }
         Ok(list)
     }

@@ -3,6 +3,7 @@
 use std::{fmt::Display, time::Duration};
 
 use fleetwake_events::Target;
+use fleetwake_json::Value;
 use fleetwake_planner::printable;
 use fleetwake_runtime::api::{Api, escape};
 use futures::{
@@ -13,7 +14,6 @@ use http::StatusCode;
 use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::{
     failure::Failure,
@@ -112,7 +112,7 @@ impl Client {
                 Some("ERROR") => {
                     Err(of_status(&value["object"]).unwrap_or_else(|| Failure::unavailable("the stream failed")))
                 }
-                _ => T::deserialize(value).map_err(unreadable),
+                _ => T::deserialize(&value).map_err(unreadable),
             }
         };
         let lines = until_silent(lines(self.open(&format!("{ROOT}{path}{query}")).await?, usize::MAX));

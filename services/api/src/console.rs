@@ -10,9 +10,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use fleetwake_json::json;
 use fleetwake_runtime::api::Api;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
-use serde_json::json;
 use tokio::net::TcpListener;
 
 use crate::{client::Client, failure::Failure, model::ROOT};

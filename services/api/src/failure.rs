@@ -1,9 +1,9 @@
 //! An error as Kubernetes sends it: a `Status` with an HTTP code.
 
 use axum::response::{IntoResponse, Response};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::{api, log};
 use http::{StatusCode, header};
-use serde_json::{Value, json};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]

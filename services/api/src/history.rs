@@ -32,7 +32,7 @@ const SETTLING: Duration = Duration::from_millis(300);
 /// An object's changes and the decisions about it, oldest first.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct History {
-    #[schemars(with = "serde_json::Value")]
+    #[schemars(with = "fleetwake_json::Value")]
     pub object: Reference,
     pub entries: Vec<Entry>,
 }

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, ensure};
 use fleetwake_events::{Query, Target};
+use fleetwake_json::Value;
 use fleetwake_runtime::api::Api;
 use fleetwake_schemas::{
     Cluster, Kind, Meta, Reference,
@@ -16,7 +17,6 @@ use fleetwake_schemas::{
     kind, names,
 };
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::Value;
 
 use crate::model::{API_VERSION, Finding, Leftover, Metadata, ObjectName, app_name};
 

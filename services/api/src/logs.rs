@@ -7,6 +7,7 @@ use std::{
 };
 
 use fleetwake_events::Target;
+use fleetwake_json::Value;
 use fleetwake_runtime::{
     api::{Api, escape},
     members::Members,
@@ -17,7 +18,6 @@ use futures::{
     stream::{self, BoxStream},
 };
 use jiff::Timestamp;
-use serde_json::Value;
 use tokio::{
     sync::{Semaphore, mpsc::Sender},
     task::JoinSet,

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use fleetwake_events::{Event, Role, Subject, envelope::Body, subject};
+use fleetwake_json::Value;
 use fleetwake_planner::manifest_diff;
 use fleetwake_runtime::log::{Error, Log, Stream};
 use fleetwake_schemas::{Reference, Work, keys::annotation, protocol::override_policies};
-use serde_json::Value;
 
 use crate::model::Overrides;
 

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use fleetwake_events::{Address, Reason, Target};
+use fleetwake_json::Value;
 use fleetwake_planner::counted;
 use fleetwake_runtime::{
     api::{Api, escape},
@@ -16,7 +17,6 @@ use fleetwake_runtime::{
 use fleetwake_schemas::{Cluster, Kind, Meta, ReasonCode, json::Untyped, keys::label};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     clusters,

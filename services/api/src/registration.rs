@@ -8,11 +8,11 @@ use std::{convert::Infallible, str::FromStr, time::Duration};
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fleetwake_events::{Action, Precondition, Target, Write};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::api::{self, Api};
 use fleetwake_schemas::{Kind, json::Untyped, kind, names};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::model::{GROUP, ROOT, VERSION};
@@ -101,7 +101,7 @@ fn object(api_version: &str, kind: &str, namespace: &str, name: &str, mut fields
 
 /// The role that `view` takes in, and through it `edit` and `admin`. It opens the API, and shows nothing by itself.
 fn role() -> Value {
-    let labels: serde_json::Map<_, _> = ["view", "edit", "admin"]
+    let labels: fleetwake_json::Map = ["view", "edit", "admin"]
         .iter()
         .map(|role| (format!("rbac.authorization.k8s.io/aggregate-to-{role}"), "true".into()))
         .collect();

@@ -1,6 +1,7 @@
 //! What one binding says about its app, in the few bytes that are kept of it.
 
 use fleetwake_interpreter::has_failed;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, ReasonCode, Reference, Time,
     binding::{ClusterReport, Health, TargetCluster},
@@ -10,7 +11,6 @@ use fleetwake_schemas::{
     kind,
     protocol::Scheduled,
 };
-use serde_json::Value;
 
 use crate::{
     access::any_version,

@@ -1,6 +1,7 @@
 //! Who runs, how far behind it is, and what fails.
 
 use fleetwake_events::sync_status::HubShard;
+use fleetwake_json::Value;
 use fleetwake_planner::some_of;
 use fleetwake_runtime::report::{FailingKey, Report, ServiceReport};
 use fleetwake_schemas::{
@@ -9,7 +10,6 @@ use fleetwake_schemas::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{
     census::{Census, service_names},

@@ -5,9 +5,9 @@ mod console;
 
 use std::time::Duration;
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Cluster, Reference, names};
 use futures::{TryStreamExt, stream};
-use serde_json::{Value, json};
 
 use crate::{client, failure::Failure, leftovers, model, pods, registration::Address, remedies, selector, server};
 

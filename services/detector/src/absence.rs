@@ -1,8 +1,8 @@
 //! Whether a workload that has lost its binding will get another, as in a restore or `kubectl replace --force`.
 
 use fleetwake_events::{Context, Live, Target, sync_status::HUB};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Meta, Reference, json::Untyped, names};
-use serde_json::Value;
 
 use crate::{claim::PolicyName, contenders::contenders, step::Step};
 

@@ -1,12 +1,12 @@
 //! Which policy governs a template.
 
 use fleetwake_events::{Context, Decision, Fleet, Live};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     PropagationPolicy, ReasonCode,
     policy::Preemption,
     validation::{policy_problems, summary},
 };
-use serde_json::Value;
 
 use crate::{
     claim::PolicyName,

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use fleetwake_events::Fleet;
+use fleetwake_json::Value;
 use fleetwake_schemas::{PropagationPolicy, json::Untyped, selector::Specificity};
-use serde_json::Value;
 
 /// A policy that selects the template.
 pub struct Contender<'a> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use fleetwake_events::{Address, Context, Decision, Live, Target, View, Write};
 use fleetwake_interpreter::Interpreter;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, Cluster, Kind, ReasonCode, Work,
     binding::{Dependent, Handover, TargetCluster},
@@ -11,7 +12,6 @@ use fleetwake_schemas::{
     keys::annotation,
     names,
 };
-use serde_json::Value;
 
 use crate::{binding::Draft, division, step::Step, template::Template};
 

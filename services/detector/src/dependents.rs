@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::{Target, binding_summary::BindingSummary};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, Meta, ReasonCode,
     binding::{Dependent, Hold, TargetCluster},
@@ -12,7 +13,6 @@ use fleetwake_schemas::{
     policy::ConflictResolution,
 };
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     absence,

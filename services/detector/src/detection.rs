@@ -1,12 +1,12 @@
 //! The next step for one key.
 
 use fleetwake_events::{Context, Decision, Live, Precondition, Target, View, Write, sync_status::HUB};
+use fleetwake_json::json;
 use fleetwake_schemas::{
     Binding, Meta, ReasonCode,
     json::Untyped,
     keys::{finalizer, label},
 };
-use serde_json::json;
 
 use crate::{
     binding::{self, Draft},

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use fleetwake_events::{Decision, Fleet};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     PropagationPolicy, ReasonCode,
     json::Untyped,
@@ -10,7 +11,6 @@ use fleetwake_schemas::{
     selector::{ResourceSelector, Specificity, names_version},
     wildcard,
 };
-use serde_json::Value;
 
 use crate::{
     claim::PolicyName,

@@ -2,6 +2,7 @@
 
 use fleetwake_events::{Context, Decision, Pace, Precondition, Target, View, Write, unmatchable};
 use fleetwake_interpreter::check_scripts;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Object, ReasonCode,
     condition::Verdict,
@@ -9,7 +10,6 @@ use fleetwake_schemas::{
     validation::{self, Remarks},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::claim::PolicyName;
 

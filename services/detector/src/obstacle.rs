@@ -1,8 +1,8 @@
 //! What keeps a binding from following its template and policy, and how the user learns of it.
 
 use fleetwake_events::{Decision, KubeEvent, Precondition, Target, Write};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Binding, Condition, ReasonCode, condition, json::Untyped};
-use serde_json::Value;
 
 use crate::{claim::PolicyName, step::Step};
 

@@ -7,6 +7,7 @@ use fleetwake_interpreter::{
     Interpreter,
     lifecycle::{pod_labels, runs_pods},
 };
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Binding, PropagationPolicy, Reference,
     json::to_json,
@@ -16,7 +17,6 @@ use fleetwake_schemas::{
     selector::{LabelSelector, ResourceSelector},
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 /// Even with the longest names, this many fit in the 256 KiB that a binding's annotations may take.
 const MAX_USERS: usize = 400;

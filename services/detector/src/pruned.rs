@@ -8,6 +8,7 @@ use fleetwake_events::{
     binding_summary::{self, BindingSummary},
 };
 use fleetwake_interpreter::Interpreter;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Binding, Kind, Reference,
     binding::{Dependent, TargetCluster},
@@ -16,7 +17,6 @@ use fleetwake_schemas::{
     kind,
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use crate::{absence, step::Step, usage};
 

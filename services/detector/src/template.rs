@@ -2,8 +2,8 @@
 
 use fleetwake_events::{Context, Decision, Live, Target, View, semantic::template_digest};
 use fleetwake_interpreter::{Interpreter, Operation};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Meta, json::Untyped};
-use serde_json::Value;
 
 /// A template, with what every step reads from it.
 pub struct Template<'a> {

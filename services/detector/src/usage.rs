@@ -8,6 +8,7 @@ use fleetwake_events::{
     binding_summary::{BindingSummary, is_among},
 };
 use fleetwake_interpreter::{Interpreter, lifecycle};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, ReasonCode, Time, Work,
     binding::{Health, TargetCluster},
@@ -15,7 +16,6 @@ use fleetwake_schemas::{
     kind, names,
 };
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{absence, step::Step};
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use fleetwake_events::{Affected, Decision, Fleet, Live, View, fleet::Edit};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, Cluster,
     json::{Untyped, to_json},
     keys::annotation::SHARED_VERSIONS,
 };
-use serde_json::Value;
 
 /// Records them, unless every member that has the kind serves it as the hub does. False until the hub has answered.
 pub fn record(binding: &mut Binding, template: &Value, view: &View, fleet: &Fleet, decision: &mut Decision) -> bool {

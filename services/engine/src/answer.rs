@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use fleetwake_events::{Address, Event, Refusal, Target, Write};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Reference, json::Untyped, keys::label};
 use jiff::Timestamp;
-use serde_json::Value;
 
 use crate::key::Location;
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use fleetwake_events::{Decision, Event, Fleet, Service, Settings, Target, View, envelope::Undecodable};
+use fleetwake_json::Value;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use crate::snapshot::{Objects, Snapshot, target_of};
 

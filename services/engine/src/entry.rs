@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use fleetwake_events::{Event, envelope::Body};
-use serde_json::Value;
+use fleetwake_json::Value;
 
 use crate::clock::Now;
 
@@ -147,8 +147,8 @@ fn overtakes(logged: &Event, assumed: &Event) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use fleetwake_json::json;
     use jiff::Timestamp;
-    use serde_json::json;
 
     use super::{ChangeType::*, *};
 

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fleetwake_events::{Change, Event, Fleet};
+use fleetwake_json::Value;
 use fleetwake_schemas::{RefHash, Reference};
-use serde_json::Value;
 
 use crate::{
     clock::Now,

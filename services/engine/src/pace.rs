@@ -80,7 +80,7 @@ mod tests {
 
     #[test]
     fn progress_waits_for_a_pause_but_not_for_ever() {
-        let write = Write::create(&serde_json::json!({}), "").paced(Pace::WhenQuiet);
+        let write = Write::create(&fleetwake_json::json!({}), "").paced(Pace::WhenQuiet);
         for (now, is_quiet, until) in
             [(0, false, Some(5)), (3, false, Some(8)), (8, true, None), (28, false, Some(30)), (30, false, None)]
         {

@@ -8,13 +8,13 @@ use std::{
 
 use fleetwake_events::{Precondition, Target, Write, redaction::script_words};
 use fleetwake_interpreter::{Interpreter, lifecycle::runs_to_completion};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Kind, ReasonCode, Reference, Work, condition,
     json::{self, Untyped},
     keys::{annotation, finalizer},
     protocol::Age,
 };
-use serde_json::Value;
 
 use crate::{
     defaults, drift,

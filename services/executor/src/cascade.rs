@@ -6,8 +6,8 @@ use std::task::{Poll, ready};
 
 use fleetwake_events::{Cascade, Query};
 use fleetwake_interpreter::lifecycle::{pod_labels, runs_pods};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Kind, Reference, Work, json::Untyped, keys::annotation, kind::is_custom};
-use serde_json::Value;
 
 use crate::step::Step;
 

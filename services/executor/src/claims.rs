@@ -8,6 +8,7 @@ use std::{
 
 use fleetwake_events::Query;
 use fleetwake_interpreter::lifecycle::{is_understood, runs_to_completion, uninstalls};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Kind, Reference,
     json::Untyped,
@@ -15,7 +16,6 @@ use fleetwake_schemas::{
     kind::{self, is_custom},
     names,
 };
-use serde_json::Value;
 
 use crate::{cascade::owners, step::Step};
 

@@ -6,8 +6,8 @@ use std::{
 };
 
 use fleetwake_events::{Address, Query, Target, address::is_foreign_work};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Kind, ReasonCode, Work, json::Untyped, keys::annotation, kind, names};
-use serde_json::Value;
 
 use crate::{
     cascade::owners,

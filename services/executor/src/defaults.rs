@@ -5,11 +5,11 @@
 use std::task::{Poll, ready};
 
 use fleetwake_events::{Query, Refusal, address::is_foreign_work};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Work,
     json::{self, Untyped},
 };
-use serde_json::Value;
 
 use crate::{drift::Item, fields, step::Step};
 

@@ -4,6 +4,7 @@ use std::task::{Poll, ready};
 
 use fleetwake_events::{Cascade, Query, Target, address::is_foreign_work};
 use fleetwake_interpreter::lifecycle::runs_to_completion;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, Kind, ReasonCode, Work,
     binding::Scope,
@@ -12,7 +13,6 @@ use fleetwake_schemas::{
     kind, names,
 };
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::step::{Step, UNWATCHED_SECONDS};
 

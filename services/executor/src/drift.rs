@@ -4,8 +4,8 @@
 //! webhook alters what that manager sent. So a field has drifted only if it is no longer ours and its value differs.
 
 use fleetwake_events::semantic::same;
+use fleetwake_json::{Map, Text, Value};
 use fleetwake_schemas::{Quantity, json::Untyped, kind::is_custom};
-use serde_json::{Map, Value};
 
 use crate::fields;
 
@@ -78,7 +78,7 @@ impl<'a> Place<'a> {
         }
     }
 
-    fn walk_map(&self, want: &'a Map<String, Value>, live: &Value, skipped: &[&str]) -> Option<String> {
+    fn walk_map(&self, want: &'a Map, live: &Value, skipped: &[&str]) -> Option<String> {
         let is_replaced =
             self.is_replaced || (self.is_tracked && self.ours.is_none() && self.others.iter().copied().any(is_leaf));
         let changed = want.iter().filter(|(name, _)| !skipped.contains(&name.as_str())).find_map(|(name, value)| {
@@ -138,14 +138,14 @@ impl<'a> Place<'a> {
 
     /// A map without a schema looks like an atomic value of ours once we have lost all its entries.
     fn is_hollow(&self, want: &Value, live: &Value) -> bool {
-        let is_emptied = |want: &Map<String, Value>| !want.is_empty() && want.keys().all(|name| live[name].is_null());
+        let is_emptied = |want: &Map| !want.is_empty() && want.keys().all(|name| live[name].is_null());
         self.others.iter().copied().any(has_children) || (self.is_custom && want.as_object().is_some_and(is_emptied))
     }
 
     fn is_equal(&self, want: &Value, live: &Value) -> bool {
         if live.is_null() {
             // The server omits most zeros. One that we applied stays ours all the same, unless someone removes it.
-            return !self.is_tracked && (want == "" || want == false || want.as_f64() == Some(0.0));
+            return !self.is_tracked && (want == "" || *want == false || want.as_f64() == Some(0.0));
         }
         [self.name, self.parent_name].iter().any(|name| QUANTITIES.contains(name))
             && matches!((Quantity::from_json(want), Quantity::from_json(live)), (Ok(a), Ok(b)) if a == b)
@@ -165,7 +165,7 @@ pub struct Item<'a> {
 impl<'a> Item<'a> {
     /// The records in a list's set of fields.
     pub fn all(list: &'a Value) -> Vec<Self> {
-        let item = |(name, node): (&String, &'a Value)| {
+        let item = |(name, node): (&Text, &'a Value)| {
             let key = name.strip_prefix("k:").or_else(|| name.strip_prefix("v:"))?;
             Some(Self { key: serde_json::from_str(key).ok()?, node })
         };

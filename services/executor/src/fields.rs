@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 
 use fleetwake_interpreter::lifecycle::holds_data;
+use fleetwake_json::{Map, Text, Value, json};
 use fleetwake_schemas::{
     json::{self, Untyped},
     keys::{FIELD_MANAGER, annotation, label},
     kind::is_custom,
 };
-use serde_json::{Map, Value, json};
 
 /// What a person sets on a copy and no release takes back: its scale, a restart, and a member's own credentials.
 const LEFT_TO_PEOPLE: [&[&str]; 4] = [
@@ -142,7 +142,7 @@ pub fn hand_over(copy: &Value, occasion: Occasion) -> Option<Value> {
 }
 
 /// The part of kubectl's fields that a release leaves alone.
-fn left_to_people(copy: &Value, fields: &Map<String, Value>) -> Map<String, Value> {
+fn left_to_people(copy: &Value, fields: &Map) -> Map {
     let mut paths = LEFT_TO_PEOPLE.to_vec();
     paths.extend([&["f:metadata", "f:finalizers"][..], &["f:metadata", "f:ownerReferences"]]);
     // The labels of a Namespace steer the member's admission, and an adopted object keeps its own metadata.
@@ -157,8 +157,8 @@ fn left_to_people(copy: &Value, fields: &Map<String, Value>) -> Map<String, Valu
 }
 
 /// The parts of a set of fields that lie at these paths.
-fn select(fields: &Map<String, Value>, paths: &[&[&str]]) -> Map<String, Value> {
-    let part = |(name, child): (&String, &Value)| {
+fn select(fields: &Map, paths: &[&[&str]]) -> Map {
+    let part = |(name, child): (&Text, &Value)| {
         let rests: Vec<_> = paths.iter().filter_map(|path| path.strip_prefix(&[name.as_str()])).collect();
         let part = if rests.iter().any(|rest| rest.is_empty()) {
             child.clone()
@@ -171,8 +171,8 @@ fn select(fields: &Map<String, Value>, paths: &[&[&str]]) -> Map<String, Value> 
 }
 
 /// A set of fields without `part`. The parents of the removed fields lose their own entry (`.`) too.
-fn subtract(fields: &Map<String, Value>, part: &Map<String, Value>) -> Map<String, Value> {
-    let rest = |(name, child): (&String, &Value)| {
+fn subtract(fields: &Map, part: &Map) -> Map {
+    let rest = |(name, child): (&Text, &Value)| {
         let rest = match part.get(name).and_then(Value::as_object) {
             None if name == "." && !part.is_empty() => return None,
             None => child.clone(),
@@ -234,11 +234,11 @@ fn owns(set: &Value, path: &str) -> bool {
     })
 }
 
-fn unite(all: &mut Map<String, Value>, more: Map<String, Value>) {
+fn unite(all: &mut Map, more: Map) {
     for (name, child) in more {
         match (all.get_mut(&name), child) {
             (Some(Value::Object(known)), Value::Object(child)) => unite(known, child),
-            (_, child) => drop(all.insert(name, child)),
+            (_, child) => all.insert(name, child),
         }
     }
 }

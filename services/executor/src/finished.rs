@@ -6,9 +6,9 @@ use fleetwake_interpreter::{
     Interpreter,
     lifecycle::{has_finished, runs_to_completion},
 };
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Reference, Work, binding::Health, condition, json::Untyped, keys::annotation};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use crate::{manifest, step::Step};
 

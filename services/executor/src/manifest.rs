@@ -5,12 +5,12 @@ use std::fmt;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fleetwake_events::{address::is_foreign_work, semantic};
 use fleetwake_interpreter::drop_assigned_metadata;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     RefHash, Reference, Work,
     json::{self, Untyped},
     keys::{annotation, label},
 };
-use serde_json::Value;
 
 /// An apply with a version conflicts with any object that has another, and still creates one that is missing.
 const UNUSED_VERSION: &str = "9223372036854775807";

@@ -1,8 +1,8 @@
 //! Where one manifest stands once there is nothing more to send for it.
 
 use fleetwake_events::{Cause, Refusal, Target};
+use fleetwake_json::Value;
 use fleetwake_schemas::ReasonCode;
-use serde_json::Value;
 
 use crate::finished::Run;
 

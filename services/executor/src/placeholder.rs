@@ -9,6 +9,7 @@ use std::task::{Poll, ready};
 
 use fleetwake_events::{Cause, Precondition, Target, Write, address::is_foreign_work};
 use fleetwake_interpreter::prune;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Meta, ReasonCode, Reference, Time, Work,
     json::{self, Untyped},
@@ -16,7 +17,6 @@ use fleetwake_schemas::{
     kind, names,
     work::WorkSpec,
 };
-use serde_json::Value;
 
 use crate::{manifest, step::Step};
 

@@ -7,12 +7,12 @@ use fleetwake_interpreter::{
     Interpreter,
     lifecycle::{holds_data, runs_to_completion},
 };
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     ReasonCode, Work,
     json::{self, Untyped},
     kind,
 };
-use serde_json::Value;
 
 use crate::{cascade, claims, defaults, fields, manifest, release, step::Step};
 

@@ -3,8 +3,8 @@
 use std::task::{Poll, ready};
 
 use fleetwake_events::{Cause, Precondition, Query, Refusal, Target, Write};
+use fleetwake_json::Value;
 use fleetwake_schemas::{ReasonCode, Work, json};
-use serde_json::Value;
 
 use crate::{
     defaults,

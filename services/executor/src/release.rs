@@ -2,12 +2,12 @@
 
 use fleetwake_events::semantic;
 use fleetwake_interpreter::Interpreter;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     RefHash,
     json::{self, Untyped},
     keys::is_bookkeeping,
 };
-use serde_json::Value;
 
 use crate::{drift, fields, manifest::Stamp};
 

@@ -4,6 +4,7 @@ use std::task::{Poll, ready};
 
 use fleetwake_events::{Cascade, Precondition, Target, Write, address::is_foreign_work};
 use fleetwake_interpreter::lifecycle::{copy_holds_data, holds_data};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Cluster, ReasonCode, Reference, Work,
     json::{self, Untyped},
@@ -11,7 +12,6 @@ use fleetwake_schemas::{
     kind,
 };
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     cascade, claims, contents,

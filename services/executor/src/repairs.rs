@@ -3,6 +3,7 @@
 use std::task::Poll;
 
 use fleetwake_events::Target;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     ReasonCode, Time, Work,
     condition::{self, Truth},
@@ -10,7 +11,6 @@ use fleetwake_schemas::{
     protocol::Age,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{
     fields,

@@ -4,8 +4,8 @@
 //! not together with a default or with another manager's field.
 
 use fleetwake_events::Refusal;
+use fleetwake_json::{Map, Text, Value, json};
 use fleetwake_schemas::json::{self, Untyped};
-use serde_json::{Map, Value, json};
 
 use crate::{
     drift::{Item, has_children},
@@ -86,12 +86,12 @@ fn laid_over(want: &Value, live: &Value, ours: Option<&Value>, is_recreated: boo
         _ if ours.is_some_and(|node| !has_children(node)) && (want.is_null() || is_recreated) => want.clone(),
         (Value::Null, _) if ours.is_none() => live.clone(),
         (Value::Null | Value::Object(_), Value::Object(held)) => {
-            let field = |name: &String| {
+            let field = |name: &Text| {
                 let ours = ours.and_then(|node| node.get(format!("f:{name}")));
                 (name.clone(), laid_over(&want[name], &live[name], ours, is_recreated))
             };
             let new = want.as_object().into_iter().flat_map(Map::keys).filter(|name| !held.contains_key(*name));
-            let fields: Map<_, _> = held.keys().chain(new).map(field).filter(|(_, value)| !value.is_null()).collect();
+            let fields: Map = held.keys().chain(new).map(field).filter(|(_, value)| !value.is_null()).collect();
             if fields.is_empty() { want.clone() } else { fields.into() }
         }
         (Value::Null | Value::Array(_), Value::Array(held)) => {

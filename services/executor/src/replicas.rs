@@ -4,13 +4,13 @@ use std::task::{Poll, ready};
 
 use fleetwake_events::Query;
 use fleetwake_interpreter::Interpreter;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Kind, ReasonCode, Work,
     json::{self, Untyped},
     keys::{annotation, label},
     kind::group_of,
 };
-use serde_json::Value;
 
 use crate::{
     fields,

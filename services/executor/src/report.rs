@@ -4,6 +4,7 @@ use fleetwake_events::{
     KubeEvent, Pace, Target, Write, address::is_foreign_work, redaction::script_words, semantic::same,
 };
 use fleetwake_interpreter::{Interpreter, lifecycle::runs_to_completion};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Condition, Kind, ReasonCode, Work,
     binding::Health,
@@ -13,7 +14,6 @@ use fleetwake_schemas::{
     kind,
     work::{ManifestIdentifier, ManifestStatus, WorkStatus},
 };
-use serde_json::Value;
 
 use crate::{
     manifest,

@@ -4,6 +4,7 @@ use std::task::{Poll, ready};
 
 use fleetwake_events::{Precondition, Write, address::is_foreign_work};
 use fleetwake_interpreter::lifecycle::holds_data;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     ReasonCode, Time, Work,
     condition::{self, APPLIED, Truth},
@@ -11,7 +12,6 @@ use fleetwake_schemas::{
     keys::annotation,
 };
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     demand::{self, Demand},

@@ -3,11 +3,11 @@
 use std::task::{Poll, ready};
 
 use fleetwake_events::{Context, Decision, Precondition, Query, Target, View, Write};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Cluster, Kind, ReasonCode, Reference, Time, Work, json::Untyped, keys::annotation, kind, names,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::manifest;
 

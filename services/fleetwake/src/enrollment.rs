@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fleetwake_events::{Action, Precondition, Target, Write};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::{
     api::{self, Api},
     members::{entry, identity},
@@ -18,7 +19,6 @@ use fleetwake_schemas::{
     kind,
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 const RBAC: &str = "rbac.authorization.k8s.io";

@@ -3,12 +3,12 @@
 use anyhow::{Result, ensure};
 use console::measure_text_width;
 use fleetwake_api::client::Client;
+use fleetwake_json::json;
 use fleetwake_planner::printable;
 use fleetwake_runtime::api::Api;
 use fleetwake_schemas::{Time, names};
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::json;
 
 use crate::{
     connection::HubArgs,

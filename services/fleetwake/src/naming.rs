@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, bail};
 use fleetwake_events::{Address, Target, envelope::Header};
+use fleetwake_json::Value;
 use fleetwake_planner::{closest, printable};
 use fleetwake_runtime::api::{Api, VIEW_GROUP};
 use fleetwake_schemas::{Kind, json::Untyped, kind, names};
 use futures::future::join_all;
-use serde_json::Value;
 
 use crate::connection::HubArgs;
 
@@ -142,7 +142,7 @@ impl Spelling {
 #[cfg(test)]
 mod tests {
     use fleetwake_events::Event;
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

@@ -13,8 +13,8 @@ mod secrets;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use fleetwake_json::json;
 use fleetwake_runtime::{api::Api, health::Problems, http, retry::Backoff};
-use serde_json::json;
 use tokio::{net::TcpListener, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 

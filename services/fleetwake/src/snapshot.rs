@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use fleetwake_events::{Settings, envelope, sync_status::core_kinds};
+use fleetwake_json::Value;
 use fleetwake_runtime::api::Api;
 use fleetwake_schemas::{Kind, json::Untyped, kind};
-use serde_json::Value;
 
 /// All inputs, bindings, Works and Namespaces, and the templates of the kinds that they or `extra_kinds` name.
 ///

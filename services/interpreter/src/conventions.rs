@@ -1,7 +1,7 @@
 //! What the status of any kind says, by the conventions that Flux and Helm read.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::json::Untyped;
-use serde_json::Value;
 
 use crate::native::holds;
 

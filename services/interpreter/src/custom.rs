@@ -1,13 +1,13 @@
 //! The rules for a kind that Kubernetes does not define: those bundled for it, or else what its CRD and status say.
 
 use fleetwake_events::Fleet;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     binding::{Component, Dependency},
     definition::Version,
     json::{self, Untyped},
     kind::{group_of, is_built_in},
 };
-use serde_json::Value;
 
 use crate::{
     Error, Replicas,

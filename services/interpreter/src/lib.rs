@@ -16,6 +16,7 @@ mod operation;
 mod webhook;
 
 use fleetwake_events::{Decision, Fleet, View, semantic::template_digest};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Binding,
     binding::{Component, Dependency, Health, ReplicaRequirements},
@@ -25,7 +26,6 @@ use fleetwake_schemas::{
     selector::names_version,
 };
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 pub use aggregation::{Contribution, Counting, Rollup};
 use bundled::Pods;

@@ -1,7 +1,7 @@
 //! What is lost when an object is deleted, and what is repeated when it is created again.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{Reference, Work, binding::Health, json::Untyped, keys::label, kind::group_of};
-use serde_json::Value;
 
 use crate::{
     bundled::{self, Outcome},

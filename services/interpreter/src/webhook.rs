@@ -5,6 +5,7 @@ use fleetwake_events::{
     Fleet,
     webhook::{Call, is_successful},
 };
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Kind, Reference,
     binding::{Component, Dependency},
@@ -13,7 +14,6 @@ use fleetwake_schemas::{
     webhook::{Webhook, WebhookConfiguration},
 };
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, json};
 
 use crate::{
     Error, Operation, Replicas,
@@ -60,23 +60,25 @@ impl<'a> Remote<'a> {
 
     /// The object with the webhook's patch. `arguments` are the operation's own fields of the request.
     pub(crate) fn edit(&self, arguments: Value) -> Result<Value, Error> {
-        let (response, mut edited) = (self.ask(arguments)?, self.object.clone());
+        let response = self.ask(arguments)?;
         let encoded = text(&response["patch"]);
         if encoded.is_empty() {
-            return Ok(edited);
+            return Ok(self.object.clone());
         }
         let bytes = BASE64_STANDARD.decode(encoded).ok().filter(|_| response["patchType"] == "JSONPatch");
         let patch = bytes.and_then(|bytes| serde_json::from_slice::<Option<json_patch::Patch>>(&bytes).ok());
         let patch = patch.ok_or_else(|| self.expected("a JSON patch in base64, and the patchType JSONPatch"))?;
         let too_large = || self.expected(&format!("a patch that leaves at most {} KiB", MAX_MANIFEST_BYTES >> 10));
+        let mut edited = serde_json::json!(self.object);
         for step in patch.unwrap_or_default().0 {
             // Each copy can double the object, so the size cannot wait until the end.
             let is_copy = matches!(step, json_patch::PatchOperation::Copy(_));
             json_patch::patch(&mut edited, &[step]).map_err(|_| self.expected("a patch that fits the object"))?;
-            if is_copy && json::size(&edited) > MAX_MANIFEST_BYTES {
+            if is_copy && json::size(&json::to_json(&edited)) > MAX_MANIFEST_BYTES {
                 return Err(too_large());
             }
         }
+        let edited = json::to_json(&edited);
         if json::size(&edited) > MAX_MANIFEST_BYTES {
             return Err(too_large());
         }

@@ -8,6 +8,7 @@ use fleetwake_engine::{Config, Effect, Engine, Load, Now, Observed};
 use fleetwake_events::{
     Settings, binding_summary::BindingSummary, reservation::Reservation, sync_status::SyncStatuses,
 };
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Binding,
     keys::{
@@ -16,7 +17,6 @@ use fleetwake_schemas::{
     },
 };
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 /// As in the `fleetwake` binary.
 #[global_allocator]
@@ -55,7 +55,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 /// Gives a binding a dependency and a reservation.
 fn bind(engine: &mut Engine, index: usize, settings: &str, now: Now) -> Result<(), Box<dyn Error>> {
     let needs = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": format!("{settings}-{index}")}]);
-    let binding: Binding = serde_json::from_value(json!({
+    let binding: Binding = fleetwake_json::from_value(json!({
         "apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding",
         "metadata": {"namespace": "other", "name": format!("web-{index}"), "annotations": {DEPENDENCIES: needs.to_string()}},
         "spec": {"resource": {"apiVersion": "apps/v1", "kind": "Deployment", "name": format!("web-{index}")}, "propagateDeps": true},

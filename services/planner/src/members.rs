@@ -5,6 +5,7 @@
 
 use fleetwake_events::{Context, Decision, Interest, Precondition, Role, Service, View, Write};
 use fleetwake_interpreter::{Interpreter, lifecycle};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Condition, ReasonCode, Work,
     binding::Health,
@@ -14,7 +15,6 @@ use fleetwake_schemas::{
     kind,
     work::ManifestStatus,
 };
-use serde_json::{Value, json};
 
 /// The services that report on a rendered Work, which other decisions wait for.
 pub const SERVICES: [Service; 2] = [

@@ -1,9 +1,9 @@
 //! What a set of files gives without a hub.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{Time, json::Untyped, kind};
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     input::{Input, Invalid, defaults, template_kinds},

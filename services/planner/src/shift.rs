@@ -2,6 +2,7 @@
 
 use fleetwake_events::{Settings, Target, capacity::Capacity};
 use fleetwake_interpreter::lifecycle::holds_data;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Cluster, ReasonCode, Reference, Work,
     binding::TargetCluster,
@@ -9,7 +10,6 @@ use fleetwake_schemas::{
     policy::PurgeMode,
 };
 use jiff::Timestamp;
-use serde_json::Value;
 
 use crate::{
     members,

@@ -4,9 +4,9 @@
 
 use fleetwake_events::{Action, Context, Decision, Live, Precondition, Query, Target, View, Write};
 use fleetwake_interpreter::lifecycle::{carries_data, holds_data};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Meta, ReasonCode, Work, json::Untyped, keys::annotation, kind, names};
 use serde::Deserialize;
-use serde_json::Value;
 
 /// The write that a leaving cluster's Work needs before it is deleted, if any.
 ///

@@ -2,6 +2,7 @@
 
 use fleetwake_events::{Context, Decision, Precondition, Target, View, Write, redaction};
 use fleetwake_interpreter::{Interpreter, Operation};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, ReasonCode, Reference, Work,
     binding::Hold,
@@ -11,7 +12,6 @@ use fleetwake_schemas::{
     kind,
     rollout::STAGED,
 };
-use serde_json::Value;
 
 use crate::{
     budgets::{BUDGET_RAISED, Budgets},

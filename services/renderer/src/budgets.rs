@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, Condition, ReasonCode, Reference,
     json::{self, at},
 };
-use serde_json::Value;
 
 use crate::shares::{self, Shares, count};
 

@@ -1,6 +1,7 @@
 //! A Cluster's execution namespace, from join to unjoin.
 
 use fleetwake_events::{Context, Decision, Live, Precondition, Target, View, Write};
+use fleetwake_json::json;
 use fleetwake_schemas::{
     Cluster, ReasonCode,
     json::Untyped,
@@ -8,7 +9,6 @@ use fleetwake_schemas::{
     kind, names,
 };
 use jiff::SignedDuration;
-use serde_json::json;
 
 use crate::agent;
 

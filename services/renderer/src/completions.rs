@@ -1,8 +1,8 @@
 //! Dividing a Job's completions. Those that a cluster has been given stay its own.
 
 use fleetwake_events::View;
+use fleetwake_json::Value;
 use fleetwake_schemas::{Work, binding::BindingSpec, json::Untyped};
-use serde_json::Value;
 
 use crate::{
     runs,

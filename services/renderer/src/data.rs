@@ -2,13 +2,13 @@
 
 use fleetwake_events::{Decision, Precondition, View, Write};
 use fleetwake_interpreter::lifecycle::{self, carries_data, deletes_claims, holds_data};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, Condition, ReasonCode, Work,
     json::{self, Untyped},
     keys::{annotation, label},
     kind::is_custom,
 };
-use serde_json::Value;
 
 use crate::{draft::Draft, runs, work};
 

@@ -1,6 +1,7 @@
 //! A fresh render for one cluster, before it is compared with the existing Work.
 
 use fleetwake_events::semantic;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Binding, Cluster, Meta, ReasonCode, Work,
     binding::BindingSpec,
@@ -11,7 +12,6 @@ use fleetwake_schemas::{
     policy::{ConflictResolution, PurgeMode},
     work::WorkSpec,
 };
-use serde_json::{Value, json};
 
 use crate::{
     failure::Failure,
@@ -59,8 +59,7 @@ impl Draft {
         }
         // Fleetwake's notes on a template, or on the member copy that it was exported from, are not for members.
         if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
-            annotations
-                .retain(|key, _| !key.starts_with("fleetwake.io/") && !AUTOSCALER_STATUS.contains(&key.as_str()));
+            annotations.retain(|key, _| !key.starts_with("fleetwake.io/") && !AUTOSCALER_STATUS.contains(&key));
         }
         json::remove(&mut object, &["metadata", "labels", label::ROLLOUT]);
         set_label(&mut object, label::MANAGED, "true");

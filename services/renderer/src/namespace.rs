@@ -1,8 +1,8 @@
 //! Namespaces, which go to every cluster without a policy.
 
 use fleetwake_events::{Context, Decision, Live, Precondition, View, Write};
+use fleetwake_json::Value;
 use fleetwake_schemas::{ReasonCode, Work, json::Untyped, keys::annotation, kind};
-use serde_json::Value;
 
 use crate::{binding, draft::Draft, failure::Failures, overrides::Overrides, removal, work};
 

@@ -6,6 +6,7 @@ use std::{
 };
 
 use fleetwake_events::{Context, Decision, Fleet, Precondition, View, Write, unmatchable};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Cluster, Object, OverridePolicy, ReasonCode, Reference,
     condition::Verdict,
@@ -17,7 +18,6 @@ use fleetwake_schemas::{
     validation::{self, Problem, Remarks},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{
     failure::Failure,

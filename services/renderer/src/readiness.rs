@@ -2,6 +2,7 @@
 
 use fleetwake_events::{Context, Settings, semantic};
 use fleetwake_interpreter::Interpreter;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, PropagationPolicy, Work,
     json::Untyped,
@@ -10,7 +11,6 @@ use fleetwake_schemas::{
     policy::{self, Failover},
     protocol::Scheduled,
 };
-use serde_json::Value;
 
 /// What to do with the template as it stands.
 #[derive(Clone, Copy, PartialEq)]

@@ -2,6 +2,7 @@
 
 use fleetwake_events::{Address, Context, Decision, Live, Precondition, Target, View, Write};
 use fleetwake_interpreter::lifecycle::{holds_data, runs_to_completion};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, Meta, ReasonCode, Time, Work,
     binding::{Handover, Scope, TargetCluster},
@@ -12,7 +13,6 @@ use fleetwake_schemas::{
     protocol::Scheduled,
 };
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{data, readiness, runs, staging, work};
 

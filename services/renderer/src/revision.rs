@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::{Decision, Fleet, Target, View, semantic};
 use fleetwake_interpreter::Interpreter;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     RefHash, Reference,
     json::{self, Untyped},
@@ -11,7 +12,6 @@ use fleetwake_schemas::{
     rollout::{Revision, RevisionSpec, revision_name},
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use crate::{data, overrides};
 

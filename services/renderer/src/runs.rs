@@ -2,8 +2,8 @@
 
 use fleetwake_events::{Decision, Target, View};
 use fleetwake_interpreter::lifecycle::{self, runs_to_completion};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Binding, Meta, Work, binding::TargetCluster, json::Untyped, keys::annotation, run::Finished};
-use serde_json::Value;
 
 use crate::work;
 

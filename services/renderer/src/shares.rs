@@ -21,6 +21,6 @@ pub fn divide<'a>(key: &Reference, total: i64, weights: &Shares<'a>) -> Shares<'
 }
 
 /// A JSON number that can be a count of pods.
-pub fn count(value: &serde_json::Value) -> Option<i64> {
+pub fn count(value: &fleetwake_json::Value) -> Option<i64> {
     value.as_i64().filter(|count| (0..=i64::from(i32::MAX)).contains(count))
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use fleetwake_events::{Context, Decision, Fleet, Precondition, Target, View, Write, rollout_part::Detail};
 use fleetwake_interpreter::lifecycle::runs_to_completion;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Condition, ReasonCode, Time, Work,
     json::{self, Untyped},
@@ -13,7 +14,6 @@ use fleetwake_schemas::{
     validation,
 };
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     data::may_be_withdrawn,

@@ -2,8 +2,8 @@
 
 use fleetwake_events::{Context, Decision, View};
 use fleetwake_interpreter::{Interpreter, Operation};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Binding, Cluster, Condition, ReasonCode, json::Untyped, kind::group_of};
-use serde_json::Value;
 
 use crate::{failure::Failure, overrides::Overrides};
 
@@ -117,7 +117,7 @@ pub fn condition(clusters: &[&str], template: &Value) -> Option<Condition> {
 
 fn content(object: &Value) -> Value {
     let mut fields = object.as_object().cloned().unwrap_or_default();
-    fields.retain(|field, _| !["apiVersion", "metadata", "status"].contains(&field.as_str()));
+    fields.retain(|field, _| !["apiVersion", "metadata", "status"].contains(&field));
     Value::Object(fields)
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use fleetwake_events::{Address, Context, Decision, Live, Precondition, Target, View, Write};
 use fleetwake_interpreter::lifecycle::runs_to_completion;
+use fleetwake_json::{Text, Value};
 use fleetwake_schemas::{
     Binding, Cluster, Meta, ReasonCode, RefHash, Work,
     json::{self, Untyped},
@@ -12,7 +13,6 @@ use fleetwake_schemas::{
     work::WorkSpec,
 };
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     cluster::restore_namespace,
@@ -239,7 +239,7 @@ fn list_managed_keys(manifest: &mut Value) {
     let lists = [annotation::MANAGED_LABELS, annotation::MANAGED_ANNOTATIONS];
     for (section, list, own) in [("labels", lists[0], &[][..]), ("annotations", lists[1], &lists[..])] {
         let present = manifest["metadata"][section].as_object().into_iter().flat_map(|entries| entries.keys());
-        let keys: BTreeSet<_> = present.map(String::as_str).chain(own.iter().copied()).collect();
+        let keys: BTreeSet<_> = present.map(Text::as_str).chain(own.iter().copied()).collect();
         let joined = Vec::from_iter(keys).join(",");
         json::annotate(manifest, list, joined);
     }

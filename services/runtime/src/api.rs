@@ -17,12 +17,12 @@ pub mod webhook;
 use std::{sync::Arc, time::Duration};
 
 use fleetwake_events::{Action, StatusForm, Target, Write};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Kind, keys::FIELD_MANAGER};
 use http::{Method, Request, StatusCode, header, request, response};
 pub use kube::api::ListParams;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use tracing::Instrument;
 
 pub(crate) use self::pinned::Pin;

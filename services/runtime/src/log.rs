@@ -22,11 +22,11 @@ use async_nats::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use fleetwake_events::subject;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::names;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-use serde_json::{Value, json};
 use tokio::sync::watch;
 
 pub use self::{

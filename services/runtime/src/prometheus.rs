@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::json::Untyped;
 use reqwest::{Client, Url, redirect::Policy};
-use serde_json::{Value, json};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// A check needs a few samples. A query that selects every series must not fill the memory.

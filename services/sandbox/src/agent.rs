@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
+use fleetwake_json::Value;
 use fleetwake_schemas::{json::Untyped, keys::CLUSTER_NAMESPACE};
-use serde_json::Value;
 
 use crate::{Endpoint, Launch, Server, Workdir, object};
 

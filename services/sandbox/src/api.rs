@@ -2,11 +2,11 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::json::Untyped;
 use futures::{AsyncBufReadExt, StreamExt, stream::BoxStream};
 use http::{Method, Request, header::CONTENT_TYPE};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use tokio::runtime::{self, Handle};
 
 use crate::RequestCounts;

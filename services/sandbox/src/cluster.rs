@@ -8,9 +8,9 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use base64::{Engine, engine::general_purpose::STANDARD};
+use fleetwake_json::{Value, json};
 use http::Method;
 use rustls::crypto::aws_lc_rs::default_provider;
-use serde_json::{Value, json};
 
 use crate::{Api, Authority, Launch, Port, Server, Workdir, etcd::Etcd};
 

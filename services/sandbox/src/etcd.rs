@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use fleetwake_json::json;
 
 use crate::{
     Launch, Port, Tool, Workdir,

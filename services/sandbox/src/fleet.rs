@@ -6,8 +6,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use fleetwake_json::{Value, json};
 use futures::future::try_join_all;
-use serde_json::{Value, json};
 
 use crate::{
     Authority, Cluster, Endpoint, Kubernetes, Launch, Process, Server, Tool, Workdir, etcd::Etcd, hub::HubConfig,

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
+use fleetwake_json::Value;
 use fleetwake_schemas::json::Untyped;
-use serde_json::Value;
 
 use crate::{Api, tools::Version};
 

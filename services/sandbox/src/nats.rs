@@ -7,8 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use fleetwake_json::Value;
 use futures::future::try_join_all;
-use serde_json::Value;
 
 use crate::{
     Launch, Port, Tool, Workdir, eventually,

@@ -63,7 +63,7 @@ impl Drop for Server {
 }
 
 /// Sends one plain HTTP request to a server on loopback (a POST when there is a body), and returns its JSON answer.
-pub(crate) async fn ask(url: String, body: Option<serde_json::Value>) -> Result<serde_json::Value> {
+pub(crate) async fn ask(url: String, body: Option<fleetwake_json::Value>) -> Result<fleetwake_json::Value> {
     crate::select_tls_provider();
     let exchange = async {
         let client =

@@ -11,10 +11,10 @@ use fleetwake_events::{
     nodes::{NAME_KEY, Nodes, Offer, Traits},
     sync_status::SyncStatuses,
 };
+use fleetwake_json::{Value, json};
 use fleetwake_scheduler::SERVICE;
 use fleetwake_schemas::{Binding, Reference};
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 /// As in the `fleetwake` binary.
 #[global_allocator]
@@ -68,9 +68,12 @@ fn capacity(cluster: usize, nodes: usize) -> Result<Capacity, serde_json::Error>
         let (name, zone) = (format!("node-{index}"), format!("zone-{}", index % 3));
         let labels = json!({NAME_KEY: name, "kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "zone": zone});
         let taints = if index % 10 == 9 { json!([{"key": "dedicated", "effect": "NoSchedule"}]) } else { json!([]) };
-        let traits = Traits::new(&serde_json::from_value(labels)?, &serde_json::from_value::<Vec<_>>(taints)?);
+        let traits = Traits::new(&fleetwake_json::from_value(labels)?, &fleetwake_json::from_value::<Vec<_>>(taints)?);
         let (cpu, memory) = (format!("{}m", rng.u32(1_000..50_000)), format!("{}Mi", rng.u32(4_000..200_000)));
-        all.push((traits, serde_json::from_value(json!({"cpu": cpu, "memory": memory, "pods": rng.u32(50..250)}))?));
+        all.push((
+            traits,
+            fleetwake_json::from_value(json!({"cpu": cpu, "memory": memory, "pods": rng.u32(50..250)}))?,
+        ));
     }
     let (traits, free): (Vec<_>, Vec<_>) = all.into_iter().unzip();
     let offers: Vec<_> =

@@ -3,6 +3,7 @@
 use std::{borrow::Cow, ptr};
 
 use fleetwake_events::reservation::Reservation;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Binding, Cluster, Time,
     cluster::{GradeCount, ResourceModel},
@@ -12,7 +13,6 @@ use fleetwake_schemas::{
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use crate::{
     candidate::Survey, company::Holders, filter, outage, peers::Peer, reports, request::Request, spread,

@@ -1,6 +1,6 @@
 //! The part of kubectl's JSONPath that picks one value: fields, indexes and equality filters.
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 /// The longest path that is read.
 pub const MAX_PATH_BYTES: usize = 1024;
@@ -85,7 +85,7 @@ mod tests {
     #[test]
     fn paths_pick_what_kubectl_picks() {
         let status =
-            serde_json::json!({"job": {"id": "j1", "a.b": 7}, "all": [{"k": "x", "v": true}, {"k": "y", "v": 2}]});
+            fleetwake_json::json!({"job": {"id": "j1", "a.b": 7}, "all": [{"k": "x", "v": true}, {"k": "y", "v": 2}]});
         for (path, text) in [
             ("{ .job.id }", Some("j1")),
             ("{$.job['a.b']}", Some("7")),

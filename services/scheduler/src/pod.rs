@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use fleetwake_events::nodes::{Column, Count, LANES, NAME_KEY, Nodes, Pool, Token, token, units_needed};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Quantity, RefHash, Resources,
     binding::ReplicaRequirements,
@@ -12,7 +13,6 @@ use fleetwake_schemas::{
     taint::{Taint, Toleration},
 };
 use serde::Deserialize;
-use serde_json::Value;
 
 /// The available capacity for an object that requests no resources.
 pub const UNLIMITED: i64 = i32::MAX as i64;

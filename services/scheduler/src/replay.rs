@@ -5,13 +5,13 @@ use std::{borrow::Cow, sync::Arc};
 use fleetwake_events::{
     Context, Decision, Fleet, Settings, Target, View, reservation::Reservation, sync_status::SyncStatuses,
 };
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, Cluster, Condition, Meta, Quantity, ReasonCode, Resources, Time,
     cluster::{ApiEnablement, ApiResource, ClusterSpec, ResourceSummary},
     condition::READY,
     kind,
 };
-use serde_json::Value;
 
 use crate::{
     capacity::{self, Gauge},

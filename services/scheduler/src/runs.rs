@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use fleetwake_events::Fleet;
 use fleetwake_interpreter::lifecycle::runs_to_completion;
+use fleetwake_json::json;
 use fleetwake_schemas::{
     Binding,
     binding::TargetCluster,
     run::{Finished, RunId},
 };
-use serde_json::json;
 
 use crate::{memory::Scheduling, strategy::Strategy};
 

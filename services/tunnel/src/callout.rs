@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use fleetwake_json::{Value, json};
 use nkeys::{KeyPair, KeyPairType};
-use serde_json::{Value, json};
 
 use crate::{Error, Tunnel, credentials, subjects::End};
 

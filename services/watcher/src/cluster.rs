@@ -11,6 +11,7 @@ mod tally;
 use std::{sync::Arc, time::Duration};
 
 use fleetwake_events::{Precondition, Target, Write};
+use fleetwake_json::Value;
 use fleetwake_runtime::{
     api::Error,
     flush,
@@ -18,7 +19,6 @@ use fleetwake_runtime::{
 };
 use fleetwake_schemas::{Cluster, Condition, Kind, ReasonCode, cluster::ClusterStatus, condition, keys};
 use jiff::Timestamp;
-use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until};
 
 pub(crate) use self::capacity::Record;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use fleetwake_events::Settings;
+use fleetwake_json::Value;
 use fleetwake_schemas::{Kind, json::Untyped, keys::annotation, kind, limits, wildcard};
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::sync::Notify;
 
 /// The longest group, version and kind together. No server has more, and the sync status might not fit in a message.
@@ -76,7 +76,7 @@ pub fn needs_of(object: &Value, settings: &Settings) -> Vec<Kind> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

@@ -151,7 +151,7 @@ struct Document {
     items: Vec<Group>,
     /// The whole answer of a server without aggregated discovery.
     #[serde(flatten)]
-    index: serde_json::Value,
+    index: fleetwake_json::Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -186,7 +186,7 @@ struct Served {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 
@@ -201,7 +201,7 @@ mod tests {
             ]},
             {"metadata": {"name": "down"}, "versions": [{"version": "v1", "freshness": "Stale"}]},
         ]});
-        let groups = Groups::from(Document::deserialize(document).unwrap());
+        let groups = Groups::from(Document::deserialize(&document).unwrap());
         for (api_version, kind, is_lacking) in [
             ("a/v9", "Pool", false),
             ("a/v2", "Review", true),

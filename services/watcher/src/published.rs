@@ -14,6 +14,7 @@ use fleetwake_events::{
     sync_status::SyncStatus,
 };
 use fleetwake_interpreter::lifecycle::runs_to_completion;
+use fleetwake_json::Value;
 use fleetwake_runtime::log::{Delivery, Error, Stream};
 use fleetwake_schemas::{Binding, Kind, RefHash, Reference, definition, json::Untyped, kind};
 use futures::{
@@ -22,7 +23,6 @@ use futures::{
 };
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     demand::{self, GroupKind, group_kind},
@@ -353,7 +353,7 @@ fn events_of(source: &Source, object: &Value, now: Timestamp) -> Vec<(Subject, E
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use fleetwake_events::envelope::Header;
+use fleetwake_json::Value;
 use fleetwake_runtime::{
     Context,
     log::Error,
@@ -14,7 +15,6 @@ use fleetwake_schemas::{
 use futures::StreamExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::Value;
 
 /// Where a watcher tells those that follow other shards of the hub of a trace that it has begun.
 const SUBJECT: &str = "fleetwake.trace";

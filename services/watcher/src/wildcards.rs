@@ -11,13 +11,13 @@ use std::{
     time::Duration,
 };
 
+use fleetwake_json::Value;
 use fleetwake_runtime::{
     api::{Error, ListParams, Observed},
     retry::Backoff,
 };
 use fleetwake_schemas::{Kind, names, wildcard};
 use futures::StreamExt;
-use serde_json::Value;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 

@@ -4,13 +4,13 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::body::{Body, Bytes};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::{agent::Agent, api::Api, log::Access, members::entry};
 use fleetwake_sandbox::{Capacity, Fleet, Process, StandIn, has_condition};
 use fleetwake_tunnel::{Credentials, credentials::PASSWORD};
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 

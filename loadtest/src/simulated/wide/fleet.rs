@@ -10,9 +10,9 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use base64::{Engine, engine::general_purpose::STANDARD};
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Authority, Workdir, has_condition, object};
 use fleetwake_schemas::{Kind, json::Untyped, keys::CLUSTER_NAMESPACE, kind};
-use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use crate::{

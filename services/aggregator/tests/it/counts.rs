@@ -1,7 +1,7 @@
 //! The counts that release tools compare with `spec.replicas`.
 
 use fleetwake_events::settings::DuplicatedStatus;
-use serde_json::{Value, json};
+use fleetwake_json::{Value, json};
 
 use crate::scene::Scene;
 

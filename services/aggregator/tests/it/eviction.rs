@@ -1,7 +1,7 @@
 //! Losing a cluster, and moving off one.
 
 use fleetwake_events::Pace::Now;
-use serde_json::{Value, json};
+use fleetwake_json::{Value, json};
 
 use crate::scene::Scene;
 
@@ -80,7 +80,7 @@ fn a_cluster_that_was_left_is_listed_but_not_counted_until_its_copy_is_gone_or_o
     scene.render("m2", 4);
     scene.report("m2", 4);
     let mut after = |edit: Value| {
-        json_patch::merge(scene.works.get_mut("m1").unwrap(), &edit);
+        scene.works.get_mut("m1").unwrap().merge(&edit);
         scene.step();
         assert_eq!(
             [&scene.template["status"]["replicas"], &scene.fully_applied()["status"]],

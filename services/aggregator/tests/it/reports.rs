@@ -1,8 +1,8 @@
 //! What goes into the binding's entries, and into scripts.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::json::Untyped;
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 use crate::scene::Scene;
 

@@ -1,7 +1,7 @@
 //! Creating and updating a workload.
 
 use fleetwake_events::Pace::{Now, Soon};
-use serde_json::{Value, json};
+use fleetwake_json::{Value, json};
 
 use crate::scene::Scene;
 
@@ -65,7 +65,7 @@ fn first_report_tells_of_the_first_placement_and_of_no_other() {
         let mut scene = Scene::new();
         (scene.binding["metadata"]["generation"], scene.binding["status"]) = (2.into(), json!({}));
         scene.binding["metadata"]["annotations"] = annotations(&scene.binding["spec"]["placement"]);
-        json_patch::merge(&mut scene.binding, &edit);
+        scene.binding.merge(&edit);
         scene.report("m1", 2);
         scene.step();
         let status = &scene.binding["status"];

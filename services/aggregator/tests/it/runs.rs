@@ -1,7 +1,7 @@
 //! Jobs and Pods that end.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Binding, json::Untyped, run::Finished};
-use serde_json::{Value, json};
 
 use crate::scene::Scene;
 
@@ -9,7 +9,7 @@ use crate::scene::Scene;
 fn job() -> Scene {
     let mut scene = Scene::new();
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"replicas": null, "parallelism": 4, "completions": 12}});
-    json_patch::merge(&mut scene.template, &job);
+    scene.template.merge(&job);
     scene.binding["spec"]["resource"]["uid"] = "t".into();
     for cluster in ["m1", "m2"] {
         scene.set_ready(cluster, "True");
@@ -31,7 +31,7 @@ fn is_complete(scene: &mut Scene) -> bool {
 }
 
 fn remembered(scene: &Scene) -> Vec<String> {
-    Finished::of(&serde_json::from_value::<Binding>(scene.binding.clone()).unwrap()).clusters.into_keys().collect()
+    Finished::of(&fleetwake_json::from_value::<Binding>(scene.binding.clone()).unwrap()).clusters.into_keys().collect()
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn an_earlier_templates_run_finishes_nothing() {
     assert!(!is_complete(&mut scene) && remembered(&scene).is_empty());
 
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": {"restartPolicy": "Never"}});
-    json_patch::merge(&mut scene.template, &pod);
+    scene.template.merge(&pod);
     ["m1", "m2"].iter().for_each(|cluster| scene.amend(cluster, &json!({"status": {"phase": "Succeeded"}})));
     scene.step();
     assert_eq!(scene.template["status"]["phase"], "Pending");
@@ -102,7 +102,7 @@ fn a_copy_that_finishes_while_its_update_is_refused_or_held_back_is_remembered()
         let mut scene = job();
         finish(&mut scene, "m1");
         let work = scene.works.get_mut("m1").unwrap();
-        json_patch::merge(work, &patch);
+        work.merge(&patch);
         if is_noted {
             work["metadata"]["annotations"]["fleetwake.io/finished"] = "{}".into();
         }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use fleetwake_aggregator::SERVICE;
 use fleetwake_events::{Change, Decision, Fleet, Pace, Settings, Target, Write};
 use fleetwake_fixture::{Fixture, Reply, Run, Server, Step};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Reference,
     json::{self, Untyped},
     keys::annotation,
 };
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 #[derive(Clone)]
 pub struct Scene {
@@ -97,7 +97,7 @@ impl Scene {
 
     /// Changes what a member has reported of its copy.
     pub fn amend(&mut self, cluster: &str, patch: &Value) {
-        json_patch::merge(&mut self.works.get_mut(cluster).unwrap()["status"]["manifestStatuses"][0], patch);
+        self.works.get_mut(cluster).unwrap()["status"]["manifestStatuses"][0].merge(patch);
     }
 
     pub fn refuse(&mut self, cluster: &str, message: &str) {
@@ -130,7 +130,7 @@ impl Scene {
         let kind = json!({"apiVersion": self.template["apiVersion"], "kind": self.template["kind"]});
         json::set(&mut object, &["metadata", "annotations", annotation::BINDING_NAME], "web-deployment");
         let named = if object.kind() == "Work" { "/spec/workload/manifests/0" } else { "/spec/resource" };
-        json_patch::merge(object.pointer_mut(named).unwrap(), &kind);
+        object.pointer_mut(named).unwrap().merge(&kind);
         object
     }
 
@@ -186,7 +186,7 @@ impl Server for Scene {
 
     fn write(&mut self, write: &Write) -> Reply {
         let is_template = write.target.name == "web";
-        json_patch::merge(if is_template { &mut self.template } else { &mut self.binding }, write.action.body());
+        Value::merge(if is_template { &mut self.template } else { &mut self.binding }, write.action.body());
         Reply::Written(Some(if is_template { self.template.clone() } else { self.tied(&self.binding) }))
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, anyhow, bail};
 use fleetwake_engine::DryRun;
 use fleetwake_events::{Decision, Reason, Target, envelope};
+use fleetwake_json::Value;
 use fleetwake_runtime::{api::Api, members::Members};
 use fleetwake_schemas::ReasonCode;
 use futures::{StreamExt, future::try_join_all, stream};
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::{
     evidence::Evidence,

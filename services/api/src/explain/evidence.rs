@@ -12,6 +12,7 @@ use fleetwake_events::{
     subject,
     sync_status::SyncStatuses,
 };
+use fleetwake_json::Value;
 use fleetwake_runtime::{
     api::Api,
     log::{Log, Stream},
@@ -20,7 +21,6 @@ use fleetwake_schemas::{Binding, Condition, Reference, json::Untyped, kind, name
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::Value;
 
 pub(super) struct Evidence {
     pub key: Reference,

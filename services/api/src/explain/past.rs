@@ -5,13 +5,13 @@ use fleetwake_events::{
     Reason,
     history::{self, Record},
 };
+use fleetwake_json::Value;
 use fleetwake_planner::key_title;
 use fleetwake_runtime::log::{Log, Stream};
 use fleetwake_schemas::{ReasonCode, Reference};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::result::Intent;
 use crate::{

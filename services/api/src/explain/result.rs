@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use fleetwake_events::{Reason, Target, Write};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Condition, Reference};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {

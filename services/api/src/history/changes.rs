@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use fleetwake_events::semantic;
+use fleetwake_json::{Map, Value};
 use fleetwake_schemas::{json::Untyped, keys, kind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 /// The fields by which Kubernetes and Karmada tell the items of a list apart.
 const ITEM_KEYS: [&str; 6] = ["name", "type", "clusterName", "fromCluster", "groupVersion", "key"];
@@ -77,9 +77,7 @@ fn quieten(object: &mut Value, role: &str) {
             let resource = fields.get_mut("spec").and_then(|spec| spec.get_mut("resource"));
             retain(resource, |field| field != "resourceVersion");
         }
-        _ if is_cluster => {
-            told.extend(["kubernetesVersion", "nodeSummary"].map(|key| (key.into(), status[key].clone())))
-        }
+        _ if is_cluster => told.extend(["kubernetesVersion", "nodeSummary"].map(|key| (key, status[key].clone()))),
         _ => told = status.as_object().cloned().unwrap_or_default(),
     }
     if role != "member" {
@@ -123,7 +121,7 @@ fn compare(path: &str, old: &Value, new: &Value, found: &mut Vec<FieldChange>) {
         let keys: BTreeSet<_> = [old, new].into_iter().filter_map(Value::as_object).flat_map(Map::keys).collect();
         for key in keys {
             let step = match key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-                true if path.is_empty() => key.clone(),
+                true if path.is_empty() => key.to_string(),
                 true => format!("{path}.{key}"),
                 false => format!("{path}[{key}]"),
             };
@@ -163,7 +161,7 @@ fn identifies(key: &str, items: &[Value]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

@@ -7,12 +7,12 @@ use fleetwake_events::{
     envelope::Body,
     history::{CLUSTER_HEADER, Record, Sent},
 };
+use fleetwake_json::Value;
 use fleetwake_runtime::log::Delivery;
 use fleetwake_schemas::{Reference, Time, json::Untyped};
 use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::changes::{self, FieldChange};
 use crate::moment;
@@ -135,7 +135,7 @@ impl Timeline {
         let verb = match last.filter(|last| !last.is_tombstone() && last.header.uid == header.uid) {
             _ if event.is_tombstone() => "deleted",
             None => {
-                let born = serde_json::from_value::<Time>(now["metadata"]["creationTimestamp"].clone());
+                let born = fleetwake_json::from_value::<Time>(now["metadata"]["creationTimestamp"].clone());
                 let is_new = born.is_ok_and(|born| moment::from_millis(header.at).duration_since(born.0) < NEW_FOR);
                 if is_new { "created" } else { "seen" }
             }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 use fleetwake_events::Target;
+use fleetwake_json::Value;
 use fleetwake_runtime::api::{Api, Error};
 use fleetwake_schemas::{
     Meta, Reference,
@@ -11,7 +12,6 @@ use fleetwake_schemas::{
     keys::{annotation, label},
     kind, names,
 };
-use serde_json::Value;
 
 use super::matching;
 

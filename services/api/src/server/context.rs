@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use fleetwake_events::{Service, Settings};
+use fleetwake_json::Value;
 use fleetwake_runtime::{api::Api, members::Members};
-use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{streams::Slots, withholding::withhold};

@@ -1,7 +1,7 @@
 //! The API's description of itself: discovery, and the OpenAPI document that the hub passes on.
 
+use fleetwake_json::{Map, Value, json};
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
-use serde_json::{Map, Value, json};
 
 use super::streams::MOST_PER_USER;
 use crate::{
@@ -146,7 +146,8 @@ pub(crate) fn document() -> Value {
     for (name, kind) in
         [("App", "FleetApp"), ("FleetCluster", "FleetCluster"), ("Leftover", "Leftover"), ("Status", "FleetStatus")]
     {
-        schemas[name]["x-kubernetes-group-version-kind"] = json!([{"group": GROUP, "version": VERSION, "kind": kind}]);
+        schemas[name]["x-kubernetes-group-version-kind"] =
+            serde_json::json!([{"group": GROUP, "version": VERSION, "kind": kind}]);
     }
     json!({"openapi": "3.0.0", "info": {"title": "Fleetwake", "version": VERSION}, "paths": paths, "components": {"schemas": schemas}})
 }

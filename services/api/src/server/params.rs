@@ -2,10 +2,10 @@
 
 use std::{collections::HashMap, str::FromStr};
 
+use fleetwake_json::Value;
 use fleetwake_schemas::names;
 use http::Uri;
 use percent_encoding::percent_decode_str;
-use serde_json::Value;
 
 use crate::{
     apps::{Filter, Paging},
@@ -72,7 +72,7 @@ impl Params {
 
     pub fn filter(&self) -> Result<Filter, Failure> {
         let state = |name: &str| {
-            serde_json::from_value::<State>(Value::from(name))
+            fleetwake_json::from_value::<State>(Value::from(name))
                 .map_err(|_| Failure::bad_request(format!("{name:?} is no state")))
         };
         Ok(Filter {

@@ -8,12 +8,12 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use fleetwake_events::Target;
+use fleetwake_json::json;
 use fleetwake_planner::key_title;
 use fleetwake_schemas::{Cluster, Kind, Reference};
 use futures::{FutureExt, TryStreamExt, future::join_all};
 use http::{HeaderMap, Method, StatusCode, Uri, header};
 use serde::Serialize;
-use serde_json::json;
 use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 

@@ -6,11 +6,11 @@ use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
+use fleetwake_json::json;
 use futures::{StreamExt, stream};
 use http::{StatusCode, header};
 use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::json;
 use tokio::{sync::mpsc, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 

@@ -1,8 +1,8 @@
 //! Keeping what a caller may not get out of answers that the services have worded.
 
+use fleetwake_json::Value;
 use fleetwake_runtime::report::FailingKey;
 use fleetwake_schemas::{ReasonCode, Reference};
-use serde_json::Value;
 
 use crate::apps::{Lens, WITHHELD};
 

@@ -5,6 +5,7 @@ use fleetwake_events::{
     capacity::Capacity,
     nodes::{Nodes, Offer, Traits},
 };
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Condition, Meta, Reference, condition,
     json::to_json,
@@ -14,7 +15,6 @@ use fleetwake_schemas::{
     rollout::{ClusterProgress, ClusterState, Phase, RolloutSpec, RolloutStatus, Stage, StagedRollout},
 };
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 use crate::{
     access::Sight,
@@ -338,7 +338,7 @@ fn an_unschedulable_pod_takes_none_of_a_clusters_room() {
     member["spec"]["apiEndpoint"] = "agent://member1".into();
     member["status"]["resourceSummary"] =
         json!({"allocatable": {"cpu": "8"}, "allocated": {"cpu": "2"}, "allocating": {"cpu": "100500m"}});
-    let cpu = |amount: &str| serde_json::from_value(json!({"cpu": amount})).unwrap();
+    let cpu = |amount: &str| fleetwake_json::from_value(json!({"cpu": amount})).unwrap();
     let nodes =
         Nodes::new(&[Offer { traits: &Traits::default(), free: cpu("3"), count: 2, held: Default::default() }], false);
     let record = Capacity { nodes, pending: cpu("500m"), unschedulable: cpu("100"), ..Capacity::default() };

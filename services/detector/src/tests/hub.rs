@@ -8,10 +8,10 @@ use fleetwake_events::{
     sync_status::{HUB, SyncStatuses},
 };
 use fleetwake_fixture::{Fixture, Reply, Run, Server};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Binding, Kind, Reference, json::Untyped, keys::label};
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::with;
 use crate::SERVICE;

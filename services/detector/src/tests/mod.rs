@@ -8,14 +8,14 @@ mod lazy;
 mod policies;
 mod versions;
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::json;
-use serde_json::{Value, json};
 
 use hub::Hub;
 
 /// The object with these fields laid over it.
 fn with(mut object: Value, fields: Value) -> Value {
-    json_patch::merge(&mut object, &fields);
+    object.merge(&fields);
     object
 }
 

@@ -54,7 +54,7 @@ fn invalid_override_names_the_field() {
         (embedded(json!({"json": [{"subPath": "a", "operator": "remove"}]})), "json[0].subPath"),
         (embedded(json!({"yaml": [{"subPath": "/a", "operator": "add"}]})), "yaml[0].value"),
     ] {
-        let problems = override_problems(&OverridePolicy::deserialize(policy("o", spec)).unwrap());
+        let problems = override_problems(&OverridePolicy::deserialize(&policy("o", spec)).unwrap());
         assert!(problems.len() == 1 && summary(&problems).contains(field), "{field}: {problems:?}");
     }
 }

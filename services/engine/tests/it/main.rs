@@ -9,8 +9,8 @@ use fleetwake_events::{
     Event, Interest, Refusal, Role, Service, Subject, Target,
     sync_status::{HUB, HubShard, SyncStatus, SyncStatuses, core_kinds},
 };
+use fleetwake_json::json;
 use fleetwake_schemas::Kind;
-use serde_json::json;
 
 use self::rig::*;
 

@@ -7,8 +7,8 @@ use fleetwake_events::{
     Address, Context, Decision, Event, Interest, KubeEvent, Pace, Precondition, Role, Service, Subject, Target, View,
     Write, reservation::Reservation, sync_status::SyncStatuses,
 };
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::Reference;
-use serde_json::{Value, json};
 
 pub const MS: Duration = Duration::from_millis(1);
 /// What a Toy that `reserves` writes when another has the only pod.
@@ -31,7 +31,7 @@ fn decide(view: &View, ctx: &Context) -> Decision {
     let (mut decision, mut after) = (Decision { waiting: is("waiting"), ..Decision::default() }, toy.clone());
     after["status"]["seen"] = toy["spec"]["want"].clone();
     if is("reserves") && ctx.fleet.reservations.get(&view.key).is_none() {
-        let pod = || serde_json::from_value(json!({"a": {"pods": "1"}})).unwrap();
+        let pod = || fleetwake_json::from_value(json!({"a": {"pods": "1"}})).unwrap();
         let reservation = Reservation { key: view.key.clone(), taken: pod(), room: pod(), ..Reservation::default() };
         match ctx.fleet.reservations.taken_in("a") {
             None => decision.reservation = Some(reservation),

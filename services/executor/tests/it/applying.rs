@@ -2,12 +2,12 @@
 
 use fleetwake_events::{Affected, Fleet, Target, sync_status::SyncStatuses};
 use fleetwake_executor::SERVICE;
+use fleetwake_json::json;
 use fleetwake_schemas::{
     Reference,
     json::Untyped,
     keys::{annotation, label},
 };
-use serde_json::json;
 
 use crate::world::{MEMBER, NOTHING, World, annotated, cluster, entry, recorded, settings, with, work};
 

@@ -1,8 +1,8 @@
 //! A deletion or a re-creation means on the member what it means on one cluster.
 
 use fleetwake_events::Cascade::{self, Background, Foreground, Orphan};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::keys::annotation;
-use serde_json::{Value, json};
 
 use crate::{
     deleting::deleted,

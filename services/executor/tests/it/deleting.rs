@@ -1,12 +1,12 @@
 //! What becomes of a copy when its Work is deleted.
 
 use fleetwake_events::Target;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     json::Untyped,
     keys::{annotation, finalizer, label},
     kind,
 };
-use serde_json::{Value, json};
 
 use crate::world::{NOTHING, World, annotated, cluster, settings, terminating, with, work};
 

@@ -1,8 +1,8 @@
 //! An outdated Work is never acted on.
 
 use fleetwake_events::Target;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::keys::{annotation, label};
-use serde_json::{Value, json};
 
 use crate::{
     deleting::deleted,

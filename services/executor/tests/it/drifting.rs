@@ -1,8 +1,8 @@
 //! Drift, judged on objects that a real API server returned.
 
 use fleetwake_events::Action;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::json::Untyped;
-use serde_json::{Value, json};
 
 use crate::world::{World, recorded, with};
 

@@ -1,7 +1,7 @@
 //! A Job runs exactly as often as it was created.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::keys::{annotation, label};
-use serde_json::{Value, json};
 
 use crate::{
     deleting::deleted,

@@ -1,7 +1,7 @@
 //! Copies that Karmada wrote.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{json::Untyped, keys::annotation};
-use serde_json::{Value, json};
 
 use crate::world::{NOTHING, World, entry, recorded, settings, with, work};
 

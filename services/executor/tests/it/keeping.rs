@@ -2,12 +2,12 @@
 
 use fleetwake_events::Target;
 use fleetwake_interpreter::lifecycle::carries_data;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Work,
     json::Untyped,
     keys::{annotation, label},
 };
-use serde_json::{Value, json};
 
 use crate::{
     deleting::{deleted, placeholder},
@@ -115,7 +115,7 @@ fn is_kept_beside(manifest: &Value, objects: &[Value]) -> bool {
     objects.iter().for_each(|object| world.plant(object.clone()));
     world.settle();
     assert!(world.work().metadata.finalizers.is_empty());
-    let twin = placeholder(&world).map(|twin| serde_json::from_value::<Work>(twin).unwrap());
+    let twin = placeholder(&world).map(|twin| fleetwake_json::from_value::<Work>(twin).unwrap());
     assert_eq!(twin.is_some_and(|twin| twin.is_kept() && carries_data(&twin)), !world.copy().is_null());
     !world.copy().is_null()
 }

@@ -1,10 +1,10 @@
 //! Members accept what the hub accepted, though they differ from it and people have edited the copies.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     json::Untyped,
     keys::{annotation, label},
 };
-use serde_json::{Value, json};
 
 use crate::world::{NOTHING, REPEATED_KEY, World, annotated, entry, object, with};
 

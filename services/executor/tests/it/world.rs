@@ -7,12 +7,12 @@ use fleetwake_events::{
 };
 use fleetwake_executor::SERVICE;
 use fleetwake_fixture::{Fixture, Reply, Server, merged};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Kind, Reference, Time, Work,
     json::{self, Untyped},
     keys::{annotation, finalizer},
 };
-use serde_json::{Value, json};
 
 pub const MEMBER: &str = "one";
 pub const NOTHING: [&str; 0] = [];
@@ -61,7 +61,7 @@ pub fn object(api_version: &str, kind: &str, spec: Value) -> Value {
 }
 
 pub fn with(mut object: Value, patch: Value) -> Value {
-    json_patch::merge(&mut object, &patch);
+    object.merge(&patch);
     object
 }
 
@@ -108,7 +108,7 @@ impl World {
             removed_copy: None,
             takes_patch: None,
             sync_statuses: SyncStatuses::complete(),
-            now: serde_json::from_value(json!("2026-01-01T00:01:00Z")).unwrap(),
+            now: fleetwake_json::from_value(json!("2026-01-01T00:01:00Z")).unwrap(),
             last: Decision::default(),
         }
     }
@@ -131,7 +131,7 @@ impl World {
     }
 
     pub fn work(&self) -> Work {
-        serde_json::from_value(self.raw_work()).unwrap()
+        fleetwake_json::from_value(self.raw_work()).unwrap()
     }
 
     /// The member's object for the first manifest; null if there is none.

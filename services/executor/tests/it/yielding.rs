@@ -1,7 +1,7 @@
 //! No fights with the member's autoscalers and controllers.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::keys::{RETAINED_REPLICAS, annotation, label};
-use serde_json::{Value, json};
 
 use crate::world::{NOTHING, World, annotated, object, settings, terminating, with};
 

@@ -10,9 +10,9 @@ use fleetwake_api::{
     failure::Failure,
     model::{App, Change, FleetCluster, Leftover, List, Pod, PodEvent},
 };
+use fleetwake_json::{Value, json};
 use futures::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 
 use crate::{
     connection::HubArgs,
@@ -158,8 +158,10 @@ impl Listing {
         let mut gone = self.printed.get_or_insert_default().clone();
         list.items.iter().for_each(|item| drop(gone.remove(&item.id())));
         // What a silent cluster holds is not known to be gone.
-        let gone =
-            gone.into_values().filter(|_| self.warnings.is_empty()).filter_map(|it| serde_json::from_value(it).ok());
+        let gone = gone
+            .into_values()
+            .filter(|_| self.warnings.is_empty())
+            .filter_map(|it| fleetwake_json::from_value(it).ok());
         let changes = gone.map(|item| (item, true)).chain(list.items.into_iter().map(|item| (item, false))).collect();
         Ok(self.print_changes::<T>(changes)?.then_some(list.metadata.resource_version))
     }

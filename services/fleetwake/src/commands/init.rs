@@ -7,6 +7,7 @@ use std::{num::NonZeroU16, process::ExitCode, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use fleetwake_api::registration::{self, Address};
 use fleetwake_events::{Action, Target, Write, semantic};
+use fleetwake_json::Value;
 use fleetwake_runtime::{
     api::{self, Api},
     log::{self, Layout, Log},
@@ -14,7 +15,6 @@ use fleetwake_runtime::{
 };
 use fleetwake_schemas::{Kind, crd, json::Untyped, keys::annotation};
 use jiff::SignedDuration;
-use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::connection::{HubArgs, NatsArgs};

@@ -7,6 +7,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
+use fleetwake_json::json;
 use fleetwake_runtime::{
     api::Api,
     members::{TLS_SERVER_NAME, has_agent},
@@ -15,7 +16,6 @@ use fleetwake_schemas::{
     cluster::{ClusterSpec, MAX_NAME},
     names,
 };
-use serde_json::json;
 
 pub use self::registration::Description;
 use self::{

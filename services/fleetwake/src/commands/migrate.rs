@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, process::ExitCode};
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use fleetwake_events::{Target, envelope};
+use fleetwake_json::Value;
 use fleetwake_planner::migration::{Survey, karmadas_kinds};
 use fleetwake_runtime::{
     api::{self, Api},
@@ -19,7 +20,6 @@ use fleetwake_schemas::{
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::run::CONSUMERS;
 use crate::{

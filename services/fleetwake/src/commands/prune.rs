@@ -17,10 +17,10 @@ use fleetwake_api::{
 };
 use fleetwake_events::{Precondition, Target, Write};
 use fleetwake_interpreter::lifecycle::{copy_holds_data, runs_to_completion};
+use fleetwake_json::Value;
 use fleetwake_planner::{counted, printable};
 use fleetwake_runtime::{api::Api, members::Members};
 use fleetwake_schemas::{Binding, Cluster, ReasonCode, Reference, binding::Scope, json::Untyped, kind, names};
-use serde_json::Value;
 
 use crate::{
     connection::{HubArgs, NatsArgs},
@@ -133,7 +133,7 @@ async fn prune(
     are_named: bool,
 ) -> Result<Vec<String>> {
     let stored = hub.get(&Target::hub(kind::CLUSTER, "", cluster)).await?.context("it has left the fleet")?;
-    let stored: Cluster = serde_json::from_value(stored)?;
+    let stored: Cluster = fleetwake_json::from_value(stored)?;
     let member = members.api(&stored).await?;
     // The question may have been open for long, and an app may have come back meanwhile.
     let (current, mut refusals) = (leftovers::find(hub, &member, &stored, namespace).await?, Vec::new());
@@ -175,7 +175,7 @@ async fn prune(
 async fn binding_of(hub: &Api, key: &Reference) -> Result<Option<Binding>> {
     for name in names::binding_names(key) {
         let stored = hub.get(&Target::hub(Scope::of(&key.namespace).kind, &key.namespace, &name)).await?;
-        let binding = stored.map(serde_json::from_value::<Binding>).transpose()?;
+        let binding = stored.map(fleetwake_json::from_value::<Binding>).transpose()?;
         if binding.as_ref().is_some_and(|binding| binding.reference() == *key) {
             return Ok(binding);
         }
@@ -190,7 +190,7 @@ fn has_data(reason: &str, copy: &Value) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

@@ -118,7 +118,7 @@ impl Handle {
                 if is_served { "" } else { "; `fleetwake init` installs that kind" }
             );
         };
-        StagedRollout::deserialize(stored).with_context(|| format!("cannot read {}", self.target))
+        StagedRollout::deserialize(&stored).with_context(|| format!("cannot read {}", self.target))
     }
 
     async fn set_paused(&self, paused: bool) -> Result<String> {

@@ -44,5 +44,5 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 async fn clusters_on_hub(hub: &HubArgs) -> Result<Vec<Cluster>> {
     let listed = hub.connect().await?.list(&kind::CLUSTER, "").await?;
-    Ok(listed.into_iter().filter_map(|cluster| serde_json::from_value(cluster).ok()).collect())
+    Ok(listed.into_iter().filter_map(|cluster| fleetwake_json::from_value(cluster).ok()).collect())
 }

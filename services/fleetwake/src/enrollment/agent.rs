@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{json::Untyped, keys::CLUSTER_NAMESPACE};
 use fleetwake_tunnel::credentials::PASSWORD;
-use serde_json::{Value, json};
 
 use super::{full_access, secret_data, system_object};
 

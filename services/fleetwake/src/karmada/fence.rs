@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use fleetwake_json::Value;
 use fleetwake_runtime::{
     Process,
     api::{Api, Error},
@@ -14,7 +15,6 @@ use fleetwake_schemas::kind::INTERPRETER_WEBHOOK;
 use fleetwake_schemas::{Time, json::Untyped, names};
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -167,7 +167,7 @@ fn is_long_abandoned(lease: &Value, now: Timestamp) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::{Verdict::*, *};
 

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, anyhow};
 use base64::{Engine, engine::general_purpose::STANDARD};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::api::Api;
 use fleetwake_schemas::json::Untyped;
-use serde_json::{Value, json};
 
 use super::{config::Store, pki, secrets::Data};
 

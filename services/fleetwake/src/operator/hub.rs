@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use fleetwake_api::registration;
 use fleetwake_events::{Action, Target, Write};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::api::Api;
 use fleetwake_schemas::{json::Untyped, kind};
 use rcgen::{KeyPair, PublicKeyData};
-use serde_json::{Value, json};
 
 use super::{
     Operator,

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use fleetwake_events::{Action, Precondition, Target, Write, semantic};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Kind, json::Untyped};
-use serde_json::{Value, json};
 
 use super::{
     Operator,

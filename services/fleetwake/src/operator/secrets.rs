@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fleetwake_events::{Action, Target, Write, semantic};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{json::Untyped, kind};
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 use super::Operator;
 
@@ -54,7 +54,7 @@ impl Wanted<'_> {
 fn data_of(secret: &Value) -> Data {
     let decoded = |value: &Value| String::from_utf8(STANDARD.decode(value.as_str()?).ok()?).ok();
     let entries = secret["data"].as_object().into_iter().flatten();
-    entries.filter_map(|(key, value)| Some((key.clone(), decoded(value)?))).collect()
+    entries.filter_map(|(key, value)| Some((key.to_string(), decoded(value)?))).collect()
 }
 
 impl Operator {

@@ -7,6 +7,7 @@ mod streams;
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use async_nats::{ConnectOptions, Event, connection::State};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::{agent::callout, api::Api, log::Access, members::Members};
 use fleetwake_sandbox::{
     AgentPod, Authority, Callout, Launch, Mode, Nats, NatsBuilder, Port, Server, Signal, TcpProxy, Tool, Workdir,
@@ -14,7 +15,6 @@ use fleetwake_sandbox::{
 };
 use fleetwake_tunnel::callout::{Issuer, REVOKER};
 use futures::{FutureExt, StreamExt};
-use serde_json::{Value, json};
 
 use self::enclave::Enclave;
 use crate::rig::*;
@@ -150,7 +150,7 @@ async fn members_are_served_over_tcp_websocket_and_a_leaf_node_and_catch_up_afte
     assert!(at_site.request("$JS.API.INFO", "".into()).await.is_err());
     drop((at_site, traffic));
     let stored = rig.hub().get(&object("v1", "Secret", ACCOUNTS, "member1")).await.unwrap().unwrap();
-    let keys: Vec<_> = stored["data"].as_object().unwrap().keys().map(String::as_str).collect();
+    let keys: Vec<_> = stored["data"].as_object().unwrap().keys().map(|key| key.as_str()).collect();
     assert!(keys.contains(&"natsPasswordHash") && !keys.contains(&"natsPassword") && !keys.contains(&"token"));
     assert!(!rig.stdout(&["explain", "deploy/web", "-n", &rig.ns]).await.contains("cannot tell"));
 
@@ -263,7 +263,7 @@ async fn agents_credentials_reach_one_tunnel_and_one_member_until_they_are_repla
     );
     assert_eq!(repeated.env["NATS_PASSWORD"], first.env["NATS_PASSWORD"]);
     let members = Members::new(hub).with_nats(user("reader"));
-    let stored = serde_json::from_value(rig.hub().get(&cluster("member1")).await.unwrap().unwrap()).unwrap();
+    let stored = fleetwake_json::from_value(rig.hub().get(&cluster("member1")).await.unwrap().unwrap()).unwrap();
     let api = members.api(&stored).await.unwrap();
     api.read::<Value>("/api/v1/nodes").await.unwrap();
     let refusal = api.read::<Value>("/api/v1/secrets").await.unwrap_err().to_string();

@@ -8,7 +8,7 @@ use std::{
     process::{Output, Stdio},
 };
 
-use serde_json::Value;
+use fleetwake_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, BufReader, Lines},
     process::{Child, ChildStdout, Command},

@@ -1,7 +1,7 @@
 //! Whole apps through moves, holds and deletions: their data, dependencies and budgets.
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{has_condition, object};
-use serde_json::{Value, json};
 
 use crate::rig::*;
 

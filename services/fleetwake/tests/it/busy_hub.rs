@@ -1,8 +1,8 @@
 //! A hub that cannot keep up with its watches gets less to do, not more.
 
+use fleetwake_json::json;
 use fleetwake_sandbox::{Fault, HttpProxy, Mode, TcpProxy};
 use http::Method;
-use serde_json::json;
 
 use crate::rig::*;
 

@@ -1,8 +1,8 @@
 //! `fleetwake check`, before and after install. It has a fleet of its own, since it needs a hub without the CRDs.
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Cluster, Fleet, Launch, Nats, Tool, object};
 use fleetwake_schemas::json::Untyped;
-use serde_json::{Value, json};
 
 use crate::rig::{BINARY, expect, turn};
 

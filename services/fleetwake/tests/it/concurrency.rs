@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use fleetwake_json::json;
 use fleetwake_sandbox::{Fault, HttpProxy};
-use serde_json::json;
 
 use crate::rig::*;
 
@@ -85,7 +85,7 @@ async fn every_service_runs_as_many_keys_at_once_as_it_is_told_and_never_one_twi
 }
 
 /// Whether a request's path is that of this Deployment, its binding or its Work.
-fn names(path: &str, app: &serde_json::Value) -> bool {
+fn names(path: &str, app: &fleetwake_json::Value) -> bool {
     let name = app["metadata"]["name"].as_str().unwrap();
     path.split(['/', '?']).any(|segment| segment == name || segment.starts_with(&format!("{name}-")))
 }

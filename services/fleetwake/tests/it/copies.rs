@@ -1,9 +1,9 @@
 //! What the executor assumes of real API servers: lists, dry runs, field ownership and preconditions.
 
 use fleetwake_events::{Precondition, Write};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::api::{Api, Error};
 use fleetwake_sandbox::object;
-use serde_json::{Value, json};
 
 use crate::rig::*;
 

@@ -8,10 +8,10 @@ mod protection;
 
 use std::{collections::BTreeSet, fs, process::Command};
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Api, Authority, Cluster, Nats, Tool, Workdir, object};
 use fleetwake_schemas::{crd, json::Untyped};
 use http::Method;
-use serde_json::{Value, json};
 
 use self::node::Node;
 use crate::rig::*;

@@ -7,8 +7,8 @@ mod versions;
 
 use std::process::Output;
 
+use fleetwake_json::Value;
 use fleetwake_runtime::log::{Log, Stream};
-use serde_json::Value;
 
 /// What a command that must fail wrote to stderr.
 fn refusal(output: Output) -> String {

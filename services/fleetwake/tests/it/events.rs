@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc};
 
 use fleetwake_events::{Context, Decision, Interest, Precondition, Role, Service, Settings, View, Write};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::{
     Config, Consume, Process, Source,
     api::Api,
@@ -12,7 +13,6 @@ use fleetwake_runtime::{
 use fleetwake_schemas::json::{self, Untyped};
 use futures::future::BoxFuture;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::{Value, json};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::rig::*;

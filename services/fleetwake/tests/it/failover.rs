@@ -1,8 +1,8 @@
 //! Members fail, and come back.
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Fault, HttpProxy, Mode, TcpProxy, object};
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
 
 use crate::rig::*;
 

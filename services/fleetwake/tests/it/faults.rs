@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use fleetwake_events::{Event, Subject};
+use fleetwake_json::json;
 use fleetwake_runtime::log::Publication;
 use fleetwake_sandbox::{Fault, HttpProxy, Mode, SeenRequest, Signal, TcpProxy};
 use http::Method;
-use serde_json::json;
 use tokio::{io::AsyncWriteExt, net::TcpListener};
 
 use crate::rig::{probes::*, shop::Shop, *};

@@ -1,7 +1,7 @@
 //! Capacity node by node, a release under one selector, and drains.
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::object;
-use serde_json::{Value, json};
 
 use crate::rig::*;
 

@@ -1,8 +1,8 @@
 //! Any legal name works, and a restore with new UIDs harms nothing.
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{eventually, object};
 use fleetwake_schemas::{Reference, keys, names};
-use serde_json::{Value, json};
 
 use crate::rig::*;
 
@@ -78,7 +78,7 @@ fn as_restored(stored: &Value, with_owners: bool) -> Value {
     let mut metadata = stored["metadata"].clone();
     let kept =
         ["name", "namespace", "labels", "annotations", "finalizers", if with_owners { "ownerReferences" } else { "" }];
-    metadata.as_object_mut().unwrap().retain(|field, _| kept.contains(&field.as_str()));
+    metadata.as_object_mut().unwrap().retain(|field, _| kept.contains(&field));
     json!({"apiVersion": stored["apiVersion"], "kind": stored["kind"], "metadata": metadata, "spec": stored["spec"]})
 }
 

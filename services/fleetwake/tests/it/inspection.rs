@@ -2,8 +2,8 @@
 
 use std::process::Stdio;
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Port, Signal, object};
-use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::rig::*;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::object;
-use serde_json::{Value, json};
 
 use crate::rig::{Rig, expect, on};
 

@@ -5,10 +5,10 @@
 use fastrand::Rng;
 use fleetwake_events::Fleet as Inputs;
 use fleetwake_interpreter::Interpreter;
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Api, Fleet, Launch, Tool, object};
 use fleetwake_schemas::{Binding, Cluster, json::Untyped, keys::annotation::POD_RULES};
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
 
 use crate::rig::{expect, turn};
 

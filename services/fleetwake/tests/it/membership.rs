@@ -1,8 +1,8 @@
 //! Members join and leave, and `dev` makes a fleet from nothing.
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
+use fleetwake_json::json;
 use fleetwake_sandbox::{Fault, HttpProxy, Launch, Port, Signal, Workdir, has_condition, object};
-use serde_json::json;
 
 use crate::rig::*;
 
@@ -129,7 +129,7 @@ async fn works_of_a_leaving_pull_cluster_tell_its_agent_to_keep_the_copies() {
     }
 
     rig.hub().delete(&edge).await.unwrap();
-    let is_deleted = |work: &serde_json::Value| !work["metadata"]["deletionTimestamp"].is_null();
+    let is_deleted = |work: &fleetwake_json::Value| !work["metadata"]["deletionTimestamp"].is_null();
     expect("deleted Works", true, async || works().await.iter().all(is_deleted)).await;
     let ended = works().await;
     assert_eq!(ended.iter().filter(|work| work["spec"]["preserveResourcesOnDeletion"] == true).count(), 2);

@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Tool, object};
-use serde_json::{Value, json};
 
 use crate::rig::*;
 

@@ -1,9 +1,9 @@
 //! NATS and the hub fail, lose data or run out of space while the services run.
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::log::{Log, Publication, Stream};
 use fleetwake_sandbox::{Fault, HttpProxy, Nats};
-use serde_json::{Value, json};
 
 use crate::rig::{shop::Shop, *};
 

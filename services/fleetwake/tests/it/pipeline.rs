@@ -1,6 +1,6 @@
 //! A template's life, from the hub to the members and back.
 
-use serde_json::json;
+use fleetwake_json::json;
 
 use crate::rig::*;
 

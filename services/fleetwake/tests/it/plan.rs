@@ -1,6 +1,6 @@
 //! `plan --live` against what then really happens.
 
-use serde_json::{Value, json};
+use fleetwake_json::{Value, json};
 
 use crate::rig::*;
 

@@ -1,7 +1,7 @@
 //! No write without a change of meaning, counted at the API servers.
 
+use fleetwake_json::json;
 use fleetwake_sandbox::Capacity;
-use serde_json::json;
 
 use crate::rig::*;
 

@@ -10,9 +10,9 @@ pub mod shop;
 
 use std::{collections::BTreeMap, fmt::Debug, process::Output, time::Duration};
 
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::report;
 use fleetwake_sandbox::{Api, Capacity, Fleet, Nats, NatsBuilder, RequestCounts, Signal, StandIn, eventually, object};
-use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 pub use self::{engine::Engine, objects::*};

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
+use fleetwake_json::json;
 use fleetwake_runtime::log::Log;
 use fleetwake_sandbox::{Capacity, HttpProxy, SeenRequest};
 use http::Method;
-use serde_json::json;
 
 use crate::rig::{probes::*, shop::Shop, *};
 

@@ -11,9 +11,9 @@ use std::{
 use axum::{Router, body::Bytes, extract::DefaultBodyLimit};
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use fleetwake_events::{Event, history};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::log::{Delivery, Stream};
 use fleetwake_schemas::keys::{annotation, label};
-use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use crate::rig::*;

@@ -1,7 +1,7 @@
 //! Spread constraints bind divided results.
 
+use fleetwake_json::json;
 use fleetwake_sandbox::Capacity;
-use serde_json::json;
 
 use crate::rig::*;
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Fault, HttpProxy};
 use http::Method;
-use serde_json::{Value, json};
 
 use crate::rig::{probes::*, *};
 

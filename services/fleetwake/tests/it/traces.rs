@@ -4,8 +4,8 @@ pub mod collector;
 
 use std::collections::BTreeSet;
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Authority, Port, Signal};
-use serde_json::{Value, json};
 
 use self::collector::Collector;
 use crate::rig::*;

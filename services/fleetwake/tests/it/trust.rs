@@ -5,7 +5,7 @@ mod logs;
 mod members;
 mod objects;
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 use crate::rig::*;
 

@@ -7,8 +7,8 @@ use std::sync::{
 
 use axum::{Router, routing::post};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Authority, Workdir, object};
-use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::{rig::*, traces::collector::Secure};

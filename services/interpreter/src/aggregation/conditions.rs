@@ -1,11 +1,11 @@
 //! Conditions of built-in kinds, whose timestamps change only when the condition does.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     ReasonCode,
     json::{self, Untyped},
 };
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 /// What a condition says.
 pub(super) struct Statement<'a> {

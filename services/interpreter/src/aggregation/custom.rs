@@ -1,11 +1,11 @@
 //! The status of a custom kind: that of its weakest copy, with the counts and conditions of all.
 
+use fleetwake_json::{Text, Value};
 use fleetwake_schemas::{
     ReasonCode,
     json::{self, Untyped},
     keys::RETAINED_REPLICAS,
 };
-use serde_json::Value;
 
 use super::{Contribution, Counting, Rollup};
 use crate::{
@@ -62,7 +62,7 @@ fn has_observed(copy: &Contribution) -> bool {
 }
 
 fn add_counts(status: &mut Value, rollup: &Rollup, staying: &[&Contribution], kind: Custom) {
-    let is_count = |name: &&String| COUNTS.contains(&name.as_str()) || ends_in(name, &COUNT_ENDINGS);
+    let is_count = |name: &&Text| COUNTS.contains(&name.as_str()) || ends_in(name, &COUNT_ENDINGS);
     let names = rollup.copies.iter().filter_map(|copy| copy.status().as_object()).flat_map(|fields| fields.keys());
     let named = names.filter(is_count).filter(|name| *name != RETAINED_REPLICAS && *name != "minAvailable");
     let mut paths: Vec<_> = named.map(|name| vec![name.as_str()]).chain(kind.running_path()).collect();

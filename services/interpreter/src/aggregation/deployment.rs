@@ -1,7 +1,7 @@
 //! A Deployment's `Available` and `Progressing` conditions, for the fleet as a whole.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::ReasonCode;
-use serde_json::Value;
 
 use super::{Contribution, Rollup, conditions::Statement};
 use crate::native::{number, reflection::stall, text};

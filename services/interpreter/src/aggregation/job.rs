@@ -1,7 +1,7 @@
 //! A Job's status. The API server lets none of it be taken back, so only current reports count towards the outcome.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{ReasonCode, json};
-use serde_json::Value;
 
 use super::{Contribution, Counting, Rollup, conditions::Statement, moment, set_moment};
 use crate::native::{Native, counts::fill_counts, holds, number};

@@ -1,10 +1,10 @@
 //! The kinds whose status is a join of lists, or the worst of several phases.
 
+use fleetwake_json::{Map, Value, json};
 use fleetwake_schemas::{
     ReasonCode,
     json::{self, Untyped},
 };
-use serde_json::{Map, Value, json};
 
 use super::{Rollup, conditions::Statement, set_moment};
 use crate::native::{Native, counts::set_optional, text};

@@ -8,13 +8,13 @@ mod merges;
 mod rollout;
 mod tally;
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     binding::{ClusterReport, Health},
     json::{self, Untyped},
     keys::RETAINED_REPLICAS,
 };
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 use crate::native::{
     Native,

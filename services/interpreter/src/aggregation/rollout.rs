@@ -1,7 +1,7 @@
 //! The status of the four `apps` workloads, such that `kubectl rollout status` ends when the last member's would.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::json::Untyped;
-use serde_json::Value;
 
 use super::{Contribution, Rollup, deployment, tally};
 use crate::native::{

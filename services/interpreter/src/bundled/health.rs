@@ -1,7 +1,7 @@
 //! When a copy of a bundled kind works, and when its run has ended.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::json::Untyped;
-use serde_json::Value;
 
 use super::path;
 use crate::{

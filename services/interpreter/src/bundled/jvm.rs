@@ -1,7 +1,7 @@
 //! The pods of Flink and Spark, whose operators work out their requests from settings in the JVM's units.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::json::{self, Untyped};
-use serde_json::{Value, json};
 
 use super::{path, rule::PodSet};
 use crate::{Error, native::replicas::whole};
@@ -75,7 +75,7 @@ fn overlay(base: &mut Value, top: &Value) {
     match (base, top) {
         (_, Value::Null) => {}
         (Value::Object(fields), Value::Object(more)) => {
-            more.iter().for_each(|(name, value)| overlay(fields.entry(name).or_insert(Value::Null), value));
+            more.iter().for_each(|(name, value)| overlay(fields.get_or_insert(name), value));
         }
         (Value::Array(items), Value::Array(more)) => items.extend(more.iter().cloned()),
         (base, top) => *base = top.clone(),

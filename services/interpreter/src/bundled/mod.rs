@@ -6,8 +6,8 @@ mod path;
 mod rule;
 mod rules;
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{json::Untyped, kind::group_of};
-use serde_json::Value;
 
 pub(crate) use health::{Outcome, outcome};
 pub(crate) use path::first;

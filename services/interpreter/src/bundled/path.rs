@@ -1,7 +1,7 @@
 //! Paths such as `spec.tasks.*.template`, in which `*` stands for every item of a list or value of a map.
 //! A step such as `*SecretRef` stands for the values whose keys end like that.
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 /// What the path leads to, each with the key that it has in its map. The empty path leads to the root.
 pub(super) fn entries<'a>(root: &'a Value, path: &str) -> Vec<(&'a str, &'a Value)> {
@@ -12,7 +12,9 @@ pub(super) fn entries<'a>(root: &'a Value, path: &str) -> Vec<(&'a str, &'a Valu
             Value::Object(fields) if step.starts_with('*') => {
                 fields.iter().filter(|(key, _)| key.ends_with(&step[1..])).map(|(key, it)| (key.as_str(), it)).collect()
             }
-            Value::Object(fields) => Vec::from_iter(fields.get_key_value(step).map(|(key, it)| (key.as_str(), it))),
+            Value::Object(fields) => {
+                fields.iter().filter(|(key, _)| *key == step).map(|(key, it)| (key.as_str(), it)).collect()
+            }
             _ => Vec::new(),
         };
         found = found.into_iter().flat_map(below).filter(|(_, value)| !value.is_null()).collect();

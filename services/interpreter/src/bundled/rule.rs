@@ -1,12 +1,12 @@
 //! The form of a bundled rule, and what follows from one. Its strings are [paths](super::path).
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     binding::{Component, Dependency},
     json::Untyped,
     kind::group_of,
     pod_rules::PodRules,
 };
-use serde_json::{Value, json};
 
 use super::path;
 use crate::{

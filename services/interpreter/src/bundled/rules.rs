@@ -1,7 +1,7 @@
 //! The bundled rules, each from its project's API. `docs/reference/custom-kinds.md` says the same in words.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::json::Untyped;
-use serde_json::Value;
 
 use super::{
     health::{self, has_rolled_out, is_in, is_not_unready, is_ready},

@@ -1,7 +1,7 @@
 //! JSON to Lua and back. Lua has one kind of number and one kind of table, so the way back consults the inputs.
 
+use fleetwake_json::{Map, Value, json};
 use mlua::{Error, Lua, Table};
-use serde_json::{Map, Value, json};
 
 use super::budget::Budget;
 
@@ -113,7 +113,7 @@ impl<'a> Reader<'a> {
             return Err(Error::runtime(format!("the result is nested more than {MAX_DEPTH} levels deep")));
         }
         self.ancestors.push(table.clone());
-        let (mut fields, mut items, mut has_names) = (Map::new(), Vec::new(), false);
+        let (mut fields, mut items, mut has_names) = (Vec::new(), Vec::new(), false);
         table.for_each(|key: mlua::Value, value: mlua::Value| {
             match key {
                 mlua::Value::String(key) => {
@@ -131,7 +131,7 @@ impl<'a> Reader<'a> {
         self.ancestors.pop();
         items.sort_by_key(|(index, _)| *index);
         if items.is_empty() {
-            Ok(fields.into())
+            Ok(Value::from_iter(fields))
         } else if has_names || !items.iter().zip(1..).all(|((index, _), place)| *index == place) {
             Err(self.refuse("a list with gaps or named fields"))
         } else {

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{Quantity, json::to_json};
 use mlua::{ExternalResult, Lua, Table};
-use serde_json::Value;
 
 use super::{
     budget::Budget,

@@ -8,6 +8,7 @@ mod sandbox;
 mod strings;
 mod turns;
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Reference,
     binding::{Component, Dependency},
@@ -16,7 +17,6 @@ use fleetwake_schemas::{
     limits::MAX_MANIFEST_BYTES,
 };
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 
 use crate::{
     Error, Replicas,
@@ -139,7 +139,7 @@ impl<'a> Hook<'a> {
     }
 
     fn typed<T: DeserializeOwned>(&self, result: Value, what: &str) -> Result<T, Failure> {
-        serde_json::from_value(result)
+        fleetwake_json::from_value(result)
             .map_err(|error| Failure::quoting(format!("{}: {error}", self.expected(what).problem)))
     }
 

@@ -2,8 +2,8 @@
 
 use std::{rc::Rc, sync::LazyLock};
 
+use fleetwake_json::Value;
 use mlua::{Function, HookTriggers, Lua, LuaOptions, MultiValue, StdLib, VmState, chunk::ChunkMode};
-use serde_json::Value;
 
 use super::{
     budget::{Budget, OutOfTime},

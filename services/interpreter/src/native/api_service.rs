@@ -1,7 +1,7 @@
 //! The chart's hub stores an APIService as a local one, so as not to wait for a server that runs on the members.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::json::{self, Untyped};
-use serde_json::{Value, json};
 
 /// The annotations that `deploy/chart/files/hub/apiservice-templates.yaml` writes start with this.
 const PREFIX: &str = "apiservice.fleetwake.io/";

@@ -1,7 +1,7 @@
 //! The status fields that are counted on each member and added up on the hub.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::json;
-use serde_json::Value;
 
 use super::Native;
 

@@ -1,11 +1,11 @@
 //! The objects that an object refers to.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     binding::Dependency,
     json::{Untyped, to_json},
     selector::LabelSelector,
 };
-use serde_json::Value;
 
 use super::{Native, text};
 

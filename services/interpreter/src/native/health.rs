@@ -1,7 +1,7 @@
 //! When a copy counts as working.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::json::Untyped;
-use serde_json::Value;
 
 use super::{Native, holds, number, text};
 

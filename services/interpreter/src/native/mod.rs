@@ -9,8 +9,8 @@ pub(crate) mod reflection;
 pub(crate) mod replicas;
 pub(crate) mod retention;
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{json::Untyped, kind::group_of};
-use serde_json::Value;
 
 /// The labels that the API server puts on the pods of a Job without a manual selector.
 const GENERATED_JOB_LABELS: [&str; 4] =

@@ -1,7 +1,7 @@
 //! What the hub adds to a template, and no member should get.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::json::{self, Untyped};
-use serde_json::Value;
 
 use super::{GENERATED_JOB_LABELS, TOKEN_SECRET, text};
 
@@ -52,6 +52,6 @@ pub fn prune(object: &mut Value) {
 
 fn remove_all(object: &mut Value, parent: &[&str], fields: &[&str]) {
     if let Some(Value::Object(map)) = parent.iter().try_fold(object, |node, step| node.get_mut(*step)) {
-        map.retain(|key, _| !fields.contains(&key.as_str()));
+        map.retain(|key, _| !fields.contains(&key));
     }
 }

@@ -1,7 +1,7 @@
 //! The part of a copy's status that goes to the hub. The shapes are Karmada's, so either engine can read them.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{ReasonCode, json::Untyped, protocol};
-use serde_json::{Value, json};
 
 use super::{
     Native,

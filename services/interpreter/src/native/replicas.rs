@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Quantity, Resources,
     binding::{NodeClaim, ReplicaRequirements},
@@ -10,7 +11,6 @@ use fleetwake_schemas::{
     quantity::add_resources,
 };
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use super::Native;
 use crate::{Error, Replicas};

@@ -3,12 +3,12 @@
 //! A field that the manifest lacks, and that Fleetwake never applied, is safe as it is. That leaves the fields that
 //! the manifest does hold, and the atomic lists and maps, which an apply replaces whole.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Quantity,
     json::{self, Untyped},
     keys::{FIELD_MANAGER, annotation, label},
 };
-use serde_json::Value;
 
 use super::{GENERATED_JOB_LABELS, Native, TOKEN_SECRET, text};
 
@@ -109,9 +109,8 @@ fn pod(manifest: &mut Value, observed: &Value) {
         *tolerations = live["tolerations"].items().iter().chain(added).cloned().collect();
     }
     if let Some(Value::Object(selector)) = spec.get_mut("nodeSelector") {
-        for (key, value) in live["nodeSelector"].as_object().into_iter().flatten() {
-            selector.entry(key).or_insert_with(|| value.clone());
-        }
+        let added = live["nodeSelector"].as_object().cloned().unwrap_or_default();
+        *selector = added.into_iter().chain(selector.clone()).collect();
     }
     let is_hubs_token = |entry: &Value| {
         text(&entry["name"]).starts_with(TOKEN_VOLUME)

@@ -1,10 +1,10 @@
 //! What the built-in rules make of several copies.
 
 use fleetwake_interpreter::{Contribution, Counting, Rollup};
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::has_condition;
 use fleetwake_schemas::{binding::Health, json::Untyped};
 use jiff::SignedDuration;
-use serde_json::{Value, json};
 
 use crate::{NOW, aggregate, built_in, daemons, ended, object, pods, reports, stalled};
 

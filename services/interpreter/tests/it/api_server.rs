@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use fleetwake_events::{Precondition, Write, semantic::same};
 use fleetwake_interpreter::{Counting, Rollup, prune};
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Api, Fleet, Tool};
 use fleetwake_schemas::json::{self, Untyped};
 use http::Method;
-use serde_json::{Value, json};
 
 use crate::{NOW, built_in, daemons, ended, object, pods, reports, stalled};
 

@@ -4,11 +4,11 @@ use fleetwake_interpreter::{
     Counting, Rollup, has_failed,
     lifecycle::{has_finished, holds_data, installs_data, runs_to_completion},
 };
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     binding::{Health, ReplicaRequirements},
     json::{self, Untyped, to_json},
 };
-use serde_json::{Value, json};
 
 use crate::{NOW, built_in, reports};
 

@@ -1,7 +1,7 @@
 //! What the built-in rules read from a member's copy.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{binding::Health, json::to_json};
-use serde_json::{Value, json};
 
 use crate::{built_in, daemons, object, pods, reports, stalled};
 

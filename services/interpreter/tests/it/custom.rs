@@ -2,8 +2,8 @@
 
 use fleetwake_events::Fleet;
 use fleetwake_interpreter::{Contribution, Counting, Interpreter, Rollup};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Reference, binding::Health, definition::Definition};
-use serde_json::{Value, json};
 
 use crate::{NOW, built_in, object, reports, scripted};
 

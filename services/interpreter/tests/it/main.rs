@@ -14,9 +14,9 @@ use std::sync::LazyLock;
 
 use fleetwake_events::Fleet;
 use fleetwake_interpreter::{Contribution, Counting, Interpreter, Rollup};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Reference, binding::ClusterReport, json};
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 123);
 

@@ -1,7 +1,7 @@
 //! A bad script fails its own call, with the reason, and nothing else.
 
 use fleetwake_interpreter::{Interpreter, check_scripts};
-use serde_json::json;
+use fleetwake_json::json;
 
 use crate::{object, scripted, scripts::reflect};
 
@@ -112,7 +112,7 @@ fn a_script_that_is_too_long_or_uses_goto_is_refused_before_it_runs() {
 
 #[test]
 fn a_result_that_no_binding_or_work_could_store_is_refused() {
-    type Call = fn(Interpreter, &serde_json::Value) -> Option<fleetwake_interpreter::Error>;
+    type Call = fn(Interpreter, &fleetwake_json::Value) -> Option<fleetwake_interpreter::Error>;
     let many = |entry: &str| format!("local t = {{}}; for i = 1, 2001 do {entry} end");
     let reference = "t[i] = {apiVersion = 'v1', kind = 'Secret', name = 'n' .. i}";
     let cases: [(&str, String, Call, &str); 5] = [

@@ -1,8 +1,8 @@
 //! What scripts can say about a kind.
 
 use fleetwake_interpreter::{Counting, Interpreter, Rollup, check_scripts};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{binding::Health, json::to_json};
-use serde_json::{Value, json};
 
 use crate::{NOW, object, reports, scripted};
 

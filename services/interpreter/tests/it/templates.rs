@@ -1,8 +1,8 @@
 //! What the built-in rules read from a template.
 
 use fleetwake_interpreter::prune;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::json::to_json;
-use serde_json::{Value, json};
 
 use crate::{built_in, object};
 

@@ -8,8 +8,8 @@ use fleetwake_events::{
     webhook::{Call, Responses},
 };
 use fleetwake_interpreter::{Counting, Error, Interpreter, Rollup};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Reference, binding::Health, json::to_json};
-use serde_json::{Value, json};
 
 use crate::{NOW, object, reports, scripted};
 
@@ -35,7 +35,7 @@ fn answered<T>(mut response: Value, run: impl Fn(Interpreter) -> Result<T, Error
     let mut fleet = Fleet { responses: Some(Arc::clone(&unanswered)), ..with_webhooks(Fleet::default()) };
     assert!(run(Interpreter::new(&fleet)).is_err());
     let call = unanswered.needed().remove(0).0;
-    response.as_object_mut().unwrap().entry("successful").or_insert(true.into());
+    response["successful"] = response.get("successful").cloned().unwrap_or(true.into());
     fleet.responses = Some(Responses::new([(Arc::clone(&call), response)].into()).into());
     (call, run(Interpreter::new(&fleet)).map_err(|error| error.to_string()))
 }

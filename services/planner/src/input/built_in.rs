@@ -5,6 +5,7 @@
 
 use std::{cell::RefCell, fmt};
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{Kind, json::Untyped};
 use k8s_openapi::{
     Resource,
@@ -14,7 +15,6 @@ use serde::{
     Deserializer,
     de::{self, DeserializeOwned, IntoDeserializer, Visitor, value},
 };
-use serde_json::Value;
 
 use super::schema::suggestion;
 use crate::text::closest;
@@ -113,7 +113,7 @@ impl<'a> Node<'a> {
         let is_read = |name: &str| !self.path.is_empty() || !["metadata", "status"].contains(&name);
         let fields = self.value.as_object().into_iter().flatten();
         fields.filter(move |(name, value)| !value.is_null() && is_read(name)).map(|(name, value)| {
-            let path = if self.path.is_empty() { name.clone() } else { [self.path.as_str(), name].join(".") };
+            let path = if self.path.is_empty() { name.to_string() } else { [self.path.as_str(), name].join(".") };
             (name.as_str(), Self { value, path, findings: self.findings })
         })
     }

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Kind, ReasonCode, condition,
     json::{self, Untyped},
     kind,
 };
-use serde_json::{Value, json};
 
 use crate::text::some_of;
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::Fleet;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Binding, Kind, Reference, Work, crd,
     json::Untyped,
@@ -13,7 +14,6 @@ use fleetwake_schemas::{
     validation,
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::{
     built_in,

@@ -16,12 +16,12 @@ use std::{
 };
 
 use fleetwake_events::{Address, Role, semantic};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Kind, Reference,
     json::{self, Untyped},
 };
 use rayon::prelude::*;
-use serde_json::Value;
 
 use crate::text::{printable, some_of, title};
 use kinds::Kinds;

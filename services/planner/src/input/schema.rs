@@ -1,8 +1,8 @@
 //! Checking a value against a CRD's schema, with an unknown field as an error.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{Quantity, Time, json::Untyped};
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::text::closest;
 

@@ -2,8 +2,8 @@
 
 use std::io::{self, Read};
 
+use fleetwake_json::Value;
 use rayon::prelude::*;
-use serde_json::Value;
 use serde_saphyr::{
     DuplicateKeyPolicy, Error, NonFiniteFloatPolicy, Spanned, UserMessageFormatter, budget::BudgetBreach,
 };

@@ -1,10 +1,10 @@
 //! The difference between two versions of an object, safe to show.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     json::{self, Untyped},
     keys,
 };
-use serde_json::Value;
 use similar::TextDiff;
 
 use super::overlay::LAST_APPLIED;

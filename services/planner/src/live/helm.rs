@@ -4,8 +4,8 @@ use std::io::Read;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::read::GzDecoder;
+use fleetwake_json::Value;
 use fleetwake_schemas::{Reference, json::Untyped, names};
-use serde_json::Value;
 
 use crate::{
     input::syntax::{self, MAX_FILE_BYTES},

@@ -11,6 +11,7 @@ use std::{
 };
 
 use fleetwake_events::{Action, Address, Target, address::is_input, capacity::Capacity};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Reference, Work,
     json::{self, Untyped},
@@ -18,7 +19,6 @@ use fleetwake_schemas::{
 };
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::Value;
 
 use self::{
     helm::Release,
@@ -161,7 +161,7 @@ impl Baseline {
         let patch = update.patch()?;
         world.edit(&target, |stored| {
             let mut object = stored.unwrap_or(&update.stored).clone();
-            json_patch::merge(&mut object, &patch);
+            object.merge(&patch);
             object
         });
         self.edits.insert(target.clone(), "change");

@@ -1,12 +1,12 @@
 //! Laying a file's object over the stored one, as `kubectl apply` would.
 
 use fleetwake_events::semantic::same;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Quantity,
     json::{self, Untyped},
     kind::{group_of, is_built_in},
 };
-use serde_json::Value;
 
 use crate::input::defaults;
 
@@ -34,7 +34,7 @@ pub fn applied(stored: &Value, mut last: Value, mut written: Value) -> Value {
         // goes.
         for section in ["labels", "annotations"] {
             if object.is_object() && object["metadata"][section].is_null() {
-                json::set(object, &["metadata", section], serde_json::Map::new());
+                json::set(object, &["metadata", section], fleetwake_json::Map::new());
             }
         }
     }
@@ -126,6 +126,6 @@ fn is_zero(value: &Value) -> bool {
     match value {
         Value::Array(items) => items.is_empty(),
         Value::Object(fields) => fields.is_empty(),
-        _ => value == false || value == "" || value == 0,
+        _ => *value == false || value == "" || value == 0,
     }
 }

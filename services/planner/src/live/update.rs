@@ -1,11 +1,11 @@
 //! One object of the files that the hub has already, and what applying it would make of the stored one.
 
 use fleetwake_events::{Action, Target, semantic};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     json::{self, Untyped},
     keys::FIELD_MANAGER,
 };
-use serde_json::Value;
 
 use super::{
     helm::Release,

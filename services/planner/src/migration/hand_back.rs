@@ -1,5 +1,6 @@
 //! What Karmada would do differently on a fleet that Fleetwake runs. At its start it decides everything again.
 
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, Cluster, PropagationPolicy, ReasonCode, Reference, Work,
     condition::RENDERED,
@@ -10,7 +11,6 @@ use fleetwake_schemas::{
     policy::Preemption,
     rollout::{Phase, StagedRollout},
 };
-use serde_json::Value;
 
 use super::{
     BINDINGS, Finding, POLICIES, Survey, WORKS, kinds, placements,

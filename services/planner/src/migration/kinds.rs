@@ -1,8 +1,8 @@
 //! The custom kinds that Karmada would read by other rules than Fleetwake.
 
 use fleetwake_interpreter::{Interpreter, Operation, lifecycle::runs_to_completion};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Binding, Kind, ReasonCode, kind::is_built_in};
-use serde_json::Value;
 
 use super::{Finding, rehearsal::Rehearsal};
 use crate::outcome::key_title;

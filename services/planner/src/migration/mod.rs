@@ -12,10 +12,10 @@ mod take_over;
 use std::collections::BTreeMap;
 
 use fleetwake_events::{Service, Settings};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Kind, kind};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use self::rehearsal::Rehearsal;
 pub use self::report::{Finding, PlannedWrite, Report};

@@ -1,13 +1,13 @@
 //! The real services, run on a copy of the fleet.
 
 use fleetwake_events::{Action, Reason, Service, Settings, redaction};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     ReasonCode, Reference, Time,
     json::{self, Untyped},
     kind, names,
 };
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::{Finding, PlannedWrite, Survey};
 use crate::{

@@ -1,13 +1,13 @@
 //! What Fleetwake keeps or holds on members by default, and Karmada would not.
 
 use fleetwake_interpreter::lifecycle;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Binding, ReasonCode, Work,
     json::Untyped,
     keys::{RETAINED_REPLICAS, annotation, label},
     placement::Placement,
 };
-use serde_json::Value;
 
 use super::{Finding, rehearsal::Rehearsal};
 use crate::outcome::key_title;

@@ -6,8 +6,8 @@ use std::{
 };
 
 use fleetwake_interpreter::lifecycle;
+use fleetwake_json::Value;
 use fleetwake_schemas::{Work, kind};
-use serde_json::Value;
 
 use super::table::shares;
 use crate::{

@@ -5,9 +5,9 @@ mod item;
 use std::{io, sync::Arc};
 
 use fleetwake_events::Event;
+use fleetwake_json::Value;
 use jiff::Timestamp;
 use rayon::prelude::*;
-use serde_json::Value;
 
 use self::item::Item;
 use crate::{members, plan::Plan, world::Entry};

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use fleetwake_engine::{Location, Observed};
 use fleetwake_events::{Address, Event, Role, Service, binding_summary::BindingSummary, redaction, rollout_part::Part};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Binding, RefHash, Reference, json::Untyped};
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::Value;
 
 /// An object as the log would carry it. It stays encoded, in a tenth of the memory.
 #[derive(Debug)]

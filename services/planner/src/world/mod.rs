@@ -16,10 +16,10 @@ use fleetwake_engine::{Config, Feed, Load, Reconcile};
 use fleetwake_events::{
     Decision, Fleet, Query, Reason, Service, Settings, Target, Write, capacity::Capacity, webhook::Call,
 };
+use fleetwake_json::Value;
 use fleetwake_schemas::{ReasonCode, Reference, json, kind};
 use jiff::Timestamp;
 use rayon::prelude::*;
-use serde_json::Value;
 
 use consumer::Consumer;
 pub(crate) use entry::Entry;

@@ -1,10 +1,10 @@
 //! Server-side apply, as far as it can be done without schemas: maps merge, and a list is one field.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     json::{self, Untyped},
     keys::FIELD_MANAGER,
 };
-use serde_json::{Value, json};
 
 /// The object after Fleetwake has applied `manifest`. What an earlier apply set and this one leaves out goes.
 pub fn applied(mut object: Value, manifest: &Value) -> Value {
@@ -16,7 +16,7 @@ pub fn applied(mut object: Value, manifest: &Value) -> Value {
     }
     let mut content = manifest.clone();
     json::remove(&mut content, &["status"]);
-    json_patch::merge(&mut object, &content);
+    object.merge(&content);
 
     json::remove(&mut content, &["apiVersion"]);
     json::remove(&mut content, &["kind"]);

@@ -6,10 +6,10 @@ use std::{
 };
 
 use fleetwake_events::{Decision, Query, Target};
+use fleetwake_json::Value;
 use fleetwake_schemas::{RefHash, json::Untyped, kind};
 use itertools::Itertools;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::{
     Entry,

@@ -1,12 +1,12 @@
 //! What an API server makes of a write. Nothing is stored here, so many writes can be worked out in parallel.
 
 use fleetwake_events::{Action, Write, semantic};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     RefHash, Time,
     json::{self, Untyped, to_json},
 };
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 use super::{Entry, ownership};
 
@@ -118,7 +118,7 @@ impl Place<'_> {
         }
         let version = object.meta("resourceVersion").parse::<u64>().unwrap_or_default().saturating_add(1);
         let generation = object.generation();
-        json_patch::merge(object, patch);
+        object.merge(patch);
         drop_empty_metadata(object);
         json::set(object, &["metadata", "resourceVersion"], version.to_string());
         if generation > 0 && starts_generation {

@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 
 use fleetwake_events::{Target, semantic};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Kind, Reference,
     json::{self, Untyped},
 };
-use serde_json::Value;
 
 /// The versions that a real hub has returned. Any other object is taken to be the same in each version.
 #[derive(Clone, Debug, Default)]
@@ -47,7 +47,7 @@ impl Versions {
             // Only the hub can convert. What has changed since it did is taken to be the same in each version.
             let changes = semantic::merge_patch(&forms[0], &object);
             object = other.clone();
-            changes.iter().for_each(|changes| json_patch::merge(&mut object, changes));
+            changes.iter().for_each(|changes| object.merge(changes));
         } else if self.served.contains(&Kind::of(&object)) && !self.served.contains(wanted) {
             // As in the runtime, a version that is not served gives the one that is.
             return object;

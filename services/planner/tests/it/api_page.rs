@@ -1,7 +1,7 @@
 use std::{collections::BTreeSet, fs};
 
+use fleetwake_json::Value;
 use fleetwake_schemas::crd;
-use serde_json::Value;
 
 #[test]
 fn api_page_names_every_spec_field() {
@@ -18,7 +18,7 @@ fn api_page_names_every_spec_field() {
 
 fn collect(schema: &Value, fields: &mut BTreeSet<String>) {
     for (name, inner) in schema["properties"].as_object().into_iter().flatten() {
-        fields.insert(name.clone());
+        fields.insert(name.to_string());
         collect(inner.get("items").unwrap_or(inner), fields);
     }
 }

@@ -1,7 +1,7 @@
 use std::fs;
 
+use fleetwake_json::{Value, json};
 use fleetwake_planner::{Input, Options, Plan};
-use serde_json::{Value, json};
 
 use crate::fixture::*;
 

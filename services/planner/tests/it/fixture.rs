@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use fleetwake_json::Value;
 use fleetwake_planner::{Input, Options, Plan};
 use fleetwake_schemas::json::Untyped;
-use serde_json::Value;
 
 pub const CLUSTERS: &str = "
 {apiVersion: cluster.karmada.io/v1alpha1, kind: Cluster, metadata: {name: one}, spec: {syncMode: Push}}

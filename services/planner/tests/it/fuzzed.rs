@@ -5,7 +5,7 @@ mod targets;
 
 use std::{fs, path::Path};
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 #[test]
 fn seeds_reach_a_result_and_findings_stay_mended() {

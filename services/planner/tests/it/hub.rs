@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use fleetwake_events::{Service, Settings, Target};
+use fleetwake_json::{Value, json};
 use fleetwake_planner::{Hub, Options, Plan, Preview, World};
 use fleetwake_schemas::{
     Kind,
@@ -11,7 +12,6 @@ use fleetwake_schemas::{
     work::ManifestStatus,
 };
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 use crate::fixture::*;
 
@@ -90,7 +90,7 @@ pub fn stuck(running: &[&str], files: &[&str]) -> Hub {
         targets.insert(Target::of(&file));
         world.edit(&Target::of(&file), |stored| {
             let mut object = stored.cloned().unwrap_or_default();
-            json_patch::merge(&mut object, &file);
+            object.merge(&file);
             object
         });
     }

@@ -1,5 +1,5 @@
+use fleetwake_json::Value;
 use fleetwake_planner::{Options, Plan};
-use serde_json::Value;
 
 use crate::fixture::*;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use fleetwake_events::{Context, Decision, Fleet, Service, Settings, Target, View, sync_status::SyncStatuses};
 use fleetwake_interpreter::lifecycle::has_no_old_pods;
+use fleetwake_json::{Value, json};
 use fleetwake_planner::World;
 use fleetwake_schemas::{
     Reference,
@@ -12,7 +13,6 @@ use fleetwake_schemas::{
     work::ManifestStatus,
 };
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 use crate::{fixture::*, hub::hub};
 
@@ -42,7 +42,7 @@ fn find<'a>(objects: &'a [Value], title: &str) -> &'a Value {
 fn patch(world: &mut World, object: &Value, patch: Value) {
     world.edit(&Target::of(object), |stored| {
         let mut object = stored.unwrap().clone();
-        json_patch::merge(&mut object, &patch);
+        object.merge(&patch);
         object
     });
 }
@@ -158,8 +158,8 @@ fn complete(work: &mut Value) {
 fn decide(service: Service, seen: [&Value; 3], hub: &[Value]) -> Decision {
     let [template, binding, work] = seen.map(Value::clone);
     let mut view = View { key: Reference::of(&template), template: Some(template), ..View::default() };
-    view.bindings.push(serde_json::from_value(binding).unwrap());
-    view.works.push(serde_json::from_value(work).unwrap());
+    view.bindings.push(fleetwake_json::from_value(binding).unwrap());
+    view.works.push(fleetwake_json::from_value(work).unwrap());
     let (mut fleet, sync_statuses, settings) = (Fleet::default(), &SyncStatuses::complete(), &Settings::default());
     hub.iter().for_each(|object| _ = fleet.set(&Reference::of(object), Some(object)));
     let context = Context { fleet: &fleet, sync_statuses, settings, now: Timestamp::UNIX_EPOCH, explain: false };
@@ -218,6 +218,6 @@ fn kept_stateful_set_has_stopped_although_it_never_got_the_edit_that_was_held() 
         set(&mut work, &["metadata", "annotations", annotation::KEPT], is_kept.to_string());
         let status = json!({"observedGeneration": 1, "resourceTemplateGeneration": 0, "replicas": replicas});
         report(&mut work, status);
-        assert_eq!(has_no_old_pods(&serde_json::from_value(work).unwrap()), has_stopped, "{is_kept} {replicas}");
+        assert_eq!(has_no_old_pods(&fleetwake_json::from_value(work).unwrap()), has_stopped, "{is_kept} {replicas}");
     }
 }

@@ -5,9 +5,9 @@ use std::io::Write;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::{Compression, write::GzEncoder};
 use fleetwake_events::Action;
+use fleetwake_json::{Value, json};
 use fleetwake_planner::{Answer, Hub};
 use fleetwake_schemas::{Kind, json};
-use serde_json::{Value, json};
 
 use crate::{fixture::*, hub::*};
 
@@ -19,7 +19,7 @@ fn hub_with(metadata: Value) -> Hub {
     let mut hub = hub(&[BOTH, &policy("v1", "ConfigMap", "{}")]);
     let object = stored(&mut hub, "ConfigMap");
     json::remove(object, &["metadata", "annotations", LAST_APPLIED]);
-    json_patch::merge(&mut object["metadata"], &metadata);
+    object["metadata"].merge(&metadata);
     hub
 }
 
@@ -85,7 +85,7 @@ fn version_that_a_policy_names_is_the_hubs_conversion() {
     let hub = || {
         let mut hub = hub(&[new, "{apiVersion: example.com/v1, kind: Other, metadata: {name: b}}"]);
         let mut old = stored(&mut hub, "Thing").clone();
-        json_patch::merge(&mut old, &json!({"apiVersion": "example.com/v1", "spec": {"workers": null, "size": 3}}));
+        old.merge(&json!({"apiVersion": "example.com/v1", "spec": {"workers": null, "size": 3}}));
         hub.objects.push(old);
         let served = json!([{"groupVersion": "example.com/v1", "resources": [{"name": "things", "kind": "Thing"}]}]);
         stored(&mut hub, "Cluster")["status"]["apiEnablements"] = served;

@@ -1,8 +1,8 @@
 use fleetwake_events::{Decision, Interest, Precondition, Role, Service, Settings, Target, Write, service::Decide};
+use fleetwake_json::{Value, json};
 use fleetwake_planner::World;
 use fleetwake_schemas::json::Untyped;
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 use crate::fixture::assert_has;
 

@@ -7,12 +7,12 @@ pub mod variables;
 
 use std::collections::BTreeSet;
 
+use fleetwake_json::{Text, Value};
 use fleetwake_schemas::{
     json::{self, Untyped},
     limits::MAX_DEPTH,
     overrides::{ImageOverrider, ListOperator, MapOverrider, Operator, Overriders, WordsOverrider},
 };
-use serde_json::Value;
 
 pub use allowance::Allowance;
 pub use patch::Syntax;
@@ -83,9 +83,9 @@ fn containers(object: &mut Value) -> impl Iterator<Item = &mut Value> {
 }
 
 fn images(change: &ImageOverrider, object: &mut Value, left: &mut Allowance) -> Result<(), Misfit> {
-    let mut rewrite = |name: &mut String| {
+    let mut rewrite = |name: &mut Text| {
         left.spend(name.len() + change.value.len())?;
-        image::rewrite(name, change).map(|new| *name = new).ok_or(Misfit::NotAnImage)
+        image::rewrite(name, change).map(|new| *name = new.into()).ok_or(Misfit::NotAnImage)
     };
     match &change.predicate {
         Some(predicate) => rewrite(patch::string_at(object, &predicate.path)?),

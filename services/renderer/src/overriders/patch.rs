@@ -1,12 +1,12 @@
 //! JSON patches, on an object or on a document inside one of its strings.
 
+use fleetwake_json::{Text, Value};
 use fleetwake_schemas::{
     json,
     limits::MAX_DEPTH,
     overrides::{FieldOverrider, Operator},
 };
-use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
-use serde_json::Value;
+use json_patch::jsonptr::{Pointer, PointerBuf};
 
 use super::{Allowance, Misfit};
 
@@ -60,13 +60,26 @@ pub fn at(
     left.spend(path.len() + value.as_ref().map_or(0, json::size))?;
     let pointer = from_the_front(document, path, operator);
     let pointer = PointerBuf::parse(pointer).map_err(|_| Misfit::NotAPointer(path.to_owned()))?;
-    let value = value.clone().unwrap_or_default();
-    let operation = match operator {
-        Operator::Add => PatchOperation::Add(AddOperation { path: pointer, value }),
-        Operator::Replace => PatchOperation::Replace(ReplaceOperation { path: pointer, value }),
-        Operator::Remove => PatchOperation::Remove(RemoveOperation { path: pointer }),
+    change(document, &pointer, operator, value.clone().unwrap_or_default())
+        .ok_or_else(|| Misfit::NoPlace(path.to_owned()))
+}
+
+/// `None` if the pointer names no place for this operation.
+fn change(document: &mut Value, pointer: &Pointer, operator: Operator, value: Value) -> Option<()> {
+    let Some((parent, last)) = pointer.split_back() else {
+        return (operator != Operator::Remove).then(|| *document = value);
     };
-    json_patch::patch_unsafe(document, &[operation]).map_err(|_| Misfit::NoPlace(path.to_owned()))
+    match (operator, document.pointer_mut(parent.as_str())?) {
+        (Operator::Add, Value::Object(fields)) => fields.insert(last.decoded(), value),
+        (Operator::Add, Value::Array(items)) => {
+            items.insert(last.to_index().ok()?.for_len_incl(items.len()).ok()?, value)
+        }
+        (Operator::Remove, Value::Object(fields)) => _ = fields.remove(&last.decoded())?,
+        (Operator::Remove, Value::Array(items)) => _ = items.remove(last.to_index().ok()?.for_len(items.len()).ok()?),
+        (Operator::Replace, _) => *document.pointer_mut(pointer.as_str())? = value,
+        _ => return None,
+    }
+    Some(())
 }
 
 /// Patches the document in a string field.
@@ -82,11 +95,11 @@ pub fn embedded(change: &FieldOverrider, object: &mut Value, left: &mut Allowanc
         left.count_change()?;
         at(&mut document, &operation.sub_path, operation.operator, &operation.value, left)?;
     }
-    *text = syntax.print(&document).ok_or_else(unreadable)?;
+    *text = syntax.print(&document).ok_or_else(unreadable)?.into();
     left.spend(text.len())
 }
 
-pub fn string_at<'a>(object: &'a mut Value, path: &str) -> Result<&'a mut String, Misfit> {
+pub fn string_at<'a>(object: &'a mut Value, path: &str) -> Result<&'a mut Text, Misfit> {
     match object.pointer_mut(path) {
         Some(Value::String(text)) => Ok(text),
         _ => Err(Misfit::NoString(path.to_owned())),

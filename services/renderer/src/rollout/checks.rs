@@ -1,6 +1,7 @@
 //! A stage's Prometheus checks.
 
 use fleetwake_events::{Decision, Live, Query, Target, View};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Time,
     json::Untyped,
@@ -8,7 +9,6 @@ use fleetwake_schemas::{
     rollout::{Check, Stage},
 };
 use jiff::Timestamp;
-use serde_json::Value;
 
 /// The worse of two outcomes is the greater.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::{Context, Decision, Fleet, Target, View, Write, rollout_part::TemplatePart, semantic};
 use fleetwake_interpreter::Interpreter;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Binding, Condition, Kind, Meta, OverridePolicy, ReasonCode, RefHash, Reference, Work, condition,
     json::{self, Untyped, to_json},
@@ -13,7 +14,6 @@ use fleetwake_schemas::{
     rollout::{self, Collecting, Revision, RevisionSpec, StagedRollout, StoredObject, UNSTAGED, is_configuration},
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::{
     facts::{Facts, read_binding, read_work},

@@ -7,8 +7,8 @@ use fleetwake_events::{
     rollout_part::{BindingPart, Detail, Part, TemplatePart, WorkPart},
 };
 use fleetwake_interpreter::has_spec_failed;
+use fleetwake_json::Value;
 use fleetwake_schemas::{Reference, kind, names, rollout::StagedRollout};
-use serde_json::Value;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Facts {

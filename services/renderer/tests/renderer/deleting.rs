@@ -1,6 +1,6 @@
 use fleetwake_events::Target;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::keys::annotation;
-use serde_json::{Value, json};
 
 use crate::hub::*;
 

@@ -1,7 +1,7 @@
 //! Budgets of rollouts and of disruptions, divided as replicas are.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{json::Untyped, keys::annotation};
-use serde_json::{Value, json};
 
 use crate::hub::*;
 

@@ -1,4 +1,5 @@
 use fleetwake_events::{Affected, Query, Target};
+use fleetwake_json::{Value, json};
 use fleetwake_renderer::SERVICE;
 use fleetwake_schemas::{
     Reference,
@@ -6,7 +7,6 @@ use fleetwake_schemas::{
     keys::{annotation, finalizer, label},
     kind,
 };
-use serde_json::{Value, json};
 
 use crate::hub::*;
 
@@ -155,7 +155,7 @@ fn cluster_change_enqueues_only_what_it_concerns() {
     hub.put(policy);
     let affected_keys = |name, patch| {
         let (mut fleet, mut changed) = (hub.fleet(), hub.get(&cluster("a")).clone());
-        json_patch::merge(&mut changed, &patch);
+        changed.merge(&patch);
         let change = fleet.set(&Reference::of(&cluster(name)), Some(&changed)).unwrap();
         (SERVICE.affected)(&change, &fleet)
     };

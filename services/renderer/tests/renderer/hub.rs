@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use fleetwake_events::{Action, Decision, Fleet, Refusal, Target, Write, address, semantic};
 use fleetwake_fixture::{Fixture, Reply, Server, merged};
+use fleetwake_json::{Value, json};
 use fleetwake_renderer::SERVICE;
 use fleetwake_schemas::{
     Reference,
@@ -12,7 +13,6 @@ use fleetwake_schemas::{
     names,
 };
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
 
 #[derive(Default)]
 pub struct Hub {
@@ -87,7 +87,7 @@ impl Hub {
         });
         let metadata = json!({"generation": 1, "annotations": annotations, "ownerReferences": [resource], "finalizers": [finalizer::BINDING]});
         let spec = json!({"resource": resource, "placement": placement});
-        json_patch::merge(&mut binding, &json!({"metadata": metadata, "spec": spec}));
+        binding.merge(&json!({"metadata": metadata, "spec": spec}));
         self.put(binding);
         self.place(shares);
     }
@@ -110,7 +110,7 @@ impl Hub {
     pub fn edit(&mut self, like: &Value, patch: Value) {
         let target = Target::of(like);
         let object = self.objects.get_mut(&target).unwrap();
-        json_patch::merge(object, &patch);
+        object.merge(&patch);
         if object.is_terminating() && object["metadata"]["finalizers"].items().is_empty() {
             self.objects.remove(&target);
         }
@@ -207,7 +207,7 @@ pub fn cluster(name: &str) -> Value {
 
 pub fn deployment() -> Value {
     let mut object = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "shop", "name": "web", "generation": 1}, "spec": {"replicas": 3}});
-    json_patch::merge(&mut object, &image("app:1"));
+    object.merge(&image("app:1"));
     object
 }
 

@@ -1,8 +1,8 @@
 //! What stays behind when a binding leaves a cluster, and what runs again.
 
 use fleetwake_events::Target;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{json::Untyped, keys::annotation};
-use serde_json::{Value, json};
 
 use crate::hub::*;
 

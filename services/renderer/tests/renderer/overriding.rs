@@ -1,5 +1,5 @@
 use fleetwake_events::Pace;
-use serde_json::{Value, json};
+use fleetwake_json::{Value, json};
 
 use crate::hub::*;
 
@@ -46,7 +46,7 @@ fn overriders_do_what_karmadas_do() {
         |field: &str, operator| json!({field: [{"containerName": "app", "operator": operator, "value": ["-v"]}]});
     let entry = |operator| json!({"labelsOverrider": [{"operator": operator, "value": {"tier": "gold"}}]});
     let mut both = plaintext("replace", labels, json!("last"));
-    json_patch::merge(&mut both, &entry("add"));
+    both.merge(&entry("add"));
     for (overriders, pointer, expected) in [
         (words("argsOverrider", "add"), args, json!(["-v", "-q", "-v"])),
         (words("argsOverrider", "remove"), args, json!(["-q"])),

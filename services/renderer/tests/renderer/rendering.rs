@@ -1,8 +1,8 @@
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     json::{self, Untyped},
     keys::{annotation, label},
 };
-use serde_json::{Value, json};
 
 use crate::hub::*;
 

@@ -1,7 +1,7 @@
 //! Kinds that have several API versions.
 
 use fleetwake_events::Target;
-use serde_json::{Value, json};
+use fleetwake_json::{Value, json};
 
 use crate::hub::*;
 

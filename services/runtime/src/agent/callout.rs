@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use async_nats::{Client, Message};
 use fleetwake_events::Target;
+use fleetwake_json::Value;
 use fleetwake_schemas::{keys::CLUSTER_NAMESPACE, kind, names};
 use fleetwake_tunnel::{
     Tunnel,
@@ -12,7 +13,6 @@ use fleetwake_tunnel::{
     credentials::{self, PASSWORD_HASH, TUNNEL},
 };
 use futures::StreamExt;
-use serde_json::Value;
 use tokio::time::timeout;
 
 use super::revocation;
@@ -106,7 +106,7 @@ fn judge(secret: Option<&Value>, password: &str) -> Result<Tunnel, String> {
 #[cfg(test)]
 mod tests {
     use base64::{Engine, engine::general_purpose::STANDARD};
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

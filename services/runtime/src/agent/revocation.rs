@@ -3,6 +3,7 @@
 use std::{collections::HashMap, pin::pin, time::Duration};
 
 use async_nats::Client;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{json::Untyped, keys::CLUSTER_NAMESPACE, kind};
 use fleetwake_tunnel::{
     Tunnel,
@@ -10,7 +11,6 @@ use fleetwake_tunnel::{
     credentials::TUNNEL,
 };
 use futures::StreamExt;
-use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::callout::HUB_DEADLINE;

@@ -3,10 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use fleetwake_events::semantic;
+use fleetwake_json::json;
 use fleetwake_schemas::keys::FIELD_MANAGER;
 use http::header;
 use kube::client::{Body, ClientBuilder};
-use serde_json::json;
 use tokio::time::Instant;
 use tower::{BoxError, util::MapRequestLayer};
 

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use fleetwake_events::{Action, Target};
+use fleetwake_json::Value;
 use fleetwake_schemas::{Kind, json::Untyped};
 use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResource, APIResourceList};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
 
 use super::{Api, DEADLINE, Error, JSON};
 

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use fleetwake_events::Cause;
+use fleetwake_json::Value;
 use http::header::RETRY_AFTER;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::causes::root_cause;
 
@@ -145,7 +145,7 @@ fn causes(code: u16, status: &Value, message: &str) -> Vec<Cause> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Reference,
     json::{self, Untyped},
@@ -10,7 +11,7 @@ use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt, stream};
 use http_body_util::BodyExt;
 use kube::{api::WatchParams, client::Body, core::Request};
 use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::value::RawValue;
 use tokio::time::timeout;
 
 use super::{

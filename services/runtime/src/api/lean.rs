@@ -2,11 +2,11 @@
 
 use std::fmt;
 
+use fleetwake_json::{Map, Value};
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor},
 };
-use serde_json::{Map, Value};
 
 /// An object without `metadata.managedFields`.
 pub(super) struct Lean(pub Value);
@@ -54,7 +54,7 @@ impl<'de> Visitor<'de> for Without {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

@@ -3,7 +3,7 @@
 //! An API server stores up to 10,000 levels, and the parser reads 127. What lies deeper is read as null, so that the
 //! object still exists for every service. Nothing that deep is sent, so no object is ever written with a part cut off.
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 use super::Error;
 
@@ -123,7 +123,7 @@ impl Scanner {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

@@ -13,6 +13,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use fleetwake_json::Value;
 use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderMap, HeaderValue, Request, Response, Uri, Version, header};
 use http_body_util::{BodyExt, Either, Empty, Full};
@@ -31,7 +32,6 @@ use hyper_util::{
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::client::{Body, ConfigExt};
-use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleetwake_events::{Cause, Query, Target, redaction};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Kind,
     json::{self, Untyped},
@@ -11,7 +12,6 @@ use fleetwake_schemas::{
 use futures::{StreamExt, TryStreamExt, stream};
 use http::{Method, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
-use serde_json::Value;
 
 use super::{
     Api, DEADLINE, Error, JSON, ListParams, Resource, VIEW_GROUP, discovery::definition_path, follow::PAGE_SIZE,
@@ -43,7 +43,7 @@ impl Api {
                     self.read(&path).await.map(|object| Value::Array(vec![object]))
                 }
                 Query::Uninstalling => self.is_uninstalling(&target.kind).await.map(Value::from),
-                Query::Prometheus(_) => Ok(serde_json::json!({"error": "only the renderer asks Prometheus"})),
+                Query::Prometheus(_) => Ok(fleetwake_json::json!({"error": "only the renderer asks Prometheus"})),
                 Query::Webhook(call) => Ok(super::webhook::Caller::default().call(call).await),
                 Query::Contents => self.contents(&target.namespace).await,
                 Query::WouldCreate(object) => {

@@ -4,10 +4,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use fleetwake_events::webhook::{self, Call};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{RefHash, json, kind::INTERPRETER_WEBHOOK};
 use parking_lot::Mutex;
 use reqwest::{Certificate, Client, header::CONTENT_TYPE, redirect::Policy};
-use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tower::BoxError;
 

@@ -7,8 +7,8 @@ use async_nats::{HeaderMap, jetstream::consumer::DeliverPolicy};
 use bytes::Bytes;
 use fleetwake_engine::Trace;
 use fleetwake_events::history::TRACE_HEADER;
+use fleetwake_json::Value;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::{
     Error, Log, Stream,

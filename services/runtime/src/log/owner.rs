@@ -4,8 +4,8 @@ use std::{fmt, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fleetwake_events::{Address, Event, Role, Subject};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::Reference;
-use serde_json::{Value, json};
 
 use super::{Error, Layout, Log, Publication, Stream, report, streams::layout_of};
 use crate::api::Api;

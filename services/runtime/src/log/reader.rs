@@ -10,9 +10,9 @@ use async_nats::{
     },
 };
 use bytes::Bytes;
+use fleetwake_json::json;
 use futures::StreamExt;
 use jiff::Timestamp;
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Delivery, Error, Item, Log, Stream};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_nats::jetstream::{self, ErrorCode};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde_json::{Value, json};
+use fleetwake_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Error, Log, Stream};

@@ -8,7 +8,7 @@ use async_nats::jetstream::{
     stream::{Config, DiscardPolicy},
 };
 use fleetwake_events::{envelope, history, subject};
-use serde_json::{Value, json};
+use fleetwake_json::{Value, json};
 
 use super::{Error, Log, space};
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fleetwake_events::Target;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Cluster, ReasonCode, kind};
 use fleetwake_tunnel::{Credentials, Link};
-use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::{Fault, Unusable};
@@ -83,7 +83,7 @@ impl Settings {
 async fn config(kubeconfig: &Value) -> Result<kube::Config, Error> {
     let unusable = |problem: String| Error::Unreachable(format!("cannot connect to the member: {problem}"));
     let kubeconfig =
-        serde_json::from_value(kubeconfig.clone()).map_err(|_| unusable("its Secret is malformed".into()))?;
+        fleetwake_json::from_value(kubeconfig.clone()).map_err(|_| unusable("its Secret is malformed".into()))?;
     let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await;
     config.map_err(|error| unusable(error.to_string()))
 }

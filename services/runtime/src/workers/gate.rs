@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use fleetwake_engine::{Answer, Found, Interruption};
 use fleetwake_events::{Action, Query, Refusal, Target, Write, envelope};
+use fleetwake_json::Value;
 use fleetwake_schemas::{json::Untyped, kind};
 use futures::future::OptionFuture;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::{breaker::Breakers, retraction, webhooks::Webhooks};
 use crate::{

@@ -1,9 +1,9 @@
 //! Kubernetes Events.
 
 use fleetwake_events::{KubeEvent, Write};
+use fleetwake_json::json;
 use fleetwake_schemas::{Time, json::Untyped};
 use jiff::Timestamp;
-use serde_json::json;
 
 use crate::api::Api;
 

@@ -9,6 +9,7 @@
 use std::{sync::Arc, time::Duration};
 
 use fleetwake_events::{Action, Precondition, Write};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Time,
     json::{self, Untyped},
@@ -16,7 +17,6 @@ use fleetwake_schemas::{
     kind,
 };
 use jiff::Timestamp;
-use serde_json::Value;
 use tokio::sync::oneshot;
 use tracing::Instrument;
 

@@ -13,10 +13,10 @@ use fleetwake_events::{
     Affected,
     webhook::{Call, is_successful},
 };
+use fleetwake_json::Value;
 use fleetwake_schemas::{RefHash, Reference};
 use futures::FutureExt;
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::{
     sync::{Semaphore, watch},
     time::{Instant, timeout},

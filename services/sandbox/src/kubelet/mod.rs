@@ -10,11 +10,11 @@ mod objects;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::json::Untyped;
 use futures::StreamExt;
 use http::Method;
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 use self::objects::{NODE, WORKLOAD_LABEL};
 use crate::{

@@ -1,8 +1,8 @@
 //! What controllers and a kubelet would make of a workload.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::json::{self, Untyped};
 use jiff::Timestamp;
-use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::object;

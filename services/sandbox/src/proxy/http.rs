@@ -10,10 +10,10 @@ use axum::{
     response::{IntoResponse, Response},
     serve::ListenerExt,
 };
+use fleetwake_json::json;
 use futures::StreamExt;
 use http::{Method, StatusCode, header};
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::{net::TcpListener, sync::watch};
 
 use crate::{

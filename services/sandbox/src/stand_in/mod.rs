@@ -8,10 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::json::Untyped;
 use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
-use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use self::status::Workload;

@@ -1,8 +1,8 @@
 //! The status that real controllers write once all is well, or once an image has failed.
 
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::json::Untyped;
 use jiff::Timestamp;
-use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::Capacity;

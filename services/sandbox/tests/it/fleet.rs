@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{
     Api, Capacity, Cluster, Fault, Fleet, HttpProxy, StandIn, TcpProxy, eventually, has_condition, object,
 };
 use futures::{StreamExt, future::try_join_all};
 use http::Method;
-use serde_json::{Value, json};
 
 use crate::{PATIENCE, is_alive};
 

@@ -1,5 +1,5 @@
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Authority, Nats, NatsNode, Workdir, eventually};
-use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,

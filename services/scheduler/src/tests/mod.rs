@@ -12,10 +12,10 @@ mod runs;
 
 use fleetwake_events::{Action, Change, Decision, Fleet, KubeEvent, Pace, Refusal, Target, Write};
 use fleetwake_fixture::{Fixture, Reply, Run, Server};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Binding, Reference, condition, json::to_json};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use crate::{SERVICE, replay};
 
@@ -46,7 +46,7 @@ fn cluster(name: &str, cpus: i64) -> Value {
 }
 
 fn merged(mut object: Value, patch: Value) -> Value {
-    json_patch::merge(&mut object, &patch);
+    object.merge(&patch);
     object
 }
 
@@ -116,7 +116,7 @@ impl Hub {
 
     fn edit(&mut self, patch: Value) {
         let before = self.binding["spec"].clone();
-        json_patch::merge(&mut self.binding, &patch);
+        self.binding.merge(&patch);
         if self.binding["spec"] != before {
             self.binding["metadata"]["generation"] = (self.typed().metadata.generation + 1).into();
         }

@@ -379,7 +379,7 @@ fn pods_that_exclude_each_other_get_one_node_or_zone_each_where_none_runs_yet() 
     let mut hub = Hub::new(&[100], 0, json!({}));
     let port = json!([{"id": "80/TCP"}]);
     hub.edit(components());
-    hub.edit(rules(["head", "workers"].map(|name| json!({"component": name, "exclusions": port})).into()));
+    hub.edit(rules(["head", "workers"].map(|name| json!({"component": name, "exclusions": port})).to_vec().into()));
     hub.measure("a", cpus(&[50, 50]));
     assert_eq!(hub.placed(), "");
     hub.measure("a", cpus(&[50, 50, 5]));

@@ -1,9 +1,9 @@
 //! What a ResourceQuota still admits of the resources that pods request.
 
 use fleetwake_events::capacity::Quota;
+use fleetwake_json::Value;
 use fleetwake_schemas::{Quantity, Resources, json::Untyped, pod_rules::LIMITS, selector::Requirement};
 use serde::Deserialize;
-use serde_json::Value;
 
 pub(super) fn read(quota: &Value) -> Quota {
     let amounts = |value: &Value| Resources::deserialize(value).unwrap_or_default();
@@ -40,7 +40,7 @@ fn resource_of(entry: &str) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use fleetwake_events::capacity::Stuck;
+use fleetwake_json::Value;
 use fleetwake_schemas::{RefHash, Reference, Time, json::Untyped};
-use serde_json::Value;
 
 /// How many workloads one record lists. Those that have waited longest come first.
 const MAX_WORKLOADS: usize = 256;
@@ -90,7 +90,7 @@ fn of_workload(workload: &Reference, all: &[&Replica]) -> Option<Stuck> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

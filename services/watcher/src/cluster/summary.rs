@@ -9,6 +9,7 @@ use fleetwake_events::{
     nodes::{NAME_KEY, Nodes, Offer, Traits},
 };
 use fleetwake_interpreter::Interpreter;
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Quantity, RefHash, Resources, Time,
     cluster::ResourceSummary,
@@ -19,7 +20,6 @@ use fleetwake_schemas::{
 };
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{
     quotas,
@@ -166,7 +166,7 @@ pub fn capacity_event(cluster_uid: &str, nodes: &[Value], pods: &[Value], quotas
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

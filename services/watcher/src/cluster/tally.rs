@@ -2,13 +2,13 @@
 
 use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
+use fleetwake_json::Value;
 use fleetwake_runtime::{
     api::{Error, ListParams, Observed},
     retry::Backoff,
 };
 use fleetwake_schemas::{Kind, RefHash, json::Untyped};
 use futures::StreamExt;
-use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use fleetwake_json::Value;
 use fleetwake_runtime::api::{Api, Error};
 use fleetwake_schemas::json::Untyped;
 use serde::Deserialize;
-use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{Group, Named, Served, UPGRADE_NOTICED_WITHIN, Version};
@@ -61,7 +61,7 @@ fn resources(list: &Value) -> Vec<Served> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use fleetwake_events::{Subject, sync_status::Progress};
+use fleetwake_json::Value;
 use fleetwake_runtime::{
     api::{self, Observed},
     log::{self, Stream},
 };
 use fleetwake_schemas::{RefHash, Reference, json::Untyped, keys::annotation};
-use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Reflector;

@@ -6,10 +6,10 @@ use axum::{
     body::Body,
     http::{Request, Response},
 };
+use fleetwake_json::json;
 use fleetwake_schemas::kind;
 use futures::{FutureExt, stream};
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::time::sleep;
 
 use super::*;

@@ -6,11 +6,11 @@ mod tests;
 use std::{collections::BTreeSet, net::IpAddr};
 
 use fleetwake_api::status::Status;
+use fleetwake_json::Value;
 use fleetwake_planner::{counted, some_of};
 use fleetwake_runtime::{api, log};
 use fleetwake_schemas::{Cluster, ReasonCode, json::Untyped};
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::report::Verdict;
 use crate::commands::run::CONSUMERS;

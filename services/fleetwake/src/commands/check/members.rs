@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use fleetwake_events::{Action, Target};
+use fleetwake_json::json;
 use fleetwake_runtime::{
     api::{Api, Error},
     members::{Members, has_agent},
 };
 use fleetwake_schemas::{Cluster, json::Untyped, keys::FIELD_MANAGER, kind, names};
 use futures::{StreamExt, stream};
-use serde_json::json;
 
 use super::{
     hub::Hub,

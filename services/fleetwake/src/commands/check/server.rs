@@ -2,10 +2,10 @@
 
 use std::{fmt, time::Duration};
 
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::api::{Api, Error};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
-use serde_json::{Value, json};
 
 use super::judge::Clock;
 
@@ -71,7 +71,7 @@ pub async fn lacking(api: &Api, rights: impl IntoIterator<Item = Right>) -> Resu
 
 /// The items of a list, as far as its path asks for them.
 pub async fn items(api: &Api, path: &str) -> Result<Vec<Value>, Error> {
-    Ok(serde_json::from_value(api.read::<Value>(path).await?["items"].take()).unwrap_or_default())
+    Ok(fleetwake_json::from_value(api.read::<Value>(path).await?["items"].take()).unwrap_or_default())
 }
 
 pub async fn has_nodes(api: &Api) -> Result<bool, Error> {

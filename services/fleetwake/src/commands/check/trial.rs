@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fleetwake_events::{Action, Precondition, Target, Write};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::api::{Api, Error};
 use fleetwake_schemas::{json::Untyped, keys::label};
-use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 

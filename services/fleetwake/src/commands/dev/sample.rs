@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use fleetwake_json::Value;
 use fleetwake_runtime::Process;
 use fleetwake_sandbox::{Fleet, eventually, has_condition, object};
 use fleetwake_schemas::{condition, json::Untyped, kind};
-use serde_json::Value;
 
 const MANIFESTS: &str = include_str!("sample.yaml");
 

@@ -3,9 +3,9 @@
 use console::truncate_str;
 use fleetwake_api::history::{Entry, FieldChange, What};
 use fleetwake_events::{Target, history::Sent};
+use fleetwake_json::Value;
 use fleetwake_planner::{key_title, printable};
 use fleetwake_schemas::{Reference, kind, names};
-use serde_json::Value;
 
 use crate::{
     reasons,

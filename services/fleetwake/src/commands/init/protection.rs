@@ -1,9 +1,9 @@
 //! The admission policy that does the work of Karmada's deletion protection webhook.
 
 use fleetwake_events::{Action, Target, Write, semantic};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::api::{Api, Error};
 use fleetwake_schemas::keys::label::DELETION_PROTECTED as LABEL;
-use serde_json::{Value, json};
 
 const NAME: &str = "deletion-protection.fleetwake.io";
 

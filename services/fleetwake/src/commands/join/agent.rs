@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, env, fs, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use fleetwake_events::{Action, Target, Write};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::{
     api::Api,
     members::{AGENT_SCHEME, entry, has_agent, identity},
 };
 use fleetwake_schemas::keys::CLUSTER_NAMESPACE;
 use fleetwake_tunnel::credentials::{self, Issued, PASSWORD, PASSWORD_HASH, TUNNEL};
-use serde_json::{Value, json};
 
 use super::registration::{self, Description, stored_url};
 use crate::enrollment::{
@@ -170,7 +170,7 @@ async fn is_in_use(data: &BTreeMap<String, String>, name: &str, member: Option<&
 /// What the hub's Secret holds for an agent, with the settings that the flags change. It always has a NATS URL.
 fn remembered(secret: &Value, args: &AgentArgs) -> Result<BTreeMap<String, String>> {
     let keys = secret["data"].as_object().filter(|data| data.contains_key(TUNNEL)).into_iter().flatten();
-    let mut data: BTreeMap<_, _> = keys.filter_map(|(key, _)| Some((key.clone(), entry(secret, key)?))).collect();
+    let mut data: BTreeMap<_, _> = keys.filter_map(|(key, _)| Some((key.to_string(), entry(secret, key)?))).collect();
     let mut authority = args.agent_nats_ca.clone();
     if let Some(urls) = &args.agent_nats_url {
         data.insert(NATS_URL.into(), nats_urls(urls, "--agent-nats-url")?);

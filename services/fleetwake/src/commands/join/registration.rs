@@ -143,7 +143,7 @@ pub async fn write(hub: &Api, stored: Option<&Cluster>, cluster: &Cluster) -> Re
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 
@@ -167,7 +167,8 @@ mod tests {
         ] {
             let mut spec = spec;
             spec["syncMode"] = spec.get("syncMode").cloned().unwrap_or(json!("Push"));
-            let clusters = [Cluster::new(&kind::CLUSTER, Meta::named("", name), serde_json::from_value(spec).unwrap())];
+            let clusters =
+                [Cluster::new(&kind::CLUSTER, Meta::named("", name), fleetwake_json::from_value(spec).unwrap())];
             match (own_cluster(&clusters, "ams", ID, "https://here", false), expected) {
                 (Ok(own), Ok(is_known)) => assert_eq!(own.is_some(), is_known),
                 (Err(error), Err(words)) => assert!(error.to_string().contains(words), "{error}"),

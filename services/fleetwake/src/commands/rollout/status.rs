@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 use anyhow::{Result, bail};
 use console::Term;
 use fleetwake_events::{Fleet, Query, Target, rollout_part::TemplatePart};
+use fleetwake_json::Value;
 use fleetwake_runtime::api;
 use fleetwake_schemas::{
     Binding, Cluster, Kind, Reference, condition,
@@ -13,7 +14,6 @@ use fleetwake_schemas::{
     rollout::{ClusterState, Phase, RolloutStatus, Stage, StagedRollout, UNSTAGED, named_by},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{Handle, Named};

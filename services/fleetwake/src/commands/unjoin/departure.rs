@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use fleetwake_events::{Action, Precondition, Target, Write};
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::api::Api;
 use fleetwake_schemas::{
     Cluster, Work,
@@ -12,7 +13,6 @@ use fleetwake_schemas::{
     kind, names,
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::inventory::Inventory;
@@ -126,7 +126,7 @@ impl Departure<'_> {
         if stored.as_ref().is_some_and(|stored| stored.meta("uid") != metadata.uid) {
             bail!("{} has left, and a new Cluster of that name has joined since; it was not touched", metadata.name);
         }
-        Ok(stored.map(Cluster::deserialize).transpose()?)
+        Ok(stored.as_ref().map(Cluster::deserialize).transpose()?)
     }
 
     async fn patch_metadata(&self, object: &Value, mut metadata: Value) -> Result<()> {

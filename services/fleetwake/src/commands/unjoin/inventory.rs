@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use fleetwake_events::Target;
 use fleetwake_interpreter::lifecycle::copy_holds_data;
+use fleetwake_json::Value;
 use fleetwake_planner::printable;
 use fleetwake_runtime::api::Api;
 use fleetwake_schemas::{json::Untyped, keys::annotation, kind, names};
-use serde_json::Value;
 
 /// The Works of one cluster.
 #[derive(Clone, Default)]
@@ -64,7 +64,7 @@ impl Inventory {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use fleetwake_json::json;
 
     use super::*;
 

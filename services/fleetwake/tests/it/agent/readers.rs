@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use fleetwake_json::json;
 use fleetwake_sandbox::{Callout, Kubelet, Nats, Port, object};
-use serde_json::json;
 
 use super::{received, start};
 use crate::rig::*;

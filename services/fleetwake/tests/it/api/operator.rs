@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use fleetwake_json::json;
 use fleetwake_sandbox::{Kubelet, Port, Signal, object};
 use jiff::Timestamp;
-use serde_json::json;
 
 use super::{ROOT, User};
 use crate::rig::*;

@@ -1,10 +1,10 @@
 //! An app team on `fleetwake dev`, with a token for one namespace.
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Api, Launch, Workdir, eventually, object};
 use fleetwake_schemas::json::Untyped;
 use http::Method;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::{Value, json};
 
 use super::{ROOT, User};
 use crate::rig::{BINARY, PATIENCE, turn};

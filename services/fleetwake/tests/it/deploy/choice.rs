@@ -1,7 +1,7 @@
 //! Which hub a release gets, and that no upgrade swaps it for an empty one.
 
+use fleetwake_json::json;
 use fleetwake_sandbox::{Nats, object};
-use serde_json::json;
 
 use super::{helm, node::Node, render};
 use crate::rig::*;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use fleetwake_json::Value;
 use fleetwake_schemas::json::Untyped;
-use serde_json::Value;
 
 use super::render;
 

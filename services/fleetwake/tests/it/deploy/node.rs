@@ -11,10 +11,10 @@ use std::{
 };
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
+use fleetwake_json::Value;
 use fleetwake_sandbox::{Cluster, Launch, Port, Process, Tool, Workdir, eventually, object};
 use fleetwake_schemas::json::Untyped;
 use futures::future::join_all;
-use serde_json::Value;
 
 use crate::rig::{BINARY, PATIENCE};
 
@@ -195,7 +195,7 @@ impl<'a> Node<'a> {
             "Secret" => String::from_utf8(STANDARD.decode(text(value)).unwrap()).unwrap(),
             _ => text(value).to_owned(),
         };
-        stored["data"].as_object().unwrap().iter().map(|(key, value)| (key.clone(), decode(value))).collect()
+        stored["data"].as_object().unwrap().iter().map(|(key, value)| (key.to_string(), decode(value))).collect()
     }
 
     fn localize(&self, pod: &str, text: &str) -> String {

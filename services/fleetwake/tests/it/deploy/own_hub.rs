@@ -5,11 +5,11 @@
 use std::{collections::BTreeMap, path::PathBuf, process::Output};
 
 use async_nats::{ConnectOptions, Event};
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{AgentPod, Api, Launch, Nats, Port, Server, Tool, Workdir, eventually, has_condition, object};
 use fleetwake_schemas::json::Untyped;
 use http::Method;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::{Value, json};
 
 use super::{
     helm,

@@ -1,8 +1,8 @@
 //! Karmada's label that makes the hub refuse a delete.
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::object;
 use http::Method;
-use serde_json::{Value, json};
 
 use crate::rig::*;
 

@@ -2,8 +2,8 @@
 
 use std::{env, fs, os::unix::fs::symlink};
 
+use fleetwake_json::json;
 use fleetwake_sandbox::{Tool, Workdir, object};
-use serde_json::json;
 use tokio::{process::Command, time::timeout};
 
 use super::{in_repository, tutorial::steps};

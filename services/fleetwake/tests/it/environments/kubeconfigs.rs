@@ -2,9 +2,9 @@
 
 use std::ffi::OsStr;
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Authority, Nats, Tool};
 use rcgen::{CertificateParams, DnType, KeyPair, PKCS_ECDSA_P521_SHA512, SigningKey};
-use serde_json::{Value, json};
 use tokio::{
     net::{TcpListener, TcpStream},
     process::Command,

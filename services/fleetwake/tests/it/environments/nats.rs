@@ -1,8 +1,8 @@
 //! NATS servers with other people's limits and topologies.
 
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::log::{Access, Error, Layout, Log, Publication, Stream};
 use fleetwake_sandbox::{Launch, Nats, Port, Tool, Workdir};
-use serde_json::{Value, json};
 
 use super::{manage, refusal};
 use crate::rig::*;

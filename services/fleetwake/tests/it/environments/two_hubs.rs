@@ -1,9 +1,9 @@
 //! A log belongs to one hub. A member's API server plays the other.
 
+use fleetwake_json::{Value, json};
 use fleetwake_runtime::log::{Log, Stream};
 use fleetwake_sandbox::{Cluster, TcpProxy, object};
 use fleetwake_schemas::{crd, json::Untyped};
-use serde_json::{Value, json};
 
 use super::{manage, refusal};
 use crate::rig::*;
@@ -17,7 +17,7 @@ async fn state(log: &Log) -> Value {
     manage(log, "INFO", Stream::State, &json!({})).await
 }
 
-async fn edit_metadata(log: &Log, edit: impl FnOnce(&mut serde_json::Map<String, Value>)) {
+async fn edit_metadata(log: &Log, edit: impl FnOnce(&mut fleetwake_json::Map)) {
     let mut config = state(log).await["config"].take();
     edit(config["metadata"].as_object_mut().unwrap());
     manage(log, "UPDATE", Stream::State, &config).await;
@@ -66,7 +66,7 @@ async fn rebuilt_hub_gets_the_log_by_itself_in_place_and_with_one_command_elsewh
     rig.apply(&[&rig.policy("settings", &[&settings], on(&["member1"])), &settings]).await;
     let copy = rig.placed(&settings, &["member1"]).await;
 
-    edit_metadata(&log, |metadata| metadata["fleetwake.hub.uid"] = json!("before-the-rebuild")).await;
+    edit_metadata(&log, |metadata| metadata.insert("fleetwake.hub.uid", json!("before-the-rebuild"))).await;
     let sessions = engine.metric("fleetwake_view_rebuilds_total").await;
     rig.stdout(&["init"]).await;
     assert_eq!(state(&log).await["config"]["metadata"]["fleetwake.hub.uid"], uid(rig.fleet.hub()).await);
@@ -74,9 +74,9 @@ async fn rebuilt_hub_gets_the_log_by_itself_in_place_and_with_one_command_elsewh
     engine.ready().await;
     engine.stop().await;
 
-    let elsewhere = |metadata: &mut serde_json::Map<_, _>| {
-        metadata["fleetwake.hub.uid"] = json!("before-the-rebuild");
-        metadata["fleetwake.hub.route"] = json!("elsewhere");
+    let elsewhere = |metadata: &mut fleetwake_json::Map| {
+        metadata.insert("fleetwake.hub.uid", json!("before-the-rebuild"));
+        metadata.insert("fleetwake.hub.route", json!("elsewhere"));
     };
     edit_metadata(&log, elsewhere).await;
     assert!(refusal(rig.cli(&["run", "all"]).await).contains("`fleetwake init --take-over-log`"));

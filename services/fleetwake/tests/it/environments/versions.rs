@@ -1,8 +1,8 @@
 //! Each supported hub with each supported member.
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Capacity, Cluster, Fleet, Kubernetes, Launch, Nats, StandIn, has_condition, object};
 use http::Method;
-use serde_json::{Value, json};
 
 use crate::rig::*;
 

@@ -1,7 +1,7 @@
 //! Objects as users write them.
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::object;
-use serde_json::{Value, json};
 
 use super::Rig;
 
@@ -16,7 +16,7 @@ pub const UID: &str = "/metadata/uid";
 impl Rig {
     /// An object of this test's namespace, with these top-level fields.
     pub fn object(&self, api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
-        fields.as_object_mut().unwrap().append(object(api_version, kind, &self.ns, name).as_object_mut().unwrap());
+        fields.as_object_mut().unwrap().extend(object(api_version, kind, &self.ns, name).as_object().unwrap().clone());
         fields
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use fleetwake_json::Value;
 
 use super::{IMAGE, MEMBERS, Rig, UID, each, expect, weighted};
 

@@ -1,9 +1,9 @@
 //! NATS servers that demand TLS and credentials.
 
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Authority, Nats};
 use nkeys::KeyPair;
-use serde_json::{Value, json};
 
 use crate::rig::*;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Api, Fault, HttpProxy, Port, object};
-use serde_json::{Value, json};
 
 use crate::rig::*;
 

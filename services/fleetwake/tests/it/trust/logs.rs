@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
+use fleetwake_json::json;
 use fleetwake_sandbox::Nats;
-use serde_json::json;
 
 use crate::{outages::state_stream, rig::*};
 

@@ -11,8 +11,8 @@ use axum::{
     body::{Body, to_bytes},
     extract::{ConnectInfo, Request},
 };
+use fleetwake_json::{Value, json};
 use fleetwake_sandbox::{Fault, Mode, TcpProxy, object};
-use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::ready_reason;

@@ -1,6 +1,6 @@
 //! Objects that are too deep or too large to be read in the usual way.
 
-use serde_json::{Value, json};
+use fleetwake_json::{Value, json};
 
 use crate::rig::*;
 

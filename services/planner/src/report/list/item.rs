@@ -2,15 +2,13 @@
 
 use std::{fmt, io};
 
+use fleetwake_json::Value;
 use serde::{
     Deserialize, Deserializer, Serializer,
     de::{DeserializeSeed, Error, MapAccess, Visitor},
     ser::SerializeMap,
 };
-use serde_json::{
-    Value,
-    ser::{Formatter, PrettyFormatter},
-};
+use serde_json::ser::{Formatter, PrettyFormatter};
 use serde_transcode::Transcoder;
 
 /// The text, indented for its place in the `List`.

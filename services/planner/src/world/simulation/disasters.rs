@@ -1,13 +1,13 @@
 //! What happens to a whole fleet once in a while: an older log, a restored hub, and an outage of every member.
 
 use fleetwake_events::Target;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Time,
     json::{self, Untyped},
     keys::annotation,
     kind,
 };
-use serde_json::{Value, json};
 
 use super::{
     STEPS_PER_ROUND, Simulation,

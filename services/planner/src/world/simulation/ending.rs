@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::Target;
 use fleetwake_interpreter::lifecycle;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{Reference, json::Untyped};
-use serde_json::{Value, json};
 
 use super::{
     Simulation,

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use fastrand::Rng;
 use fleetwake_events::Target;
-use serde_json::{Value, json};
+use fleetwake_json::{Value, json};
 
 pub const CLUSTERS: [&str; 4] = ["a", "b", "c", "d"];
 pub const NAMESPACE: &str = "shop";

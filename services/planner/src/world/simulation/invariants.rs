@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::{Action, Target};
 use fleetwake_interpreter::lifecycle;
+use fleetwake_json::Value;
 use fleetwake_schemas::{json::Untyped, keys::annotation, kind, names};
-use serde_json::Value;
 
 use super::{
     files::{Need, holds_data},

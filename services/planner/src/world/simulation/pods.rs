@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use fleetwake_events::Target;
 use fleetwake_interpreter::lifecycle;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::json::Untyped;
-use serde_json::{Value, json};
 
 use super::files::{Need, used_by};
 use crate::{World, members::rolled_out};

@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use fleetwake_events::{Action, Precondition, Write, semantic};
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Reference,
     json::{self, Untyped},
     keys::annotation,
     names,
 };
-use serde_json::{Value, json};
 
 use crate::world::Written;
 
@@ -100,7 +100,7 @@ fn changed_fields(written: &Written) -> Vec<String> {
     // An object that went with its last finalizer has no state after the write.
     let after = written.after.clone().unwrap_or_else(|| {
         let mut last = before.clone();
-        json_patch::merge(&mut last, action.body());
+        last.merge(action.body());
         last
     });
     let (old, new) = (fields(&before), fields(&after));

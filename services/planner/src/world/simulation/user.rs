@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use fleetwake_events::{Precondition, Target, Write};
+use fleetwake_json::Value;
 use fleetwake_schemas::{json::Untyped, kind};
-use serde_json::Value;
 
 use super::files::{Files, NAMESPACE, Shape, some_clusters};
 use crate::World;

@@ -1,4 +1,4 @@
-use serde_json::{Value, json};
+use fleetwake_json::{Value, json};
 
 use super::{Recording, UNDER_KARMADA, findings};
 

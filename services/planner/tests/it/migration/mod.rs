@@ -10,13 +10,13 @@ mod handing_back;
 mod taking_over;
 
 use fleetwake_events::{Service, Settings, Target};
+use fleetwake_json::Value;
 use fleetwake_planner::{
     World,
     migration::{Report, Survey},
 };
 use fleetwake_schemas::json::Untyped;
 use jiff::Timestamp;
-use serde_json::Value;
 
 const UNDER_KARMADA: &str = include_str!("under-karmada.jsonl");
 const HANDED_BACK: &str = include_str!("handed-back.jsonl");
@@ -90,7 +90,7 @@ impl Recording {
         }
         targets.extend(world.journal().iter().map(|written| written.write.target.clone()));
         let line = |target: &Target| {
-            Some(serde_json::json!([target.cluster.as_deref().unwrap_or("hub"), world.get(target)?]).to_string())
+            Some(fleetwake_json::json!([target.cluster.as_deref().unwrap_or("hub"), world.get(target)?]).to_string())
         };
         Self::of(&targets.iter().filter_map(line).collect::<Vec<_>>().join("\n"))
     }
@@ -99,7 +99,7 @@ impl Recording {
 fn patch(world: &mut World, target: &Target, patch: &Value) {
     world.edit(target, |stored| {
         let mut object = stored.cloned().unwrap_or_default();
-        json_patch::merge(&mut object, patch);
+        object.merge(patch);
         object
     });
     world.settle().unwrap();

@@ -1,9 +1,9 @@
 use std::collections::BTreeSet;
 
 use fleetwake_events::{Settings, Target};
+use fleetwake_json::{Value, json};
 use fleetwake_planner::{World, migration::Report};
 use fleetwake_schemas::json::Untyped;
-use serde_json::{Value, json};
 
 use super::{ALL, HANDED_BACK, MEMBERS, Recording, UNDER_KARMADA, findings, patch};
 use crate::fixture::assert_has;

@@ -1,4 +1,4 @@
-use serde_json::json;
+use fleetwake_json::json;
 
 use super::*;
 
@@ -149,7 +149,7 @@ fn every_service_must_run_and_be_ready() {
             healthy: false,
             engine_healthy: false,
             partitions: 1,
-            services: vec![serde_json::from_value(service).unwrap()],
+            services: vec![fleetwake_json::from_value(service).unwrap()],
             clusters: Vec::new(),
             apps: Default::default(),
             problems: words(&["a is not ready: cannot list Widgets"]),

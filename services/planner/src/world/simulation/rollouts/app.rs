@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use fleetwake_events::Target;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Kind,
     json::Untyped,
@@ -10,7 +11,6 @@ use fleetwake_schemas::{
     rollout::{RequestAction, StagedRollout},
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use crate::{
     World,
@@ -71,7 +71,7 @@ pub fn rollout_target() -> Target {
 }
 
 pub fn rollout(world: &World) -> StagedRollout {
-    StagedRollout::deserialize(world.get(&rollout_target()).unwrap()).unwrap()
+    StagedRollout::deserialize(&world.get(&rollout_target()).unwrap()).unwrap()
 }
 
 /// Asks for something of the newest revision, and returns its number.
@@ -170,7 +170,7 @@ impl App {
             fields["metadata"]["annotations"] = json!({"release": self.release});
             world.edit(&target, |stored| {
                 let mut next = stored.cloned().unwrap_or_else(|| json!(target.kind));
-                json_patch::merge(&mut next, &fields);
+                next.merge(&fields);
                 next
             });
         }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwake_events::{Address, Event, Target, address::is_input, rollout_part::Part};
+use fleetwake_json::Value;
 use fleetwake_schemas::{
     Reference, Work,
     json::{Untyped, to_json},
@@ -11,7 +12,6 @@ use fleetwake_schemas::{
     rollout::{ClusterProgress, ClusterState, Phase, Revision, RevisionSpec, RolloutStatus, StagedRollout},
 };
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::app::{self, App, CANARY, SECRET_BYTES, release_of};
 use crate::{
@@ -150,7 +150,7 @@ pub fn at_rest(world: &World, app: &App, phase: Phase) -> Result<(), String> {
         format!("it has not stayed {phase:?}: {status:?}")
     })?;
     let stable = world.get(&Target::hub(kind::ROLLOUT_REVISION, "shop", &format!("shop-{}", status.stable_revision)));
-    let stable = Revision::deserialize(stable.ok_or("the stable revision is gone")?).unwrap().spec;
+    let stable = Revision::deserialize(&stable.ok_or("the stable revision is gone")?).unwrap().spec;
     let release = release_in(&stable, &app::web()).unwrap();
     ensure((release == app.release) == (phase == Phase::Complete), || {
         format!("{phase:?} has ended on release {release}")

@@ -1,6 +1,7 @@
 //! Whole releases, as Helm and Flux apply them: with data, custom resources, variables and drains.
 
 use fleetwake_events::Target;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     Kind, ReasonCode,
     json::Untyped,
@@ -9,7 +10,6 @@ use fleetwake_schemas::{
     rollout::{Phase, RequestAction},
     taint::DRAINED,
 };
-use serde_json::{Value, json};
 
 use super::{CLUSTERS, Simulation, app};
 
@@ -62,7 +62,7 @@ impl Simulation {
     pub(super) fn add(&mut self, target: &Target, mut object: Value) {
         let metadata = json!({"namespace": target.namespace, "name": target.name, "labels": {label::ROLLOUT: "shop"}});
         for fields in [json!(target.kind), json!({"metadata": metadata}), release("0")] {
-            json_patch::merge(&mut object, &fields);
+            object.merge(&fields);
         }
         self.world.load(None, object);
     }
@@ -123,7 +123,7 @@ fn held_stateful_set_scales_on_its_revision_and_retains_the_claims_that_the_hub_
     fleet.add(&app::database(), database(8, "Delete"));
     fleet.calm_until(Phase::Complete).unwrap();
     let mut edit = database(4, "Retain");
-    json_patch::merge(&mut edit, &release("1"));
+    edit.merge(&release("1"));
     fleet.patch(&app::database(), edit);
     assert_eq!(fleet.wait().phase, Some(Phase::AwaitingApproval));
     assert_eq!(fleet.releases(&app::database()), "1 1 0 0");

@@ -1,13 +1,13 @@
 //! Single rules of a staged rollout, each on a sound log.
 
 use fleetwake_events::Target;
+use fleetwake_json::{Value, json};
 use fleetwake_schemas::{
     ReasonCode,
     json::Untyped,
     kind,
     rollout::{Phase, RequestAction, RolloutStatus},
 };
-use serde_json::{Value, json};
 
 use super::{
     CLUSTERS, Simulation,
@@ -26,7 +26,7 @@ impl Simulation {
     pub(super) fn patch(&mut self, target: &Target, patch: Value) {
         self.world.edit(target, |stored| {
             let mut next = stored.unwrap().clone();
-            json_patch::merge(&mut next, &patch);
+            next.merge(&patch);
             next
         });
     }
