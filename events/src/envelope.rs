@@ -3,13 +3,17 @@
 use std::sync::OnceLock;
 
 use bytes::Bytes;
-use fleetwake_json::Value;
+use fleetwake_json::{Text, Value};
 use fleetwake_schemas::{
     Kind, RefHash, Reference,
     json::{self, Untyped},
 };
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize, Serializer, de::DeserializeOwned, ser::SerializeMap};
+use serde::{
+    Deserialize, Serialize, Serializer,
+    de::{DeserializeOwned, IgnoredAny},
+    ser::SerializeMap,
+};
 
 use crate::{packing, redaction, semantic, urgency::Urgency};
 
@@ -37,26 +41,34 @@ pub struct Header {
     pub v: u32,
     /// When the watcher saw it, in milliseconds since 1970.
     pub at: i64,
-    pub api_version: String,
-    pub kind: String,
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    pub resource_version: String,
+    pub api_version: Text,
+    pub kind: Text,
+    pub namespace: Text,
+    pub name: Text,
+    pub uid: Text,
+    pub resource_version: Text,
     /// A hash of all but the status, so that a reader can skip status changes without decoding them.
     pub content: RefHash,
     pub body: Body,
     /// The key that the object belongs to. Fleet-wide inputs have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub key: Option<Reference>,
+    pub key: Option<Box<Reference>>,
 }
 
 /// The latest state of one object. It stays encoded until someone needs it, which keeps views small.
 #[derive(Clone, Debug)]
 pub struct Event {
     pub header: Header,
-    payload: Bytes,
+    encoding: Encoding,
     urgency: OnceLock<Urgency>,
+}
+
+#[derive(Clone, Debug)]
+enum Encoding {
+    /// The header and the object, as in the log.
+    Payload(Bytes),
+    /// The packed object alone. Caches hold many of these, and the header is a quarter of a payload.
+    Packed(Box<[u8]>),
 }
 
 /// An event that this release cannot read.
@@ -74,9 +86,22 @@ pub enum Undecodable {
 /// The header's fields and the object. `#[serde(flatten)]` would encode all of it twice.
 struct Wire<'a>(&'a Header, Option<Carried<'a>>);
 
+/// The two fields in which a payload may have its object.
+#[derive(Deserialize)]
+struct Either<'a, T> {
+    object: Option<T>,
+    packed: Option<&'a [u8]>,
+}
+
 enum Carried<'a> {
     Plain(&'a Value),
-    Packed(Bytes),
+    Packed(&'a [u8]),
+}
+
+impl Wire<'_> {
+    fn payload(&self) -> Bytes {
+        Bytes::copy_from_slice(&encoded(self))
+    }
 }
 
 impl Serialize for Wire<'_> {
@@ -97,7 +122,7 @@ impl Serialize for Wire<'_> {
         key.iter().try_for_each(|key| map.serialize_entry("key", key))?;
         match object {
             Some(Carried::Plain(object)) => map.serialize_entry("object", object)?,
-            Some(Carried::Packed(bytes)) => map.serialize_entry("packed", bytes)?,
+            Some(Carried::Packed(bytes)) => map.serialize_entry("packed", &Bytes::copy_from_slice(bytes))?,
             None => {}
         }
         map.end()
@@ -113,9 +138,9 @@ impl Event {
         let event = if plain.len() < packing::LEAST_BYTES {
             Self::encode(header, Some(Carried::Plain(shown)))
         } else {
-            Self::encode(header, Some(Carried::Packed(packing::pack(&plain).into())))
+            Self::encode(header, Some(Carried::Packed(&packing::pack(&plain))))
         };
-        if event.payload.len().max(plain.len()) <= max_bytes {
+        if event.payload().len().max(plain.len()) <= max_bytes {
             return event;
         }
         let mut stub = redaction::outline(object);
@@ -123,7 +148,7 @@ impl Event {
         json::remove(&mut stub, &["metadata", "annotations"]);
         let event = Self::carrying(&stub, key, Body::Oversize, now);
         // Nothing limits the number of labels, owners or finalizers.
-        if event.payload.len() <= max_bytes { event } else { Self::bodiless(object, key, now) }
+        if event.payload().len() <= max_bytes { event } else { Self::bodiless(object, key, now) }
     }
 
     /// The smallest event that tells readers to fetch the object.
@@ -174,8 +199,8 @@ impl Event {
     }
 
     fn encode(header: Header, object: Option<Carried>) -> Self {
-        let payload = Bytes::copy_from_slice(&encoded(&Wire(&header, object)));
-        Self { header, payload, urgency: OnceLock::new() }
+        let encoding = Encoding::Payload(Wire(&header, object).payload());
+        Self { header, encoding, urgency: OnceLock::new() }
     }
 
     /// Reads a payload from the log. It is copied, so that it does not pin the buffer that it arrived in.
@@ -186,7 +211,11 @@ impl Event {
         }
         match read::<Header>(payload) {
             Ok(header) if header.v <= VERSION => {
-                Ok(Self { header, payload: Bytes::copy_from_slice(payload), urgency: OnceLock::new() })
+                let encoding = match read::<Either<IgnoredAny>>(payload) {
+                    Ok(Either { object: None, packed: Some(packed) }) => Encoding::Packed(packed.into()),
+                    _ => Encoding::Payload(Bytes::copy_from_slice(payload)),
+                };
+                Ok(Self { header, encoding, urgency: OnceLock::new() })
             }
             _ => Err(match read::<Versioned>(payload) {
                 Ok(Versioned { v }) if v > VERSION => Undecodable::TooNew(v),
@@ -196,25 +225,24 @@ impl Event {
     }
 
     /// The bytes for the log.
-    pub fn payload(&self) -> &Bytes {
-        &self.payload
+    pub fn payload(&self) -> Bytes {
+        match &self.encoding {
+            Encoding::Payload(payload) => payload.clone(),
+            Encoding::Packed(packed) => Wire(&self.header, Some(Carried::Packed(packed))).payload(),
+        }
     }
 
     /// Decodes the object or record.
     pub fn object<T: DeserializeOwned>(&self) -> Result<T, Undecodable> {
-        #[derive(Deserialize)]
-        struct Either<'a, T> {
-            object: Option<T>,
-            packed: Option<&'a [u8]>,
-        }
         let mistyped = |error: rmp_serde::decode::Error| Undecodable::Mistyped(error.to_string());
-        match read(&self.payload).map_err(mistyped)? {
-            Either { object: Some(object), .. } => Ok(object),
-            Either { packed: Some(packed), .. } => {
-                read(&packing::unpack(packed).ok_or(Undecodable::Malformed)?).map_err(mistyped)
-            }
-            Either { .. } => Err(Undecodable::Mistyped("the event has none".into())),
-        }
+        let packed = match &self.encoding {
+            Encoding::Packed(packed) => packed,
+            Encoding::Payload(payload) => match read(payload).map_err(mistyped)? {
+                Either { object: Some(object), .. } => return Ok(object),
+                Either { packed, .. } => packed.ok_or_else(|| Undecodable::Mistyped("the event has none".into()))?,
+            },
+        };
+        read(&packing::unpack(packed).ok_or(Undecodable::Malformed)?).map_err(mistyped)
     }
 
     /// The urgency of the binding that this event carries. It is decoded once, however many caches hold the event.
@@ -260,19 +288,19 @@ pub fn trim(object: &mut Value, is_copy: bool) {
 
 impl Header {
     fn of(object: &Value, key: Option<&Reference>, body: Body, content: RefHash, now: Timestamp) -> Self {
-        let meta = |field: &str| object.meta(field).to_owned();
+        let meta = |field: &str| Text::from(object.meta(field));
         Self {
             v: VERSION,
             at: now.as_millisecond(),
-            api_version: object.api_version().to_owned(),
-            kind: object.kind().to_owned(),
+            api_version: object.api_version().into(),
+            kind: object.kind().into(),
             namespace: meta("namespace"),
             name: meta("name"),
             uid: meta("uid"),
             resource_version: meta("resourceVersion"),
             content,
             body,
-            key: key.cloned(),
+            key: key.cloned().map(Box::new),
         }
     }
 
@@ -310,7 +338,7 @@ mod tests {
             (object(json!({"name": "a", "labels": labels}), json!({})), Body::Oversize),
         ] {
             let published = Event::published(&object, None, Timestamp::now(), 4096);
-            let read = Event::decode(published.payload()).unwrap();
+            let read = Event::decode(&published.payload()).unwrap();
             assert!(published.payload().len() <= 4096);
             assert_eq!((read.header.body, read.header.name.as_str()), (body, "a"));
             assert_eq!(read.object::<Value>().unwrap() == object, body == Body::Whole);

@@ -34,13 +34,13 @@ fn assert_golden(name: &str, payload: &[u8]) {
 #[test]
 fn events_keep_their_bytes_and_read_back_whole() {
     let event = Event::published(&object(), Some(&Reference::of(&object())), moment(), usize::MAX);
-    assert_golden("v1-event", event.payload());
-    let read = Event::decode(event.payload()).unwrap();
+    assert_golden("v1-event", &event.payload());
+    let read = Event::decode(&event.payload()).unwrap();
     assert_eq!((read.object::<Value>().unwrap(), &read.header), (object(), &event.header));
 
     let tombstone = Event::tombstone(&event.header, moment());
-    assert_golden("v1-tombstone", tombstone.payload());
-    assert!(Event::decode(tombstone.payload()).unwrap().is_tombstone());
+    assert_golden("v1-tombstone", &tombstone.payload());
+    assert!(Event::decode(&tombstone.payload()).unwrap().is_tombstone());
 
     let sync_status = SyncStatus {
         needs: Vec::new(),
@@ -51,8 +51,8 @@ fn events_keep_their_bytes_and_read_back_whole() {
         served: Default::default(),
     };
     let status = Event::record(&sync_status, moment());
-    assert_golden("v1-marker", status.payload());
-    assert_eq!(Event::decode(status.payload()).unwrap().object::<SyncStatus>().unwrap(), sync_status);
+    assert_golden("v1-marker", &status.payload());
+    assert_eq!(Event::decode(&status.payload()).unwrap().object::<SyncStatus>().unwrap(), sync_status);
 }
 
 /// The compressor may improve, so only reading is pinned.
@@ -65,7 +65,7 @@ fn packed_event_reads_back_whole() {
     let hex = include_str!("golden/v1-packed.hex").trim();
     let stored: Vec<_> =
         (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect();
-    for payload in [&stored[..], fresh.payload()] {
+    for payload in [&stored[..], &fresh.payload()] {
         let read = Event::decode(payload).unwrap();
         assert_eq!((read.object::<Value>().unwrap(), &read.header), (large.clone(), &fresh.header));
     }
@@ -92,8 +92,8 @@ fn binding_summaries_and_reservations_keep_their_bytes_and_read_back_whole() {
     }))
     .unwrap();
     let events = [Event::record(&summary, moment()), Event::record(&reservation, moment())];
-    assert_golden("v1-link", events[0].payload());
-    assert_golden("v1-promise", events[1].payload());
+    assert_golden("v1-link", &events[0].payload());
+    assert_golden("v1-promise", &events[1].payload());
     assert_eq!(
         (events[0].object::<BindingSummary>().unwrap(), events[1].object::<Reservation>().unwrap()),
         (summary, reservation)

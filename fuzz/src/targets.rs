@@ -165,5 +165,5 @@ fn created(service: &Service, view: &mut View, fleet: &Fleet) -> Vec<Value> {
 fn read_back(object: &Value) {
     serde_json::from_str::<Value>(&json!({"items": [object]}).to_string()).expect("a list that holds it is readable");
     let event = Event::published(object, None, Timestamp::UNIX_EPOCH, usize::MAX);
-    Event::decode(event.payload()).and_then(|event| event.object::<Value>()).expect("its event is readable");
+    Event::decode(&event.payload()).and_then(|event| event.object::<Value>()).expect("its event is readable");
 }

@@ -70,7 +70,7 @@ impl Feed {
     }
 
     async fn store(&self, subject: Subject, event: Event) -> Result<()> {
-        self.log.publish(Publication::new(subject, event.payload().clone())).await?;
+        self.log.publish(Publication::new(subject, event.payload())).await?;
         Ok(())
     }
 }

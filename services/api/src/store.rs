@@ -92,12 +92,12 @@ impl Store {
                 self.set_cluster(&header.name, event.object().ok());
             }
             (Subject::Input(_), _) if header.object_kind() == kind::STAGED_ROLLOUT => {
-                let named = (header.namespace.clone(), header.name.clone());
+                let named = (header.namespace.to_string(), header.name.to_string());
                 match event.object() {
                     Ok(rollout) => self.rollouts.insert(named, Arc::new(rollout)),
                     Err(_) => self.rollouts.remove(&named),
                 };
-                self.touch_all(&header.namespace, |row| row.rollout.as_ref() == Some(&header.name));
+                self.touch_all(&header.namespace, |row| row.rollout.as_deref() == Some(&header.name));
             }
             (Subject::Capacity(cluster), _) => {
                 match event.object() {

@@ -6,6 +6,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use fleetwake_events::envelope::Header;
+use fleetwake_json::Text;
 
 use crate::{clock::Now, entry::ASSUMED_FOR};
 
@@ -15,7 +16,7 @@ pub(crate) struct Lag(BTreeMap<String, Vec<Awaited>>);
 
 #[derive(Clone, Debug)]
 struct Awaited {
-    kind: String,
+    kind: Text,
     version: u64,
     since: Duration,
 }

@@ -93,7 +93,7 @@ impl Watermarks {
         loop {
             if context.hub.probe(LONGEST_GAP).await.is_ok() && lease.is_valid() {
                 let checkpoint = Checkpoint { basis, watermarks: self.renew(Instant::now()) };
-                let payload = Event::record(&checkpoint, Timestamp::now()).payload().clone();
+                let payload = Event::record(&checkpoint, Timestamp::now()).payload();
                 // Without a checkpoint the next watcher lists, so a failure here loses nothing.
                 let _ = context.log.publish(Publication::new(subject::checkpoint(shard.name()), payload)).await;
             }

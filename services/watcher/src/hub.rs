@@ -71,7 +71,7 @@ async fn doubt_unfollowed(source: &Source, others: PublishedIndexes) -> Result<(
                 continue;
             };
             let event = Event::record(&SyncStatus { progress: Progress::Pending, ..listed }, Timestamp::now());
-            let pending = Publication::new(Subject::sync_status(HUB, kind), event.payload().clone());
+            let pending = Publication::new(Subject::sync_status(HUB, kind), event.payload());
             source.own().await;
             match log.publish(Publication { after: Some(index.status_sequence), may_vacate: true, ..pending }).await {
                 Ok(_) | Err(Error::Raced | Error::Refused(_)) => {}

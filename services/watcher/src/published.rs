@@ -71,7 +71,7 @@ pub(crate) async fn read(source: &Source, filters: Vec<String>) -> Result<Publis
     let (mut indexes, mut buried) = (PublishedIndexes::new(), Vec::new());
     let visit = |subject: Subject, sequence, event: Event| {
         if event.is_tombstone() && !subject.is_derived() && !matches!(subject, Subject::SyncStatus { .. }) {
-            buried.push((group_kind(&event.header.object_kind()), event.header.uid.clone()));
+            buried.push((group_kind(&event.header.object_kind()), event.header.uid.to_string()));
         }
         add(&mut indexes, subject, sequence, event);
     };
@@ -256,7 +256,7 @@ impl Tracked {
         let last_state = self.last_state.take().filter(|_| object.is_none());
         if let Some(last_state) = &last_state {
             for (subject, event) in events_of(source, last_state, now) {
-                let tombstone = Event::tombstone_with(last_state, event.header.key.as_ref(), now);
+                let tombstone = Event::tombstone_with(last_state, event.header.key.as_deref(), now);
                 if tombstone.payload().len() <= source.context.log.max_event_bytes() {
                     wanted.push((subject, tombstone));
                 }
@@ -272,7 +272,7 @@ impl Tracked {
                 continue;
             }
             let is_change = event.is_tombstone() || last.is_none_or(|last| last.header.content != event.header.content);
-            let key = event.header.key.as_ref().map_or_else(|| event.header.identity().hash(), Reference::hash);
+            let key = event.header.key.as_deref().map_or_else(|| event.header.identity().hash(), Reference::hash);
             let is_edit = is_edit && is_change && is_authored(&subject);
             let inputs = object.as_ref().filter(|_| is_hub && is_change).map(traces::inputs_of).unwrap_or_default();
             let (traces, about) = (&source.shared.traces, (key, &inputs[..]));
@@ -285,7 +285,7 @@ impl Tracked {
                 // A full stream takes only overwrites that are smaller. Without this, the deletions that would free
                 // space could not get through, since an object grows when it is marked for deletion.
                 (Err(refusal @ Error::Refused(_)), Some(object)) if has_body => {
-                    (event, shortage) = (Event::bodiless(object, event.header.key.as_ref(), now), Some(refusal));
+                    (event, shortage) = (Event::bodiless(object, event.header.key.as_deref(), now), Some(refusal));
                     if last.is_some_and(|last| says_the_same(&subject, &last.header, &event.header)) {
                         continue;
                     }

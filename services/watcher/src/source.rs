@@ -121,7 +121,7 @@ impl Source {
             self.own().await;
             let publication = Publication {
                 subject: name.clone(),
-                payload: event.payload().clone(),
+                payload: event.payload(),
                 headers: telemetry::headers(trace),
                 after: Some(after),
                 ttl: event.is_tombstone().then_some(TOMBSTONE_TTL),
@@ -148,7 +148,7 @@ impl Source {
             Subject::Input(input) => history::event_subject(*input, None),
             _ => return,
         };
-        self.context.history.add(subject, headers, event.payload().clone());
+        self.context.history.add(subject, headers, event.payload());
     }
 
     /// The topic under which this source's problem with `what` is raised.

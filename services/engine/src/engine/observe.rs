@@ -41,10 +41,11 @@ pub struct Message {
 impl Engine {
     /// Folds in the next message of a feed. One that cannot be read is skipped.
     pub fn observe(&mut self, feed: Feed, message: Message, now: Now) -> Result<(), Undecodable> {
-        let Message { sequence, subject, event, trace } = message;
+        let Message { sequence, subject, mut event, trace } = message;
         match subject {
             Subject::Keyed { role, cluster, key: hash, object, .. } => {
-                let key = event.header.key.clone().filter(|key| key.hash() == hash).ok_or(Undecodable::Malformed)?;
+                // The cache holds the key once for all of its objects.
+                let key = *event.header.key.take().filter(|key| key.hash() == hash).ok_or(Undecodable::Malformed)?;
                 let location = Location { key, hash, place: Place { role, cluster, object } };
                 self.observe_object(&location, event.into(), trace, now);
             }

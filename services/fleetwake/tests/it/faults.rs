@@ -136,7 +136,7 @@ async fn deleted_policy_that_a_frozen_watcher_publishes_late_does_not_stay_in_fo
     let rules = json!([{"overriders": {"labelsOverrider": [{"operator": "add", "value": {"stale": "yes"}}]}}]);
     let deleted = rig.object(POLICY_API, "OverridePolicy", "deleted", json!({"spec": {"overrideRules": rules}}));
     let event = Event::published(&deleted, None, jiff::Timestamp::now(), usize::MAX);
-    let late = Publication::new(Subject::Input(event.header.identity().hash()), event.payload().clone());
+    let late = Publication::new(Subject::Input(event.header.identity().hash()), event.payload());
     rig.log().await.publish(late).await.unwrap();
     rig.reaches(&map, "/metadata/labels/stale", json!({"member1": "yes"})).await;
     // As the hub does within a quarter of an hour. A watch that has just had a bookmark resumes, but not twice.

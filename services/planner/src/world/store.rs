@@ -53,7 +53,7 @@ impl Store {
         let Some(query) = &target.query else { return self.entry(target)?.object() };
         let is_asked = |entry: &&Arc<Entry>| {
             let header = &entry.whole.header;
-            (&entry.member, &header.namespace) == (&target.cluster, &target.namespace)
+            (&entry.member, &*header.namespace) == (&target.cluster, &*target.namespace)
                 && (*query == Query::Contents || header.object_kind() == target.kind)
         };
         match query {
@@ -106,15 +106,15 @@ impl Store {
             (Next::Unchanged, _) | (Next::Removed, None) => {}
             (Next::Removed, Some(last)) => {
                 self.append(last.tombstone(self.now));
-                self.suspects.extend(self.dependents.remove(&last.whole.header.uid).unwrap_or_default());
-                self.removed_uids.insert(last.whole.header.uid.clone());
+                self.suspects.extend(self.dependents.remove(&*last.whole.header.uid).unwrap_or_default());
+                self.removed_uids.insert(last.whole.header.uid.to_string());
             }
             (Next::Stored(entry), last) => {
                 if let Some(moved) = last.filter(|last| last.location != entry.location) {
                     self.append(moved.tombstone(self.now));
                 }
                 // A restored hub brings objects back under their old UIDs.
-                self.removed_uids.remove(&entry.whole.header.uid);
+                self.removed_uids.remove(&*entry.whole.header.uid);
                 for uid in &entry.owners {
                     self.dependents.entry(uid.clone()).or_default().insert(id);
                     self.suspects.extend(self.removed_uids.contains(uid).then_some(id));

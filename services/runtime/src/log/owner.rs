@@ -169,7 +169,7 @@ impl Log {
         let subject = Subject::keyed(&address, &key, layout_of(&state, Layout::default())?.partitions);
         let message = self.last_message(Stream::State, &subject.to_string()).await?;
         let event = message["data"].as_str().and_then(|data| Event::decode(&STANDARD.decode(data).ok()?).ok());
-        Ok(event.map(|event| Identity { uid: event.header.uid, address: String::new(), route: String::new() }))
+        Ok(event.map(|event| Identity { uid: event.header.uid.into(), address: String::new(), route: String::new() }))
     }
 }
 

@@ -90,7 +90,7 @@ impl Driver {
         let (context, now) = (&self.gate.context, Timestamp::now());
         let ttl =
             Duration::try_from(reservation.expires.duration_since(now)).unwrap_or_default() + Duration::from_secs(1);
-        let payload = Event::record(reservation, now).payload().clone();
+        let payload = Event::record(reservation, now).payload();
         let publication = Publication::new(Subject::Reservation(reservation.key.hash()), payload);
         let published = context.log.publish(Publication { ttl: Some(ttl), ..publication }).await;
         let sequence = published.map_err(|error| format!("cannot reserve capacity: {error}"))?;

@@ -69,7 +69,7 @@ impl Invariants {
         self.unbroken.retain(|need| held.contains(need));
         self.held = held;
         for (target, life) in &user.lives {
-            let uid = world.store.entry(target).map(|entry| entry.whole.header.uid.clone());
+            let uid = world.store.entry(target).map(|entry| entry.whole.header.uid.to_string());
             self.lives.extend(uid.map(|uid| (uid, life.clone())));
         }
     }
