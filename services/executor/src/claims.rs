@@ -13,7 +13,7 @@ use fleetwake_schemas::{
     Kind, Reference,
     json::Untyped,
     keys::label,
-    kind::{self, is_custom},
+    kind::{self, group_of, is_custom},
     names,
 };
 
@@ -29,6 +29,7 @@ struct Parent<'a> {
     kind: Kind,
     /// Where it is, unless its kind is cluster-scoped.
     namespace: &'a str,
+    /// For a CRD, its API group.
     name: &'a str,
 }
 
@@ -52,7 +53,10 @@ fn search(step: &mut Step, copy: &Value) -> Poll<Option<bool>> {
     // An owner is in the namespace of what it owns, whereas Flux installs into any.
     let is_flux = uninstalls(copy);
     let namespace = if is_flux { "" } else { copy.meta("namespace") };
-    let parents_of = |object| owners_of(object).chain(installers_of(object).filter(move |_| is_flux));
+    let parents_of = |object| {
+        let containers = containers_of(object).filter(move |_| namespace.is_empty());
+        owners_of(object).chain(containers).chain(installers_of(object).filter(move |_| is_flux))
+    };
     let Some(claims) = ready!(list(step, [kind::CLAIM], namespace)) else { return Poll::Ready(None) };
     let mut parents: Vec<_> = claims.iter().copied().flat_map(parents_of).collect();
     // Kubernetes and Helm leave the claims of a StatefulSet, but many operators delete them with their own kind.
@@ -70,7 +74,7 @@ fn search(step: &mut Step, copy: &Value) -> Poll<Option<bool>> {
         }
         let kinds: BTreeSet<_> = parents.into_iter().map(|parent| parent.kind).collect();
         let Some(objects) = ready!(list(step, kinds, namespace)) else { return Poll::Ready(None) };
-        let is_next = |object: &&Value| named.get(&Reference::of(object)).is_some_and(|it| seen.insert(it.clone()));
+        let is_next = |object: &&Value| named.contains(&as_parent(object)) && seen.insert(Reference::of(object));
         parents = objects.into_iter().filter(is_next).flat_map(parents_of).collect();
     }
     Poll::Ready(Some(false))
@@ -96,6 +100,21 @@ fn owners_of(object: &Value) -> impl Iterator<Item = Parent<'_>> {
     owners(object).iter().filter(|owner| owner["kind"] != "Pod").filter_map(|owner| {
         Some(Parent { kind: Kind::of(owner), namespace: object.meta("namespace"), name: owner["name"].as_str()? })
     })
+}
+
+/// The Namespace that an object is in, and the CRD of its kind. Metadata tells no more of that CRD than its group.
+fn containers_of(object: &Value) -> impl Iterator<Item = Parent<'_>> {
+    let group = if is_custom(object) { group_of(object.api_version()) } else { "" };
+    let named = [(kind::NAMESPACE, object.meta("namespace")), (kind::CRD, group)];
+    named.into_iter().filter(|(_, name)| !name.is_empty()).map(|(kind, name)| Parent { kind, namespace: "", name })
+}
+
+/// The identity by which a [`Parent`] would name this object.
+fn as_parent(object: &Value) -> Reference {
+    match object.meta("name").split_once('.').filter(|_| kind::CRD.describes(object)) {
+        Some((_, group)) => Reference { name: group.to_owned(), ..Reference::of(object) },
+        None => Reference::of(object),
+    }
 }
 
 /// Flux sets no owner on what it installs. It names the release in two labels of the release's API group.

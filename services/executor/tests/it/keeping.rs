@@ -168,6 +168,19 @@ fn custom_resource_stays_on_a_cluster_where_it_owns_a_claim() {
     assert!(!is_kept_beside(&disposable, &[made_claim("data", it)]));
 }
 
+fn cluster_scoped(object: Value) -> Value {
+    with(object, json!({"metadata": {"namespace": null}}))
+}
+
+#[test]
+fn cluster_scoped_resource_stays_for_the_claims_in_a_namespace_that_it_owns() {
+    let tenant = cluster_scoped(object("example.test/v1", "Tenant", json!({})));
+    for (name, owner, is_kept) in [("default", "web", true), ("default", "other", false), ("empty", "web", false)] {
+        let namespace = cluster_scoped(made("v1", "Namespace", name, Some(("Tenant", owner))));
+        assert_eq!(is_kept_beside(&tenant, &[made_claim("data", None), namespace]), is_kept, "{name} of {owner}");
+    }
+}
+
 #[test]
 fn flux_release_stays_for_a_claim_that_no_inventory_lists() {
     let helm = object("helm.toolkit.fluxcd.io/v2", "HelmRelease", json!({}));
@@ -180,7 +193,16 @@ fn flux_release_stays_for_a_claim_that_no_inventory_lists() {
     let operated = by("helm", "web", made("example.test/v1", "Database", "db", None));
     let inner = by("kustomize", "web", made("helm.toolkit.fluxcd.io/v2", "HelmRelease", "inner", None));
     let set = by("helm", "web", made("apps/v1", "StatefulSet", "db", None));
+    let installed = |api_version, kind, name| by("helm", "web", cluster_scoped(made(api_version, kind, name, None)));
+    let [own_space, other_space] = ["shop", "other"].map(|name| installed("v1", "Namespace", name));
+    let [own_kind, other_kind] = ["databases.example.test", "databases.other.test"]
+        .map(|name| installed("apiextensions.k8s.io/v1", "CustomResourceDefinition", name));
+    let database = [made_claim("data", Some(("Database", "db"))), made("example.test/v1", "Database", "db", None)];
     for (story, release, objects, is_kept) in [
+        ("the Namespace of a claim", &helm, vec![claim.clone(), own_space], true),
+        ("a Namespace without claims", &helm, vec![claim.clone(), other_space], false),
+        ("the CRD of a claim's owner", &helm, [&database[..], &[own_kind]].concat(), true),
+        ("another CRD", &helm, [&database[..], &[other_kind]].concat(), false),
         ("its claim in another namespace", &helm, vec![by("helm", "web", claim.clone())], true),
         ("another release's", &helm, vec![by("helm", "other", claim.clone())], false),
         ("an operator's database", &helm, vec![made_claim("data", Some(("Database", "db"))), operated], true),
