@@ -18,11 +18,7 @@ use opentelemetry::{
     propagation::TextMapPropagator,
     trace::{Span as _, TraceContextExt, Tracer, TracerProvider},
 };
-use opentelemetry_sdk::{
-    Resource,
-    propagation::TraceContextPropagator,
-    trace::{Sampler, SdkTracerProvider},
-};
+use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator, trace::SdkTracerProvider};
 use tracing::{Level, Span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::{EnvFilter, Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
@@ -49,7 +45,7 @@ pub struct Options {
 }
 
 /// Keeps the exporter alive, and gives it a moment to flush at the end.
-pub struct Telemetry(SdkTracerProvider);
+pub struct Telemetry(Option<SdkTracerProvider>);
 
 /// A setting cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -70,24 +66,22 @@ pub fn install(options: &Options) -> Result<Telemetry, Error> {
         !variable("OTEL_SERVICE_NAME").is_empty() || variable("OTEL_RESOURCE_ATTRIBUTES").contains("service.name=");
     let resource = Resource::builder();
     let resource = if is_named { resource } else { resource.with_service_name(options.service_name.clone()) };
-    let provider = SdkTracerProvider::builder().with_resource(resource.build());
     let is_off = variable("OTEL_SDK_DISABLED").eq_ignore_ascii_case("true")
         || variable("OTEL_TRACES_EXPORTER").eq_ignore_ascii_case("none");
     // These variables are often set for a whole machine or cluster, so no value of theirs may stop a command.
     let mut warnings = Vec::new();
     let exporter = if is_off { Ok(None) } else { export::Exporter::from_environment(&mut warnings) };
     let exporter = exporter.map_err(|error| warnings.push(format!("no spans are exported: {error}"))).ok().flatten();
-    // Without an exporter spans are not recorded, but they still get the ids that logs and history show.
-    let provider = match exporter {
-        Some(exporter) => {
-            IS_EXPORTING.store(true, Relaxed);
-            provider.with_batch_exporter(exporter).build()
-        }
-        None => provider.with_sampler(Sampler::AlwaysOff).build(),
-    };
-    global::set_tracer_provider(provider.clone());
-    let spans = tracing_opentelemetry::layer().with_tracer(provider.tracer("fleetwake"));
-    let spans = spans.with_location(false).with_threads(false).with_tracked_inactivity(false).with_target(false);
+    let provider = exporter.map(|exporter| {
+        IS_EXPORTING.store(true, Relaxed);
+        SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build()
+    });
+    let spans = provider.as_ref().map(|provider| {
+        global::set_tracer_provider(provider.clone());
+        let spans = tracing_opentelemetry::layer().with_tracer(provider.tracer("fleetwake"));
+        let spans = spans.with_location(false).with_threads(false).with_tracked_inactivity(false).with_target(false);
+        spans.with_filter(Targets::new().with_target("fleetwake", Level::INFO))
+    });
 
     let filter = EnvFilter::try_new(format!("{},{}=off", options.log_filter, QUIET_LIBRARIES.join("=off,")))?;
     let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
@@ -96,8 +90,7 @@ pub fn install(options: &Options) -> Result<Telemetry, Error> {
     } else {
         logs.with_ansi(std::io::stderr().is_terminal() && variable("NO_COLOR").is_empty()).boxed()
     };
-    let ours = Targets::new().with_target("fleetwake", Level::INFO);
-    tracing_subscriber::registry().with(logs.with_filter(filter)).with(spans.with_filter(ours)).init();
+    tracing_subscriber::registry().with(logs.with_filter(filter)).with(spans).init();
     for warning in warnings {
         tracing::warn!("{warning}");
     }
@@ -116,15 +109,21 @@ pub fn log_panics() {
 impl Drop for Telemetry {
     fn drop(&mut self) {
         // A dead collector must not hold up the exit.
-        let _ = self.0.shutdown_with_timeout(Duration::from_secs(1));
+        let _ = self.0.as_ref().map(|provider| provider.shutdown_with_timeout(Duration::from_secs(1)));
     }
 }
 
-/// The trace that continues below this span, if tracing is installed.
-pub fn trace_below(span: &Span, began: Timestamp) -> Option<Trace> {
+/// The trace that continues below this span, which has this `parent` or begins a trace.
+pub fn trace_below(span: &Span, parent: Option<&Trace>, began: Timestamp) -> Option<Trace> {
+    let began = began.as_millisecond();
+    // Spans that are not exported need no ids of their own, but logs and history still show the trace's.
+    if !is_exporting() {
+        let unsampled = || format!("00-{:032x}-{:016x}-00", fastrand::u128(1..), fastrand::u64(1..));
+        return Some(Trace { parent: parent.map_or_else(unsampled, |trace| trace.parent.clone()), began });
+    }
     let mut carrier = HashMap::new();
     TraceContextPropagator::new().inject_context(&span.context(), &mut carrier);
-    Some(Trace { parent: carrier.remove(TRACE_HEADER)?, began: began.as_millisecond() })
+    Some(Trace { parent: carrier.remove(TRACE_HEADER)?, began })
 }
 
 /// The headers that carry a trace in a NATS message.
@@ -139,8 +138,8 @@ pub fn headers(trace: Option<&Trace>) -> HeaderMap {
 
 /// Makes a span that has not been entered a part of a trace, after a span for the time that it has `waited`.
 pub(crate) fn continue_trace(span: &Span, trace: &Trace, waited: Duration) {
-    let _ = span.set_parent(context_of(trace));
     if is_exporting() {
+        let _ = span.set_parent(context_of(trace));
         let (tracer, end) = (global::tracer("fleetwake"), std::time::SystemTime::now());
         let builder = tracer.span_builder("queue wait").with_start_time(end - waited);
         builder.start_with_context(&tracer, &context_of(trace)).end_with_timestamp(end);

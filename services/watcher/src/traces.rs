@@ -40,7 +40,7 @@ impl Traces {
             Some(latest) => latest,
             None => {
                 let object = header.identity().to_string();
-                trace_below(&tracing::info_span!(parent: None, "watcher", otel.kind = "producer", object), now)?
+                trace_below(&tracing::info_span!(parent: None, "watcher", otel.kind = "producer", object), None, now)?
             }
         };
         if self.note(key, trace.clone(), now) && !context.witness.follows_whole_hub() {

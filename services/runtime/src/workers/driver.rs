@@ -190,7 +190,7 @@ impl Driver {
             if let Some(input) = reconcile.request.trace.as_ref().filter(|it| reconcile.trace() != Some(it)) {
                 telemetry::link(&span, input);
             }
-            let trace = telemetry::trace_below(&span, now.wall);
+            let trace = telemetry::trace_below(&span, reconcile.trace(), now.wall);
             span.record("trace_id", trace.as_ref().map(Trace::id));
             (span, trace)
         });
