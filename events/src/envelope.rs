@@ -69,6 +69,8 @@ enum Encoding {
     Payload(Bytes),
     /// The packed object alone. Caches hold many of these, and the header is a quarter of a payload.
     Packed(Box<[u8]>),
+    /// None, for an object that is about to be used and is not kept for long.
+    Decoded(Value),
 }
 
 /// An event that this release cannot read.
@@ -167,6 +169,16 @@ impl Event {
         Self::carrying(object, key, Body::Whole, now)
     }
 
+    /// The same for an API server's answer, which the log's event soon replaces. Encoding it would be wasted.
+    pub fn of_answer(object: &Value, now: Timestamp) -> Self {
+        // The log's event has no Secrets, so this one stays, and must be small.
+        if redaction::holds_secrets(object) {
+            return Self::in_memory(object, None, now);
+        }
+        let header = Header::of(object, None, Body::Whole, content_of(object, Body::Whole), now);
+        Self { header, encoding: Encoding::Decoded(object.clone()), urgency: OnceLock::new() }
+    }
+
     /// Like [`in_memory`](Self::in_memory), for a caller that computes the content hash itself.
     pub fn with_content(object: &Value, content: RefHash, now: Timestamp) -> Self {
         Self::encode(Header::of(object, None, Body::Whole, content, now), Some(Carried::Plain(object)))
@@ -229,13 +241,22 @@ impl Event {
         match &self.encoding {
             Encoding::Payload(payload) => payload.clone(),
             Encoding::Packed(packed) => Wire(&self.header, Some(Carried::Packed(packed))).payload(),
+            Encoding::Decoded(object) => Wire(&self.header, Some(Carried::Plain(object))).payload(),
         }
+    }
+
+    /// The [object](Self::object) as JSON, which costs nothing if it is decoded already.
+    pub fn untyped(&self) -> Result<Value, Undecodable> {
+        if let Encoding::Decoded(object) = &self.encoding { Ok(object.clone()) } else { self.object() }
     }
 
     /// Decodes the object or record.
     pub fn object<T: DeserializeOwned>(&self) -> Result<T, Undecodable> {
         let mistyped = |error: rmp_serde::decode::Error| Undecodable::Mistyped(error.to_string());
         let packed = match &self.encoding {
+            Encoding::Decoded(object) => {
+                return T::deserialize(object).map_err(|it| Undecodable::Mistyped(it.to_string()));
+            }
             Encoding::Packed(packed) => packed,
             Encoding::Payload(payload) => match read(payload).map_err(mistyped)? {
                 Either { object: Some(object), .. } => return Ok(object),

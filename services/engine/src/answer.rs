@@ -71,16 +71,21 @@ impl Found {
     /// What reading `target` has returned.
     pub fn new(target: &Target, object: Option<Value>, now: Timestamp) -> Self {
         let observed = object.as_ref().filter(|_| target.query.is_none());
-        Self { observed: observed.map(|object| Observed::of(target.cluster.as_deref(), object, now)), object }
+        let observe = |object| Observed::with(Event::of_answer(object, now), target.cluster.as_deref(), object);
+        Self { observed: observed.map(observe), object }
     }
 }
 
 impl Observed {
     /// An object on the hub (`member` is `None`) or on a member, where only managed copies are watched.
     pub fn of(member: Option<&str>, object: &Value, now: Timestamp) -> Self {
+        Self::with(Event::in_memory(object, None, now), member, object)
+    }
+
+    fn with(event: Event, member: Option<&str>, object: &Value) -> Self {
         let address =
             Address::of(member, object).filter(|_| member.is_none() || object.label(label::MANAGED) == Some("true"));
         let location = address.map(|address| Arc::new(Location::new(address, &Reference::of(object))));
-        Self { location, event: Arc::new(Event::in_memory(object, None, now)) }
+        Self { location, event: Arc::new(event) }
     }
 }

@@ -103,7 +103,7 @@ impl Snapshot {
         view.key.clone_from(&self.key);
         (view.has_lost_copy, view.is_replayed) = (!self.lost_copies.is_empty(), self.is_replayed);
         let copy = |(place, event): &(Place, Arc<Event>)| {
-            Ok(MemberCopy { cluster: place.cluster.clone(), object: event.object()? })
+            Ok(MemberCopy { cluster: place.cluster.clone(), object: event.untyped()? })
         };
         view.removed_copies = self.lost_copies.iter().flat_map(copy).collect();
         let earlier = std::mem::take(decoded);
@@ -115,7 +115,7 @@ impl Snapshot {
                 continue;
             }
             match role {
-                Role::Template => view.template = objects.next_back().map(|(_, event)| event.object()).transpose()?,
+                Role::Template => view.template = objects.next_back().map(|(_, event)| event.untyped()).transpose()?,
                 Role::Binding => view.bindings = objects.map(|(_, event)| event.object()).collect::<Result<_, _>>()?,
                 Role::Work => view.works = objects.map(|(_, event)| event.object()).collect::<Result<_, _>>()?,
                 Role::Member => view.copies = objects.map(copy).collect::<Result<_, _>>()?,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fleetwake_json::{Map, Value};
+use fleetwake_json::{Text, Value};
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor},
@@ -40,15 +40,15 @@ impl<'de> Visitor<'de> for Without {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let mut fields = Map::new();
-        while let Some(name) = entries.next_key::<String>()? {
+        let mut fields = Vec::with_capacity(16);
+        while let Some(name) = entries.next_key::<Text>()? {
             match self.0 {
                 [last] if *last == name => _ = entries.next_value::<IgnoredAny>()?,
-                [next, rest @ ..] if *next == name => _ = fields.insert(name, entries.next_value_seed(Self(rest))?),
-                _ => _ = fields.insert(name, entries.next_value()?),
+                [next, rest @ ..] if *next == name => fields.push((name, entries.next_value_seed(Self(rest))?)),
+                _ => fields.push((name, entries.next_value()?)),
             }
         }
-        Ok(Value::Object(fields))
+        Ok(Value::from_iter(fields))
     }
 }
 
