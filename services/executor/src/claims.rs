@@ -29,7 +29,6 @@ struct Parent<'a> {
     kind: Kind,
     /// Where it is, unless its kind is cluster-scoped.
     namespace: &'a str,
-    /// For a CRD, its API group.
     name: &'a str,
 }
 
@@ -50,12 +49,10 @@ pub fn go_with(step: &mut Step, copy: &Value) -> Poll<bool> {
 
 /// Follows the parents of all claims upwards, one level in each step. `None` if the member forbids a list.
 fn search(step: &mut Step, copy: &Value) -> Poll<Option<bool>> {
-    // An owner is in the namespace of what it owns, whereas Flux installs into any.
-    let is_flux = uninstalls(copy);
-    let namespace = if is_flux { "" } else { copy.meta("namespace") };
+    let Some(reaches_far) = ready!(reaches_other_namespaces(step, copy)) else { return Poll::Ready(None) };
+    let namespace = if reaches_far { "" } else { copy.meta("namespace") };
     let parents_of = |object| {
-        let containers = containers_of(object).filter(move |_| namespace.is_empty());
-        owners_of(object).chain(containers).chain(installers_of(object).filter(move |_| is_flux))
+        owners_of(object).chain(containers_of(object).chain(installers_of(object)).filter(move |_| reaches_far))
     };
     let Some(claims) = ready!(list(step, [kind::CLAIM], namespace)) else { return Poll::Ready(None) };
     let mut parents: Vec<_> = claims.iter().copied().flat_map(parents_of).collect();
@@ -74,10 +71,20 @@ fn search(step: &mut Step, copy: &Value) -> Poll<Option<bool>> {
         }
         let kinds: BTreeSet<_> = parents.into_iter().map(|parent| parent.kind).collect();
         let Some(objects) = ready!(list(step, kinds, namespace)) else { return Poll::Ready(None) };
-        let is_next = |object: &&Value| named.contains(&as_parent(object)) && seen.insert(Reference::of(object));
+        let is_named = |object: &Value| named.contains(&Reference::of(object)) || named.contains(&as_container(object));
+        let is_next = |object: &&Value| is_named(object) && seen.insert(Reference::of(object));
         parents = objects.into_iter().filter(is_next).flat_map(parents_of).collect();
     }
     Poll::Ready(Some(false))
+}
+
+/// An owner is in the namespace of what it owns, unless it has none. Flux installs into any, also for a release's owner.
+fn reaches_other_namespaces(step: &mut Step, copy: &Value) -> Poll<Option<bool>> {
+    let namespace = copy.meta("namespace");
+    if is_understood(copy) || uninstalls(copy) || namespace.is_empty() {
+        return Poll::Ready(Some(!is_understood(copy)));
+    }
+    list(step, FLUX_RELEASES, namespace).map(|releases| Some(releases?.into_iter().any(|it| !owners(it).is_empty())))
 }
 
 /// The metadata of the objects of these kinds that are not being deleted. All lists are asked for together.
@@ -109,8 +116,8 @@ fn containers_of(object: &Value) -> impl Iterator<Item = Parent<'_>> {
     named.into_iter().filter(|(_, name)| !name.is_empty()).map(|(kind, name)| Parent { kind, namespace: "", name })
 }
 
-/// The identity by which a [`Parent`] would name this object.
-fn as_parent(object: &Value) -> Reference {
+/// The identity by which [`containers_of`] would name this object.
+fn as_container(object: &Value) -> Reference {
     match object.meta("name").split_once('.').filter(|_| kind::CRD.describes(object)) {
         Some((_, group)) => Reference { name: group.to_owned(), ..Reference::of(object) },
         None => Reference::of(object),

@@ -197,12 +197,18 @@ fn flux_release_stays_for_a_claim_that_no_inventory_lists() {
     let [own_space, other_space] = ["shop", "other"].map(|name| installed("v1", "Namespace", name));
     let [own_kind, other_kind] = ["databases.example.test", "databases.other.test"]
         .map(|name| installed("apiextensions.k8s.io/v1", "CustomResourceDefinition", name));
+    let crd = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "name": "databases.other.test"});
+    let owned_by_a_crd = json!({"metadata": {"ownerReferences": [crd]}});
+    let owned = |owner| made("helm.toolkit.fluxcd.io/v2", "HelmRelease", "inner", Some(("Database", owner)));
     let database = [made_claim("data", Some(("Database", "db"))), made("example.test/v1", "Database", "db", None)];
     for (story, release, objects, is_kept) in [
         ("the Namespace of a claim", &helm, vec![claim.clone(), own_space], true),
         ("a Namespace without claims", &helm, vec![claim.clone(), other_space], false),
         ("the CRD of a claim's owner", &helm, [&database[..], &[own_kind]].concat(), true),
-        ("another CRD", &helm, [&database[..], &[other_kind]].concat(), false),
+        ("another CRD", &helm, [&database[..], std::slice::from_ref(&other_kind)].concat(), false),
+        ("a CRD that owns a claim", &helm, vec![with(claim.clone(), owned_by_a_crd), other_kind], true),
+        ("the owner of a release", &self::database(), vec![by("helm", "inner", claim.clone()), owned("web")], true),
+        ("another's release", &self::database(), vec![by("helm", "inner", claim.clone()), owned("other")], false),
         ("its claim in another namespace", &helm, vec![by("helm", "web", claim.clone())], true),
         ("another release's", &helm, vec![by("helm", "other", claim.clone())], false),
         ("an operator's database", &helm, vec![made_claim("data", Some(("Database", "db"))), operated], true),

@@ -93,6 +93,18 @@ async fn version_that_is_too_old_is_a_410_whether_it_comes_as_a_status_or_as_an_
     assert_eq!(pin!(api.watch(&resource, &all, "1").await.unwrap()).next().await.unwrap().err(), gone);
 }
 
+#[tokio::test(start_paused = true)]
+async fn list_of_claims_that_fails_has_no_answer_only_if_it_is_forbidden() {
+    let served = r#"{"groupVersion": "v1", "resources": [
+        {"name": "persistentvolumeclaims", "singularName": "", "kind": "PersistentVolumeClaim", "namespaced": true, "verbs": ["list"]}
+    ]}"#;
+    let claims = Target::hub(fleetwake_schemas::kind::CLAIM, "shop", "").asking(fleetwake_events::Query::Outlines);
+    for (code, wanted) in [(200, Some(Some(json!([])))), (403, Some(None)), (500, None), (503, None), (429, None)] {
+        let (api, _) = server(vec![answer(0, 200, &[(0, served)]), answer(0, code, &[(0, r#"{"items": []}"#)])]);
+        assert_eq!(api.get(&claims).await.ok(), wanted, "{code}");
+    }
+}
+
 #[test]
 fn name_stays_one_segment_of_a_path() {
     for (name, escaped) in [("a-b_c.d~", "a-b_c.d~"), ("..", "%2E%2E"), ("a/b?c#%é", "a%2Fb%3Fc%23%25%C3%A9")] {
