@@ -3,7 +3,10 @@
 //! Waking NATS and every service for each event costs more than the event itself. In a burst nobody gains by that, since
 //! the writes that an event causes only join a queue.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -12,6 +15,8 @@ use tokio::time::Instant;
 const STEADY: Duration = Duration::from_millis(20);
 /// How many more it may have at once. Installing a chart of a dozen objects on three members takes fewer.
 const ALLOWANCE: u32 = 256;
+/// A burst also takes this many names within this time. One app on many clusters makes many events, but no queue.
+const CROWD: (usize, Duration) = (32, Duration::from_secs(2));
 
 #[derive(Debug, Default)]
 pub(crate) struct Bursts(Mutex<HashMap<String, Debt>>);
@@ -20,29 +25,29 @@ pub(crate) struct Bursts(Mutex<HashMap<String, Debt>>);
 struct Debt {
     /// When the namespace's events so far would have ended at the steady rate.
     paid_at: Instant,
-    /// What its last event was about.
-    app: String,
+    /// The names that its latest events were about, and when each came up.
+    names: VecDeque<(String, Instant)>,
 }
 
 impl Bursts {
-    /// Counts an event of an app, and returns whether it is part of a burst.
-    pub(crate) fn count(&self, namespace: &str, app: &str, now: Instant) -> bool {
+    /// Counts an event about the object or binding of this name, and returns whether it is part of a burst.
+    pub(crate) fn count(&self, namespace: &str, name: &str, now: Instant) -> bool {
         let mut all = self.0.lock();
-        let Some(debt) = all.get_mut(namespace) else {
+        let Some(Debt { paid_at, names }) = all.get_mut(namespace) else {
             if all.len() == all.capacity() {
                 all.retain(|_, debt| debt.paid_at > now);
             }
-            all.insert(namespace.to_owned(), Debt { paid_at: now + STEADY, app: app.to_owned() });
+            all.insert(namespace.to_owned(), Debt { paid_at: now + STEADY, names: VecDeque::new() });
             return false;
         };
-        let is_burst = |debt: &Debt| debt.paid_at > now + STEADY * ALLOWANCE;
-        // One app on many clusters makes many events, but no queue, so it starts no burst.
-        if debt.app != app || is_burst(debt) {
-            // The debt is capped, so that a burst ends soon after its last event, but not between two of its batches.
-            debt.paid_at = (now.max(debt.paid_at) + STEADY).min(now + STEADY * (ALLOWANCE + ALLOWANCE / 4));
-            app.clone_into(&mut debt.app);
+        // The debt is capped, so that a burst ends soon after its last event, but not between two of its batches.
+        *paid_at = (now.max(*paid_at) + STEADY).min(now + STEADY * (ALLOWANCE + ALLOWANCE / 4));
+        if names.iter().all(|(known, _)| known != name) {
+            names.truncate(CROWD.0 - 1);
+            names.push_front((name.to_owned(), now));
         }
-        is_burst(debt)
+        let is_crowded = names.get(CROWD.0 - 1).is_some_and(|(_, since)| now < *since + CROWD.1);
+        is_crowded && *paid_at > now + STEADY * ALLOWANCE
     }
 }
 
@@ -63,6 +68,9 @@ mod tests {
     #[test]
     fn apps_that_change_one_after_another_on_many_clusters_are_no_burst() {
         let (bursts, now) = (Bursts::default(), Instant::now());
-        assert!((0..10_000).all(|event| !bursts.count("wide", &(event / 100).to_string(), now)));
+        for app in 0..100 {
+            let count = |event: u32| bursts.count("wide", &format!("{app}-{}", event % 5), now + CROWD.1 / 4 * app);
+            assert!(!(0..1000).any(count), "app {app}");
+        }
     }
 }

@@ -57,8 +57,8 @@ impl Sink for Reflector {
         let may_wait = |event: &Result<Observed, api::Error>| {
             let Ok(Observed::Changed(object) | Observed::Deleted(object)) = event else { return false };
             let namespace = object.annotation(annotation::BINDING_NAMESPACE).unwrap_or(object.meta("namespace"));
-            let app = object.annotation(annotation::BINDING_NAME).unwrap_or(object.meta("name"));
-            !(is_hub && self.index.is_edit(object)) && self.source.shared.bursts.count(namespace, app, now)
+            let name = object.annotation(annotation::BINDING_NAME).unwrap_or(object.meta("name"));
+            !(is_hub && self.index.is_edit(object)) && self.source.shared.bursts.count(namespace, name, now)
         };
         // Each event has to be counted, also after one that cannot wait.
         !self.is_of_inputs() && events.iter().filter(|event| !may_wait(event)).count() == 0
