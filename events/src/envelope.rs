@@ -1,6 +1,6 @@
 //! The versioned MessagePack envelope. `docs/log-format.md` describes it, and golden bytes pin it.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use fleetwake_json::{Text, Value};
@@ -69,7 +69,7 @@ enum Encoding {
     Payload(Bytes),
     /// The packed object alone. Caches hold many of these, and the header is a quarter of a payload.
     Packed(Box<[u8]>),
-    /// None, for an object that is about to be used and is not kept for long.
+    /// An object that is about to be used, and is not kept for long.
     Decoded(Value),
 }
 
@@ -171,12 +171,14 @@ impl Event {
 
     /// The same for an API server's answer, which the log's event soon replaces. Encoding it would be wasted.
     pub fn of_answer(object: &Value, now: Timestamp) -> Self {
-        // The log's event has no Secrets, so this one stays, and must be small.
-        if redaction::holds_secrets(object) {
-            return Self::in_memory(object, None, now);
-        }
         let header = Header::of(object, None, Body::Whole, content_of(object, Body::Whole), now);
         Self { header, encoding: Encoding::Decoded(object.clone()), urgency: OnceLock::new() }
+    }
+
+    /// The same event in the form that takes least memory, for an answer that has to be kept after all.
+    pub fn compacted(self: Arc<Self>) -> Arc<Self> {
+        let Encoding::Decoded(object) = &self.encoding else { return self };
+        Arc::new(Self::encode(self.header.clone(), Some(Carried::Plain(object))))
     }
 
     /// Like [`in_memory`](Self::in_memory), for a caller that computes the content hash itself.
@@ -363,6 +365,17 @@ mod tests {
             assert!(published.payload().len() <= 4096);
             assert_eq!((read.header.body, read.header.name.as_str()), (body, "a"));
             assert_eq!(read.object::<Value>().unwrap() == object, body == Body::Whole);
+            assert_eq!(read.payload(), published.payload());
         }
+    }
+
+    #[test]
+    fn answer_reads_as_its_event_in_the_log_will() {
+        let object =
+            json!({"apiVersion": "v1", "kind": "A", "metadata": {"name": "a", "uid": "u"}, "spec": {"n": [1.5]}});
+        let now = Timestamp::now();
+        let (answer, logged) = (Event::of_answer(&object, now), Event::published(&object, None, now, usize::MAX));
+        assert_eq!((&answer.header, answer.payload()), (&logged.header, logged.payload()));
+        assert_eq!((answer.untyped().unwrap(), answer.object::<Value>().unwrap()), (object.clone(), object));
     }
 }

@@ -32,7 +32,7 @@ pub fn merge_patch(before: &Value, after: &Value) -> Option<Value> {
     let changed = new
         .iter()
         .filter_map(|(key, value)| Some((key.clone(), merge_patch(old.get(key).unwrap_or(&Value::Null), value)?)));
-    let dropped = old.iter().filter(|(key, value)| !value.is_null() && !new.contains_key(*key));
+    let dropped = old.iter().filter(|(key, value)| !value.is_null() && !new.contains_key(key));
     let patch: Map = changed.chain(dropped.map(|(key, _)| (key.clone(), Value::Null))).collect();
     (!patch.is_empty()).then_some(Value::Object(patch))
 }

@@ -121,8 +121,10 @@ pub struct Service {
     pub reads: &'static [(Role, Interest)],
     /// Whether its views hold Secrets whole, fetched from the API servers. Otherwise they may hold only their outline.
     pub reads_secrets: bool,
-    /// Whether it reads binding summaries and reservations.
-    pub reads_across_keys: bool,
+    /// Whether it reads the binding summaries of other keys.
+    pub reads_summaries: bool,
+    /// Whether it reads the members' nodes and quotas, and the reservations.
+    pub reads_capacity: bool,
     /// Whether it decides each cluster of a key apart, with workers of that cluster's own.
     pub per_cluster: bool,
     pub decide: Decide,

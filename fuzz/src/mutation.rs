@@ -1,8 +1,8 @@
 //! Mutations that leave a document valid JSON. The parser would reject nearly all of libFuzzer's own mutations.
 
 use fastrand::Rng;
-use libfuzzer_sys::fuzzer_mutate;
 use fleetwake_json::{Value, json};
+use libfuzzer_sys::fuzzer_mutate;
 
 /// Changes one value of the document in `bytes[..size]`, and returns the new size.
 pub fn mutate(bytes: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize {

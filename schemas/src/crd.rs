@@ -199,7 +199,7 @@ fn make_structural(schema: &mut Value) {
     if !node.contains_key("type") && !node.contains_key("x-kubernetes-int-or-string") {
         node.insert("x-kubernetes-preserve-unknown-fields", true.into());
     }
-    for (keyword, child) in node {
+    for (keyword, child) in node.iter_mut() {
         match (keyword.as_str(), child) {
             ("properties", Value::Object(properties)) => properties.values_mut().for_each(make_structural),
             ("items" | "additionalProperties", child) => make_structural(child),

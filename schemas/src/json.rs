@@ -78,7 +78,7 @@ pub fn annotate(object: &mut Value, key: &str, value: impl Into<Value>) {
 /// Removes a nested field and returns it.
 pub fn remove(object: &mut Value, path: &[&str]) -> Option<Value> {
     let (last, parents) = path.split_last()?;
-    parents.iter().try_fold(object, |node, step| node.get_mut(*step))?.as_object_mut()?.remove(*last)
+    parents.iter().try_fold(object, |node, step| node.get_mut(*step))?.as_object_mut()?.remove(last)
 }
 
 /// Removes the labels and annotations whose keys pass the test.

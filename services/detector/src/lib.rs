@@ -41,7 +41,8 @@ pub const SERVICE: Service = Service {
         (Role::Member, Interest::WhileUnbound),
     ],
     reads_secrets: false,
-    reads_across_keys: true,
+    reads_summaries: true,
+    reads_capacity: false,
     per_cluster: false,
     decide: |view, ctx| unless_refused(view, detection::decide(view, ctx)),
     input_reconcilers: &[

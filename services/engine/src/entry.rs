@@ -78,7 +78,7 @@ impl Entry {
             matches!((known.body, new.body), (Body::Whole, Body::Redacted | Body::Oversize))
                 && (&known.uid, known.version()) == (&new.uid, new.version())
         });
-        let event = whole.cloned().unwrap_or(event);
+        let event = whole.cloned().map_or(event, Event::compacted);
         self.assumed.take_if(|(assumed, _)| overtakes(&event, assumed));
         self.logged = Some(event);
     }
@@ -101,7 +101,7 @@ impl Entry {
                     Some((assumed, _)) => *assumed = new,
                     // The log's event holds the same object in less memory, so it is kept.
                     None if known.header.content == new.header.content && known.header.body == Body::Whole => {}
-                    None => self.logged = Some(new),
+                    None => self.logged = Some(new.compacted()),
                 }
                 None
             }

@@ -97,7 +97,7 @@ impl<'a> Place<'a> {
         });
         changed.or_else(|| {
             let mut held = live.as_object().filter(|_| is_replaced)?.keys();
-            held.find(|name| !want.contains_key(*name)).map(|name| format!(".{name}"))
+            held.find(|name| !want.contains_key(name)).map(|name| format!(".{name}"))
         })
     }
 

@@ -90,7 +90,7 @@ fn laid_over(want: &Value, live: &Value, ours: Option<&Value>, is_recreated: boo
                 let ours = ours.and_then(|node| node.get(format!("f:{name}")));
                 (name.clone(), laid_over(&want[name], &live[name], ours, is_recreated))
             };
-            let new = want.as_object().into_iter().flat_map(Map::keys).filter(|name| !held.contains_key(*name));
+            let new = want.as_object().into_iter().flat_map(Map::keys).filter(|name| !held.contains_key(name));
             let fields: Map = held.keys().chain(new).map(field).filter(|(_, value)| !value.is_null()).collect();
             if fields.is_empty() { want.clone() } else { fields.into() }
         }

@@ -16,9 +16,11 @@ macro_rules! from {
 
 from! {
     bool => |truth| Self::Bool(truth);
-    i32, i64, u8, u16, u32, u64, usize, Number => |number| Self::Number(number.into());
+    i32, i64, u8, u16, u32, u64, usize => |number| Self::Number(number.into());
+    Number => |number| Self::Number(number);
     f64 => |number| Number::from_f64(number).into();
-    &str, String, Cow<'_, str>, Text => |text| Self::String(text.into());
+    &str, String, Cow<'_, str> => |text| Self::String(text.into());
+    Text => |text| Self::String(text);
     Map => |fields| Self::Object(fields);
 }
 
@@ -65,11 +67,9 @@ macro_rules! equals {
 
 equals! {
     bool => |value, truth| value.as_bool() == Some(*truth);
-    i32, i64, u16, u32 => |value, number| value.as_i64() == Some((*number).into());
-    u64 => |value, number| value.as_u64() == Some(*number);
-    usize => |value, number| value.as_u64() == Some(*number as u64);
+    i32, i64, u16, u32, u64, usize => |value, number| value.as_number() == Some(&Number::from(*number));
     f64 => |value, number| value.as_f64() == Some(*number);
-    str, &str, String => |value, text| value.as_str() == Some(&text[..]);
+    str, &str, String => |value, text| value.as_str() == Some(AsRef::<str>::as_ref(text));
 }
 
 impl PartialEq<i32> for &Value {

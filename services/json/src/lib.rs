@@ -1,7 +1,7 @@
 //! Untyped Kubernetes objects, as JSON trees whose copies share what they have in common.
 //!
-//! A service decodes an object, copies it for each cluster, changes a few fields and drops it all again. With
-//! `serde_json::Value` that was two thirds of its work: each map takes over 600 bytes, and each key an allocation.
+//! A service decodes an object, copies it for each cluster, changes a few fields and drops it all again. That is
+//! costly with `serde_json::Value`, where each map takes over 600 bytes and each key an allocation.
 //! This [`Value`] has the same interface and the same order of keys. `serde_json` still reads and writes all text.
 
 mod convert;
@@ -9,6 +9,7 @@ mod de;
 mod index;
 mod literal;
 mod map;
+mod patch;
 mod ser;
 mod value;
 

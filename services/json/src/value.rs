@@ -29,34 +29,6 @@ impl Value {
         index.find_mut(self)
     }
 
-    /// What a JSON pointer (RFC 6901) names.
-    pub fn pointer(&self, pointer: &str) -> Option<&Self> {
-        steps(pointer)?.try_fold(self, |node, step| match node {
-            Self::Array(items) => items.get(position(&step)?),
-            _ => node.get(&*step),
-        })
-    }
-
-    pub fn pointer_mut(&mut self, pointer: &str) -> Option<&mut Self> {
-        steps(pointer)?.try_fold(self, |node, step| match node {
-            Self::Array(items) => items.get_mut(position(&step)?),
-            _ => node.get_mut(&*step),
-        })
-    }
-
-    /// Applies a JSON merge patch (RFC 7386).
-    pub fn merge(&mut self, patch: &Self) {
-        let Self::Object(changes) = patch else { return self.clone_from(patch) };
-        let mut fields = if let Self::Object(fields) = self.take() { fields } else { Map::new() };
-        fields.extend(Vec::from_iter(changes.iter().map(|(key, change)| {
-            let mut field = fields[key].clone();
-            field.merge(change);
-            (key.clone(), field)
-        })));
-        fields.retain(|key, _| !changes.get(key).is_some_and(Self::is_null));
-        *self = Self::Object(fields);
-    }
-
     /// Leaves null in its place.
     pub fn take(&mut self) -> Self {
         std::mem::take(self)
@@ -125,20 +97,6 @@ impl Value {
     pub fn is_object(&self) -> bool {
         matches!(self, Self::Object(_))
     }
-}
-
-fn steps(pointer: &str) -> Option<impl Iterator<Item = Cow<'_, str>>> {
-    let mut steps = pointer.split('/');
-    steps.next().filter(|before_the_root| before_the_root.is_empty())?;
-    Some(steps.map(|step| match step.contains('~') {
-        true => step.replace("~1", "/").replace("~0", "~").into(),
-        false => step.into(),
-    }))
-}
-
-/// A pointer writes a position without a sign or a leading zero.
-fn position(step: &str) -> Option<usize> {
-    step.parse().ok().filter(|_| step == "0" || !step.starts_with(['+', '0']))
 }
 
 impl FromStr for Value {

@@ -6,7 +6,8 @@ use fastrand::Rng;
 use fleetwake_json::{Map, Value, from_value, json, to_value};
 use serde::{Deserialize, Serialize};
 
-const KEYS: [&str; 9] = ["", "a", "b", "0", "01", "a/b", "~", "é", "a key that is too long to be stored inline"];
+const KEYS: [&str; 11] =
+    ["", "-", "+1", "a", "b", "0", "01", "a/b", "~", "é", "a key that is too long to be stored inline"];
 const SCALARS: [&str; 9] =
     ["null", "true", "0", "-1", "1.0", "1e300", "18446744073709551615", r#""""#, r#""\n\u2028""#];
 
@@ -83,6 +84,42 @@ fn edits_give_the_same_and_leave_every_earlier_copy_as_it_was() {
         }
         copies.iter().for_each(|(copy, text)| assert_eq!(copy.to_string(), *text, "seed {seed}"));
     }
+}
+
+#[test]
+fn large_map_is_the_same_before_and_after_it_gains_and_loses_keys() {
+    let (rng, fields) = (&mut Rng::with_seed(1), || (0..100).map(|number| (number.to_string(), number)));
+    let (mut ours, mut theirs): (Value, serde_json::Value) = (fields().collect(), fields().collect());
+    for step in 0..2000 {
+        let (earlier, text, name) = (ours.clone(), theirs.to_string(), rng.u16(..400).to_string());
+        if step % 3 == 0 {
+            let removed = theirs.as_object_mut().unwrap().remove(&name).and_then(|it| it.as_u64());
+            assert_eq!(ours.as_object_mut().unwrap().remove(&name).and_then(|it| it.as_u64()), removed);
+        } else {
+            (ours[&name], theirs[&name]) = (step.into(), step.into());
+        }
+        if step % 100 == 0 {
+            assert_eq!((earlier.to_string(), &ours), (text, &theirs.to_string().parse().unwrap()));
+            assert_eq!(rmp_serde::to_vec(&ours).unwrap(), rmp_serde::to_vec(&theirs).unwrap());
+        }
+    }
+    assert!(ours.as_object().unwrap().len() > 200);
+}
+
+#[test]
+fn add_and_remove_succeed_and_fail_as_in_a_json_patch() {
+    let mut done = 0;
+    for seed in 0..3000 {
+        let rng = &mut Rng::with_seed(seed);
+        let ((mut ours, mut theirs), at) = (pair(rng), pointer(rng));
+        let op = if rng.bool() { "add" } else { "remove" };
+        let is_done = if op == "add" { ours.add_at(&at, json!(7)).is_some() } else { ours.remove_at(&at).is_some() };
+        let patch = from_value::<json_patch::Patch>(json!([{"op": op, "path": at, "value": 7}]));
+        assert_eq!(is_done, patch.is_ok_and(|patch| json_patch::patch(&mut theirs, &patch).is_ok()), "{op} {at}");
+        assert_eq!(ours.to_string(), theirs.to_string());
+        done += usize::from(is_done);
+    }
+    assert!(done > 500, "only {done} operations found their place");
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -22,7 +22,8 @@ pub const SERVICES: [Service; 2] = [
         name: "members",
         reads: &[(Role::Work, Interest::Content)],
         reads_secrets: false,
-        reads_across_keys: false,
+        reads_summaries: false,
+        reads_capacity: false,
         per_cluster: false,
         decide: execute,
         input_reconcilers: &[],
@@ -95,8 +96,8 @@ pub fn restore_reports(object: &mut Value, stored: &Value) {
         let planned = fields.remove("conditions").unwrap_or_default();
         let planned = planned.items().iter().filter(|held| !is_report(held));
         let conditions = planned.chain(stored["conditions"].items().iter().filter(is_report)).cloned().collect();
-        fields.insert("conditions".to_owned(), conditions);
-        fields.insert("aggregatedStatus".to_owned(), stored["aggregatedStatus"].items().into());
+        fields.insert("conditions", conditions);
+        fields.insert("aggregatedStatus", stored["aggregatedStatus"].items().into());
         fields.retain(|_, field| field.as_array().is_none_or(|items| !items.is_empty()));
     }
     if status.as_object().is_some_and(|fields| !fields.is_empty()) {

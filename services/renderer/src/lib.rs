@@ -43,7 +43,8 @@ pub const SERVICE: Service = Service {
         (Role::Work, Interest::Content),
     ],
     reads_secrets: true,
-    reads_across_keys: false,
+    reads_summaries: false,
+    reads_capacity: false,
     per_cluster: false,
     decide,
     input_reconcilers: &[

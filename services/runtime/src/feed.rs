@@ -13,7 +13,7 @@ use std::{
 
 use fleetwake_engine::{Engine, Feed, Message, Now};
 use fleetwake_events::{
-    Event, Role, Subject, Target,
+    Event, Role, Service, Subject, Target,
     envelope::{self, Body},
     subject,
     sync_status::HUB,
@@ -85,12 +85,8 @@ impl Follower {
     }
 
     async fn read_fleet(&self, context: &Context) -> Result<(), Error> {
-        let is_wide = context.services.iter().any(|(service, _)| service.reads_across_keys);
         let needs_secrets = context.services.iter().any(|(service, _)| service.reads_secrets && !service.per_cluster);
-        let filters = if is_wide { &[subject::FLEET_WIDE][..] } else { &[subject::INPUTS, subject::SYNC_STATUSES] };
-        let needs_parts = !is_wide && context.services.iter().any(|(service, _)| service.reads_parts());
-        let filters = filters.iter().chain(needs_parts.then_some(&subject::PARTS)).map(ToString::to_string).collect();
-        let mut consumer = context.log.consume(Stream::State, filters, Start::Beginning).await?;
+        let mut consumer = context.log.consume(Stream::State, fleet_filters(context), Start::Beginning).await?;
         loop {
             match consumer.next().await? {
                 // The stream may have been restored, and what a watcher knows of it is then wrong.
@@ -164,6 +160,23 @@ impl Follower {
     fn update(&self, context: &Context, update: impl FnOnce(&mut Engine, Now)) {
         context.views.update(|engine, now| (!self.stopped.is_cancelled()).then(|| update(engine, now)));
     }
+}
+
+/// What the process's services read of the fleet-wide subjects.
+fn fleet_filters(context: &Context) -> Vec<String> {
+    let any = |reads: fn(&Service) -> bool| context.services.iter().any(|(service, _)| reads(service));
+    if any(|service| service.reads_capacity) {
+        return vec![subject::FLEET_WIDE.to_owned()];
+    }
+    let summaries = any(|service| service.reads_summaries).then_some(subject::BINDING_SUMMARIES);
+    let parts = any(Service::reads_parts).then_some(subject::PARTS);
+    [subject::INPUTS]
+        .into_iter()
+        .chain(summaries)
+        .chain(parts)
+        .chain([subject::SYNC_STATUSES])
+        .map(str::to_owned)
+        .collect()
 }
 
 /// What the process's services read of one partition, or with `None` of all. The sync statuses come last.

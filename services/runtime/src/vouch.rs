@@ -129,7 +129,6 @@ impl Witness {
     }
 
     async fn end_of(&self, log: &Log) -> Result<u64, Error> {
-        let end = async { Ok(log.info(Stream::State).await?["state"]["last_seq"].as_u64().unwrap_or_default()) };
-        self.follow(end).await
+        self.follow(async { Ok(log.end_of(Stream::State).await?.sequence) }).await
     }
 }

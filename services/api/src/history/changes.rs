@@ -69,7 +69,7 @@ fn quieten(object: &mut Value, role: &str) {
                 manifests.iter_mut().for_each(drop_bookkeeping);
                 if manifests.len() == 1 {
                     let manifest = manifests.remove(0);
-                    fields.insert("manifest".to_owned(), manifest);
+                    fields.insert("manifest", manifest);
                 }
             }
         }
@@ -81,12 +81,9 @@ fn quieten(object: &mut Value, role: &str) {
         _ => told = status.as_object().cloned().unwrap_or_default(),
     }
     if role != "member" {
-        told.insert(
-            "conditions".to_owned(),
-            Value::Object(status["conditions"].items().iter().map(one_line).collect()),
-        );
+        told.insert("conditions", Value::Object(status["conditions"].items().iter().map(one_line).collect()));
     }
-    fields.insert("status".to_owned(), told.into());
+    fields.insert("status", told.into());
 }
 
 fn drop_bookkeeping(object: &mut Value) {

@@ -8,7 +8,7 @@ mod merges;
 mod rollout;
 mod tally;
 
-use fleetwake_json::{Value, json};
+use fleetwake_json::{Map, Value, json};
 use fleetwake_schemas::{
     binding::{ClusterReport, Health},
     json::{self, Untyped},
@@ -121,7 +121,7 @@ impl Contribution {
     }
 
     fn zero(&mut self, fields: &[&str]) {
-        let status = self.report.status.iter_mut().filter_map(Value::as_object_mut).flatten();
+        let status = self.report.status.iter_mut().filter_map(Value::as_object_mut).flat_map(Map::iter_mut);
         status.filter(|(field, count)| count.is_number() && fields.contains(&field.as_str())).for_each(|(_, count)| {
             *count = 0.into();
         });

@@ -73,7 +73,7 @@ fn service(manifest: &mut Value, observed: &Value) {
     if let Some(revision) = observed["spec"]["selector"].get(ROLLOUT_REVISION)
         && let Some(Value::Object(selector)) = manifest.pointer_mut("/spec/selector")
     {
-        selector.insert(ROLLOUT_REVISION.to_owned(), revision.clone());
+        selector.insert(ROLLOUT_REVISION, revision.clone());
     }
 }
 

@@ -183,7 +183,7 @@ fn mark_quantities(schema: &mut Value) {
     if let Value::Object(node) = schema {
         node.values_mut().for_each(mark_quantities);
         if node.contains_key("x-kubernetes-int-or-string") {
-            node.insert("format".to_owned(), "quantity".into());
+            node.insert("format", "quantity".into());
         }
     }
 }

@@ -47,7 +47,7 @@ fn users_part(manifest: &Value) -> Value {
 
 fn mask(before: Option<&mut Value>, mut after: Option<&mut Value>) {
     if let Some(after) = &mut after {
-        for (key, value) in after.as_object_mut().into_iter().flatten() {
+        for (key, value) in after.as_object_mut().into_iter().flat_map(|it| it.iter_mut()) {
             let is_changed = before.as_ref().and_then(|before| before.get(key)).is_some_and(|old| old != value);
             *value = if is_changed { "(hidden, changed)" } else { "(hidden)" }.into();
         }

@@ -45,7 +45,7 @@ impl Consumer {
             self.engine.observe_part(entry.id, entry.part.as_deref().cloned(), None, now);
         }
         if let Some(binding) = entry.location.as_ref().filter(|at| at.place.role == Role::Binding)
-            && self.service.reads_across_keys
+            && self.service.reads_summaries
         {
             self.engine.observe_summary(&binding.key, entry.summary.as_deref().cloned(), None, now);
         }

@@ -132,7 +132,7 @@ impl World {
 
     /// Gives the services that run by now the members' capacity records.
     pub(crate) fn load_capacities(&mut self, capacities: &[(String, Capacity)]) {
-        for consumer in self.consumers.iter_mut().filter(|consumer| consumer.service.reads_across_keys) {
+        for consumer in self.consumers.iter_mut().filter(|consumer| consumer.service.reads_capacity) {
             for (cluster, capacity) in capacities {
                 consumer.engine.observe_capacity(cluster, Some(capacity.clone()), self.store.now.into());
             }

@@ -6,7 +6,7 @@ use fleetwake_schemas::{
     limits::MAX_DEPTH,
     overrides::{FieldOverrider, Operator},
 };
-use json_patch::jsonptr::{Pointer, PointerBuf};
+use json_patch::jsonptr::Pointer;
 
 use super::{Allowance, Misfit};
 
@@ -59,27 +59,14 @@ pub fn at(
     }
     left.spend(path.len() + value.as_ref().map_or(0, json::size))?;
     let pointer = from_the_front(document, path, operator);
-    let pointer = PointerBuf::parse(pointer).map_err(|_| Misfit::NotAPointer(path.to_owned()))?;
-    change(document, &pointer, operator, value.clone().unwrap_or_default())
-        .ok_or_else(|| Misfit::NoPlace(path.to_owned()))
-}
-
-/// `None` if the pointer names no place for this operation.
-fn change(document: &mut Value, pointer: &Pointer, operator: Operator, value: Value) -> Option<()> {
-    let Some((parent, last)) = pointer.split_back() else {
-        return (operator != Operator::Remove).then(|| *document = value);
+    Pointer::parse(&pointer).map_err(|_| Misfit::NotAPointer(path.to_owned()))?;
+    let value = value.clone().unwrap_or_default();
+    let done = match operator {
+        Operator::Add => document.add_at(&pointer, value),
+        Operator::Replace => document.pointer_mut(&pointer).map(|place| *place = value),
+        Operator::Remove => document.remove_at(&pointer).map(drop),
     };
-    match (operator, document.pointer_mut(parent.as_str())?) {
-        (Operator::Add, Value::Object(fields)) => fields.insert(last.decoded(), value),
-        (Operator::Add, Value::Array(items)) => {
-            items.insert(last.to_index().ok()?.for_len_incl(items.len()).ok()?, value)
-        }
-        (Operator::Remove, Value::Object(fields)) => _ = fields.remove(&last.decoded())?,
-        (Operator::Remove, Value::Array(items)) => _ = items.remove(last.to_index().ok()?.for_len(items.len()).ok()?),
-        (Operator::Replace, _) => *document.pointer_mut(pointer.as_str())? = value,
-        _ => return None,
-    }
-    Some(())
+    done.ok_or_else(|| Misfit::NoPlace(path.to_owned()))
 }
 
 /// Patches the document in a string field.

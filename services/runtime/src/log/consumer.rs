@@ -82,7 +82,7 @@ struct Backlog {
 pub struct Position {
     /// When the stream was created, which tells it from a successor of the same name.
     created: Value,
-    sequence: u64,
+    pub(crate) sequence: u64,
 }
 
 impl Log {
@@ -158,7 +158,7 @@ impl Log {
         Ok(reader)
     }
 
-    async fn end_of(&self, stream: Stream) -> Result<Position, Error> {
+    pub(crate) async fn end_of(&self, stream: Stream) -> Result<Position, Error> {
         let mut info = self.info(stream).await?;
         Ok(Position {
             sequence: info["state"]["last_seq"].as_u64().unwrap_or_default(),
