@@ -15,9 +15,9 @@ pub fn mutate(bytes: &mut [u8], size: usize, max_size: usize, seed: u32) -> usiz
     let donor = document.pointer(other).cloned().unwrap_or_default();
     let Some(value) = document.pointer_mut(changed) else { return size };
     match (rng.u8(..10), &mut *value) {
-        (0..7, Value::String(text)) => *text = mutated(text),
+        (0..7, Value::String(text)) => *text = mutated(text).into(),
         // Overriders name places in the template by such paths.
-        (7, Value::String(text)) => *text = other.trim_start_matches("/template").to_owned(),
+        (7, Value::String(text)) => *text = other.trim_start_matches("/template").into(),
         (0..4, Value::Array(items)) if !items.is_empty() => items.push(items[rng.usize(..items.len())].clone()),
         (4..7, Value::Array(items)) if !items.is_empty() => _ = items.remove(rng.usize(..items.len())),
         (0..7, Value::Object(fields)) => {
