@@ -97,7 +97,7 @@ struct Either<'a, T> {
 
 enum Carried<'a> {
     Plain(&'a Value),
-    Packed(&'a [u8]),
+    Packed(Bytes),
 }
 
 impl Wire<'_> {
@@ -124,7 +124,7 @@ impl Serialize for Wire<'_> {
         key.iter().try_for_each(|key| map.serialize_entry("key", key))?;
         match object {
             Some(Carried::Plain(object)) => map.serialize_entry("object", object)?,
-            Some(Carried::Packed(bytes)) => map.serialize_entry("packed", &Bytes::copy_from_slice(bytes))?,
+            Some(Carried::Packed(bytes)) => map.serialize_entry("packed", bytes)?,
             None => {}
         }
         map.end()
@@ -140,7 +140,7 @@ impl Event {
         let event = if plain.len() < packing::LEAST_BYTES {
             Self::encode(header, Some(Carried::Plain(shown)))
         } else {
-            Self::encode(header, Some(Carried::Packed(&packing::pack(&plain))))
+            Self::encode(header, Some(Carried::Packed(packing::pack(&plain).into())))
         };
         if event.payload().len().max(plain.len()) <= max_bytes {
             return event;
@@ -242,7 +242,7 @@ impl Event {
     pub fn payload(&self) -> Bytes {
         match &self.encoding {
             Encoding::Payload(payload) => payload.clone(),
-            Encoding::Packed(packed) => Wire(&self.header, Some(Carried::Packed(packed))).payload(),
+            Encoding::Packed(packed) => Wire(&self.header, Some(Carried::Packed(packed.clone().into()))).payload(),
             Encoding::Decoded(object) => Wire(&self.header, Some(Carried::Plain(object))).payload(),
         }
     }

@@ -54,7 +54,7 @@ impl<I: Index> ops::Index<I> for Value {
 
     /// Whatever is missing reads as null.
     fn index(&self, index: I) -> &Self {
-        index.find(self).unwrap_or(Self::NULL)
+        index.find(self).unwrap_or(&Self::Null)
     }
 }
 

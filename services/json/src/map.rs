@@ -63,9 +63,13 @@ impl Map {
     }
 
     pub fn get(&self, key: &str) -> Option<&Value> {
+        self.get_key_value(key).map(|(_, value)| value)
+    }
+
+    pub fn get_key_value(&self, key: &str) -> Option<(&Text, &Value)> {
         match &self.0 {
-            Fields::List(list) => position(list, key).map(|at| &list[at].1),
-            Fields::Tree(tree) => tree.get(key),
+            Fields::List(list) => position(list, key).map(|at| (&list[at].0, &list[at].1)),
+            Fields::Tree(tree) => tree.get_key_value(key),
         }
     }
 
@@ -197,7 +201,7 @@ impl ops::Index<&str> for Map {
 
     /// A field that is missing reads as null.
     fn index(&self, key: &str) -> &Value {
-        self.get(key).unwrap_or(Value::NULL)
+        self.get(key).unwrap_or(&Value::Null)
     }
 }
 

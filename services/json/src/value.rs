@@ -19,8 +19,6 @@ pub enum Value {
 }
 
 impl Value {
-    pub const NULL: &'static Self = &Self::Null;
-
     pub fn get(&self, index: impl Index) -> Option<&Self> {
         index.find(self)
     }

@@ -62,10 +62,6 @@ pub enum Error {
 pub fn install(options: &Options) -> Result<Telemetry, Error> {
     crate::crypto::install();
     let variable = |name: &str| std::env::var(name).unwrap_or_default();
-    let is_named =
-        !variable("OTEL_SERVICE_NAME").is_empty() || variable("OTEL_RESOURCE_ATTRIBUTES").contains("service.name=");
-    let resource = Resource::builder();
-    let resource = if is_named { resource } else { resource.with_service_name(options.service_name.clone()) };
     let is_off = variable("OTEL_SDK_DISABLED").eq_ignore_ascii_case("true")
         || variable("OTEL_TRACES_EXPORTER").eq_ignore_ascii_case("none");
     // These variables are often set for a whole machine or cluster, so no value of theirs may stop a command.
@@ -74,6 +70,10 @@ pub fn install(options: &Options) -> Result<Telemetry, Error> {
     let exporter = exporter.map_err(|error| warnings.push(format!("no spans are exported: {error}"))).ok().flatten();
     let provider = exporter.map(|exporter| {
         IS_EXPORTING.store(true, Relaxed);
+        let is_named =
+            !variable("OTEL_SERVICE_NAME").is_empty() || variable("OTEL_RESOURCE_ATTRIBUTES").contains("service.name=");
+        let resource = Resource::builder();
+        let resource = if is_named { resource } else { resource.with_service_name(options.service_name.clone()) };
         SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build()
     });
     let spans = provider.as_ref().map(|provider| {

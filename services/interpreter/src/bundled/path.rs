@@ -12,9 +12,7 @@ pub(super) fn entries<'a>(root: &'a Value, path: &str) -> Vec<(&'a str, &'a Valu
             Value::Object(fields) if step.starts_with('*') => {
                 fields.iter().filter(|(key, _)| key.ends_with(&step[1..])).map(|(key, it)| (key.as_str(), it)).collect()
             }
-            Value::Object(fields) => {
-                fields.iter().filter(|(key, _)| *key == step).map(|(key, it)| (key.as_str(), it)).collect()
-            }
+            Value::Object(fields) => Vec::from_iter(fields.get_key_value(step).map(|(key, it)| (key.as_str(), it))),
             _ => Vec::new(),
         };
         found = found.into_iter().flat_map(below).filter(|(_, value)| !value.is_null()).collect();
